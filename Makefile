@@ -1,0 +1,43 @@
+# Every target creates the virtual environment and installs only the extras it needs.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: help demo test lint bench
+
+help:
+	@echo 'make demo [TEXT=file]    train a small transformer and print a sample'
+	@echo 'make test [ARGS=...]     run the tests'
+	@echo 'make lint                run ruff, mypy and import-linter'
+	@echo 'make bench [ARGS=...]    compare with NumPy, PyTorch and JAX (ARGS=--help for options)'
+
+# TEXT goes through the environment, so spaces and quotes in a file name survive.
+demo: $(VENV)/.installed
+	@$(BIN)/python examples/train_gpt.py $(ARGS) $(if $(TEXT),-- "$$TEXT")
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-bench
+	@$(BIN)/python -m extra.bench $(ARGS)
+
+# pip is the last thing venv writes, so a half-made environment is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'Python 3.11 or newer is needed. Name one: make PYTHON=python3.11' >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@ $(VENV)/.installed
