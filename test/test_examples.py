@@ -1,0 +1,122 @@
+"""The examples, run as a user runs them, on small generated data."""
+
+import os
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from examples import train_gpt
+
+ROOT = Path(__file__).parents[1]
+# What follows a letter depends on the letters before it, so a bigram model cannot learn this.
+TEXT = "the cat sat on the mat, and then the rat ate that hat.\n" * 40
+
+
+def run(example, *arguments):
+    return subprocess.run(
+        [sys.executable, ROOT / "examples" / example, *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def figure(result, label):
+    assert result.returncode == 0, result.stderr
+    return float(re.search(rf"{label}: +([\d.]+)", result.stdout)[1])
+
+
+def assert_fails_with_one_line(result, *phrases):
+    assert result.returncode != 0
+    [line] = result.stderr.splitlines()
+    for phrase in phrases:
+        assert phrase in line
+
+
+def test_gpt_beats_the_bigram_model_and_writes_its_words(tmp_path):
+    path = tmp_path / "my text.txt"
+    path.write_text(TEXT)
+    result = run("train_gpt.py", path, "--steps", 200, "--sample", 150)
+    assert figure(result, "held-out loss") < figure(result, "bigram loss") / 2
+    generated = result.stdout.split("\n\n", 1)[1].removesuffix("\n")
+    assert len(generated) == 150
+    assert np.mean([word in TEXT.split() for word in generated.split()]) > 0.7
+
+
+def test_gpt_repeats_for_a_seed_on_the_shortest_text_allowed(tmp_path):
+    path = tmp_path / "short.txt"
+    path.write_text(TEXT[: train_gpt.MIN_CHARACTERS])
+    first, again, other = (
+        run("train_gpt.py", path, "--steps", 3, "--sample", 20, "--seed", seed)
+        for seed in (1, 1, 2)
+    )
+    assert figure(first, "held-out loss") != figure(other, "held-out loss")
+    assert first.stdout == again.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"),
+    [
+        pytest.param(None, "cannot read", id="missing"),
+        pytest.param(b"", "is empty", id="empty"),
+        pytest.param(b"hello", "has only 5 characters", id="short"),
+        pytest.param("café ".encode("latin-1") * 200, "not UTF-8", id="latin-1"),
+        pytest.param(bytes(2000), "not UTF-8", id="binary"),
+    ],
+)
+def test_gpt_explains_a_bad_file_in_one_line(tmp_path, content, phrase):
+    path = tmp_path / "input.txt"
+    if content is not None:
+        path.write_bytes(content)
+    assert_fails_with_one_line(run("train_gpt.py", path), str(path), phrase)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_gpt_reads_text_with_a_byte_order_mark_and_crlf(tmp_path, encoding):
+    text = TEXT + "naïve 🐈\n"
+    path = tmp_path / "windows.txt"
+    path.write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode(encoding))
+    assert train_gpt.read_text(path) == text
+
+
+def test_the_default_text_repeats_no_paragraph():
+    paragraphs = train_gpt.python_reference().split("\n\n")
+    assert len(set(paragraphs)) == len(paragraphs) > 1000
+
+
+def test_the_bigram_loss_is_the_entropy_of_the_next_character():
+    coin_flips = np.random.default_rng(0).integers(2, size=20_000)
+    loss = train_gpt.bigram_loss(coin_flips[:10_000], coin_flips[10_000:], 2)
+    assert loss == pytest.approx(np.log(2), abs=0.01)
+    alternating = np.arange(1000) % 2
+    assert train_gpt.bigram_loss(alternating, alternating, 2) < 0.01
+
+
+def write_stripes(folder, prefix, count):
+    """Noisy images whose class is the height of a bright stripe."""
+    rng = np.random.default_rng(count)
+    labels = rng.integers(10, size=count, dtype=np.uint8)
+    images = rng.integers(64, size=(count, 28, 28), dtype=np.uint8)
+    images[np.arange(count), 4 + 2 * labels] = 255
+    for name, array in {"images-idx3": images, "labels-idx1": labels}.items():
+        header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        (folder / f"{prefix}-{name}-ubyte").write_bytes(header + array.tobytes())
+
+
+def test_cnn_learns_to_tell_stripes_apart(tmp_path):
+    write_stripes(tmp_path, "train", 300)
+    write_stripes(tmp_path, "t10k", 130)
+    untrained, trained = (run("mnist.py", "--data", tmp_path, "--steps", n) for n in (0, 60))
+    assert figure(untrained, "test accuracy") < 50
+    assert 95 < figure(trained, "test accuracy") <= 100
+
+
+def test_cnn_explains_a_missing_folder_in_one_line(tmp_path):
+    result = run("mnist.py", "--data", tmp_path / "absent")
+    assert_fails_with_one_line(result, f"no folder {tmp_path / 'absent'}")
