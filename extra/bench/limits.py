@@ -1,0 +1,101 @@
+"""The machine's float32 FMA peak and read bandwidth, from two loops written directly in LLVM IR.
+
+They bypass our compiler, so that a fault in it cannot lower the bar that it is held to.
+"""
+
+import ctypes
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import binding as llvm
+
+FMA_ITERATIONS = 20_000_000
+READ_BYTES = 1 << 30  # far more than any cache holds
+READ_CHAINS = 4
+REPEATS = 9
+
+_LOOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpu: str
+    flops_per_second: float
+    bytes_per_second: float
+
+    def least_seconds(self, flops: int, traffic: int) -> float:
+        return max(flops / self.flops_per_second, traffic / self.bytes_per_second)
+
+
+def measure(threads: int) -> Limits:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    lanes = 16 if features.get("avx512f") else 8 if features.get("avx") else 4
+    # Enough independent sums to hide the latency of an FMA, yet few enough to stay in registers.
+    chains = 12 if features.get("sse2") and not features.get("avx512f") else 24
+
+    machine = llvm.Target.from_default_triple().create_target_machine(cpu, features.flatten())
+    module = llvm.parse_assembly(_fma_loop(lanes, chains) + _read_loop(lanes))
+    jit = llvm.create_lljit_compiler()
+    builder = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module))
+    library = builder.export_symbol("fma_loop").export_symbol("read_loop").link(jit, "limits")
+    fma_loop, read_loop = _LOOP(library["fma_loop"]), _LOOP(library["read_loop"])
+
+    # Ones, as untouched zeros would all be read from one shared page.
+    data = np.ones((threads, READ_BYTES // 4 // threads // 1024 * 1024), np.float32)
+    starts = [int(part.ctypes.data) for part in data]
+    skips = [-start % 64 for start in starts]  # a load across two cache lines counts twice
+    stride = 4 * lanes * READ_CHAINS
+    reads = data[0].nbytes // stride - 1
+    read_time = _best_time(threads, lambda t: read_loop(starts[t] + skips[t], reads))
+    fma_time = _best_time(threads, lambda t: fma_loop(starts[t], FMA_ITERATIONS))
+    flops = threads * FMA_ITERATIONS * chains * lanes * 2
+    return Limits(cpu, flops / fma_time, threads * reads * stride / read_time)
+
+
+def _best_time(threads: int, work: Callable[[int], object]) -> float:
+    times = []
+    with ThreadPoolExecutor(threads) as pool:  # ctypes drops the GIL during a call
+        for _ in range(REPEATS):
+            start = time.perf_counter()
+            list(pool.map(work, range(threads)))
+            times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _fma_loop(lanes: int, chains: int) -> str:
+    vector = f"<{lanes} x float>"
+    intrinsic = f"{vector} @llvm.fmuladd.v{lanes}f32"
+    # Each sum goes to 2 and stays there, clear of overflow and subnormal numbers.
+    operands = f"{vector} splat (float 0.5), {vector} splat (float 1.0)"
+    body = [f"%new{c} = call {intrinsic}({vector} %old{c}, {operands})" for c in range(chains)]
+    declaration = f"declare {intrinsic}({vector}, {vector}, {vector})\n"
+    return declaration + _loop("fma_loop", vector, chains, body)
+
+
+def _read_loop(lanes: int) -> str:
+    vector = f"<{lanes} x float>"
+    body = []
+    for c in range(READ_CHAINS):
+        body += [
+            f"%at{c} = getelementptr [{READ_CHAINS} x {vector}], ptr %data, i64 %i, i64 {c}",
+            f"%value{c} = load {vector}, ptr %at{c}, align 4",
+            f"%new{c} = fadd {vector} %old{c}, %value{c}",
+        ]
+    return _loop("read_loop", vector, READ_CHAINS, body)
+
+
+def _loop(name: str, vector: str, chains: int, body: list[str]) -> str:
+    """`void name(data, count)`, whose body makes %new0... from %old0... `count` times."""
+    lines = [f"define void @{name}(ptr %data, i64 %count) {{", "entry:", "br label %loop", "loop:"]
+    lines.append("%i = phi i64 [0, %entry], [%next, %loop]")
+    for c in range(chains):
+        lines.append(f"%old{c} = phi {vector} [splat (float {c}.0), %entry], [%new{c}, %loop]")
+    lines += [*body, "%next = add i64 %i, 1", "%done = icmp uge i64 %next, %count"]
+    lines += ["br i1 %done, label %exit, label %loop", "exit:"]
+    lines += [f"store volatile {vector} %new{c}, ptr %data, align 4" for c in range(chains)]
+    return "\n".join([*lines, "ret void", "}", ""])

@@ -1,0 +1,51 @@
+"""Resident memory of a new process that trains an example: its peak, and whether it grows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from extra.bench.engines import Engine
+from extra.bench.rows.training import TrainingInputs, TrainingRow
+from extra.bench.worker import Worker
+
+EARLY_STEP, LATE_STEP = 100, 2000
+FLAT_SHARE = 0.01  # growth below this is the allocator's noise
+
+# Not getrusage: its peak survives exec, so a worker would report its parent's.
+STATUS = Path("/proc/self/status")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Resident bytes: after EARLY_STEP, after the last step, and the most at any time."""
+
+    early: int
+    late: int
+    peak: int
+
+    @property
+    def is_flat(self) -> bool:
+        return self.late <= self.early * (1 + FLAT_SHARE)
+
+
+def measure(row: TrainingRow, engines: list[Engine], steps: int) -> dict[Engine, Footprint]:
+    inputs = row.make_inputs()
+    footprints = {}
+    for engine in engines:
+        with Worker(engine) as worker:
+            footprints[engine] = worker.call(_train, row, engine, inputs, steps)
+    return footprints
+
+
+def _train(row: TrainingRow, engine: Engine, inputs: TrainingInputs, steps: int) -> Footprint:
+    step = row.make_step(engine, inputs)
+    for _ in range(EARLY_STEP):
+        step()
+    early = _status_bytes("VmRSS")
+    for _ in range(EARLY_STEP, steps):
+        step()
+    return Footprint(early, _status_bytes("VmRSS"), _status_bytes("VmHWM"))
+
+
+def _status_bytes(name: str) -> int:
+    fields = dict(line.split(":", 1) for line in STATUS.read_text().splitlines())
+    return 1024 * int(fields[name].removesuffix("kB"))

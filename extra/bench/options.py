@@ -1,0 +1,99 @@
+"""The command line: which rows to run, on which engines, and for how long."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from extra.bench.engines import CPU, ENGINES, TORCH, Engine
+from extra.bench.memory import EARLY_STEP, LATE_STEP
+from extra.bench.rows.base import Row
+from extra.bench.rows.catalogue import SPEED_ROWS, TRAINING_ROWS
+from extra.bench.rows.conv import Conv
+from extra.bench.rows.matmul import Matmul
+from extra.bench.rows.training import TrainingRow
+from extra.bench.worker import usable_cpus
+
+
+@dataclass(frozen=True)
+class Options:
+    speed_rows: list[Row]
+    memory_rows: dict[str, TrainingRow]
+    engines: list[Engine]
+    threads: int
+    rounds: int
+    steps: int
+
+    @property
+    def memory_engines(self) -> list[Engine]:
+        return [engine for engine in self.engines if engine in (CPU, TORCH)]
+
+
+def parse(arguments: Sequence[str] | None = None) -> Options:
+    memory_rows = {row.name.replace("train", "memory", 1): row for row in TRAINING_ROWS}
+    names = [row.name for row in SPEED_ROWS] + list(memory_rows)
+    parser = _parser(names)
+    args = parser.parse_args(arguments)
+
+    for start in args.rows:
+        if not any(name.startswith(start) for name in names):
+            parser.error(f"no row starts with {start!r}; --help lists the rows")
+    if not 1 <= args.threads <= len(usable_cpus()):
+        parser.error(f"--threads must be from 1 to {len(usable_cpus())}")
+    if args.rounds < 1 or args.steps <= EARLY_STEP:
+        parser.error(f"--rounds must be at least 1, and --steps above {EARLY_STEP}")
+    for engine in args.engines:
+        if not engine.is_installed:
+            parser.error(f"{engine.library} is not installed. Run `make bench`, or use --engines")
+
+    starts = tuple(args.rows) if args.rows or args.shaped else ("",)
+    return Options(
+        [row for row in SPEED_ROWS if row.name.startswith(starts)] + args.shaped,
+        {name: row for name, row in memory_rows.items() if name.startswith(starts)},
+        args.engines,
+        args.threads,
+        args.rounds,
+        args.steps,
+    )
+
+
+def _parser(names: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m extra.bench",
+        description="Compare speed and memory with NumPy, PyTorch and JAX.\n"
+        "Exits with 1 if an engine fails or disagrees; a missed goal is only reported.",
+        epilog="rows:\n  " + "\n  ".join(names),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", help="how row names start: matmul, conv, train, memory, 'train gpt'")
+    for flag, kind, form, meaning in (
+        ("--matmul", _row_from_sizes(Matmul), "MxKxN", "an (M, K) by (K, N) product"),
+        ("--conv", _row_from_sizes(Conv), "NxCxHxWxOUT[xKERNEL[xSTRIDE]]", "a convolution"),
+    ):
+        add(flag, type=kind, metavar=form, help=f"run {meaning}", dest="shaped", action="append")
+    everyone = ",".join(engine.name for engine in ENGINES)
+    add("--engines", type=_engines, default=everyone, help="default: %(default)s")
+    add("--threads", type=int, default=len(usable_cpus()), help="default: %(default)s")
+    add("--rounds", type=int, default=5, help="turns for each engine (default: %(default)s)")
+    add("--steps", type=int, default=LATE_STEP, help="in memory rows (default: %(default)s)")
+    parser.set_defaults(shaped=[])
+    return parser
+
+
+def _row_from_sizes(row_type: Callable[..., Row]) -> Callable[[str], Row]:
+    # argparse reports a TypeError or ValueError as "invalid <function's name> value".
+    def shape(text: str) -> Row:
+        sizes = [int(size) for size in text.split("x")]
+        if min(sizes) < 1:
+            raise argparse.ArgumentTypeError(f"the sizes in {text} must be at least 1")
+        return row_type(*sizes)
+
+    return shape
+
+
+def _engines(text: str) -> list[Engine]:
+    known = {engine.name: engine for engine in ENGINES}
+    for name in text.split(","):
+        if name not in known:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+    return [known[name] for name in dict.fromkeys(text.split(","))]

@@ -1,0 +1,85 @@
+"""Print each row's figures as it finishes, and the goals that were missed at the end."""
+
+from collections.abc import Mapping
+
+from extra.bench.engines import CPU, TORCH, Engine
+from extra.bench.limits import Limits
+from extra.bench.memory import EARLY_STEP, FLAT_SHARE, Footprint
+from extra.bench.speed import Timing
+
+MIB = 1 << 20
+
+
+class Report:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.met = 0
+        self.missed: list[str] = []
+        self.unsound: list[str] = []  # rows where an engine failed or disagreed
+
+    def heading(self, threads: int, rounds: int) -> None:
+        limits = self.limits
+        print(f"{limits.cpu}, {threads} threads, float32; median of {rounds} rounds (range)")
+        print(
+            f"limits: {limits.flops_per_second / 1e9:.0f} GFLOP/s in FMA, "
+            f"{limits.bytes_per_second / 1e9:.1f} GB/s read from memory"
+        )
+
+    def speed(self, timing: Timing) -> None:
+        name, seconds = timing.row.name, timing.seconds
+        print(f"\n{name}")
+        for engine in timing.turns:
+            print(f"  {engine.name:<14}{self._speed_figures(timing, engine)}")
+        for engine, error in timing.failures.items():
+            reason = str(error).strip().partition("\n")[0]
+            print(f"  {engine.name:<14}FAILED: {type(error).__name__}: {reason}")
+        if not timing.is_sound:
+            self.unsound.append(name)
+        for goal in timing.row.goals:
+            if verdict := goal.judge(seconds):
+                rival, ratio = verdict
+                claim = f"{goal.engine.name} is {ratio:.2f}x {rival.name}; goal {goal.ratio}x"
+                self._goal(name, claim, ratio >= goal.ratio)
+
+    def memory(self, name: str, steps: int, footprints: Mapping[Engine, Footprint]) -> None:
+        print(f"\n{name}")
+        for engine, footprint in footprints.items():
+            print(
+                f"  {engine.name:<14}peak {footprint.peak / MIB:6.1f} MiB; "
+                f"{footprint.early / MIB:6.1f} at step {EARLY_STEP}, "
+                f"{footprint.late / MIB:6.1f} at step {steps}"
+            )
+        ours, twin = footprints.get(CPU), footprints.get(TORCH)
+        if ours and twin:
+            claim = f"CPU peaks at {ours.peak / twin.peak:.2f}x torch; goal at most 1x"
+            self._goal(name, claim, ours.peak <= twin.peak)
+        if ours:
+            claim = f"CPU grows {ours.late / ours.early - 1:+.2%}; goal at most {FLAT_SHARE:.0%}"
+            self._goal(name, claim, ours.is_flat)
+
+    def summary(self) -> None:
+        print(f"\n{self.met} of {self.met + len(self.missed)} measured goals met")
+        for line in self.missed:
+            print(f"  missed: {line}")
+        for name in self.unsound:
+            print(f"  failed or disagreed: {name}")
+
+    def _speed_figures(self, timing: Timing, engine: Engine) -> str:
+        if not timing.agrees(engine):
+            return f"DISAGREES: error {timing.errors[engine]:.1e}, over {timing.row.tolerance:.0e}"
+        seconds, turns = timing.seconds[engine], timing.turns[engine]
+        spread = f"({min(turns) * 1e3:.2f}-{max(turns) * 1e3:.2f})"
+        figures = f"{seconds * 1e3:9.3f} ms {spread:<17}"
+        if work := timing.row.flops_and_bytes():
+            share = self.limits.least_seconds(*work) / seconds
+            figures += f"{work[0] / seconds / 1e9:5.0f} GFLOP/s {share:5.0%} of the limit"
+        if engine in timing.errors:
+            figures += f"   error {timing.errors[engine]:.0e}"
+        return figures.rstrip()
+
+    def _goal(self, name: str, claim: str, is_met: bool) -> None:
+        print(f"  {'met' if is_met else 'MISSED'}: {claim}", flush=True)
+        if is_met:
+            self.met += 1
+        else:
+            self.missed.append(f"{name}: {claim}")

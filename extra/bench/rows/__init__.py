@@ -1,0 +1,1 @@
+"""To add a row, subclass `KernelRow` or `TrainingRow` and list it in `catalogue`."""

@@ -1,0 +1,75 @@
+"""Rows that are one function of float32 arrays, and how each library best runs such a function."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from extra.bench.engines import Engine
+from extra.bench.rows.base import Array, Prepared, Row
+
+Function = Callable[..., Any]
+Shape = tuple[int, ...]
+
+
+class KernelRow(Row):
+    tolerance = 1e-4  # float32 sums of thousands of terms, taken in any order
+
+    @abstractmethod
+    def shapes(self) -> list[Shape]:
+        """The shape of each argument."""
+
+    @abstractmethod
+    def function(self, library: str) -> Function:
+        """The work, written for that library's arrays."""
+
+    def make_inputs(self) -> list[Array]:
+        rng = np.random.default_rng(0)
+        return [rng.standard_normal(shape, np.float32) for shape in self.shapes()]
+
+    def prepare(self, engine: Engine, inputs: list[Array]) -> Prepared:
+        return _PREPARERS[engine.library](engine, self.function(engine.library), inputs)
+
+
+def _on_tinygrad(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
+    from tinygrad import Device, Tensor, TinyJit
+
+    tensors = [Tensor(array).realize() for array in inputs]
+    device = Device[Device.DEFAULT]
+    jitted = TinyJit(function)
+
+    def run() -> Any:
+        result = jitted(*tensors).realize()
+        device.synchronize()
+        return result
+
+    # The answer must come from a replay, since replays are what is timed.
+    run()
+    run()
+    return Prepared(run, run().numpy())
+
+
+def _on_numpy(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
+    return Prepared(lambda: function(*inputs), function(*inputs))
+
+
+def _on_torch(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
+    import torch
+
+    tensors = [torch.tensor(array) for array in inputs]
+    if engine.compiled:
+        torch.compiler.reset()  # past a few shapes of one function, it falls back to eager
+        function = torch.compile(function, dynamic=False)
+    return Prepared(lambda: function(*tensors), function(*tensors).numpy())
+
+
+def _on_jax(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
+    import jax
+
+    arrays = [jax.device_put(array) for array in inputs]
+    jitted = jax.jit(function)
+    return Prepared(lambda: jitted(*arrays).block_until_ready(), np.asarray(jitted(*arrays)))
+
+
+_PREPARERS = {"tinygrad": _on_tinygrad, "numpy": _on_numpy, "torch": _on_torch, "jax": _on_jax}

@@ -1,0 +1,124 @@
+"""Rows that are one training step of an example, against its PyTorch twin.
+
+Every engine starts from the same weights and sees the same batches, so the first losses must agree.
+Each loss after the first depends on all of the backward pass and the update.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import cycle
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from extra.bench.engines import CPU, TORCH, Engine
+from extra.bench.rows.base import C_KEEPS_UP, Array, Goal, Prepared, Row
+
+BATCHES = 32
+COMPARED_STEPS = 5
+# A share of the example's peak rate. Without warm-up, the full rate magnifies rounding differences.
+RATE_SHARE = 0.05
+
+Batch = tuple[Array, Array]
+Step = Callable[[], float]
+
+
+@dataclass(frozen=True)
+class TrainingInputs:
+    """All that a twin needs, as plain data, so that its process never imports the example."""
+
+    weights: dict[str, Array]
+    batches: list[Batch]
+    sizes: dict[str, int]
+    learning_rate: float
+    weight_decay: float
+
+
+class TrainingRow(Row):
+    libraries = ("tinygrad", "torch")
+    goals = (Goal(CPU, 0.8, (TORCH,)), C_KEEPS_UP)
+    tolerance = 1e-4  # PyTorch, eager and compiled, agrees with itself to about 1e-6
+
+    @abstractmethod
+    def example(self) -> ModuleType:
+        """The module with `make_train_step`, `LEARNING_RATE` and `WEIGHT_DECAY`."""
+
+    @abstractmethod
+    def make_data(self, rng: np.random.Generator) -> tuple[list[Batch], dict[str, int]]:
+        """BATCHES pairs of inputs and targets, and the sizes that `model` and `twin` receive."""
+
+    @abstractmethod
+    def model(self, sizes: dict[str, int]) -> Any: ...
+
+    @abstractmethod
+    def twin(self, weights: dict[str, Any], sizes: dict[str, int]) -> Any: ...
+
+    def make_inputs(self) -> TrainingInputs:
+        from tinygrad import Tensor, nn
+
+        example = self.example()
+        batches, sizes = self.make_data(np.random.default_rng(0))
+        Tensor.manual_seed(0)
+        state = nn.state.get_state_dict(self.model(sizes))
+        weights = {name: tensor.numpy() for name, tensor in state.items()}
+        rate = example.LEARNING_RATE * RATE_SHARE
+        return TrainingInputs(weights, batches, sizes, rate, example.WEIGHT_DECAY)
+
+    def prepare(self, engine: Engine, inputs: TrainingInputs) -> Prepared:
+        step = self.make_step(engine, inputs)
+        return Prepared(step, np.array([step() for _ in range(COMPARED_STEPS)]))
+
+    def make_step(self, engine: Engine, inputs: TrainingInputs) -> Step:
+        """A function that trains on the next batch and returns the loss."""
+        if engine.library == "torch":
+            return self._twin_step(inputs, engine.compiled)
+        return self._our_step(inputs)
+
+    def _our_step(self, inputs: TrainingInputs) -> Step:
+        from tinygrad import Device, Tensor, nn
+
+        model = self.model(inputs.sizes)
+        weights = {name: Tensor(array) for name, array in inputs.weights.items()}
+        nn.state.load_state_dict(model, weights, verbose=False)
+        optimizer = nn.optim.AdamW(
+            nn.state.get_parameters(model),
+            lr=inputs.learning_rate,
+            weight_decay=inputs.weight_decay,
+        )
+        train_step = self.example().make_train_step(model, optimizer)
+        batches = cycle([(Tensor(x).realize(), Tensor(y).realize()) for x, y in inputs.batches])
+        device = Device[Device.DEFAULT]
+
+        def step() -> float:
+            loss = float(train_step(*next(batches)).item())
+            device.synchronize()
+            return loss
+
+        return step
+
+    def _twin_step(self, inputs: TrainingInputs, compiled: bool) -> Step:
+        import torch
+
+        weights = {name: torch.from_numpy(array) for name, array in inputs.weights.items()}
+        model = self.twin(weights, inputs.sizes)
+        model.load_state_dict(weights)
+        optimizer = torch.optim.AdamW(
+            model.parameters(), inputs.learning_rate, weight_decay=inputs.weight_decay, fused=True
+        )
+        batches = cycle([(torch.tensor(x), torch.tensor(y).long()) for x, y in inputs.batches])
+
+        def eager_loss(x: Any, y: Any) -> Any:
+            return torch.nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
+
+        loss_of = torch.compile(eager_loss, dynamic=False) if compiled else eager_loss
+
+        def step() -> float:
+            optimizer.zero_grad()
+            loss = loss_of(*next(batches))
+            loss.backward()
+            optimizer.step()
+            return float(loss.item())
+
+        return step

@@ -1,0 +1,5 @@
+"""The examples' models in PyTorch, with the same weight names so that the same weights load.
+
+A twin reads its sizes from those weights and never imports tinygrad, which would add to its
+measured memory.
+"""
