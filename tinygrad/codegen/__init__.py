@@ -1,0 +1,1 @@
+"""From a kernel spec and a plan to kernel IR, and from there to source code. Internal."""

@@ -1,0 +1,241 @@
+"""Builds kernel IR, once and in its final form: no pass runs over it afterwards.
+
+The builder folds integer constants, reuses equal values, and puts each pure instruction in the
+outermost block where its operands are known. Emitters can so write every formula in the innermost
+loop, and the compilers behind us need not optimise.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Memory, Operand, Space, Value
+from tinygrad.dtype import BOOL, INT32, INT64, DType, Number, from_bits, to_bits
+
+Values = Sequence[Value]
+
+_FOLDS: dict[Code, Callable[[Any, Any], Number]] = {
+    Code.ADD: operator.add,
+    Code.SUB: operator.sub,
+    Code.MUL: operator.mul,
+    Code.AND: operator.and_,
+    Code.LT: operator.lt,
+    Code.LE: operator.le,
+    Code.EQ: operator.eq,
+    Code.NE: operator.ne,
+}
+_NEUTRAL = {Code.ADD: 0, Code.SUB: 0, Code.MUL: 1, Code.DIV: 1, Code.SHL: 0, Code.SHR: 0}
+SCRATCH_ALIGNMENT = 64
+
+
+class Builder:
+    index_dtype = INT64
+
+    def __init__(self, has_fma: bool) -> None:
+        self.has_fma = has_fma
+        self.memories: list[Memory] = []
+        self.scratch_bytes = 0
+        self._blocks = [Block(0)]
+        self._floor = self._blocks[0]  # nothing moves out of a branch, or it would always run
+        self._known: dict[Hashable, Value] = {}
+
+    def finish(self, name: str) -> Function:
+        return Function(name, self.memories, self._blocks[0])
+
+    # Values
+
+    def const(self, value: Number, dtype: DType, lanes: int = 1) -> Value:
+        return self._constant((to_bits(value, dtype),) * lanes, dtype)
+
+    def lane_numbers(self, lanes: int, dtype: DType = INT32) -> Value:
+        return self._constant(tuple(range(lanes)), dtype)
+
+    def first_lanes(self, count: int, lanes: int) -> Value:
+        """The mask of the first `count` lanes."""
+        return self._constant(tuple(int(lane < count) for lane in range(lanes)), BOOL)
+
+    def _constant(self, bits: tuple[int, ...], dtype: DType) -> Value:
+        if (bits, dtype) not in self._known:
+            numbers = {word: from_bits(word, dtype) for word in set(bits)}
+            attr = tuple(numbers[word] for word in bits)
+            value = Value(self, self._blocks[0], Code.CONST, dtype, len(bits), (), attr)
+            self._known[bits, dtype] = value
+        return self._known[bits, dtype]
+
+    def index(self, value: Operand) -> Value:
+        return value if isinstance(value, Value) else self.const(value, self.index_dtype)
+
+    def pure(self, code: Code, dtype: DType, lanes: int, *args: Value, attr: Any = None) -> Value:
+        key = (code, dtype, lanes, attr, *args)
+        value = self._known.get(key)
+        if value is None or not value.block.is_open:
+            block = self._floor
+            for arg in args:
+                block = arg.block if arg.block.depth > block.depth else block
+            value = self._known[key] = Value(self, block, code, dtype, lanes, args, attr)
+            block.body.append(value)
+        return value
+
+    def _effect(self, code: Code, dtype: DType, lanes: int, *args: Value, attr: Any) -> Value:
+        value = Value(self, self._blocks[-1], code, dtype, lanes, args, attr)
+        value.block.body.append(value)
+        return value
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.lanes == lanes:
+            return value
+        if value.code is Code.CONST:
+            return self.const(value.attr[0], value.dtype, lanes)
+        return self.pure(Code.SPLAT, value.dtype, lanes, value)
+
+    def _lanewise(self, code: Code, dtype: DType, *args: Value) -> Value:
+        lanes = max(arg.lanes for arg in args)
+        return self.pure(code, dtype, lanes, *(self.splat(arg, lanes) for arg in args))
+
+    def binary(self, code: Code, a: Value, b: Value) -> Value:
+        dtype = BOOL if code in COMPARISONS else a.dtype
+        if not a.dtype.is_float and (right := b.constant) is not None:
+            if code in _FOLDS and (left := a.constant) is not None:
+                return self.const(_FOLDS[code](left, right), dtype, max(a.lanes, b.lanes))
+            if _NEUTRAL.get(code) == right:
+                return self.splat(a, max(a.lanes, b.lanes))
+        return self._lanewise(code, dtype, a, b)
+
+    def select(self, test: Value, yes: Operand, no: Operand) -> Value:
+        """At least one of the two choices must be a value."""
+        typed = yes if isinstance(yes, Value) else no
+        if not isinstance(typed, Value):
+            raise TypeError("select: neither choice has a type")
+        if test.constant is not None:
+            return typed.like(yes if test.constant else no)
+        return self._lanewise(Code.SELECT, typed.dtype, test, typed.like(yes), typed.like(no))
+
+    def fma(self, a: Value, b: Operand, c: Operand) -> Value:
+        """a * b + c, rounded once where the target can do that."""
+        if self.has_fma and a.dtype.is_float:
+            return self._lanewise(Code.FMA, a.dtype, a, a.like(b), a.like(c))
+        return a * b + c
+
+    def convert(self, value: Value, dtype: DType) -> Value:
+        if value.dtype is dtype:
+            return value
+        if dtype is BOOL:
+            return value.ne(0)
+        if value.dtype is BOOL:
+            return value.select(self.const(1, dtype), 0)
+        return self.pure(Code.CONVERT, dtype, value.lanes, value)
+
+    def extract(self, vector: Value, lane: int) -> Value:
+        return (
+            self.pure(Code.EXTRACT, vector.dtype, 1, vector, attr=lane)
+            if vector.lanes > 1
+            else vector
+        )
+
+    def shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
+        return self.pure(Code.SHUFFLE, a.dtype, len(lanes), a, b, attr=tuple(lanes))
+
+    def any(self, mask: Value) -> Value:
+        return self.pure(Code.ANY, BOOL, 1, mask) if mask.lanes > 1 else mask
+
+    # Memory
+
+    def declare(self, memory: Memory) -> Memory:
+        self.memories.append(memory)
+        return memory
+
+    def scratch(self, dtype: DType, size: int) -> Memory:
+        offset = self.scratch_bytes
+        self.scratch_bytes += -(-size * dtype.itemsize // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+        return self.declare(Memory(Space.SCRATCH, offset, dtype, is_written=True))
+
+    def table(self, contents: tuple[int, ...], dtype: DType) -> Memory:
+        same = (m for m in self.memories if m.contents == contents and m.dtype is dtype)
+        table = Memory(Space.TABLE, len(self.memories), dtype, is_written=False, contents=contents)
+        return next(same, None) or self.declare(table)
+
+    def load(
+        self, memory: Memory, index: Value, lanes: int = 1, mask: Value | None = None
+    ) -> Value:
+        return self._read(Code.LOAD, memory, lanes, index, *([] if mask is None else [mask]))
+
+    def gather(
+        self, memory: Memory, index: Value, offsets: Value, mask: Value | None = None
+    ) -> Value:
+        if offsets.lanes == 1:
+            return self.load(memory, index + offsets.to(index.dtype))
+        mask = self.const(True, BOOL, offsets.lanes) if mask is None else mask
+        return self._read(Code.GATHER, memory, offsets.lanes, index, offsets, mask)
+
+    def _read(self, code: Code, memory: Memory, lanes: int, *args: Value) -> Value:
+        add = self._effect if memory.is_written else self.pure
+        return add(code, memory.dtype, lanes, *args, attr=memory)
+
+    def store(self, memory: Memory, index: Value, value: Value, mask: Value | None = None) -> None:
+        masks = [] if mask is None else [mask]
+        self._effect(Code.STORE, value.dtype, value.lanes, index, value, *masks, attr=memory)
+
+    def scatter(
+        self, memory: Memory, index: Value, offsets: Value, value: Value, mask: Value
+    ) -> None:
+        self._effect(
+            Code.SCATTER, value.dtype, value.lanes, index, offsets, value, mask, attr=memory
+        )
+
+    # Control
+
+    @contextmanager
+    def _block(self, is_branch: bool) -> Iterator[Block]:
+        block, floor = Block(len(self._blocks)), self._floor
+        self._blocks.append(block)
+        self._floor = block if is_branch else floor
+        yield block
+        self._blocks.pop()
+        self._floor, block.is_open = floor, False
+
+    def loop(
+        self,
+        start: Operand,
+        stop: Operand,
+        body: Callable[[Value, Values], Values | None],
+        carried: Values = (),
+    ) -> Values:
+        """`body` takes the counter and the carried values, and gives their next values."""
+        first, end = self.index(start), self.index(stop)
+        if (
+            first.constant is not None
+            and end.constant is not None
+            and end.constant - first.constant <= 1
+        ):
+            return (body(first, carried) or ()) if end.constant > first.constant else carried
+        with self._block(is_branch=False) as block:
+            block.params = [
+                Value(self, block, Code.PARAM, v.dtype, v.lanes) for v in (first, *carried)
+            ]
+            results = body(block.params[0], block.params[1:]) or ()
+            block.results = [self.splat(r, c.lanes) for r, c in zip(results, carried, strict=True)]
+        return self._results(self._effect(Code.LOOP, BOOL, 0, first, end, *carried, attr=(block,)))
+
+    def branch(
+        self,
+        test: Value,
+        then: Callable[[], Values | None],
+        otherwise: Callable[[], Values | None] = lambda: None,
+    ) -> Values:
+        if test.constant is not None:
+            return (then if test.constant else otherwise)() or ()
+        blocks = []
+        for arm in (then, otherwise):
+            with self._block(is_branch=True) as block:
+                block.results = list(arm() or ())
+            blocks.append(block)
+        return self._results(self._effect(Code.IF, BOOL, 0, test, attr=tuple(blocks)))
+
+    def _results(self, owner: Value) -> Values:
+        return [
+            self._effect(Code.RESULT, value.dtype, value.lanes, owner, attr=position)
+            for position, value in enumerate(owner.attr[0].results)
+        ]

@@ -1,0 +1,1 @@
+"""Plans for CPUs, and the code that carries each one out."""

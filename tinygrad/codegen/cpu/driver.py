@@ -1,0 +1,47 @@
+"""From a kernel spec to kernel IR for a CPU: choose a plan, then emit what it says."""
+
+from __future__ import annotations
+
+from tinygrad.codegen.builder import Builder
+from tinygrad.codegen.cpu.ordered import emit_scan, emit_scatter, emit_sort
+from tinygrad.codegen.cpu.plan import Plan, TilePlan
+from tinygrad.codegen.cpu.plan_loops import body_cost, plan_loops
+from tinygrad.codegen.cpu.plan_tiles import plan_tiles
+from tinygrad.codegen.cpu.rows import emit_rows
+from tinygrad.codegen.cpu.tiles import emit_tiles
+from tinygrad.codegen.emitter import Emitter
+from tinygrad.codegen.ir import Function
+from tinygrad.codegen.verify import verify_function
+from tinygrad.errors import CompilerError
+from tinygrad.schedule.spec import Anchor, Kernel, extent
+from tinygrad.target import SCRATCH_BYTES, CpuTarget
+
+# A thread's share has to outlast handing it over, which takes about a microsecond.
+CYCLES_PER_THREAD = 6000
+
+_EMITTERS = {Anchor.SCAN: emit_scan, Anchor.SCATTER: emit_scatter, Anchor.SORT: emit_sort}
+
+
+def default_plan(kernel: Kernel, target: CpuTarget) -> Plan:
+    tiled = plan_tiles(kernel, target) if kernel.anchor is Anchor.CONTRACT else None
+    return tiled or plan_loops(kernel, target)
+
+
+def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
+    per_vector = 0.5 if isinstance(plan, TilePlan) else body_cost(kernel)
+    cycles = extent(kernel.axes) * per_vector / plan.lanes
+    return max(1, min(target.threads, int(cycles / CYCLES_PER_THREAD)))
+
+
+def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Function, int]:
+    """The function, and the number of work items in it."""
+    em = Emitter(kernel, Builder(target.has_fma))
+    if isinstance(plan, TilePlan):
+        items = emit_tiles(em, plan)
+    else:
+        items = _EMITTERS.get(kernel.anchor, emit_rows)(em, plan)
+    if em.builder.scratch_bytes > SCRATCH_BYTES:
+        raise CompilerError(f"{name}: {plan} needs {em.builder.scratch_bytes} bytes of scratch")
+    function = em.builder.finish(name)
+    verify_function(function)
+    return function, items

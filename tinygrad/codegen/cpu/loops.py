@@ -1,0 +1,148 @@
+"""Loop nests for CPU plans: cutting axes into blocks, and walking a block by points or vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tinygrad.codegen.builder import Values
+from tinygrad.codegen.emitter import Emitter
+from tinygrad.codegen.ir import Code, Value
+from tinygrad.schedule.spec import extent
+from tinygrad.uop.index import ZERO, Index, Var, unravel
+
+Position = dict[Var, Index]
+Piece = tuple[Index, int]  # a vector's offset in its span, and how many of its lanes are used
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Span:
+    """`size` points of an axis from `start`. The last span of an axis may be cut short."""
+
+    axis: Var
+    start: Index
+    size: int
+
+    @staticmethod
+    def whole(axis: Var) -> Span:
+        return Span(axis, ZERO, axis.extent)
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.axis.extent % self.size != 0
+
+    def length(self, em: Emitter) -> Value:
+        if not self.is_ragged:
+            return em.builder.index(self.size)
+        return (self.axis.extent - em.index(self.start)).min(self.size)
+
+    def is_last(self, em: Emitter) -> Value:
+        return em.index(self.start) >= self.axis.extent - self.size
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Axes cut into numbered blocks, each of `sizes[i]` points along axis i."""
+
+    axes: Sequence[Var]
+    sizes: Sequence[int]
+
+    @property
+    def counts(self) -> list[int]:
+        return [
+            ceil_div(axis.extent, size) for axis, size in zip(self.axes, self.sizes, strict=True)
+        ]
+
+    @property
+    def count(self) -> int:
+        return extent(map(Var, self.counts))
+
+    def spans(self, number: Index) -> list[Span]:
+        places = unravel(number, self.counts)
+        return [Span(a, p * n, n) for a, p, n in zip(self.axes, places, self.sizes, strict=True)]
+
+
+def block_sizes(axes: Sequence[Var], points: int, multiple: int = 1) -> tuple[int, ...]:
+    """Even blocks of about `points` points, in which the last axes stay whole.
+
+    If the very last axis is cut, its blocks are a multiple of `multiple` long.
+    """
+    sizes: list[int] = []
+    for axis in reversed(axes):
+        size = ceil_div(axis.extent, ceil_div(axis.extent, max(points, 1)))
+        sizes.append(min(axis.extent, ceil_div(size, multiple) * multiple))
+        points, multiple = points // axis.extent, 1
+    return tuple(reversed(sizes))
+
+
+def for_items(em: Emitter, count: int, body: Callable[[Index], object]) -> None:
+    """The outermost loop, over the share of the `count` work items that this call was given."""
+    b = em.builder
+    begin, end = (b.pure(code, b.index_dtype, 1) for code in (Code.BEGIN, Code.END))
+    repeat(em, end, count, body, begin)
+
+
+def repeat(
+    em: Emitter,
+    stop: Value | int,
+    most: int,
+    body: Callable[[Index], object],
+    start: Value | int = 0,
+) -> None:
+    """A loop that carries nothing. `most` bounds `stop`."""
+
+    def step(counter: Value, _: Values) -> None:
+        body(em.bind(counter, most))
+
+    em.builder.loop(start, stop, step)
+
+
+def nest(
+    em: Emitter,
+    spans: Sequence[Span],
+    body: Callable[[Position, Values], Values | None],
+    carried: Values = (),
+    position: Position | None = None,
+) -> Values:
+    """One loop per span, the first outermost. `body` gets `position` and those of the spans."""
+    known = position or {}
+    if not spans:
+        return body(known, carried) or ()
+    span = spans[0]
+
+    def step(counter: Value, values: Values) -> Values:
+        here = span.start + em.bind(counter, span.size)
+        return nest(em, spans[1:], body, values, known | {span.axis: here})
+
+    return em.builder.loop(0, span.length(em), step, carried)
+
+
+def for_vectors(
+    em: Emitter,
+    span: Span,
+    lanes: int,
+    unroll: int,
+    body: Callable[[list[Piece], Values], Values | None],
+    carried: Values = (),
+) -> Values:
+    """Walk a span `unroll` vectors at a time. What is left at the axis's end gets a call of its own.
+
+    A span is its whole axis, or a multiple of `lanes * unroll` long.
+    """
+    b, stride = em.builder, lanes * unroll
+
+    def step(counter: Value, values: Values) -> Values | None:
+        offset = em.bind(counter, span.size // stride) * stride
+        return body([(offset + lanes * i, lanes) for i in range(unroll)], values)
+
+    steps = span.length(em) / stride if span.is_ragged else span.size // stride
+    results = b.loop(0, steps, step, carried)
+    if not (left := span.axis.extent % stride):
+        return results
+    done = (span.axis.extent - 1) % span.size + 1 - left
+    pieces = [(Index(const=done + i), min(lanes, left - i)) for i in range(0, left, lanes)]
+    return b.branch(span.is_last(em), lambda: body(pieces, results), lambda: results)

@@ -1,0 +1,130 @@
+"""Emit the kernels that walk their inner axis in order: scans, scatters and sorts."""
+
+from __future__ import annotations
+
+from tinygrad.codegen import bits, elementwise
+from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.loops import Position, Span, nest, repeat
+from tinygrad.codegen.cpu.plan import LoopPlan
+from tinygrad.codegen.cpu.rows import SiteMaker, for_outputs
+from tinygrad.codegen.emitter import Emitter
+from tinygrad.codegen.ir import Value
+from tinygrad.dtype import FLOAT64, SIGNED, DType, widened
+from tinygrad.schedule.spec import data_in
+from tinygrad.uop.build import identity
+from tinygrad.uop.index import Index, dot, row_major
+from tinygrad.uop.ops import Op
+
+
+def emit_scan(em: Emitter, plan: LoopPlan) -> int:
+    (store,), (axis,) = em.kernel.stores, em.kernel.inner
+    combiner, dtype = store.value.arg, store.value.dtype
+    # A running sum cannot be blocked, so it is kept wide to stop its error from growing.
+    running = FLOAT64 if dtype.is_float and combiner is Op.ADD else widened(dtype)
+
+    def row(makers: list[SiteMaker]) -> None:
+        def step(position: Position, carried: Values) -> Values:
+            site = makers[0](position, {})
+            term = site.vector(store.value.src[0]).to(running)
+            total = elementwise.apply(combiner, running, (carried[0], term))
+            site.write(store.slot, store.index, total.to(widened(dtype)))
+            return [total]
+
+        nest(
+            em,
+            [Span.whole(axis)],
+            step,
+            [em.builder.const(identity(combiner, dtype), running, plan.lanes)],
+        )
+
+    return for_outputs(em, plan, row)
+
+
+def emit_scatter(em: Emitter, plan: LoopPlan) -> int:
+    (store,), (axis,) = em.kernel.stores, em.kernel.inner
+
+    def row(makers: list[SiteMaker]) -> None:
+        def step(position: Position, _: Values) -> None:
+            site = makers[0](position, {})
+            value, valid = site.vector(store.value), site.value(store.valid)
+            for expr in data_in(store.index):
+                site.value(expr)
+
+            def write() -> None:
+                new = value
+                if store.combiner is not None:
+                    old = site.load(store.slot, store.index)
+                    new = elementwise.apply(store.combiner, store.slot.dtype, (old, value))
+                site.write(store.slot, store.index, new)
+
+            em.builder.branch(valid, write)
+
+        nest(em, [Span.whole(axis)], step)
+
+    return for_outputs(em, plan, row)
+
+
+def sort_key(x: Value, dtype: DType, descending: bool) -> Value:
+    """An unsigned integer of `dtype` that orders as `x` does, with NaN last and -0 equal to 0."""
+    top = 1 << dtype.bits - 1
+    if x.dtype.is_float:
+        word = bits.as_bits(x + 0.0)
+        key = x.ne(x).select(dtype.max, (word >= top).select(~word, word | top))
+    elif x.dtype.kind == "int":
+        key = x.to(SIGNED[dtype.itemsize]).bitcast(dtype) ^ top
+    else:
+        key = x.to(dtype)
+    return ~key if descending else key
+
+
+def emit_sort(em: Emitter, plan: LoopPlan) -> int:
+    """A stable bottom-up merge sort of each row, between the two halves of its workspace."""
+    b, kernel = em.builder, em.kernel
+    (store,), (axis,) = kernel.stores, kernel.inner
+    keys, places = (em.memory[slot] for slot in kernel.workspace)
+    size, rounds = axis.extent, (axis.extent - 1).bit_length()
+
+    def merge(source: Value, target: Value, left: Value, width: Value) -> None:
+        middle, right = (left + width).min(size), (left + width * 2).min(size)
+
+        def take(out: Value, heads: Values) -> Values:
+            i, j = heads
+            a, c = b.load(keys, source + i), b.load(keys, source + j.min(size - 1))
+            from_left = (j >= right) | ((i < middle) & (a <= c))
+            b.store(keys, target + out, from_left.select(a, c))
+            b.store(places, target + out, b.load(places, source + from_left.select(i, j)))
+            return [i + from_left.to(i.dtype), j + (~from_left).to(j.dtype)]
+
+        b.loop(left, right, take, [left, middle])
+
+    def row(makers: list[SiteMaker]) -> None:
+        position = makers[0]({}, {}).position
+        strides = row_major([outer.extent for outer in kernel.outer])
+        base = em.index(dot([position[outer] for outer in kernel.outer], strides) * (2 * size))
+
+        def fill(i: Index) -> None:
+            value = makers[0]({axis: i}, {}).value(store.value.src[0])
+            b.store(keys, base + em.index(i), sort_key(value, keys.dtype, store.value.arg))
+            b.store(places, base + em.index(i), em.index(i).to(places.dtype))
+
+        def merge_runs(turn: Index) -> None:
+            level, side = em.index(turn), em.index(turn % 2 * size)
+            pairs = (b.index(size - 1) >> level + 1) + 1
+            source, target, width = base + side, base + (size - side), b.index(1) << level
+            repeat(
+                em,
+                pairs,
+                size,
+                lambda pair: merge(source, target, em.index(pair) << level + 1, width),
+            )
+
+        def write(i: Index) -> None:
+            site = makers[0]({axis: i}, {})
+            place = b.load(places, base + em.index(i + rounds % 2 * size))
+            b.branch(site.value(store.valid), lambda: site.write(store.slot, store.index, place))
+
+        repeat(em, size, size, fill)
+        repeat(em, rounds, rounds, merge_runs)
+        repeat(em, size, size, write)
+
+    return for_outputs(em, plan, row)

@@ -1,0 +1,113 @@
+"""Copy a block of a contraction's B into panels, in the order in which the register tile reads it.
+
+    packed[panel][k][j] = B(k, panel * width + j)
+
+B is any expression, so a cast or a view costs nothing here. Lanes beyond the last column hold
+harmless numbers, and what is computed from them is never stored.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
+from tinygrad.codegen.cpu.plan import TilePlan
+from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.ir import Value
+from tinygrad.dtype import widened
+from tinygrad.schedule.spec import Expr
+from tinygrad.uop.index import Index, dot, row_major
+
+
+def depth_offset(spans: Sequence[Span], position: Position) -> Index:
+    """The number of a point of the inner axes within its cache block."""
+    return dot([position[s.axis] - s.start for s in spans], row_major([s.size for s in spans]))
+
+
+def transpose(rows: Sequence[Value]) -> Sequence[Value]:
+    """Transpose a square of vectors, by swapping ever larger blocks across the diagonal."""
+    b, size = rows[0].builder, len(rows)
+    for block in (1 << i for i in range(size.bit_length() - 1)):
+        low = [lane + (size - block) * bool(lane & block) for lane in range(size)]
+        high = [lane + block for lane in low]
+        rows = [
+            b.shuffle(rows[i & ~block], rows[i | block], high if i & block else low)
+            for i in range(size)
+        ]
+    return rows
+
+
+class PackedPanels:
+    def __init__(self, em: Emitter, plan: TilePlan, factor: Expr) -> None:
+        self.em, self.plan, self.factor = em, plan, factor
+        self.width, self.depth = plan.vectors * plan.lanes, math.prod(plan.depth)
+        self.memory = em.builder.scratch(
+            widened(factor.dtype), plan.panels * self.depth * self.width
+        )
+
+    def address(self, depth: Index, column: Index) -> Value:
+        panel, offset = column // self.width, column % self.width
+        return self.em.index((panel * self.depth + depth) * self.width + offset)
+
+    def fill(self, batch: Position, spans: Sequence[Span], columns: Span) -> None:
+        fill = self._transposed if self.plan.pack_b == "transpose" else self._copied
+        fill(batch, spans, columns)
+        em, lanes, size = self.em, self.plan.lanes, columns.axis.extent
+        first = ceil_div((size - 1) % columns.size + 1, lanes) * lanes
+        zero = em.builder.const(0, self.memory.dtype, lanes)
+
+        def clear(depth: Index) -> None:
+            for column in range(first, ceil_div(first, self.width) * self.width, lanes):
+                em.builder.store(self.memory, self.address(depth, Index(const=column)), zero)
+
+        if first % self.width:  # stale bits there could be subnormals, which are slow
+            em.builder.branch(
+                columns.is_last(em), lambda: repeat(em, self.depth, self.depth, clear)
+            )
+
+    def _copied(self, batch: Position, spans: Sequence[Span], columns: Span) -> None:
+        em, lanes = self.em, self.plan.lanes
+
+        def row(position: Position, _: Values) -> None:
+            def vectors(pieces: list[Piece], _: Values) -> None:
+                for offset, count in pieces:
+                    here = position | {columns.axis: columns.start + offset}
+                    value = Site(em, here, columns.axis, lanes, count).vector(self.factor)
+                    em.builder.store(
+                        self.memory, self.address(depth_offset(spans, position), offset), value
+                    )
+
+            is_plain = self.factor.has_index and self.factor.index.stride(columns.axis) == 1
+            for_vectors(em, columns, lanes, self.plan.vectors if is_plain else 1, vectors)
+
+        nest(em, spans, row, position=batch)
+
+    def _transposed(self, batch: Position, spans: Sequence[Span], columns: Span) -> None:
+        """B is contiguous along k, so it is read along k and turned in registers."""
+        em, lanes, last = self.em, self.plan.lanes, spans[-1]
+        size = columns.axis.extent
+
+        def strip(number: Index) -> None:
+            places = [columns.start + number * lanes + i for i in range(lanes)]
+            if size % lanes:
+                places = [em.bind(em.index(place).min(size - 1), size) for place in places]
+
+            def square(position: Position, piece: Piece) -> None:
+                position = position | {last.axis: last.start + piece[0]}
+                sites = (
+                    Site(em, position | {columns.axis: p}, last.axis, lanes, piece[1])
+                    for p in places
+                )
+                turned = transpose([site.vector(self.factor) for site in sites])
+                for i, vector in enumerate(turned[: piece[1]]):
+                    address = self.address(depth_offset(spans, position) + i, number * lanes)
+                    em.builder.store(self.memory, address, vector)
+
+            def line(position: Position, _: Values) -> None:
+                for_vectors(em, last, lanes, 1, lambda pieces, _: square(position, pieces[0]))
+
+            nest(em, spans[:-1], line, position=batch)
+
+        repeat(em, (columns.length(em) + (lanes - 1)) / lanes, ceil_div(columns.size, lanes), strip)

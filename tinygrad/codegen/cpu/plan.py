@@ -1,0 +1,47 @@
+"""Plans: every tuning choice for a CPU kernel, as plain values. No plan changes what is computed.
+
+Axes are named by their position in `kernel.axes`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+
+@dataclass(frozen=True)
+class LoopPlan:
+    """For every kernel but a tiled contraction."""
+
+    order: tuple[int, ...]  # the outer axes, outermost first
+    block: tuple[int, ...]  # the size of one work item along each of them
+    across: int | None  # the axis that runs across the lanes: the last of `order`, or an inner one
+    lanes: int
+    unroll: int  # vectors per step, each with accumulators of its own
+
+
+Packing: TypeAlias = Literal["direct", "copy", "transpose"]
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    """C[m, n] += A[m, k] * B[k, n] on a register tile of `rows` by `vectors` vectors.
+
+    Elements of A are broadcast and rows of B are loaded as vectors. Outer axes that are neither
+    rows nor the column axis are a batch.
+    """
+
+    wide_factor: int  # which factor of the product is B
+    row_axes: tuple[int, ...]
+    column_axis: int
+    lanes: int
+    rows: int
+    vectors: int
+    tiles: int  # a work item is this many tiles down
+    panels: int  # and this many across
+    depth: tuple[int, ...]  # the size of a cache block along each inner axis
+    pack_a: bool
+    pack_b: Packing
+
+
+Plan: TypeAlias = LoopPlan | TilePlan

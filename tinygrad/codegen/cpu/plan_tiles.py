@@ -1,0 +1,147 @@
+"""The default plan for a contraction: the one that a small cost model finds fastest.
+
+Costs are in cycles of a core that does two FMAs and two loads a cycle.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tinygrad.codegen.cpu.loops import block_sizes, ceil_div
+from tinygrad.codegen.cpu.plan import Packing, TilePlan
+from tinygrad.codegen.cpu.plan_loops import access_cost
+from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent, walk
+from tinygrad.target import SCRATCH_BYTES, CpuTarget
+from tinygrad.uop.index import Var
+
+FMA_LATENCY = 4
+MAX_ROWS = 14  # each row may need an address register
+MAX_DEPTH = 512  # terms in one cache block, which also bounds how rounding error adds up
+TILE_OVERHEAD = 30  # entering a tile's loops, and the mispredicted branch that leaves them
+STREAM_COST = 6  # bringing a cache line from beyond L2
+TRANSPOSE_COST = 4  # shuffles per vector
+# A row of B this far from the next, or a column of A, falls into few cache sets.
+FAR_BYTES = 1024
+
+
+def plan_tiles(kernel: Kernel, target: CpuTarget) -> TilePlan | None:
+    """None if no axis is free in each factor, so that a tile would reuse nothing."""
+    return min(_candidates(kernel, target), key=lambda c: c[0], default=(0, None))[1]
+
+
+def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, TilePlan]]:
+    factors = kernel.reductions[0].src[0].src
+    for wide in (1, 0):
+        a, b = factors[1 - wide], factors[wide]
+        for column in reversed(kernel.outer):
+            rows = [x for x in kernel.outer if x not in kernel.depends[b] and x is not column]
+            if rows and column not in kernel.depends[a]:
+                yield _Problem(kernel, target, wide, rows, column).best()
+
+
+def _stride(expr: Expr, axis: Var) -> int | None:
+    return expr.index.stride(axis) if expr.kind is Kind.LOAD and not expr.src else None
+
+
+class _Problem:
+    """One way to read a kernel as a matrix product."""
+
+    def __init__(
+        self, kernel: Kernel, target: CpuTarget, wide: int, rows: list[Var], column: Var
+    ) -> None:
+        self.kernel, self.target, self.wide = kernel, target, wide
+        self.row_axes, self.column = rows, column
+        (total,) = kernel.reductions
+        self.a, self.b = total.src[0].src[1 - wide], total.src[0].src[wide]
+        self.itemsize = total.dtype.itemsize
+        self.lanes = target.vector_bytes // max(4, self.itemsize)
+        self.m, self.n, self.k = extent(rows), column.extent, extent(kernel.inner)
+        self.batch = extent(kernel.outer) // (self.m * self.n)
+        epilogue = walk((store.value for store in kernel.stores), lambda expr: expr is not total)
+        indices = [s.index for s in kernel.stores] + [
+            e.index for e in epilogue if e.kind is Kind.LOAD
+        ]
+        moving = [index for index in indices if column in axes_in(index)]
+        self.store_cost = 1 + sum(access_cost(index, column, self.lanes) for index in moving)
+
+    def best(self) -> tuple[float, TilePlan]:
+        rows, vectors = min(self._tiles(), key=lambda tile: self._tile_cost(*tile))
+        depth = block_sizes(self.kernel.inner, MAX_DEPTH, self.lanes)
+        pack_b, pack_cost = self._packing_of_b(rows, vectors)
+        pack_a = self._should_pack_a(vectors)
+        all_tiles, all_panels = ceil_div(self.m, rows), ceil_div(self.n, vectors * self.lanes)
+        panel_bytes = math.prod(depth) * vectors * self.lanes * self.itemsize
+        tile_bytes = rows * vectors * self.lanes * self.itemsize
+        per_tile = self._tile_cost(rows, vectors) / (all_tiles * all_panels)
+        read_a = self.k * rows * (self.itemsize * STREAM_COST / 64 + 2 * pack_a / rows)
+
+        def makespan(tiles: int, panels: int) -> float:
+            items = self.batch * ceil_div(all_tiles, tiles) * ceil_div(all_panels, panels)
+            item = tiles * (panels * per_tile + read_a) + panels * vectors * self.k * pack_cost
+            # Cores are uneven, so on average half an item is left for one of them at the end.
+            threads = self.target.threads
+            return (ceil_div(items, threads) + (threads > 1) / 4) * item
+
+        shapes = [
+            (tiles, panels)
+            for panels in _even_parts(all_panels)
+            if panels == 1 or panels * panel_bytes <= self.target.l2_bytes // 2
+            for tiles in _even_parts(all_tiles)
+            if math.prod(depth) == self.k or tiles * panels * tile_bytes <= SCRATCH_BYTES // 4
+        ]
+        tiles, panels = min(shapes, key=lambda shape: makespan(*shape))
+        place = self.kernel.axes.index
+        plan = TilePlan(
+            *(self.wide, tuple(map(place, self.row_axes)), place(self.column), self.lanes),
+            *(rows, vectors, tiles, panels, depth, pack_a, pack_b),
+        )
+        return makespan(tiles, panels), plan
+
+    def _tiles(self) -> Iterator[tuple[int, int]]:
+        """Accumulators, one row of B and one element of A have to fit in registers."""
+        spare = self.target.registers - (1 if self.target.has_fma else 2)
+        for vectors in range(1, min(ceil_div(self.n, self.lanes), spare // 2) + 1):
+            for rows in range(1, min(spare // vectors - 1, self.m, MAX_ROWS) + 1):
+                yield rows, vectors
+
+    def _tile_cost(self, rows: int, vectors: int) -> float:
+        """For the whole of one matrix product. B comes from L2, and so costs a little more."""
+        is_regular = len(self.row_axes) == 1 or self.row_axes[-1].extent % rows == 0
+        addresses = 0 if is_regular else max(0, rows - 8)  # those that do not fit in registers
+        step = max(rows * vectors / 2, (rows + addresses + vectors) / 2, FMA_LATENCY)
+        step += 0.25 * vectors + 0.1 * (rows + addresses)
+        setup = TILE_OVERHEAD + (0 if is_regular else 5 * rows) + rows * vectors * self.store_cost
+        return (
+            ceil_div(self.m, rows)
+            * ceil_div(self.n, vectors * self.lanes)
+            * (self.k * step + setup)
+        )
+
+    def _packing_of_b(self, rows: int, vectors: int) -> tuple[Packing, float]:
+        """Also gives the cost per vector."""
+        width, last = vectors * self.lanes, self.kernel.inner[-1]
+        along, down = _stride(self.b, self.column), _stride(self.b, last)
+        if along == 1:
+            fits = self.n % width == 0 or (self.n < width and self.target.has_masks)
+            is_near = down is not None and abs(down) * self.itemsize < FAR_BYTES
+            is_small = self.k * width * self.itemsize <= self.target.l1_bytes // 4
+            if fits and (is_near or is_small or self.m <= 2 * rows):
+                return "direct", STREAM_COST
+            return "copy", STREAM_COST + 2
+        if down == 1 and last.extent >= self.lanes // 2:
+            return "transpose", STREAM_COST + TRANSPOSE_COST
+        return "copy", STREAM_COST + 2 * self.lanes
+
+    def _should_pack_a(self, vectors: int) -> bool:
+        """A is read in place unless each step along k lands on a new, far cache line."""
+        down = _stride(self.a, self.kernel.inner[-1])
+        is_far = down is not None and abs(down) * self.itemsize >= FAR_BYTES
+        is_across = len(self.row_axes) == 1 and _stride(self.a, self.row_axes[0]) == 1
+        return is_far and is_across and self.k > 64
+
+
+def _even_parts(count: int) -> list[int]:
+    """The sizes that cut `count` into near-equal parts, largest first and not too many."""
+    parts = [*range(1, 17), *(m << shift for shift in range(3, count.bit_length()) for m in (3, 4))]
+    return sorted({1, *(ceil_div(count, n) for n in parts)}, reverse=True)

@@ -1,0 +1,206 @@
+"""Emit maps and reductions: each output row takes one pass over the inner axes per stage.
+
+With the lanes along an outer axis, each lane reduces a row of its own. With the lanes along an
+inner axis they share one row, and are combined at the end of each pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+from tinygrad.codegen import elementwise
+from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
+from tinygrad.codegen.cpu.plan import LoopPlan
+from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.ir import Memory, Value
+from tinygrad.dtype import widened
+from tinygrad.schedule.spec import Expr, Kernel, Kind, Store, walk
+from tinygrad.uop.build import identity
+from tinygrad.uop.ops import TRANSCENDENTALS, Op
+
+Known = dict[Expr, Value]
+# Makes the site of one vector of outputs, given where the inner axes stand and what is known.
+SiteMaker = Callable[[Position, Known], Site]
+MAX_KEPT = 4  # rows of values that one pass leaves in scratch memory for a later one
+
+
+def for_outputs(em: Emitter, plan: LoopPlan, body: Callable[[list[SiteMaker]], None]) -> int:
+    """Loop over the outer axes as the plan says. Gives the number of work items."""
+    kernel = em.kernel
+    blocks = Blocks([kernel.axes[i] for i in plan.order], plan.block)
+
+    def scalars(position: Position, _: Values) -> None:
+        body([lambda inner, known: Site(em, position | inner, known=known)])
+
+    def vectors(span: Span, position: Position, _: Values) -> None:
+        def site(piece: Piece, inner: Position, known: Known) -> Site:
+            here = position | inner | {span.axis: span.start + piece[0]}
+            return Site(em, here, span.axis, plan.lanes, piece[1], known)
+
+        for_vectors(
+            em, span, plan.lanes, plan.unroll, lambda ps, _: body([partial(site, p) for p in ps])
+        )
+
+    def item(spans: list[Span]) -> None:
+        if plan.across in plan.order:
+            nest(em, spans[:-1], partial(vectors, spans[-1]))
+        else:
+            nest(em, spans, scalars)
+
+    for_items(em, blocks.count, lambda number: item(blocks.spans(number)))
+    return blocks.count
+
+
+@dataclass
+class _Pass:
+    reductions: list[Expr]
+    stores: list[Store]
+    keeps: list[Expr] = field(default_factory=list)
+    reuses: list[Expr] = field(default_factory=list)
+
+
+def _passes(kernel: Kernel) -> list[_Pass]:
+    stores = list(filter(kernel.is_per_element, kernel.stores))
+    return [
+        _Pass(
+            [expr for expr in kernel.reductions if kernel.stages[expr] == stage + 1],
+            [store for store in stores if kernel.stages[store.value] == stage],
+        )
+        for stage in range(kernel.passes)
+    ]
+
+
+def _share_costly_values(kernel: Kernel, passes: Sequence[_Pass]) -> list[Expr]:
+    """Let a pass keep what a later one would pay to compute again, such as softmax's exp."""
+    costly: set[Expr] = set()
+    for expr in kernel.exprs:
+        is_slow = expr.kind is Kind.APPLY and expr.arg[0] in TRANSCENDENTALS
+        if (is_slow or costly.intersection(expr.src)) and kernel.depends[expr] & set(kernel.inner):
+            costly.add(expr)
+    first_pass: dict[Expr, _Pass] = {}
+    kept: dict[Expr, None] = {}
+
+    def is_kept(expr: Expr) -> bool:
+        if expr in first_pass and expr in costly and expr.dtype.is_float and len(kept) < MAX_KEPT:
+            kept[expr] = None
+        return expr in kept
+
+    for current in passes:
+        roots = [r.src[0] for r in current.reductions] + [s.value for s in current.stores]
+        needed = walk(roots, lambda expr: expr.kind is not Kind.REDUCE and not is_kept(expr))
+        current.reuses = [expr for expr in needed if expr in kept]
+        first_pass = dict.fromkeys(needed, current) | first_pass
+    for expr in kept:
+        first_pass[expr].keeps.append(expr)
+    return list(kept)
+
+
+def emit_rows(em: Emitter, plan: LoopPlan) -> int:
+    kernel = em.kernel
+    passes = _passes(kernel)
+    row_stores = [store for store in kernel.stores if not kernel.is_per_element(store)]
+    is_along_rows = plan.across is not None and plan.across not in plan.order
+    kept: dict[Expr, Memory] = {}
+    if is_along_rows and len(kernel.inner) == 1:
+        length = kernel.inner[0].extent + plan.lanes
+        kept = {
+            e: em.builder.scratch(widened(e.dtype), length)
+            for e in _share_costly_values(kernel, passes)
+        }
+
+    def row(makers: list[SiteMaker]) -> None:
+        known: list[Known] = [{} for _ in makers]
+        for current in passes:
+            if is_along_rows:
+                known[0] |= _shared_pass(em, plan, current, makers[0]({}, known[0]), kept)
+            else:
+                _separate_pass(em, plan, current, makers, known)
+        for make, values in zip(makers, known, strict=True):
+            make({}, values).store(row_stores)
+
+    return for_outputs(em, plan, row)
+
+
+def _start(em: Emitter, reductions: Sequence[Expr], lanes: int) -> list[Value]:
+    return [em.builder.const(identity(r.arg, r.dtype), widened(r.dtype), lanes) for r in reductions]
+
+
+def _combine(reduction: Expr, a: Value, b: Value) -> Value:
+    return elementwise.apply(reduction.arg, widened(reduction.dtype), (a, b))
+
+
+def _accumulate(site: Site, reductions: Sequence[Expr], totals: Values) -> list[Value]:
+    results = []
+    for reduction, total in zip(reductions, totals, strict=True):
+        (term,) = reduction.src
+        is_product = term.kind is Kind.APPLY and term.arg[0] is Op.MUL and term not in site.known
+        if reduction.arg is Op.ADD and is_product and term.dtype.is_float:
+            results.append(site.b.fma(site.value(term.src[0]), site.value(term.src[1]), total))
+        else:
+            results.append(_combine(reduction, total, site.value(term)))
+    return results
+
+
+def _separate_pass(
+    em: Emitter, plan: LoopPlan, current: _Pass, makers: list[SiteMaker], known: list[Known]
+) -> None:
+    width = len(current.reductions)
+
+    def step(position: Position, totals: Values) -> Values:
+        results = []
+        for i, make in enumerate(makers):
+            site = make(position, known[i])
+            results += _accumulate(site, current.reductions, totals[i * width : (i + 1) * width])
+            site.store(current.stores)
+        return results
+
+    start = _start(em, current.reductions, plan.lanes) * len(makers)
+    totals = nest(em, [Span.whole(axis) for axis in em.kernel.inner], step, start)
+    for i, values in enumerate(known):
+        values.update(zip(current.reductions, totals[i * width :], strict=False))
+
+
+def _shared_pass(
+    em: Emitter, plan: LoopPlan, current: _Pass, row: Site, kept: dict[Expr, Memory]
+) -> Known:
+    b, width, across = em.builder, len(current.reductions), em.kernel.axes[plan.across or 0]
+
+    def step(position: Position, pieces: list[Piece], totals: Values) -> Values:
+        results = list(totals)
+        for i, (offset, count) in enumerate(pieces):
+            reused = {e: b.load(kept[e], em.index(offset), plan.lanes) for e in current.reuses}
+            here = row.position | position | {across: offset}
+            site = Site(em, here, across, plan.lanes, count, row.known | reused)
+            for expr in current.keeps:
+                b.store(kept[expr], em.index(offset), site.vector(expr))
+            own = totals[i * width : (i + 1) * width]
+            for j, total in enumerate(_accumulate(site, current.reductions, own)):
+                results[i * width + j] = (
+                    total if site.mask is None else site.mask.select(total, own[j])
+                )
+            site.store(current.stores)
+        return results
+
+    def line(position: Position, totals: Values) -> Values:
+        return for_vectors(
+            em, Span.whole(across), plan.lanes, plan.unroll, partial(step, position), totals
+        )
+
+    others = [Span.whole(axis) for axis in em.kernel.inner if axis is not across]
+    totals = nest(em, others, line, _start(em, current.reductions, plan.lanes) * plan.unroll)
+    return {r: _fold_lanes(r, totals[i::width]) for i, r in enumerate(current.reductions)}
+
+
+def _fold_lanes(reduction: Expr, totals: Values) -> Value:
+    vector = reduce(partial(_combine, reduction), totals)
+    b, lanes = vector.builder, vector.lanes
+    # Vectors stay at least four lanes wide, which every target handles well.
+    while (lanes := lanes // 2) >= 1:
+        width = max(lanes, min(4, vector.lanes))
+        low = b.shuffle(vector, vector, range(width)) if width < vector.lanes else vector
+        high = b.shuffle(vector, vector, [(i + lanes) % vector.lanes for i in range(width)])
+        vector = _combine(reduction, low, high)
+    return b.extract(vector, 0)

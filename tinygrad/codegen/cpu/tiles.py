@@ -1,0 +1,219 @@
+"""Emit a contraction: matrix products, convolutions and both of their gradients.
+
+    for each work item (a batch element, some rows, some columns):
+        for each cache block of k:
+            pack the block of B
+            for each tile of rows, for each panel of columns:
+                multiply in registers, and add to the partial sums
+                after the last block, run the epilogue on the tile
+
+Rows and k may each span several axes, so a convolution needs no im2col: its windows are just
+strides. The last tile of rows moves up to overlap its neighbour, so every tile is whole.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.loops import (
+    Blocks,
+    Piece,
+    Position,
+    Span,
+    ceil_div,
+    for_items,
+    for_vectors,
+    nest,
+    repeat,
+)
+from tinygrad.codegen.cpu.packing import PackedPanels, depth_offset
+from tinygrad.codegen.cpu.plan import TilePlan
+from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.ir import Value
+from tinygrad.schedule.spec import extent
+from tinygrad.uop.index import Index, Var, unravel
+
+GROUP = 8  # tiles of A that are packed together, so that each cache line is fetched once
+
+
+def emit_tiles(em: Emitter, plan: TilePlan) -> int:
+    product = _Product(em, plan)
+    for_items(em, product.items.count, product.item)
+    return product.items.count
+
+
+class _Product:
+    def __init__(self, em: Emitter, plan: TilePlan) -> None:
+        kernel, b = em.kernel, em.builder
+        self.em, self.plan, self.b = em, plan, b
+        (self.total,) = kernel.reductions
+        factors = self.total.src[0].src
+        self.narrow, self.wide = factors[1 - plan.wide_factor], factors[plan.wide_factor]
+        self.row_axes = [kernel.axes[i] for i in plan.row_axes]
+        self.column = kernel.axes[plan.column_axis]
+        self.width = plan.vectors * plan.lanes
+        batch = [x for x in kernel.outer if x not in self.row_axes and x is not self.column]
+        tiles = Var(ceil_div(extent(self.row_axes), plan.rows))
+        columns = min(plan.panels * self.width, self.column.extent)
+        self.items = Blocks([*batch, tiles, self.column], [*[1] * len(batch), plan.tiles, columns])
+        self.depths = Blocks(kernel.inner, plan.depth)
+
+        dtype = self.total.dtype
+        live_tiles = plan.tiles * plan.panels if self.depths.count > 1 else 1
+        self.sums = b.scratch(dtype, live_tiles * plan.rows * self.width)
+        self.panels = None if plan.pack_b == "direct" else PackedPanels(em, plan, self.wide)
+        # Rows of A are written as whole vectors, which run on into the slack after each tile.
+        self.a_lanes = 1 << (plan.rows - 1).bit_length()
+        self.a_stride = math.prod(plan.depth) * plan.rows + 16
+        self.packed_a = b.scratch(dtype, GROUP * self.a_stride) if plan.pack_a else None
+
+    def item(self, number: Index) -> None:
+        em = self.em
+        *batch_spans, tiles, columns = self.items.spans(number)
+        batch = {span.axis: span.start for span in batch_spans}
+        panels = (
+            (columns.length(em) + (self.width - 1)) / self.width
+            if columns.is_ragged
+            else self.plan.panels
+        )
+        group = GROUP if self.packed_a else tiles.size
+
+        def block(turn: Index) -> None:
+            spans = self.depths.spans(turn)
+            if self.panels:
+                self.panels.fill(batch, spans, columns)
+
+            def tile_group(group_number: Index) -> None:
+                first = group_number * group
+                count = (tiles.length(em) - em.index(first)).min(group)
+                if self.packed_a:
+                    self._pack_a(batch, spans, tiles.start + first, count)
+                repeat(em, count, group, lambda i: tile_row(first + i, i))
+
+            def tile_row(local: Index, in_group: Index) -> None:
+                def panel(p: Index) -> None:
+                    tile = tiles.start + local
+                    place = (local * self.plan.panels + p) * (self.depths.count > 1)
+                    start = columns.start + p * self.width
+                    sums = self._multiply(batch, spans, tile, in_group, start, p)
+                    self._save(sums, place, turn)
+                    is_done = em.index(turn).eq(self.depths.count - 1)
+                    self.b.branch(is_done, lambda: self._epilogue(batch, tile, start, place))
+
+                repeat(em, panels, self.plan.panels, panel)
+
+            groups = ceil_div(tiles.size, group)
+            repeat(
+                em,
+                (tiles.length(em) + (group - 1)) / group if groups > 1 else 1,
+                groups,
+                tile_group,
+            )
+
+        repeat(em, self.depths.count, self.depths.count, block)
+
+    def _first_row(self, tile: Index) -> Index:
+        rows, size = self.plan.rows, extent(self.row_axes)
+        if size % rows == 0:
+            return tile * rows
+        return self.em.bind(self.em.index(tile * rows).min(size - rows), size - rows + 1)
+
+    def _row(self, number: Index) -> Position:
+        return dict(
+            zip(self.row_axes, unravel(number, [x.extent for x in self.row_axes]), strict=True)
+        )
+
+    def _pack_a(self, batch: Position, spans: Sequence[Span], first: Index, count: Value) -> None:
+        em, rows = self.em, self.plan.rows
+
+        def step(position: Position, _: Values) -> None:
+            def copy(i: Index) -> None:
+                here = position | self._row(self._first_row(first + i))
+                value = Site(em, here, self.row_axes[0], self.a_lanes, rows).vector(self.narrow)
+                address = i * self.a_stride + depth_offset(spans, position) * rows
+                if self.packed_a:
+                    self.b.store(self.packed_a, em.index(address), value)
+
+            repeat(em, count, GROUP, copy)
+
+        nest(em, spans, step, position=batch)
+
+    def _multiply(
+        self,
+        batch: Position,
+        spans: Sequence[Span],
+        tile: Index,
+        in_group: Index,
+        start: Index,
+        panel: Index,
+    ) -> Values:
+        """The microkernel. Gives the tile's vectors row by row."""
+        em, b, plan = self.em, self.b, self.plan
+        first = self._first_row(tile)
+        rows = [self._row(first + row) for row in range(plan.rows)]
+
+        def wide(position: Position, offset: int) -> Value:
+            if self.panels:
+                address = self.panels.address(
+                    depth_offset(spans, position), panel * self.width + offset
+                )
+                return b.load(self.panels.memory, address, plan.lanes)
+            count = min(plan.lanes, self.column.extent - offset)
+            return Site(
+                em, position | {self.column: start + offset}, self.column, plan.lanes, count
+            ).vector(self.wide)
+
+        def narrow(position: Position, row: int) -> Value:
+            if self.packed_a:
+                address = in_group * self.a_stride + depth_offset(spans, position) * plan.rows + row
+                return b.load(self.packed_a, em.index(address))
+            return Site(em, position | rows[row]).value(self.narrow)
+
+        def step(position: Position, sums: Values) -> Values:
+            vectors = [wide(position, offset) for offset in range(0, self.width, plan.lanes)]
+            old, new = iter(sums), []
+            for row in range(plan.rows):
+                element = narrow(position, row)
+                new += [b.fma(element, vector, next(old)) for vector in vectors]
+            return new
+
+        zeros = [b.const(0, self.total.dtype, plan.lanes)] * (plan.rows * plan.vectors)
+        return nest(em, spans, step, zeros, batch)
+
+    def _save(self, sums: Values, place: Index, turn: Index) -> None:
+        b, lanes = self.b, self.plan.lanes
+        base = self.em.index(place * (self.plan.rows * self.width))
+
+        def save(add: bool) -> None:
+            for i, value in enumerate(sums):
+                address = base + i * lanes
+                b.store(
+                    self.sums, address, value + b.load(self.sums, address, lanes) if add else value
+                )
+
+        b.branch(self.em.index(turn).eq(0), lambda: save(add=False), lambda: save(add=True))
+
+    def _epilogue(self, batch: Position, tile: Index, start: Index, place: Index) -> None:
+        """A loop over the saved tile, so that its size does not multiply that of the code."""
+        em, plan = self.em, self.plan
+        first = self._first_row(tile)
+        columns = Span(self.column, start, min(self.width, self.column.extent))
+        is_light = len(em.kernel.exprs) <= 12 and all(
+            s.index.stride(self.column) == 1 for s in em.kernel.stores
+        )
+
+        def row(number: Index) -> None:
+            position = batch | self._row(first + number)
+
+            def vectors(pieces: list[Piece], _: Values) -> None:
+                for offset, count in pieces:
+                    address = em.index((place * plan.rows + number) * self.width + offset)
+                    known = {self.total: self.b.load(self.sums, address, plan.lanes)}
+                    here = position | {self.column: start + offset}
+                    Site(em, here, self.column, plan.lanes, count, known).store(em.kernel.stores)
+
+            for_vectors(em, columns, plan.lanes, plan.vectors if is_light else 1, vectors)
+
+        repeat(em, plan.rows, plan.rows, row, start=em.index(tile * plan.rows - first))

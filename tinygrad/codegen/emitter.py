@@ -1,0 +1,229 @@
+"""Evaluate a kernel spec's expressions as kernel IR, one point or one vector of points at a time.
+
+Plans decide the loops. Inside them they ask for a `Site`, which says where each axis stands and
+which axis runs across the lanes. The site then picks the cheapest access for each index: one
+broadcast scalar, a contiguous vector, or a gather.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from tinygrad.codegen import bits, elementwise
+from tinygrad.codegen.builder import Builder
+from tinygrad.codegen.ir import Code, Memory, Space, Value
+from tinygrad.dtype import INT32, UNSIGNED, DType, from_bits, widened
+from tinygrad.schedule.spec import Expr, Kernel, Kind, Slot, Store, data_in, walk
+from tinygrad.uop.index import Atom, Data, Div, Index, Mod, Var
+from tinygrad.uop.ops import Op
+
+
+class Emitter:
+    """The state of one kernel while it is being emitted."""
+
+    def __init__(self, kernel: Kernel, builder: Builder) -> None:
+        self.kernel, self.builder = kernel, builder
+        written = {store.slot for store in kernel.stores} | set(kernel.workspace)
+        self.memory = {
+            slot: builder.declare(
+                Memory(Space.ARGUMENT, position, bits.memory_dtype(slot.dtype), slot in written)
+            )
+            for position, slot in enumerate(kernel.slots)
+            if not slot.by_value
+        }
+        self.counters: dict[Var, Value] = {}
+
+    def bind(self, value: Value, extent: int) -> Index:
+        """An index that stands for `value`, which lies in [0, extent)."""
+        if value.constant is not None:
+            return Index(const=int(value.constant))
+        counter = Var(extent)
+        self.counters[counter] = value
+        return Index.of(counter)
+
+    def index(self, index: Index) -> Value:
+        """The value of an index over bound variables."""
+        return Site(self, {}).compute(index, self.builder.index_dtype)
+
+
+class Site:
+    """A place in the loop nest. `across` is the axis whose next `count` points fill the lanes."""
+
+    def __init__(
+        self,
+        emitter: Emitter,
+        position: Mapping[Var, Index],
+        across: Var | None = None,
+        lanes: int = 1,
+        count: int | None = None,
+        known: Mapping[Expr, Value] | None = None,
+    ) -> None:
+        self.emitter, self.b = emitter, emitter.builder
+        self.lanes, self.count = lanes, count or lanes
+        self.mask = self.b.first_lanes(self.count, lanes) if self.count < lanes else None
+        self.known = dict(known or {})
+        self._lane = Var(self.count)
+        self.position = dict(position)
+        if across is not None:
+            self.position[across] = position[across] + Index.of(self._lane)
+
+    def value(self, root: Expr) -> Value:
+        """A scalar if the expression is the same in every lane, else a vector."""
+        for expr in walk([root], lambda e: e not in self.known):
+            if expr not in self.known:
+                self.known[expr] = self._evaluate(expr)
+        return self.known[root]
+
+    def vector(self, expr: Expr) -> Value:
+        return self.b.splat(self.value(expr), self.lanes)
+
+    def _evaluate(self, expr: Expr) -> Value:
+        match expr.kind:
+            case Kind.CONST:
+                return self.b.const(from_bits(expr.arg, expr.dtype), widened(expr.dtype))
+            case Kind.SCALAR:
+                position = self.emitter.kernel.slots.index(expr.arg)
+                stored = (
+                    widened(expr.dtype) if expr.dtype.is_half else bits.memory_dtype(expr.dtype)
+                )
+                return self.b.pure(Code.ARGUMENT, stored, 1, attr=position).to(widened(expr.dtype))
+            case Kind.POSITION:
+                return elementwise.cast(self._number(self._placed(expr.index)), expr.dtype)
+            case Kind.WITHIN:
+                return _below(self._number(self._placed(expr.index), expr.arg), expr.arg)
+            case Kind.LOAD:
+                return self.load(expr.arg, expr.index)
+        (op, arg), operands = expr.arg, [self.known[source] for source in expr.src]
+        match op:
+            case Op.CAST:
+                return elementwise.cast(operands[0], expr.dtype)
+            case Op.BITCAST:
+                return elementwise.bitcast(operands[0], expr.src[0].dtype, expr.dtype)
+            case Op.THREEFRY:
+                return elementwise.random_word(arg, operands)
+        return elementwise.apply(op, expr.dtype, operands)
+
+    # Indices
+
+    def _placed(self, index: Index) -> Index:
+        return index.substitute(self.position)
+
+    def _varies(self, atom: Atom) -> bool:
+        if isinstance(atom, Div | Mod):
+            return any(map(self._varies, atom.value.terms))
+        return (
+            self.known[cast(Expr, atom.source)].lanes > 1
+            if isinstance(atom, Data)
+            else atom is self._lane
+        )
+
+    def _number(self, index: Index, bound: int = 0) -> Value:
+        """Vectors of indices are 32 bits wide where the bounds prove that safe."""
+        reach = max(bound, *(max(part.high, -part.low) for part in index.sums()))
+        is_narrow = reach <= INT32.max and any(map(self._varies, index.terms))
+        return self.compute(index, INT32 if is_narrow else self.b.index_dtype)
+
+    def compute(self, index: Index, dtype: DType) -> Value:
+        """Terms are added from the outermost loop inward, so that partial sums leave the loops."""
+        terms = [self._atom(atom, dtype) * factor for atom, factor in index.terms.items()]
+        terms.sort(key=lambda term: (term.block.depth, term.lanes))
+        return (
+            sum([*terms[1:], self.b.const(index.const, dtype)], terms[0])
+            if terms
+            else self.b.const(index.const, dtype)
+        )
+
+    def _atom(self, atom: Atom, dtype: DType) -> Value:
+        if isinstance(atom, Data):
+            return self.known[cast(Expr, atom.source)].to(dtype)
+        if atom is self._lane:
+            return self.b.lane_numbers(self.lanes, dtype)
+        if isinstance(atom, Var):
+            return self.emitter.counters[atom].to(dtype)
+        value = self.compute(atom.value, dtype).bitcast(UNSIGNED[dtype.itemsize])
+        return (value / atom.divisor if isinstance(atom, Div) else value % atom.divisor).bitcast(
+            dtype
+        )
+
+    def _address(self, index: Index) -> tuple[Value, Index, int | None]:
+        """The part of an index that all lanes share, the rest, and the rest's stride if it has one."""
+        placed = self._placed(index)
+        spread = Index({atom: c for atom, c in placed.terms.items() if self._varies(atom)})
+        stride = spread.terms.get(self._lane, 0) if set(spread.terms) <= {self._lane} else None
+        return self.compute(placed - spread, self.b.index_dtype), spread, stride
+
+    # Memory
+
+    def load(self, slot: Slot, index: Index) -> Value:
+        b, memory = self.b, self.emitter.memory[slot]
+        base, spread, stride = self._address(index)
+        may_miss = index.low < 0 or index.high >= slot.size
+        if stride == 0:
+            stored = b.load(memory, _below(base, slot.size).select(base, 0) if may_miss else base)
+        elif may_miss:
+            stored = self._guarded_load(memory, slot.size, index, base, stride)
+        elif stride == 1:
+            stored = b.load(memory, base, self.lanes, self.mask)
+        elif stride is None:
+            stored = b.gather(memory, base, self._number(spread), self.mask)
+        else:
+            stored = self._strided_load(memory, base, stride)
+        return bits.from_memory(stored, slot.dtype)
+
+    def _strided_load(self, memory: Memory, base: Value, stride: int) -> Value:
+        b, lanes = self.b, self.lanes
+        if self.mask is None and stride == -1:
+            backwards = b.load(memory, base + (1 - lanes), lanes)
+            return b.shuffle(backwards, backwards, range(lanes)[::-1])
+        if self.mask is None and stride == 2:  # the second load ends on the last element wanted
+            halves = b.load(memory, base, lanes), b.load(memory, base + (lanes - 1), lanes)
+            return b.shuffle(*halves, [2 * i + (2 * i >= lanes) for i in range(lanes)])
+        elements = [b.load(memory, base + stride * lane) for lane in range(self.count)]
+        elements += [b.const(0, memory.dtype)] * (lanes - self.count)
+        return b.pure(Code.PACK, memory.dtype, lanes, *elements)
+
+    def _guarded_load(
+        self, memory: Memory, size: int, index: Index, base: Value, stride: int | None
+    ) -> Value:
+        """Under padding an index may leave the buffer. Only the rare vector that does is masked."""
+        b = self.b
+
+        def masked() -> list[Value]:
+            places = self._number(self._placed(index), size)
+            inside = _below(places, size)
+            inside = inside if self.mask is None else inside & self.mask
+            if stride == 1:
+                return [b.load(memory, base, self.lanes, inside)]
+            return [b.gather(memory, b.index(0), places, inside)]
+
+        if stride != 1 or size < self.lanes:
+            return masked()[0]
+        is_inside = _below(base, size - self.lanes + 1)
+        return b.branch(is_inside, lambda: [b.load(memory, base, self.lanes)], masked)[0]
+
+    def store(self, stores: Sequence[Store]) -> None:
+        """Everything is read before anything is written, since an output may lie over an input."""
+        for store, value in [(store, self.vector(store.value)) for store in stores]:
+            self.write(store.slot, store.index, value)
+
+    def write(self, slot: Slot, index: Index, value: Value) -> None:
+        b, memory = self.b, self.emitter.memory[slot]
+        for expr in data_in(index):
+            self.value(expr)
+        base, spread, stride = self._address(index)
+        stored = bits.to_memory(value, slot.dtype)
+        if stride == 1:
+            b.store(memory, base, stored, self.mask)
+        elif stride is None:
+            b.scatter(
+                memory, base, self._number(spread), stored, b.first_lanes(self.count, self.lanes)
+            )
+        else:
+            for lane in range(self.count):
+                b.store(memory, base + stride * lane, b.extract(stored, lane))
+
+
+def _below(value: Value, size: int) -> Value:
+    """0 <= value < size, in one comparison."""
+    return value.bitcast(UNSIGNED[value.dtype.itemsize]) < size

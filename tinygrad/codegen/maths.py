@@ -1,0 +1,133 @@
+"""exp, log, tanh, erf and pow in kernel IR, so that every device computes the same functions.
+
+Each reduces its argument to a short range and evaluates a polynomial there, without branches.
+They serve float32 and float64, scalars and vectors, with or without FMA.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinygrad.codegen.bits import absolute, as_bits, flip_sign, floor, negate, sign_bit
+from tinygrad.codegen.ir import Value
+from tinygrad.dtype import FLOAT32, FLOAT64, MANTISSA_BITS, SIGNED, DType
+
+_BIAS = {FLOAT32: 127, FLOAT64: 1023}
+# ln 2 in two parts. The first has few enough bits that its product with any exponent is exact.
+_LN2_HIGH = 0xB172 / 0x10000
+_LN2 = {
+    FLOAT32: (_LN2_HIGH, math.log(2) - _LN2_HIGH),
+    FLOAT64: (0xB17217F7 / 2**32, 0xD1CF79ABC9E3B398 / 2**96),
+}
+_EXP_RANGE = {FLOAT32: (-103.98, 89.0), FLOAT64: (-745.14, 710.0)}  # beyond lie 0 and inf
+# How many terms of each series bring its error under half an ulp.
+_EXP_TERMS = {FLOAT32: 7, FLOAT64: 13}
+_LOG_TERMS = {FLOAT32: 4, FLOAT64: 10}
+_ERF_TERMS = {FLOAT32: (11, 7), FLOAT64: (19, 22)}
+_ERF_SATURATES = {FLOAT32: 4.0, FLOAT64: 6.0}
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest power first."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = x.builder.fma(result, x, coefficient)
+    return result
+
+
+def nearest_multiple(x: Value, per_unit: float) -> tuple[Value, Value]:
+    """x * per_unit rounded to a whole number, as a float and as an integer."""
+    magic = x.like(1.5 * 2.0 ** MANTISSA_BITS[x.dtype])  # its ulp is 1
+    shifted = x.builder.fma(x, per_unit, magic)
+    integer = SIGNED[x.dtype.itemsize]
+    return shifted - magic, shifted.bitcast(integer) - magic.bitcast(integer)
+
+
+def _power_of_two(exponent: Value, dtype: DType) -> Value:
+    return (exponent + _BIAS[dtype] << MANTISSA_BITS[dtype]).bitcast(dtype)
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """(q, n) with exp(x) = (1 + q) * 2^n."""
+    b = x.builder
+    count, exponent = nearest_multiple(x, 1 / math.log(2))
+    high, low = _LN2[x.dtype]
+    r = b.fma(count, -low, b.fma(count, -high, x))
+    series = [1 / math.factorial(k) for k in range(2, _EXP_TERMS[x.dtype] + 1)]
+    return b.fma(polynomial(r, series), r * r, r), exponent
+
+
+def exp(x: Value) -> Value:
+    lowest, highest = _EXP_RANGE[x.dtype]
+    # Masked scores make -inf common, and an underflow on the way to 0 is slow on some CPUs.
+    is_zero = x < lowest
+    q, exponent = _exp_parts(is_zero.select(0, x.min(highest)))
+    half = exponent >> 1  # scaling twice reaches both subnormals and inf
+    scale = _power_of_two(half, x.dtype)
+    return is_zero.select(
+        0, x.builder.fma(q, scale, scale) * _power_of_two(exponent - half, x.dtype)
+    )
+
+
+def tanh(x: Value) -> Value:
+    """t / (t + 2) with t = exp(2|x|) - 1, which keeps its precision near 0."""
+    q, exponent = _exp_parts(absolute(x).min(20.0) * 2)
+    scale = _power_of_two(exponent, x.dtype)
+    t = x.builder.fma(q, scale, scale - 1)
+    return flip_sign(t / (t + 2), sign_bit(x))
+
+
+def log(x: Value) -> Value:
+    """x = m * 2^e with m near 1, and log(m) = 2 atanh(s) for s = (m - 1) / (m + 1)."""
+    b, dtype, width = x.builder, x.dtype, MANTISSA_BITS[x.dtype]
+    integer = SIGNED[dtype.itemsize]
+    is_subnormal = x < 2.0 ** (1 - _BIAS[dtype])
+    word = is_subnormal.select(x * 2.0**width, x).bitcast(integer)
+    exponent = word - x.like(math.sqrt(0.5)).bitcast(integer) >> width
+    f = (word - (exponent << width)).bitcast(dtype) - 1
+    e = exponent.to(SIGNED[4]).to(dtype) - is_subnormal.select(x.like(width), 0)
+    s = f / (f + 2)
+    tail = polynomial(s * s, [2 / (2 * k + 3) for k in range(_LOG_TERMS[dtype])]) * (s * s)
+    high, low = _LN2[dtype]
+    result = b.fma(e, high, f - b.fma(s, f - tail, e * -low))  # 2s = f - s f
+    special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+@functools.cache
+def _erfc_fit(dtype: DType) -> tuple[float, float, list[float]]:
+    """erfc(x) exp(x^2) from 1 to where erf saturates, as a polynomial in a / x + b."""
+    scaled = np.vectorize(lambda t: math.erfc(1 / t) * math.exp(1 / t**2))
+    domain = [1 / _ERF_SATURATES[dtype], 1]
+    fit = np.polynomial.Chebyshev.interpolate(scaled, _ERF_TERMS[dtype][1], domain)
+    offset, slope = fit.mapparms()
+    return float(slope), float(offset), np.polynomial.chebyshev.cheb2poly(fit.coef).tolist()
+
+
+def erf(x: Value) -> Value:
+    size = absolute(x).min(_ERF_SATURATES[x.dtype])
+    square = size * size
+    series = [
+        2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1))
+        for k in range(_ERF_TERMS[x.dtype][0])
+    ]
+    slope, offset, fit = _erfc_fit(x.dtype)
+    far = 1 - exp(negate(square)) * polynomial(slope / size.max(1) + offset, fit)
+    return flip_sign((size < 1).select(size * polynomial(square, series), far), sign_bit(x))
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """exp(y log|x|) in float64, with the special cases of C's pow."""
+    size = absolute(base)
+    result = exp(exponent.to(FLOAT64) * log(size.to(FLOAT64))).to(base.dtype)
+    is_whole = floor(exponent).eq(exponent)
+    is_odd = is_whole & floor(exponent * 0.5).ne(exponent * 0.5)
+    is_one = exponent.eq(0) | base.eq(1) | (size.eq(1) & is_whole)
+    result = flip_sign(
+        is_one.select(1, result), is_odd.select(sign_bit(base), as_bits(base).like(0))
+    )
+    return ((base < 0) & (size < math.inf) & ~is_whole).select(math.nan, result)

@@ -1,0 +1,1 @@
+"""Printers from kernel IR to the source code of each compiler."""

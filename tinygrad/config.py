@@ -1,0 +1,196 @@
+"""Settings. They come from the environment, and `Context` overrides them for one thread."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar, overload
+
+from tinygrad.errors import DeviceError, SettingError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEVICES = ("CPU", "C", "NUMPY")
+_DEVICE_ALIASES = {"LLVM": "CPU", "CPU:LLVM": "CPU", "CLANG": "C", "CPU:CLANG": "C"}
+TARGETS = ("native", "avx512", "avx2", "x86-64", "neon")
+_FLOATS = {"half": "float16", "float": "float32", "double": "float64", "bfloat16": "bfloat16"}
+_SWITCHES = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
+
+
+@functools.lru_cache(maxsize=256)
+def canonical_device(name: str) -> str:
+    """One spelling per device: "llvm:0" is "CPU", and "clang:1" is "C:1"."""
+    text = name.strip().upper() if isinstance(name, str) else ""
+    kind, _, index = text.rpartition(":")
+    if not (index.isascii() and index.isdigit()):
+        kind, index = text, "0"
+    kind = _DEVICE_ALIASES.get(kind, kind)
+    if kind not in DEVICES:
+        raise DeviceError(f"unknown device {name!r}. Choose from: {', '.join(DEVICES)}")
+    return f"{kind}:{int(index)}" if int(index) else kind
+
+
+def _level(text: str) -> int:
+    if text in _SWITCHES:
+        return _SWITCHES[text]
+    if not (text.isascii() and text.isdigit()):
+        raise ValueError("expected a whole number from 0 up, or on or off")
+    return int(text)
+
+
+def _float_name(text: str) -> str:
+    name = _FLOATS.get(text, text)
+    if name not in _FLOATS.values():
+        raise ValueError(f"choose from: {', '.join(_FLOATS.values())}")
+    return name
+
+
+def _target_name(text: str) -> str:
+    if text not in TARGETS:
+        raise ValueError(f"choose from: {', '.join(TARGETS)}")
+    return text
+
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    "DEV": canonical_device,
+    "DEBUG": _level,
+    "JIT": _level,
+    "THREADS": _level,
+    "TRAINING": _level,
+    "CACHE": _level,
+    "DEFAULT_FLOAT": _float_name,
+    "CPU_TARGET": _target_name,
+}
+
+
+def _parse(name: str, value: object) -> object:
+    if name not in _PARSERS:
+        raise SettingError(f"unknown setting {name}. Choose from: {', '.join(_PARSERS)}")
+    try:
+        return _PARSERS[name](str(value).strip().lower())
+    except ValueError as error:
+        raise SettingError(f"{name}={value}: {error}") from None
+
+
+class Settings:
+    """The values in force. A thread sees the class's values until it overrides them."""
+
+    DEV = "CPU"
+    DEBUG = 0
+    JIT = 1
+    THREADS = 0  # 0 means every CPU that the process may use
+    TRAINING = 0
+    CACHE = 1
+    DEFAULT_FLOAT = "float32"
+    CPU_TARGET = "native"
+    recording = True  # whether new values remember how to be differentiated
+
+    def change(self, name: str, value: object) -> None:
+        """Set a value for the whole process, and over any `Context` that is open here."""
+        parsed = _parse(name, value)
+        setattr(Settings, name, parsed)
+        if name in vars(self):
+            override(**{name: parsed})
+
+
+_current: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039 - never mutated
+settings = _current.get
+
+
+def override(**values: object) -> None:
+    """Change parsed values for this thread."""
+    changed = copy.copy(settings())
+    vars(changed).update(values)
+    _current.set(changed)
+
+
+_saved: ContextVar[tuple[dict[str, object], ...]] = ContextVar("saved", default=())
+
+
+class Scope:
+    """Overrides parsed values inside a `with` block or a decorated function."""
+
+    def __init__(self, **values: object) -> None:
+        self._values = values
+
+    def __enter__(self) -> None:
+        before = vars(settings())
+        _saved.set((*_saved.get(), {k: before[k] for k in self._values if k in before}))
+        override(**self._values)
+
+    def __exit__(self, *exception: object) -> None:
+        *outer, before = _saved.get()
+        _saved.set(tuple(outer))
+        restored = Settings()
+        vars(restored).update({k: v for k, v in vars(settings()).items() if k not in self._values})
+        vars(restored).update(before)
+        _current.set(restored)
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
+            with self:
+                return function(*args, **kwargs)
+
+        return scoped
+
+
+class Context(Scope):
+    """Overrides settings in a `with` block or a decorated function: `Context(DEBUG=2)`."""
+
+    def __init__(self, **values: object) -> None:
+        super().__init__(**{name: _parse(name, value) for name, value in values.items()})
+
+
+class no_grad(Scope):
+    """Values made inside keep no history, so no gradient flows through them."""
+
+    def __init__(self) -> None:
+        super().__init__(recording=False)
+
+
+class set_grad_enabled:
+    """Turns history on or off at once. Used in a `with`, it is undone at the end of the block."""
+
+    def __init__(self, mode: bool) -> None:
+        self._before = settings().recording
+        override(recording=bool(mode))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        override(recording=self._before)
+
+
+def is_grad_enabled() -> bool:
+    return settings().recording
+
+
+@overload
+def getenv(name: str) -> int: ...
+@overload
+def getenv(name: str, default: T) -> T: ...
+def getenv(name: str, default: Any = 0) -> Any:
+    """An environment variable, converted to the type of `default`."""
+    text = os.environ.get(name, "")
+    if default is None or isinstance(default, str):
+        return os.environ.get(name, default)
+    if not text.strip():
+        return default
+    try:
+        if isinstance(default, int):
+            word = text.strip().lower()
+            return type(default)(_SWITCHES[word] if word in _SWITCHES else int(word))
+        return type(default)(text)
+    except ValueError:
+        raise SettingError(f"{name}={text}: expected {type(default).__name__}") from None
+
+
+for _name in _PARSERS:
+    if os.environ.get(_name, "").strip():
+        settings().change(_name, os.environ[_name])

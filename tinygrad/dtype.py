@@ -1,0 +1,222 @@
+"""Element types: their ranges, their promotion rules and their bit patterns."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import struct
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from tinygrad.config import settings
+from tinygrad.errors import DTypeError
+
+Number: TypeAlias = bool | int | float
+Kind: TypeAlias = Literal["bool", "int", "uint", "float"]
+DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type"
+
+_BY_NAME: dict[str, DType] = {}
+
+
+class DType:
+    """One element type. There is one object per type, so `is` compares them."""
+
+    __slots__ = ("bits", "is_float", "is_half", "is_int", "itemsize", "kind", "max", "min", "name")
+
+    def __init__(self, name: str, kind: Kind, itemsize: int) -> None:
+        self.name, self.kind, self.itemsize, self.bits = name, kind, itemsize, 8 * itemsize
+        self.is_float = kind == "float"
+        self.is_half = self.is_float and itemsize == 2
+        self.is_int = kind in ("int", "uint")
+        ranges: dict[str, tuple[Number, Number]] = {
+            "bool": (False, True),
+            "int": (-(1 << self.bits - 1), (1 << self.bits - 1) - 1),
+            "uint": (0, (1 << self.bits) - 1),
+            "float": (-math.inf, math.inf),
+        }
+        self.min, self.max = ranges[kind]
+        _BY_NAME[name] = self
+
+    def __repr__(self) -> str:
+        return f"dtypes.{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return to_dtype, (self.name,)
+
+
+BOOL = DType("bool", "bool", 1)
+INT8, INT16, INT32, INT64 = (DType(f"int{8 * n}", "int", n) for n in (1, 2, 4, 8))
+UINT8, UINT16, UINT32, UINT64 = (DType(f"uint{8 * n}", "uint", n) for n in (1, 2, 4, 8))
+FLOAT16, FLOAT32, FLOAT64 = (DType(f"float{8 * n}", "float", n) for n in (2, 4, 8))
+BFLOAT16 = DType("bfloat16", "float", 2)
+
+SIGNED = {1: INT8, 2: INT16, 4: INT32, 8: INT64}
+UNSIGNED = {1: UINT8, 2: UINT16, 4: UINT32, 8: UINT64}
+MANTISSA_BITS = {FLOAT16: 10, BFLOAT16: 7, FLOAT32: 23, FLOAT64: 52}
+
+
+class _Defaults(type):
+    """Makes `dtypes.default_float` follow the DEFAULT_FLOAT setting."""
+
+    @property
+    def default_float(cls) -> DType:
+        return _BY_NAME[settings().DEFAULT_FLOAT]
+
+    @default_float.setter
+    def default_float(cls, dtype: DTypeLike) -> None:
+        settings().change("DEFAULT_FLOAT", to_dtype(dtype))
+
+
+class dtypes(metaclass=_Defaults):
+    """Every dtype, by its NumPy name and by its C name."""
+
+    bool = BOOL
+    int8 = char = INT8
+    int16 = short = INT16
+    int32 = int = default_int = INT32
+    int64 = long = INT64
+    uint8 = uchar = UINT8
+    uint16 = ushort = UINT16
+    uint32 = uint = UINT32
+    uint64 = ulong = UINT64
+    float16 = half = FLOAT16
+    bfloat16 = BFLOAT16
+    float32 = float = FLOAT32
+    float64 = double = FLOAT64
+
+    @staticmethod
+    def is_float(dtype: DTypeLike) -> builtins.bool:
+        return to_dtype(dtype).is_float
+
+    @staticmethod
+    def is_int(dtype: DTypeLike) -> builtins.bool:
+        return to_dtype(dtype).is_int
+
+    @staticmethod
+    def is_unsigned(dtype: DTypeLike) -> builtins.bool:
+        return to_dtype(dtype).kind == "uint"
+
+
+def to_dtype(dtype: DTypeLike) -> DType:
+    """The DType meant by a DType, a name, a NumPy dtype or a Python number type."""
+    if isinstance(dtype, DType):
+        return dtype
+    if isinstance(dtype, str):
+        name = dtype.lower()
+    elif dtype is int or dtype is float:
+        name = f"default_{dtype.__name__}"
+    else:
+        try:
+            name = np.dtype(dtype).type.__name__.replace("longlong", "int64")
+        except TypeError:
+            name = ""
+    found = getattr(dtypes, name, None)
+    if not isinstance(found, DType):
+        raise DTypeError(f"unknown dtype {dtype!r}. Choose from: {', '.join(_BY_NAME)}")
+    return found
+
+
+def storage(dtype: DType) -> np.dtype[Any]:
+    """The NumPy dtype that holds our bytes. NumPy lacks bfloat16, which is kept as uint16."""
+    return np.dtype("uint16" if dtype is BFLOAT16 else dtype.name)
+
+
+def widened(dtype: DType) -> DType:
+    """The type that arithmetic runs in: float32 for the two 16-bit floats."""
+    return FLOAT32 if dtype.is_half else dtype
+
+
+def as_float(dtype: DType) -> DType:
+    """The result type of a float op, which also takes ints and bools."""
+    return dtype if dtype.is_float else dtypes.default_float
+
+
+def index_dtype(size: int) -> DType:
+    """The type of a position among `size` elements."""
+    return INT32 if size <= INT32.max else INT64
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The type that two operands meet in, by PyTorch's rules."""
+    if a is b or b is BOOL:
+        return a
+    if a is BOOL:
+        return b
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    if a.kind == b.kind:
+        return FLOAT32 if a.itemsize == b.itemsize else max(a, b, key=lambda d: d.itemsize)
+    signed, unsigned = (a, b) if a.kind == "int" else (b, a)
+    return SIGNED[min(8, max(signed.itemsize, 2 * unsigned.itemsize))]
+
+
+def sum_dtype(dtype: DType, count: int) -> DType:
+    """The type in which `count` elements are added up."""
+    if dtype.itemsize >= 4 or dtype.is_float:
+        return widened(dtype)
+    narrow, wide = (UINT32, UINT64) if dtype.kind == "uint" else (INT32, INT64)
+    return narrow if count * max(dtype.max, -dtype.min) <= narrow.max else wide
+
+
+def dtype_of(value: Number) -> DType:
+    """The dtype that a Python number takes when no tensor decides."""
+    if isinstance(value, bool):
+        return BOOL
+    if isinstance(value, float):
+        return dtypes.default_float
+    for dtype in (INT32, INT64, UINT64):
+        if dtype.min <= value <= dtype.max:
+            return dtype
+    raise OverflowError(f"the integer {value} does not fit in 64 bits")
+
+
+def to_bfloat16(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Round to the nearest bfloat16, ties to even, and give its bits."""
+    single = np.asarray(values, np.float32)
+    bits = single.view(np.uint32).astype(np.uint64)
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return np.where(np.isnan(single), 0x7FC0, rounded).astype(np.uint16)
+
+
+def from_bfloat16(bits: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+
+
+_FLOAT_FORMATS = {
+    4: (struct.Struct("f"), struct.Struct("I")),
+    8: (struct.Struct("d"), struct.Struct("Q")),
+}
+
+
+def to_bits(value: Number, dtype: DType) -> int:
+    """`value` rounded or wrapped to `dtype`, as the bits of `widened(dtype)`.
+
+    Constants are kept as bits so that 0.0 and -0.0 differ and a NaN equals itself.
+    """
+    if not dtype.is_float:
+        return int(bool(value)) if dtype is BOOL else int(value) & (1 << dtype.bits) - 1
+    if dtype.is_half:
+        with np.errstate(over="ignore"):
+            if dtype is BFLOAT16:
+                return int(to_bfloat16(np.array(float(value)))) << 16
+            value = float(np.float16(float(value)))
+    number, word = _FLOAT_FORMATS[max(4, dtype.itemsize)]
+    try:
+        packed = number.pack(value)
+    except OverflowError:
+        packed = number.pack(math.copysign(math.inf, value))
+    return int(word.unpack(packed)[0])
+
+
+def from_bits(bits: int, dtype: DType) -> Number:
+    """The inverse of `to_bits`."""
+    if dtype.is_float:
+        number, word = _FLOAT_FORMATS[max(4, dtype.itemsize)]
+        return float(number.unpack(word.pack(bits))[0])
+    if dtype is BOOL:
+        return bool(bits)
+    return bits - (1 << dtype.bits) if bits > dtype.max else bits

@@ -1,0 +1,200 @@
+"""A cell is a mutable place that holds an immutable value. `Tensor` is a cell with an API.
+
+A write installs a new value, so expressions built earlier keep the old one. A view holds no value
+of its own: it is a step away from its parent, and derives its value again after each write.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Protocol, Self, TypeVar
+from weakref import ref
+
+from tinygrad.config import Scope, settings
+from tinygrad.engine import history
+from tinygrad.engine.realize import lock, realize
+from tinygrad.engine.views import Detach, Step
+from tinygrad.uop.node import UOp
+
+# A tensor that is only ever written, such as a step counter, is realized this often.
+MAX_PENDING_WRITES = 64
+
+C = TypeVar("C", bound="Cell")
+_RECORDING, _NOT_RECORDING = Scope(recording=True), Scope(recording=False)
+
+
+class Tracer(Protocol):
+    """Watches the body of a TinyJit function. See trace.py."""
+
+    token: object
+    born: list[ref[Cell]]
+    differentiates: bool
+
+    def stand_in(self, cell: C) -> C: ...
+
+    def touch_grad(self, cell: Cell, is_write: bool) -> None: ...
+
+    def draw(self, words: int) -> tuple[UOp, UOp]: ...
+
+    def reseed(self, state: tuple[int, int]) -> None: ...
+
+
+tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+
+
+class Cell:
+    # Defaults stand on the class, which makes a new cell cheap.
+    _node: UOp
+    _parent: Self | None = None
+    _step: Step
+    _base: Self | None = None  # the top of a view's chain of parents
+    _base_node: UOp | None = None  # what the base held when the view derived its value
+    _requires_grad: bool | None = None
+    _grad: Self | None = None
+    _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
+    _pending_writes = 0
+    _token: object = None  # of the trace in which the cell was made
+
+    def _start(self, node: UOp) -> None:
+        """Each cell has a node of its own, so that a gradient can tell two cells apart."""
+        self._node = node if node.owner is None else node.alias()
+        self._node.owner = link = ref(self)
+        if (active := tracer.get()) is not None:
+            self._token = active.token
+            active.born.append(link)
+
+    @classmethod
+    def _of(cls, node: UOp) -> Self:
+        cell = object.__new__(cls)
+        cell._start(node)
+        return cell
+
+    def _here(self) -> Self:
+        """The cell that stands for this one: under a trace, cells from outside are left alone."""
+        active = tracer.get()
+        return self if active is None or self._token is active.token else active.stand_in(self)
+
+    @property
+    def _value(self) -> UOp:
+        cell = self._here()
+        if cell._base is not None and cell._base._node is not cell._base_node:
+            with _RECORDING:
+                for view in reversed(cell._chain(stop_at_fresh=True)):
+                    view._derive()
+        return cell._node
+
+    def _hold(self, node: UOp) -> None:
+        self._node = node if node.owner is None else node.alias()
+        self._node.owner = ref(self)
+        if self._requires_grad:
+            self._node.leaf = self._node.marked = True
+
+    # Views
+
+    def _view(self, step: Step) -> Self:
+        parent = self._here()
+        if (
+            not settings().recording
+            and parent._node.dtype.is_float
+            and not isinstance(step, Detach)
+        ):
+            parent = parent._child(Detach())
+        return parent._child(step)
+
+    def _child(self, step: Step) -> Self:
+        view = self._of(step.read(self._value))
+        view._become_view(self, step)
+        view._base_node = self._root._node
+        return view
+
+    def _become_view(self, parent: Self, step: Step) -> None:
+        self._parent, self._step, self._base = parent, step, parent._root
+
+    def _chain(self, stop_at_fresh: bool = False) -> list[Self]:
+        """This view and the views above it."""
+        views, cell = [], self
+        while cell._parent is not None and cell._base is not None:
+            if stop_at_fresh and cell._base_node is cell._base._node:
+                break
+            views.append(cell)
+            cell = cell._parent
+        return views
+
+    def _derive(self) -> None:
+        if self._parent is not None and self._base is not None:
+            self._hold(self._step.read(self._parent._node))
+            self._base_node = self._base._node
+
+    @property
+    def _root(self) -> Self:
+        return self if self._base is None else self._base
+
+    def _is_same_view(self, other: Cell) -> bool:
+        """Whether the two are the same elements of one base, reached by the same steps."""
+        steps = [[view._step for view in cell._chain()] for cell in (self, other)]
+        return self._root is other._root and steps[0] == steps[1]
+
+    # Writes
+
+    def _write(self, value: UOp) -> None:
+        """`value` has the cell's shape, dtype and device."""
+        cell = self._here()
+        views, base = cell._chain(), cell._root
+        leaves = [c._value for c in (*views, base) if c._requires_grad]
+        is_detached = any(isinstance(view._step, Detach) for view in views)
+        with _NOT_RECORDING if leaves or not settings().recording else _RECORDING:
+            if is_detached and not leaves:
+                value = value.detach()
+            for view, parent in zip(views, [*views[1:], base], strict=False):
+                value = view._step.write(parent._value, value)
+            value = value.alias()
+        for leaf in leaves:
+            leaf.lost = history.OVERWRITTEN
+        if base._node.buffer is not None:
+            base._replaced, base._pending_writes = ref(base._node), 0
+        base._hold(value)
+        base._pending_writes += 1
+        if base._pending_writes > MAX_PENDING_WRITES:
+            realize_cells([base])
+
+    def _install(self, value: UOp) -> None:
+        """Like `_write`, for a value that is realized and belongs to no other cell."""
+        if self._parent is not None:
+            self._write(value)
+            return
+        if self._requires_grad:
+            self._node.lost = history.OVERWRITTEN
+        self._hold(value)
+
+    def _mark(self, requires_grad: bool | None) -> None:
+        cell, node = self._here(), self._value
+        cell._requires_grad = requires_grad
+        if requires_grad or node.leaf:
+            node.leaf = node.marked = bool(requires_grad)
+
+    # Gradients
+
+    def _get_grad(self) -> Self | None:
+        cell = self._here()
+        if (active := tracer.get()) is not None:
+            active.touch_grad(cell, is_write=False)
+        return cell._grad
+
+    def _set_grad(self, grad: Self | None) -> None:
+        cell = self._here()
+        if (active := tracer.get()) is not None:
+            active.touch_grad(cell, is_write=True)
+        cell._grad = None if grad is None else grad._here()
+
+
+def realize_cells(cells: Iterable[Cell]) -> None:
+    """Compute what the cells' bases hold. Under a trace that is left to the replay."""
+    if tracer.get() is not None:
+        return
+    with lock:
+        bases = [base for base in (cell._root for cell in cells) if base._node.buffer is None]
+        links = ((base._node, base._replaced) for base in bases if base._replaced is not None)
+        realize(
+            [base._node for base in bases], {new: old for new, link in links if (old := link())}
+        )

@@ -1,0 +1,78 @@
+"""The whole compiler, in order: structure -> schedule -> plan -> kernel IR -> source -> binary.
+
+Imported only on a miss in every cache, so a warm start never loads the scheduler or a renderer.
+"""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+from tinygrad.codegen.cpu import driver
+from tinygrad.codegen.render.c import render_c
+from tinygrad.codegen.render.llvm import render_llvm
+from tinygrad.engine.kernels import CompiledKernel, Record, compile_kernels, find_kernel
+from tinygrad.engine.recipe import Recipe
+from tinygrad.engine.structure import Structure
+from tinygrad.runtime import diskcache
+from tinygrad.runtime.interface import ARENA, Compiler
+from tinygrad.schedule import make_schedule
+from tinygrad.schedule.printer import format_kernel
+from tinygrad.schedule.spec import Kernel, Kind, extent
+from tinygrad.uop.ops import Op
+
+
+def compile_structure(
+    structure: Structure, compiler: Compiler, target: Any
+) -> tuple[Recipe, dict[str, CompiledKernel]]:
+    schedule = make_schedule(structure.graph(), structure.inputs, dict(structure.donors))
+    kernels: dict[str, CompiledKernel] = {}
+    missing: dict[str, Record] = {}
+    calls = []
+    for kernel in schedule.kernels:
+        spec = format_kernel(kernel)
+        key = diskcache.make_key(spec, target, compiler.language, compiler.version())
+        if key not in kernels and key not in missing:
+            if found := find_kernel(compiler, key):
+                kernels[key] = found
+            else:
+                missing[key] = generate(kernel, spec, compiler.language, target)
+        args = (
+            (ARENA, schedule.offsets[s]) if s.param is None else (s.param, 0) for s in kernel.slots
+        )
+        calls.append((key, tuple(args)))
+    kernels.update((kernel.key, kernel) for kernel in compile_kernels(compiler, target, missing))
+    return Recipe(calls, schedule.arena_bytes, schedule.in_place), kernels
+
+
+def generate(kernel: Kernel, spec: str, language: str, target: Any) -> Record:
+    sizes = ["x".join(str(axis.extent) for axis in axes) for axes in (kernel.outer, kernel.inner)]
+    name = f"{kernel.anchor.name.lower()}_{sizes[0] or 1}" + f"_over_{sizes[1]}" * bool(
+        kernel.inner
+    )
+    plan = driver.default_plan(kernel, target)
+    function, items = driver.emit(name, kernel, plan, target)
+    source = render_llvm(function) if language == "llvm" else render_c(function, target)
+    threads = min(items, driver.useful_threads(kernel, plan, target))
+    summary = f"{plan}: {items} work items on {threads} threads"
+    packed = zlib.compress(source.encode(), 1)
+    return Record(name, spec, summary, packed, items, threads, _flops(kernel), _bytes_moved(kernel))
+
+
+def _flops(kernel: Kernel) -> int:
+    """Each op counts once for each point at which it can change, whatever it is made of."""
+    total = 0
+    for expr in kernel.exprs:
+        if expr.kind is Kind.APPLY and expr.arg[0] not in (Op.CAST, Op.BITCAST):
+            total += extent(kernel.depends[expr])
+        elif expr.kind in (Kind.REDUCE, Kind.SCAN):
+            total += extent(kernel.depends[expr].union(kernel.inner))
+    return total
+
+
+def _bytes_moved(kernel: Kernel) -> int:
+    """The least that has to cross between memory and the core."""
+    touched = dict.fromkeys(kernel.slots, 0)
+    for slot, _ in kernel.accesses:
+        touched[slot] = min(slot.size, touched[slot] + extent(kernel.axes))
+    return sum(count * slot.dtype.itemsize for slot, count in touched.items())

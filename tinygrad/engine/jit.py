@@ -1,0 +1,136 @@
+"""TinyJit: trace a function once for each kind of call, and replay it as one native program."""
+
+from __future__ import annotations
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from tinygrad.config import settings
+from tinygrad.engine import trees
+from tinygrad.engine.capture import Capture
+from tinygrad.engine.cell import Cell, tracer
+from tinygrad.engine.guards import Guards, Reach
+from tinygrad.engine.realize import lock
+from tinygrad.engine.trace import Trace, signature
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+MAX_KEYS = 32  # kinds of arguments that one function keeps captures for
+MAX_VARIANTS = 4  # captures per kind: with and without gradients to add to, for example
+
+
+class _Captures:
+    """The captures of one function, least recently used first. A copy or pickle starts empty."""
+
+    __slots__ = ("by_key",)
+
+    def __init__(self) -> None:
+        self.by_key: OrderedDict[Hashable, list[tuple[Guards, Capture]]] = OrderedDict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Captures, ()
+
+
+class TinyJit(Generic[P, R]):
+    """Makes a function of tensors run as one compiled program, with the same results.
+
+    The body runs only to be traced: when the arguments' shapes, dtypes or Python values, the
+    training mode or the tensors that it reaches have changed. Writes to tensors, gradients and
+    random draws are replayed on every call. Other Python side effects, such as printing or
+    appending to a list, are not. The body cannot read a tensor's value.
+    """
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        if not callable(function):
+            raise TypeError(f"TinyJit: expected a function, got {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function: Callable[..., R] = function
+        self._captures = _Captures()
+        self._instance: tuple[object, ...] = ()
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: TinyJit[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> TinyJit[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """As a method, it keeps its captures in the instance, so that they go when that does."""
+        if instance is None or self._instance:
+            return self
+        bound = object.__new__(TinyJit)
+        vars(bound).update(vars(self), _instance=(instance,))
+        if isinstance(state := getattr(instance, "__dict__", None), dict):
+            name = f"_captures of {getattr(self, '__qualname__', id(self))}"
+            bound._captures = state.get(name) or state.setdefault(name, _Captures())
+        return bound
+
+    def reset(self) -> None:
+        """Drop every capture, so that the next call traces again."""
+        self._captures.by_key.clear()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        current = settings()
+        if not current.JIT or tracer.get() is not None:
+            return self._function(*self._instance, *args, **kwargs)
+        numbers: dict[int, int] = {}
+        cells: list[Cell] = []
+
+        def describe(cell: Cell) -> Hashable:
+            if id(cell) not in numbers:
+                numbers[id(cell)] = len(cells)
+                cells.append(cell)
+            return numbers[id(cell)], signature(cell)
+
+        key = (
+            trees.describe((args, kwargs) if kwargs else args, describe),
+            *(
+                bool(kwargs),
+                *map(trees.Identity, self._instance),
+                current.TRAINING,
+                current.recording,
+            ),
+            *(current.DEV, current.DEFAULT_FLOAT, current.THREADS, current.CPU_TARGET),
+        )
+        with lock:
+            capture, inputs = self._find(key, cells) or self._trace(key, cells, args, kwargs)
+            if not capture.is_confused_by(inputs):
+                result: R = capture.replay(inputs)
+                return result
+        return self._function(*self._instance, *args, **kwargs)
+
+    def _find(self, key: Hashable, cells: list[Cell]) -> tuple[Capture, list[Cell]] | None:
+        for guards, capture in self._captures.by_key.get(key, ()):
+            if guards.hold() and (inputs := capture.bind(cells)) is not None:
+                self._captures.by_key.move_to_end(key)
+                return capture, inputs
+        return None
+
+    def _trace(
+        self, key: Hashable, cells: list[Cell], args: Any, kwargs: Any
+    ) -> tuple[Capture, list[Cell]]:
+        trace = Trace()
+        objects = (leaf for leaf in trees.leaves((args, kwargs)) if not isinstance(leaf, Cell))
+        reach = Reach(self._function, (*self._instance, *objects))
+
+        def run_body() -> R:
+            proxies = {id(cell): trace.new_input(cell, argument=n) for n, cell in enumerate(cells)}
+            new_args, new_kwargs = trees.map_leaves((args, kwargs), lambda x: proxies.get(id(x), x))
+            return self._function(*self._instance, *new_args, **new_kwargs)
+
+        capture = Capture(trace, run_body)
+        by_key = self._captures.by_key
+        # A first call that stores tensors may be setting up state, which later calls must not
+        # set up again. Tensors inside a returned object could not be told from stored ones.
+        is_repeatable = not capture.stores_tensors or (
+            key in by_key and not capture.returns_objects
+        )
+        variants = [v for v in by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
+        by_key[key] = [(reach.guards(capture.used), capture)] * is_repeatable + variants
+        if len(by_key) > MAX_KEYS:
+            by_key.popitem(last=False)
+        return capture, capture.first_inputs

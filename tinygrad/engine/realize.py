@@ -1,0 +1,141 @@
+"""Compute pending nodes, and attach a buffer to each. Scheduling stops at nodes that have one."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
+from tinygrad.engine import history
+from tinygrad.engine.overwrite import MAX_UNASKED_BYTES, plan_overwrites
+from tinygrad.engine.program import program_for
+from tinygrad.engine.structure import pending, structure_of
+from tinygrad.runtime.interface import Buffer, Param
+from tinygrad.runtime.registry import runtime_for
+from tinygrad.uop.node import Shape, UOp, by_age
+from tinygrad.uop.ops import SOURCES, VIEWS, Op
+
+# Held while anything is compiled or run. The GIL is free while kernels run.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+_SAME_BYTES = (Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS)
+_FREE = VIEWS | SOURCES
+
+
+def buffer_node(buffer: Buffer | None, shape: Shape, dtype: DType, device: str | None) -> UOp:
+    node = UOp(Op.BUFFER, (), None, shape, dtype, device)
+    node.buffer = buffer
+    return node
+
+
+def from_array(array: np.ndarray[Any, Any], dtype: DType, device: str) -> UOp:
+    """A copy of `array`, which has the storage type of `dtype`."""
+    buffer = runtime_for(device).allocate(array.nbytes)
+    buffer.write(array)
+    return buffer_node(buffer, array.shape, dtype, device)
+
+
+def to_array(node: UOp) -> np.ndarray[Any, Any]:
+    with lock:
+        realize([node])
+        array: np.ndarray[Any, Any] = (
+            buffer_of(node).read().view(storage(node.dtype)).reshape(node.shape)
+        )
+    return from_bfloat16(array) if node.dtype is BFLOAT16 else array
+
+
+def buffer_of(node: UOp) -> Buffer:
+    if node.buffer is None:
+        raise RuntimeError(
+            f"the value of a {node.shape} tensor was lost when an update was interrupted"
+        )
+    buffer: Buffer = node.buffer
+    return buffer
+
+
+def params_of(inputs: Sequence[UOp]) -> list[Param]:
+    return [
+        node.buffer or (node.arg if node.op is Op.SCALAR else buffer_of(node)) for node in inputs
+    ]
+
+
+def realize(nodes: Sequence[UOp], replaced: Mapping[UOp, UOp] | None = None) -> None:
+    """`replaced` maps a node to the realized value that it took the place of in its tensor."""
+    with lock:
+        roots = {node: None for node in nodes if node.buffer is None and not _share_buffer(node)}
+        writes = {new: old for new, old in (replaced or {}).items() if new in roots and old.buffer}
+        overwrites = plan_overwrites(roots, writes) if writes else None
+        by_device: dict[str, list[UOp]] = {}
+        for node in [*roots, *(overwrites.readers if overwrites else ())]:
+            by_device.setdefault(node.device or "", []).append(node)
+        for device, outputs in by_device.items():
+            _run(device, outputs, overwrites.donors if overwrites else {})
+        for node in overwrites.ended if overwrites else ():
+            history.forget(node, history.OVERWRITTEN)
+
+
+def _share_buffer(node: UOp) -> bool:
+    """A realized value under another name or shape needs no kernel."""
+    source = node
+    while source.buffer is None and source.op in _SAME_BYTES:
+        source = source.src[0]
+    if source.buffer is None:
+        return False
+    node.buffer, source.buffer.is_shared = source.buffer, True
+    history.settle([node], [node], [source])
+    return True
+
+
+def _worth_keeping(nodes: Sequence[UOp]) -> set[UOp]:
+    """Pending nodes that earlier schedules computed and threw away, and that are needed again.
+
+    One that a tensor holds is kept at its second use. Any other is kept at its third, where newer
+    work reads it. So reading from the end of a growing chain costs linear time, not quadratic.
+    """
+    kept = set()
+    for node in nodes:
+        if node.buffer is None:
+            if node.visits > 0 and node.op not in _FREE and history.is_held(node):
+                kept.add(node)
+            elif node.visits < 2:
+                kept.update(_computed(s) for s in node.src if s.visits >= 2 and s.buffer is None)
+    for node in nodes:
+        node.visits += node.buffer is None
+    return {
+        node
+        for node in kept
+        if node.buffer is None
+        and node.op not in _FREE
+        and node.device
+        and node.nbytes <= MAX_UNASKED_BYTES
+    }
+
+
+def _computed(node: UOp) -> UOp:
+    while node.op in VIEWS and node.buffer is None:
+        node = node.src[0]
+    return node
+
+
+def _run(device: str, roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
+    nodes = pending(roots)
+    # A value that is kept would remember its sources, and some of them are about to be overwritten.
+    kept = [n for n in _worth_keeping(nodes).difference(roots) if n.cut or not donors]
+    outputs = roots + sorted(kept, key=by_age)
+    structure, inputs = structure_of(device, nodes, outputs, donors)
+    program, params = program_for(structure), params_of(inputs)
+    buffers = program.allocate(params)
+    for position in program.in_place.values():  # first, so that an interruption leaves no lie
+        history.forget(inputs[position])
+        inputs[position].buffer = None
+    program.run(params, buffers)
+    for node, buffer in zip(outputs, buffers, strict=True):
+        node.buffer, node.visits = buffer, 0
+        if node.op is Op.SCALAR:
+            history.forget(node)
+    history.settle(outputs, nodes, inputs)

@@ -1,0 +1,59 @@
+"""The process's one random stream: a seed, and a count of the 32-bit words drawn so far.
+
+A draw takes its place in the stream when it is written. Its key is then a launch argument, and
+its words are an elementwise function of their position, which fuses like any other.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+
+from tinygrad.dtype import UINT32
+from tinygrad.engine.cell import tracer
+from tinygrad.uop import build
+from tinygrad.uop.node import UOp, scalar
+from tinygrad.uop.ops import Op
+from tinygrad.uop.threefry import threefry
+
+MAX_WORDS = 2**32 - 1  # in one draw, since positions are 32-bit
+_KEY_PREFIX = 0x14B81119
+_WORD = 0xFFFFFFFF
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.state = (int.from_bytes(os.urandom(4)), 0)  # the seed and the counter
+        self._lock = threading.Lock()
+
+    def next_key(self, words: int) -> tuple[int, int]:
+        with self._lock:
+            seed, counter = self.state
+            self.state = (seed, (counter + words) % 2**64)
+        return threefry(_KEY_PREFIX, seed, counter & _WORD, counter >> 32, lambda x: x & _WORD)
+
+
+stream = Stream()
+
+
+def set_state(seed: int, counter: int) -> None:
+    state = (seed & _WORD, counter % 2**64)
+    if (active := tracer.get()) is not None:
+        active.reseed(state)
+    else:
+        stream.state = state
+
+
+def random_words(count: int, device: str) -> UOp:
+    if (active := tracer.get()) is not None:
+        key = active.draw(count)
+    else:
+        k0, k1 = stream.next_key(count)
+        key = scalar(k0, UINT32), scalar(k1, UINT32)
+    half, position = (count + 1) // 2, build.iota(count, UINT32, device)
+    is_first = position < half
+    x0 = is_first.where(position, position - half)
+    first, second = (
+        UOp(Op.THREEFRY, (*key, x0, x0 + half), which, (count,), UINT32) for which in (0, 1)
+    )
+    return is_first.where(first, second)

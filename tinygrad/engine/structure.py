@@ -1,0 +1,65 @@
+"""One walk turns a graph into a hashable structure, and the buffers and scalars that it reads.
+
+Two graphs with one structure run as one program, so a cache hit only has to bind and launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tinygrad.uop.node import UOp, toposort
+from tinygrad.uop.ops import Op
+
+_BUFFER, _SCALAR, _PARAM = Op.BUFFER, Op.SCALAR, Op.PARAM  # looked up once: this is a hot path
+
+
+class Structure(NamedTuple):
+    device: str
+    nodes: tuple[tuple[Any, ...], ...]  # (op, arg, shape, dtype, *positions of the sources)
+    outputs: tuple[int, ...]
+    donors: tuple[tuple[int, int], ...]  # (output, an input that it may overwrite)
+
+    @property
+    def inputs(self) -> int:
+        return sum(node[0] is _PARAM for node in self.nodes)
+
+    def graph(self) -> list[UOp]:
+        """The outputs of a new graph of this structure, with PARAM nodes for the inputs."""
+        nodes: list[UOp] = []
+        for op, arg, shape, dtype, *src in self.nodes:
+            nodes.append(UOp(op, tuple(nodes[i] for i in src), arg, shape, dtype, self.device))
+        return [nodes[i] for i in self.outputs]
+
+
+def pending(roots: Sequence[UOp]) -> list[UOp]:
+    """What has to be computed for `roots`, and the realized nodes that it reads."""
+    return toposort(roots, lambda node: node.buffer is None)
+
+
+def structure_of(
+    device: str, nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
+) -> tuple[Structure, list[UOp]]:
+    """Also gives the input nodes. `donors` maps outputs to the nodes that they replace."""
+    positions: dict[UOp, int] = {}
+    inputs: dict[UOp, int] = {}
+    entries: list[tuple[Any, ...]] = []
+    for node in nodes:
+        op = node.op
+        positions[node] = len(entries)
+        if node.buffer is not None or op is _BUFFER or op is _SCALAR:
+            entries.append((_PARAM, (len(inputs), op is _SCALAR), node.shape, node.dtype))
+            inputs[node] = len(inputs)
+        else:
+            entries.append((op, node.arg, node.shape, node.dtype, *map(positions.get, node.src)))
+    pairs = tuple(
+        (j, inputs[donors[output]])
+        for j, output in enumerate(outputs)
+        if output in donors
+        and donors[output] in inputs
+        and donors[output].nbytes == output.nbytes
+        and donors[output].dtype.itemsize == output.dtype.itemsize
+    )
+    return Structure(device, tuple(entries), tuple(positions[n] for n in outputs), pairs), list(
+        inputs
+    )

@@ -1,0 +1,101 @@
+"""One step from a tensor to a view of it: how to read through it, and how to write back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from tinygrad.dtype import index_dtype
+from tinygrad.uop import build
+from tinygrad.uop.node import Shape, UOp, scalar
+
+
+class Step(Protocol):
+    def read(self, base: UOp) -> UOp: ...
+
+    def write(self, base: UOp, value: UOp) -> UOp:
+        """`base` as it is once the view holds `value`."""
+
+
+@dataclass(frozen=True)
+class Reshape:
+    shape: Shape
+
+    def read(self, base: UOp) -> UOp:
+        return build.reshape(base, self.shape)
+
+    def write(self, base: UOp, value: UOp) -> UOp:
+        return build.reshape(value, base.shape)
+
+
+@dataclass(frozen=True)
+class Expand:
+    shape: Shape
+
+    def read(self, base: UOp) -> UOp:
+        return build.expand(base, self.shape)
+
+    def write(self, base: UOp, value: UOp) -> UOp:
+        if value.size > base.size:
+            raise RuntimeError(
+                f"cannot write through a view that expands {base.shape} to {self.shape}, "
+                "since its elements repeat. Call clone() first"
+            )
+        return build.reshape(value, base.shape) if value.size else base
+
+
+@dataclass(frozen=True)
+class Permute:
+    order: tuple[int, ...]
+
+    def read(self, base: UOp) -> UOp:
+        return build.permute(base, self.order)
+
+    def write(self, base: UOp, value: UOp) -> UOp:
+        return build.permute(value, build.inverse(self.order))
+
+
+@dataclass(frozen=True)
+class Flip:
+    axes: tuple[int, ...]
+
+    def read(self, base: UOp) -> UOp:
+        return build.flip(base, self.axes)
+
+    def write(self, base: UOp, value: UOp) -> UOp:
+        return build.flip(value, self.axes)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Offsets that a user chose are passed at launch, so a moving slice compiles once."""
+
+    region: tuple[tuple[int, int], ...]  # (start, step) per axis
+    shape: Shape
+    at_launch: bool
+
+    def _region(self, base: UOp) -> build.Region:
+        return [
+            (
+                scalar(start, index_dtype(whole)) if self.at_launch and 0 < part < whole else start,
+                step,
+            )
+            for (start, step), part, whole in zip(self.region, self.shape, base.shape, strict=True)
+        ]
+
+    def read(self, base: UOp) -> UOp:
+        return build.take(base, self._region(base), self.shape)
+
+    def write(self, base: UOp, value: UOp) -> UOp:
+        return build.update(base, self._region(base), value)
+
+
+@dataclass(frozen=True)
+class Detach:
+    """The same elements, with no gradient. Views made under `no_grad` start with this step."""
+
+    def read(self, base: UOp) -> UOp:
+        return base.detach()
+
+    def write(self, base: UOp, value: UOp) -> UOp:
+        return value

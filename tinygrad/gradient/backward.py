@@ -1,0 +1,59 @@
+"""Walk a value's history from the end to the start, applying one derivative rule per node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+
+from tinygrad.config import Scope
+from tinygrad.dtype import widened
+from tinygrad.gradient.rules import rule_for
+from tinygrad.uop import build, composite
+from tinygrad.uop.node import UOp, toposort
+
+
+def history(root: UOp, stop: Callable[[UOp], bool] = lambda node: False) -> list[UOp]:
+    """The nodes that a gradient of `root` can reach, in program order."""
+    return toposort([root], lambda node: not (node.cut or stop(node)))
+
+
+def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict[UOp, UOp]:
+    """The cotangent of each target that the last of `nodes`, a history, depends on."""
+    wanted = set(targets)
+    on_path = set(wanted)
+    for node in nodes:
+        if not node.cut and not on_path.isdisjoint(node.src):
+            on_path.add(node)
+
+    cotangents = {nodes[-1]: seed}
+    for node in reversed(nodes):
+        if node not in cotangents or node.cut or on_path.isdisjoint(node.src):
+            continue
+        cotangent = cotangents[node] if node in wanted else cotangents.pop(node)
+        for source, share in _shares(node, cotangent):
+            if source in on_path and source.dtype.is_float:
+                fitted = _sum_to(share, source)
+                cotangents[source] = cotangents[source] + fitted if source in cotangents else fitted
+    return {node: cotangents[node] for node in targets if node in cotangents}
+
+
+def _shares(node: UOp, cotangent: UOp) -> list[tuple[UOp, UOp]]:
+    if (rule := rule_for(node)) is not None:
+        shares = zip(node.src, rule(cotangent, node, *node.src), strict=False)
+        return [(source, share) for source, share in shares if share is not None]
+    # A composite without a rule of its own is differentiated through its body. The operands get
+    # new identities there, since one of them may be another, or be computed from another.
+    with Scope(recording=True):
+        operands = [source.alias() for source in node.src]
+        body = composite.expand(node.with_sources(operands))
+    found = gradients(history(body, stop=operands.__contains__), cotangent, operands)
+    return [(operand.src[0], share) for operand, share in found.items()]
+
+
+def _sum_to(share: UOp, source: UOp) -> UOp:
+    """Undo broadcasting: add up the copies of each element of `source`."""
+    if share.shape == source.shape:
+        return share
+    padded = (1,) * (len(share.shape) - len(source.shape)) + source.shape
+    axes = [axis for axis, size in enumerate(padded) if size == 1]
+    total = build.total(share.cast(widened(share.dtype)), axes)
+    return build.reshape(total.cast(share.dtype), source.shape)

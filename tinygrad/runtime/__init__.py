@@ -1,0 +1,1 @@
+"""Per device: allocate, copy, compile and launch. Knows nothing of graphs. Internal."""

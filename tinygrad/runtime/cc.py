@@ -1,0 +1,91 @@
+"""Compile C to a shared library with the system's compiler, and load it into this process."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import functools
+import itertools
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import weakref
+from pathlib import Path
+
+from tinygrad.errors import CompilerError, DeviceError
+from tinygrad.runtime.llvm import Loaded
+from tinygrad.target import CpuTarget
+
+# Integers wrap, and floats are computed exactly as written.
+_FLAGS = ("-O2", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-w")
+_library_numbers = itertools.count()
+
+
+def find_compiler() -> tuple[str, ...]:
+    chosen = os.environ.get("CC", "").strip()
+    return _find_compiler(chosen, os.environ.get("PATH"))
+
+
+@functools.cache
+def _find_compiler(chosen: str, path: str | None) -> tuple[str, ...]:
+    try:
+        commands = [[chosen], shlex.split(chosen)] if chosen else [["cc"], ["gcc"], ["clang"]]
+    except ValueError:
+        commands = [[chosen]]
+    for program, *options in commands:
+        if found := shutil.which(program, path=path):
+            return (found, *options)
+    problem = f"CC={chosen} was not found" if chosen else "no C compiler was found"
+    raise DeviceError(f"device C: {problem}. Install gcc or clang, set CC to one, or use DEV=CPU")
+
+
+@functools.cache
+def version(compiler: tuple[str, ...]) -> str:
+    program = Path(compiler[0]).resolve()
+    return f"{' '.join((program.name, *compiler[1:]))} of {int(program.stat().st_mtime)}"
+
+
+def compile_library(source: str, target: CpuTarget) -> bytes:
+    if target.name == "neon":
+        machine = []
+    else:
+        machine = [f"-march={'native' if target.is_native else target.cpu}"]
+        machine += ["-mprefer-vector-width=512"] * (target.vector_bytes == 64)
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "kernel.so"
+        command = [
+            *find_compiler(),
+            *_FLAGS,
+            *machine,
+            "-shared",
+            "-fPIC",
+            "-o",
+            str(output),
+            "-x",
+            "c",
+            "-",
+        ]
+        done = subprocess.run(
+            command, input=source, capture_output=True, text=True, errors="replace", check=False
+        )
+        if done.returncode or not output.exists():
+            lines = done.stderr.strip().splitlines() or [
+                f"exit status {done.returncode}, no output"
+            ]
+            reason = next((line for line in lines if "error" in line), lines[0])
+            raise CompilerError(
+                f"device C: {command[0]} failed ({reason}). Set CC to gcc or clang, or use DEV=CPU"
+            )
+        return output.read_bytes()
+
+
+def load_library(binary: bytes, symbol: str) -> Loaded:
+    with tempfile.TemporaryDirectory() as folder:
+        # The loader knows libraries by name, so no name may be used twice.
+        path = Path(folder) / f"kernel{next(_library_numbers)}.so"
+        path.write_bytes(binary)
+        library = ctypes.CDLL(str(path))
+    weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+    return Loaded((ctypes.cast(library[symbol], ctypes.c_void_p).value or 0,), library)

@@ -1,0 +1,146 @@
+"""The devices that run on the host: CPU, C and NUMPY."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinygrad.config import settings
+from tinygrad.runtime import cc, llvm
+from tinygrad.runtime.host import cpu_target, usable_cpus
+from tinygrad.runtime.interface import ARENA, Call, Compiler, Executable, Param, Runtime
+from tinygrad.runtime.memory import HostBuffer, new_block
+from tinygrad.runtime.pool import the_pool
+from tinygrad.target import CpuTarget
+
+
+class HostRuntime(Runtime):
+    """Device NUMPY as it stands, and the base of the two that compile."""
+
+    def allocate(self, nbytes: int) -> HostBuffer:
+        return HostBuffer(nbytes)
+
+    def describe(self) -> str:
+        return f"the reference interpreter, on NumPy {np.__version__}"
+
+    def synchronize(self) -> None:
+        """A launch on the host returns when its work is done."""
+
+
+class _Arena:
+    """Programs run one at a time, so all their temporaries share one block."""
+
+    # Beyond this size the block is given back after the run, as ordinary temporaries would be.
+    KEEP_BYTES = 1 << 30
+
+    def __init__(self) -> None:
+        self.block, self.address = new_block(0)
+
+    def reserve(self, nbytes: int) -> int:
+        if len(self.block) < nbytes:
+            self.block, self.address = new_block(0)  # free the old one first
+            self.block, self.address = new_block(nbytes)
+        return self.address
+
+    def trim(self) -> None:
+        if len(self.block) > self.KEEP_BYTES:
+            self.block, self.address = new_block(0)
+
+
+_arena = _Arena()
+
+
+class CallTable(Executable):
+    """Calls in the form that the pool's native loop reads."""
+
+    def __init__(self, calls: Sequence[Call], params: int, arena_bytes: int) -> None:
+        self._calls, self._arena_bytes = calls, arena_bytes  # the calls keep their code loaded
+        rows = [
+            [call.kernel.addresses[0], call.items, min(call.threads, call.items), len(call.args)]
+            + [
+                n
+                for place, offset in call.args
+                for n in (params if place == ARENA else place, offset)
+            ]
+            for call in calls
+        ]
+        self._table = np.array([word for row in rows for word in row], np.uint64)
+        self._starts = list(
+            itertools.accumulate((8 * len(r) for r in rows), initial=self._table.ctypes.data)
+        )
+        self._args, self._args_address = new_block(
+            8 * max((len(call.args) for call in calls), default=0)
+        )
+        self._threads = max((row[2] for row in rows), default=1)
+        self._pack = struct.Struct(f"{params + 1}Q").pack
+
+    def _bind(self, params: Sequence[Param]) -> bytes:
+        words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
+        return self._pack(*words, _arena.reserve(self._arena_bytes))
+
+    def run(self, params: Sequence[Param]) -> None:
+        the_pool().run(
+            self._starts[0], self._starts[-1], self._bind(params), self._args_address, self._threads
+        )
+        _arena.trim()
+
+    def run_timed(self, params: Sequence[Param]) -> list[float]:
+        bound, pool, times = self._bind(params), the_pool(), []
+        pool.run(0, 0, bound, 0, self._threads)  # starts the workers
+        for start, end in itertools.pairwise(self._starts):
+            began = time.perf_counter()
+            pool.run(start, end, bound, self._args_address, self._threads)
+            times.append(time.perf_counter() - began)
+        _arena.trim()
+        return times
+
+
+class _HostCompiler(HostRuntime, Compiler):
+    def target(self) -> CpuTarget:
+        return cpu_target(settings().CPU_TARGET, settings().THREADS)
+
+    def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> CallTable:
+        return CallTable(calls, params, arena_bytes)
+
+
+class LlvmRuntime(_HostCompiler):
+    language = "llvm"
+
+    def describe(self) -> str:
+        return f"{self.target()}, {llvm.version()}"
+
+    def version(self) -> str:
+        return llvm.version()
+
+    def compile(self, sources: Sequence[str], target: CpuTarget) -> list[bytes]:
+        return [llvm.compile_object(source, target) for source in sources]
+
+    def load(self, binary: bytes, name: str) -> llvm.Loaded:
+        return llvm.load_object(binary, name)
+
+
+class CRuntime(_HostCompiler):
+    language = "c"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        cc.find_compiler()
+
+    def describe(self) -> str:
+        return f"{self.target()}, {' '.join(cc.find_compiler())}"
+
+    def version(self) -> str:
+        return cc.version(cc.find_compiler())
+
+    def compile(self, sources: Sequence[str], target: CpuTarget) -> list[bytes]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(usable_cpus()) as executor:
+            return list(executor.map(cc.compile_library, sources, itertools.repeat(target)))
+
+    def load(self, binary: bytes, name: str) -> llvm.Loaded:
+        return cc.load_library(binary, name)

@@ -1,0 +1,97 @@
+"""What the engine asks of a device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
+
+
+class Buffer(ABC):
+    """Memory on a device. It goes back to its pool when the last reference is dropped."""
+
+    __slots__ = ("is_shared", "nbytes")
+    bytes_in_use = 0  # over all devices
+
+    nbytes: int
+    is_shared: bool  # several values lie in it, so it is never written again
+
+    @abstractmethod
+    def read(self) -> Bytes:
+        """A snapshot of the contents."""
+
+    @abstractmethod
+    def write(self, data: np.ndarray[Any, Any]) -> None:
+        """Fill with the elements of `data`, in row-major order."""
+
+    @abstractmethod
+    def copy(self) -> Buffer: ...
+
+
+Param: TypeAlias = Buffer | int  # an int holds the bits of a scalar
+ARENA = -1
+
+
+@dataclass(frozen=True)
+class Call:
+    """One launch. Each argument is a parameter of the program, or ARENA, and a byte offset."""
+
+    kernel: Any  # what `Compiler.load` gave
+    items: int
+    threads: int
+    args: tuple[tuple[int, int], ...]
+
+
+class Executable(ABC):
+    """A list of calls, ready to be run again and again."""
+
+    @abstractmethod
+    def run(self, params: Sequence[Param]) -> None: ...
+
+    @abstractmethod
+    def run_timed(self, params: Sequence[Param]) -> list[float]:
+        """Also gives the seconds that each call took."""
+
+
+class Runtime(ABC):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all the work that has been launched."""
+
+
+class Compiler(Runtime):
+    """A runtime that runs generated code."""
+
+    language: str
+
+    @abstractmethod
+    def target(self) -> Any:
+        """What to generate code for, under the settings in force."""
+
+    @abstractmethod
+    def version(self) -> str:
+        """Changes whenever the same source might compile to another binary."""
+
+    @abstractmethod
+    def compile(self, sources: Sequence[str], target: Any) -> list[bytes]: ...
+
+    @abstractmethod
+    def load(self, binary: bytes, name: str) -> Any:
+        """The code stays loaded for as long as the result is alive."""
+
+    @abstractmethod
+    def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> Executable: ...

@@ -1,0 +1,86 @@
+"""Compile LLVM IR to an object file and load it into this process, with llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from tinygrad.errors import CompilerError
+from tinygrad.target import CpuTarget
+
+_library_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Machine code in memory. It is unloaded when `owner` is dropped."""
+
+    addresses: tuple[int, ...]
+    owner: object
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+def version() -> str:
+    return f"LLVM {'.'.join(map(str, _llvm().llvm_version_info))}"
+
+
+@functools.cache
+def _machine(triple: str, cpu: str, features: str) -> Any:
+    target = _llvm().Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+def _module(source: str, target: CpuTarget) -> tuple[Any, Any]:
+    """No IR pass runs: kernels arrive vectorised and hoisted, and passes only cost time."""
+    machine = _machine(target.triple, target.cpu, target.features)
+    try:
+        # Types and constants live as long as their context, so each module has its own.
+        module = _llvm().parse_assembly(source, _llvm().create_context())
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+    except RuntimeError as error:
+        raise CompilerError(f"LLVM refused a generated kernel: {error}") from None
+    return machine, module
+
+
+def compile_object(source: str, target: CpuTarget) -> bytes:
+    machine, module = _module(source, target)
+    with module:
+        return bytes(machine.emit_object(module))
+
+
+def compile_assembly(source: str, target: CpuTarget) -> str:
+    machine, module = _module(source, target)
+    with module:
+        return str(machine.emit_assembly(module))
+
+
+@functools.cache
+def _jit() -> Any:
+    jit = _llvm().create_lljit_compiler()
+    never_free(jit)
+    return jit
+
+
+def never_free(owner: object) -> None:
+    """Keep an object alive even through interpreter exit, when worker threads may still use it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+
+
+def load_object(binary: bytes, *symbols: str) -> Loaded:
+    builder = _llvm().JITLibraryBuilder().add_object_img(binary).add_current_process()
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    library = builder.link(_jit(), f"library{next(_library_numbers)}")
+    return Loaded(tuple(library[symbol] for symbol in symbols), library)

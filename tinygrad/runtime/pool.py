@@ -1,0 +1,99 @@
+"""The persistent worker threads, and the one foreign call that runs a whole table of kernels.
+
+The protocol is in pool.ll. Workers are native threads, which never take the GIL.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import string
+from pathlib import Path
+
+import numpy as np
+
+from tinygrad.errors import DeviceError
+from tinygrad.runtime import diskcache, llvm
+from tinygrad.runtime.host import MAX_THREADS, cpu_target
+from tinygrad.runtime.memory import Block, new_block
+from tinygrad.target import SCRATCH_BYTES
+
+# A pause is some 20 ns, so a worker stays awake for about as long as Python takes between launches.
+WORKER_SPINS = 16384
+CALLER_SPINS = 2048  # then it yields, in case the thread that it waits for shares its core
+CHUNKS_PER_THREAD = 16
+
+# The layout of pool.ll's types, in 64-bit words.
+_HEADER_WORDS, _LANE_WORDS = 32, 48
+_SCRATCH, _MUTEX, _CONDITION = 2, 16, 32
+
+_PAUSES = {
+    "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
+    "aarch64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
+}
+
+
+def pool_source(triple: str) -> str:
+    declare, pause = _PAUSES["x86_64" if triple.startswith("x86_64") else "aarch64"]
+    return string.Template(Path(__file__).with_name("pool.ll").read_text()).substitute(
+        DECLARE_PAUSE=declare,
+        PAUSE=pause,
+        WORKER_SPINS=WORKER_SPINS,
+        CALLER_SPINS=CALLER_SPINS,
+        CHUNKS_PER_THREAD=CHUNKS_PER_THREAD,
+    )
+
+
+@functools.cache
+def _code() -> llvm.Loaded:
+    target = cpu_target("native", 1)
+    source = pool_source(target.triple)
+    key = diskcache.make_key(source, target, llvm.version())
+    if (binary := diskcache.get(key)) is None:
+        diskcache.put(key, binary := llvm.compile_object(source, target))
+    return llvm.load_object(binary, "run", "worker")
+
+
+class Pool:
+    """Runs one table at a time. Lane 0 belongs to whichever thread calls `run`."""
+
+    def __init__(self) -> None:
+        self._code = _code()
+        self._run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(self._code.addresses[0])
+        memory, self._address = new_block(8 * (_HEADER_WORDS + _LANE_WORDS * MAX_THREADS))
+        self._words = memory.view(np.uint64)
+        self._words[:] = 0
+        self._scratch: list[Block] = []
+        llvm.never_free(self)
+
+    def run(self, table: int, table_end: int, params: bytes, args: int, threads: int) -> None:
+        while len(self._scratch) < threads:
+            self._add_lane()
+        self._run(self._address, table, table_end, params, args)
+
+    def _add_lane(self) -> None:
+        libc, number = ctypes.CDLL(None), len(self._scratch)
+        start = _HEADER_WORDS + _LANE_WORDS * number
+        scratch = new_block(SCRATCH_BYTES)
+        self._words[start + _SCRATCH : start + _SCRATCH + 3] = scratch[1], self._address, number
+
+        def field(word: int) -> ctypes.c_void_p:
+            return ctypes.c_void_p(self._address + 8 * (start + word))
+
+        libc.pthread_mutex_init(field(_MUTEX), None)
+        libc.pthread_cond_init(field(_CONDITION), None)
+        thread, worker = ctypes.c_void_p(), ctypes.c_void_p(self._code.addresses[1])
+        if number and (error := libc.pthread_create(ctypes.byref(thread), None, worker, field(0))):
+            raise DeviceError(
+                f"cannot start a worker thread: {os.strerror(error)}. Set THREADS={number}"
+            )
+        self._scratch.append(scratch)
+
+
+@functools.cache
+def the_pool() -> Pool:
+    return Pool()
+
+
+os.register_at_fork(after_in_child=the_pool.cache_clear)  # threads do not survive a fork

@@ -1,0 +1,150 @@
+"""Merge kernels that work on the same elements, and drop the buffers between them.
+
+    t[i, j] = sum(a[i, k] * b[k, j]);  y[n] = relu(t[n])   ->   y[i, j] = relu(sum(...))
+
+Kernels are taken in program order. Each tries to join the last kernel that it depends on, or a
+later one that reads what it reads. It only ever moves up past kernels that it does not depend
+on, so no merge can make a cycle, and the pass takes linear time.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tinygrad.schedule.axes import normalize, runs_along_rows
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, axes_in, extent
+from tinygrad.schedule.split import longest_unsplit
+from tinygrad.uop.index import Div, Index, Mod, Var
+
+# Larger kernels compile slowly, spill registers and outrun the hardware's prefetchers.
+MAX_EXPRESSIONS = 320
+MAX_BUFFERS = 24
+MAX_SIBLINGS = 3  # how many earlier readers of a buffer a kernel tries to join
+
+
+def fuse(kernels: Sequence[Kernel]) -> list[Kernel]:
+    groups: list[Kernel] = []
+    writers: dict[Slot, list[int]] = defaultdict(list)
+    readers: dict[Slot, list[int]] = defaultdict(list)
+    for kernel in kernels:
+        read = dict.fromkeys(slot for slot, _ in kernel.loads)
+        latest = max((writers[slot][-1] for slot in read if writers[slot]), default=-1)
+        # A buffer that is written in parts is complete only after the kernel of its last part.
+        in_parts = [s for s in read if len(writers[s]) > 1] + [s.slot for s in kernel.stores]
+        floor = max([latest, *(writers[slot][-1] + 1 for slot in in_parts if writers[slot])])
+        siblings = {place for slot in read for place in readers[slot][-MAX_SIBLINGS:]}
+        for place in sorted(p for p in siblings | {latest} if p >= max(floor, 0)):
+            if merged := _merge(groups[place], kernel):
+                groups[place] = merged
+                break
+        else:
+            place = len(groups)
+            groups.append(kernel)
+        for slot in read:
+            readers[slot].append(place)
+        for store in kernel.stores:
+            writers[store.slot].append(place)
+    return _drop_dead_stores(groups)
+
+
+def _merge(host: Kernel, guest: Kernel) -> Kernel | None:
+    if guest.anchor is Anchor.REDUCE:
+        can_host = host.anchor in (Anchor.MAP, Anchor.REDUCE)
+    else:
+        can_host = guest.anchor is Anchor.MAP and host.anchor in (
+            Anchor.MAP,
+            Anchor.REDUCE,
+            Anchor.CONTRACT,
+        )
+    if not can_host or len(host.exprs) + len(guest.exprs) > MAX_EXPRESSIONS:
+        return None
+    if len({slot for slot, _ in host.accesses + guest.accesses}) > MAX_BUFFERS:
+        return None
+    for new_host, new_guest in _on_common_axes(host, guest):
+        values = {(store.slot, store.index): store.value for store in new_host.stores}
+        written = {store.slot for store in host.stores}
+        if any(access[0] in written and access not in values for access in new_guest.loads):
+            continue
+
+        def forward(expr: Expr, values: dict[tuple[Slot, Index], Expr] = values) -> Expr:
+            return values.get((expr.arg, expr.index), expr) if expr.kind is Kind.LOAD else expr
+
+        stores = new_host.stores + new_guest.rewritten({}, forward).stores
+        merged = normalize(replace(new_host, stores=stores))
+        if _is_efficient(merged):
+            return merged
+    return None
+
+
+def _on_common_axes(host: Kernel, guest: Kernel) -> Iterator[tuple[Kernel, Kernel]]:
+    """The two kernels over the same axes, lined up by an access to a buffer that both make."""
+    shared = host.accesses[: len(host.stores)] if host.anchor is Anchor.CONTRACT else host.accesses
+    swap = host.anchor is Anchor.MAP and guest.anchor is Anchor.REDUCE
+    fixed, moving = (guest, host) if swap else (host, guest)
+    tried = []
+    for slot, host_index in shared:
+        for guest_index in (index for other, index in guest.loads if other is slot):
+            indices = (guest_index, host_index) if swap else (host_index, guest_index)
+            values = _line_up(fixed, moving, *indices)
+            if values is not None and values not in tried:
+                tried.append(values)
+                new = moving.rewritten(
+                    values, anchor=fixed.anchor, outer=fixed.outer, inner=fixed.inner
+                )
+                yield (new, guest) if swap else (host, new)
+
+
+def _line_up(fixed: Kernel, moving: Kernel, target: Index, index: Index) -> dict[Var, Index] | None:
+    """Values for the moving kernel's axes that turn `index` into `target`, one point to one."""
+    covered = axes_in(target)
+    if covered not in (set(fixed.outer), set(fixed.axes)) or extent(covered) != extent(moving.axes):
+        return None
+    if not (_is_one_to_one(target) and _is_one_to_one(index)) or axes_in(index) != set(moving.axes):
+        return None
+    offset = target - index.const
+    values = {axis: offset // index.terms[axis] % axis.extent for axis in moving.axes}
+    if index.substitute(values) != target:
+        return None
+    for axes, home in ((moving.outer, fixed.outer), (moving.inner, fixed.inner)):
+        if moving.inner and not all(axes_in(values[axis]) <= set(home) for axis in axes):
+            return None
+    return values
+
+
+def _is_one_to_one(index: Index) -> bool:
+    reach = 0
+    for axis, stride in sorted(index.terms.items(), key=lambda term: term[1]):
+        if not isinstance(axis, Var) or stride <= reach:
+            return False
+        reach += stride * axis.high
+    return True
+
+
+def _is_efficient(kernel: Kernel) -> bool:
+    if any(isinstance(atom, Div | Mod) for store in kernel.stores for atom in store.index.terms):
+        return False
+    # A reduction that feeds another pass cannot be split, so it has to be short.
+    return kernel.passes <= 1 or extent(kernel.inner) <= longest_unsplit(runs_along_rows(kernel))
+
+
+def _drop_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:
+    needed: set[Slot] = set()
+    kept = []
+    for kernel in reversed(kernels):
+        stores = tuple(s for s in kernel.stores if s.slot.param is not None or s.slot in needed)
+        if not stores:
+            continue
+        if len(stores) < len(kernel.stores):
+            kernel = normalize(_without_idle_anchor(replace(kernel, stores=stores)))
+        needed.update(slot for slot, _ in kernel.loads)
+        kept.append(kernel)
+    return kept[::-1]
+
+
+def _without_idle_anchor(kernel: Kernel) -> Kernel:
+    """A contraction whose sum turns out to be unused is a map."""
+    if kernel.anchor is Anchor.CONTRACT and not kernel.reductions:
+        return replace(kernel, anchor=Anchor.MAP, inner=())
+    return kernel

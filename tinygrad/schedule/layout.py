@@ -1,0 +1,42 @@
+"""Choose the order in memory of a temporary's axes. The API stays row-major whatever is chosen.
+
+A convolution puts its channels innermost, and every other value follows the largest one that it
+reads. So a layout carries from layer to layer, forward and backward, with no transposing between.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinygrad.schedule.axes import distances
+from tinygrad.schedule.spec import Expr, Kind, axes_in, walk
+from tinygrad.uop import build
+from tinygrad.uop.index import Var, row_major
+from tinygrad.uop.node import Shape, UOp
+from tinygrad.uop.ops import Op
+
+MIN_VECTOR_AXIS = 8  # a shorter axis leaves most lanes of a vector idle
+
+
+def strides_for(shape: Shape, order: Sequence[int]) -> list[int]:
+    """Dense strides, for axes that lie in `order` from the outermost to the innermost."""
+    dense = row_major([shape[axis] for axis in order])
+    return [dense[place] for place in build.inverse(order)]
+
+
+def order_of_reads(value: Expr, axes: Sequence[Var]) -> list[int]:
+    moving = {axis for axis in axes if axis.extent > 1}
+    loads = [e for e in walk([value]) if e.kind is Kind.LOAD and axes_in(e.index) >= moving]
+    if not loads:
+        return list(range(len(axes)))
+    steps = distances(max(loads, key=lambda expr: expr.arg.nbytes).index)
+    return sorted(range(len(axes)), key=lambda axis: -steps.get(axes[axis], 0))
+
+
+def order_of_contraction(node: UOp) -> list[int]:
+    axes = list(range(len(node.shape)))
+    if node.shape[-1] >= MIN_VECTOR_AXIS and all(x.op is not Op.WINDOW for x in node.src):
+        return axes
+    # The axes that only the smaller operand has go last, as a convolution's channels do.
+    larger = max((0, 1), key=lambda i: (node.src[i].op is Op.WINDOW, node.src[i].size))
+    return sorted(axes, key=lambda a: 0 if node.arg[2][a] in node.arg[larger] else node.shape[a])

@@ -1,0 +1,210 @@
+"""Give each materialized node a buffer, and the kernels that fill it. Nothing is fused yet.
+
+(x * 2).sum(1)   ->   for i, r: out[i] = reduce_add(x[8 * i + r] * 2)
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+
+from tinygrad.dtype import UNSIGNED
+from tinygrad.schedule import layout, views
+from tinygrad.schedule.axes import normalize
+from tinygrad.schedule.inline import Inliner, Layout, checked_index, moved
+from tinygrad.schedule.spec import (
+    TRUE,
+    Anchor,
+    Expr,
+    Kernel,
+    Kind,
+    Slot,
+    Store,
+    apply,
+    extent,
+    walk,
+    within,
+)
+from tinygrad.schedule.views import Point
+from tinygrad.uop.index import Index, Var, row_major
+from tinygrad.uop.node import Shape, UOp
+from tinygrad.uop.ops import Op
+
+# A reduction this short, such as a 3x3 pool, is written out and fuses as a map does.
+MAX_UNROLLED_TERMS = 9
+MAX_UNROLLED_SIZE = 256  # expressions
+
+
+def lower(
+    nodes: Sequence[UOp], materialized: set[UOp], outputs: Sequence[UOp], inputs: int
+) -> list[Kernel]:
+    lowering = _Lowering(nodes, outputs, inputs)
+    for node in nodes:
+        if node.op is Op.PARAM:
+            position, by_value = node.arg
+            slot = Slot(node.dtype, node.size, position, by_value)
+            lowering.layouts[node] = Layout(slot, row_major(node.shape))
+        elif node in materialized and node.size:
+            lowering.compute(node)
+    for position, node in enumerate(outputs, inputs):
+        own = lowering.layouts.get(node)
+        if node.size and (own is None or own.slot.param != position):
+            lowering.copy(
+                node, Layout(Slot(node.dtype, node.size, position), row_major(node.shape))
+            )
+    return lowering.kernels
+
+
+def _axes_for(shape: Shape) -> tuple[tuple[Var, ...], Point]:
+    axes = tuple(Var(size) for size in shape)
+    return axes, tuple(map(Index.of, axes))
+
+
+def _without(axes: Sequence[Var], axis: int) -> list[Var]:
+    return [*axes[:axis], *axes[axis + 1 :]]
+
+
+class _Lowering:
+    def __init__(self, nodes: Sequence[UOp], outputs: Sequence[UOp], inputs: int) -> None:
+        self.layouts: dict[UOp, Layout] = {}
+        self.kernels: list[Kernel] = []
+        self.params = {node: position for position, node in enumerate(outputs, inputs)}
+        # A write whose only reader is the next write shares its buffer with that one.
+        uses = Counter([*outputs, *(source for node in nodes for source in node.src)])
+        self.continued: set[UOp] = set()
+        for node in reversed(nodes):
+            if node.op in (Op.UPDATE, Op.SCATTER):
+                base = node.src[0]
+                if base.op in (Op.UPDATE, Op.SCATTER) and uses[base] == 1:
+                    self.continued.add(node)
+                    if node in self.params:
+                        self.params[base] = self.params[node]
+
+    def compute(self, node: UOp) -> None:
+        self.inliner = Inliner(self.layouts)
+        lower_as = {
+            Op.REDUCE: self._reduce,
+            Op.CONTRACT: self._contract,
+            Op.CONCAT: self._concat,
+            Op.UPDATE: self._update,
+            Op.SCATTER: self._scatter,
+            Op.SCAN: self._scan,
+            Op.ARGSORT: self._sort,
+        }.get(node.op, self._map)
+        self.layouts[node] = lower_as(node)
+
+    def copy(self, node: UOp, place: Layout, region: views.Region | None = None) -> None:
+        axes, point = _axes_for(node.shape)
+        index = place.index(point if region is None else views.slice_point(point, region))
+        value = Inliner(self.layouts).element(node, point)
+        self._emit(Anchor.MAP, axes, (), Store(place.slot, index, value))
+
+    def _emit(
+        self, anchor: Anchor, outer: Sequence[Var], inner: Sequence[Var], store: Store, *work: Slot
+    ) -> None:
+        self.kernels.append(normalize(Kernel(anchor, tuple(outer), tuple(inner), (store,), work)))
+
+    def _place(self, node: UOp, order: Sequence[int] | None = None) -> Layout:
+        slot = Slot(node.dtype, node.size, self.params.get(node))
+        if order is None or slot.param is not None:
+            order = range(len(node.shape))
+        return Layout(slot, layout.strides_for(node.shape, order))
+
+    def _finish(
+        self, node: UOp, anchor: Anchor, axes: Sequence[Var], inner: Sequence[Var], value: Expr
+    ) -> Layout:
+        """Store `value` at each point of `axes`, which are the node's own."""
+        is_tiled = anchor is Anchor.CONTRACT
+        order = (
+            layout.order_of_contraction(node) if is_tiled else layout.order_of_reads(value, axes)
+        )
+        place = self._place(node, order)
+        store = Store(place.slot, place.index(tuple(map(Index.of, axes))), value)
+        self._emit(anchor, [axis for axis in axes if axis not in inner], inner, store)
+        return place
+
+    def _map(self, node: UOp) -> Layout:
+        axes, point = _axes_for(node.shape)
+        return self._finish(node, Anchor.MAP, axes, (), self.inliner.element(node, point))
+
+    def _reduce(self, node: UOp) -> Layout:
+        (combiner, reduced), (source,) = node.arg, node.src
+        axes, point = _axes_for(node.shape)
+        inner = [Var(source.shape[axis]) for axis in reduced]
+
+        def term(places: Sequence[Index]) -> Expr:
+            at = dict(zip(reduced, places, strict=True))
+            return self.inliner.element(source, tuple(at.get(a, i) for a, i in enumerate(point)))
+
+        body, count = term([Index.of(axis) for axis in inner]), extent(inner)
+        if count <= MAX_UNROLLED_TERMS and count * len(walk([body])) <= MAX_UNROLLED_SIZE:
+            places = itertools.product(*(range(axis.extent) for axis in inner))
+            terms = (term([Index(const=i) for i in place]) for place in places)
+            value = reduce(lambda a, b: apply(combiner, a, b), terms)
+            return self._finish(node, Anchor.MAP, axes, (), value)
+        value = Expr(Kind.REDUCE, node.dtype, [body], combiner)
+        return self._finish(node, Anchor.REDUCE, axes, inner, value)
+
+    def _contract(self, node: UOp) -> Layout:
+        axes: dict[int, Var] = {}
+        factors = []
+        for operand, labels in zip(node.src, node.arg, strict=False):
+            own = [axes.setdefault(x, Var(n)) for x, n in zip(labels, operand.shape, strict=True)]
+            factors.append(self.inliner.element(operand, tuple(map(Index.of, own))))
+        value = Expr(Kind.REDUCE, node.dtype, [apply(Op.MUL, *factors)], Op.ADD)
+        outer = [axes.pop(label) for label in node.arg[2]]
+        return self._finish(node, Anchor.CONTRACT, outer, list(axes.values()), value)
+
+    def _concat(self, node: UOp) -> Layout:
+        axes, point = _axes_for(node.src[0].shape)
+        order = layout.order_of_reads(self.inliner.element(node.src[0], point), axes)
+        place = self._place(node, order if axes[node.arg].extent > 1 else None)
+        start = 0
+        for part in node.src:
+            region = [(Index(const=start * (a == node.arg)), 1) for a in range(len(node.shape))]
+            self.copy(part, place, region)
+            start += part.shape[node.arg]
+        return place
+
+    def _copy_of_base(self, node: UOp) -> Layout:
+        if node in self.continued:
+            return self.layouts[node.src[0]]
+        place = self._place(node)
+        self.copy(node.src[0], place)
+        return place
+
+    def _update(self, node: UOp) -> Layout:
+        place, part = self._copy_of_base(node), node.src[1]
+        self.copy(part, place, self.inliner.region(node, node.shape, part.shape))
+        return place
+
+    def _scatter(self, node: UOp) -> Layout:
+        place, (axis, combiner) = self._copy_of_base(node), node.arg
+        axes, point = _axes_for(node.src[1].shape)
+        index, value = (self.inliner.element(source, point) for source in node.src[1:])
+        target, valid = checked_index(index, node.shape[axis])
+        store = Store(place.slot, place.index(moved(point, axis, target)), value, valid, combiner)
+        self._emit(Anchor.SCATTER, _without(axes, axis), [axes[axis]], store)
+        return place
+
+    def _scan(self, node: UOp) -> Layout:
+        combiner, axis = node.arg
+        axes, point = _axes_for(node.shape)
+        value = Expr(Kind.SCAN, node.dtype, [self.inliner.element(node.src[0], point)], combiner)
+        return self._finish(node, Anchor.SCAN, axes, [axes[axis]], value)
+
+    def _sort(self, node: UOp) -> Layout:
+        (axis, descending), (source,) = node.arg, node.src
+        axes, point = _axes_for(source.shape)
+        place = self._place(node)
+        value = Expr(Kind.SORT, node.dtype, [self.inliner.element(source, point)], descending)
+        kept = within(point[axis], node.shape[axis]) if node.shape != source.shape else TRUE
+        # A merge sort moves keys and positions back and forth between two halves.
+        size = 2 * math.prod(source.shape)
+        work = Slot(UNSIGNED[max(4, source.dtype.itemsize)], size), Slot(node.dtype, size)
+        store = Store(place.slot, place.index(point), value, kept)
+        self._emit(Anchor.SORT, _without(axes, axis), [axes[axis]], store, *work)
+        return place

@@ -1,0 +1,96 @@
+"""Choose the nodes that get a buffer. Every other node is computed inside its readers.
+
+An elementwise node is inlined if that computes it once, or if computing it again costs less than
+a trip through memory. Fusion may later find that a buffer chosen here is not needed after all.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import ELEMENTWISE, SOURCES, TRANSCENDENTALS, VIEWS, Op
+
+# Costs are counted in simple vector instructions.
+TRANSCENDENTAL_COST = 16
+CHEAP = 8  # about what it takes to write a vector to the L2 cache and read it back
+MAX_INLINED = 96  # bounds a kernel's body, and so its compile time
+MAX_REREAD = 1.5  # bytes read in order to recompute a value, over the value's own
+
+_SHARED = object()
+
+
+def cost_of(op: Op) -> int:
+    if op in TRANSCENDENTALS or op is Op.THREEFRY:
+        return TRANSCENDENTAL_COST
+    return {Op.DIV: 4, Op.REM: 4, Op.SQRT: 4, Op.PAD: 2, Op.TAPS: 2}.get(op, op not in VIEWS)
+
+
+def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> set[UOp]:
+    """`nodes` is in program order."""
+    chosen = set(outputs)
+    for node in nodes:
+        if not _can_inline(node):
+            chosen.add(node)
+        if node.op is Op.CONTRACT:
+            chosen.update(map(_operand_in_memory, node.src))
+    shared, repeated = _find_reuse(nodes, chosen)
+
+    cost: Counter[UOp] = Counter()
+    depth: Counter[UOp] = Counter()
+    reads: dict[UOp, frozenset[UOp]] = {}
+    for node in nodes:
+        if node.op in SOURCES:
+            reads[node] = frozenset([node] if node.op is Op.PARAM and node.shape else [])
+            continue
+        sources = set(node.src)
+        own_cost = cost_of(node.op) + sum(cost[source] for source in sources)
+        own_depth = 1 + max(depth[source] for source in sources)
+        own_reads = frozenset().union(*(reads[source] for source in sources))
+        if max(own_cost, own_depth) > MAX_INLINED and node not in repeated:
+            chosen.add(node)
+        elif node.op not in VIEWS and (node in shared or node in repeated):
+            read_bytes = sum(source.nbytes for source in own_reads)
+            is_cheap = own_cost <= CHEAP and read_bytes <= MAX_REREAD * node.nbytes
+            if not is_cheap or (node in repeated and read_bytes and node.size > 1):
+                chosen.add(node)
+        if node in chosen:
+            reads[node] = frozenset([node])
+        else:
+            cost[node], depth[node], reads[node] = own_cost, own_depth, own_reads
+    return {node for node in chosen if node.op not in SOURCES}
+
+
+def _can_inline(node: UOp) -> bool:
+    return node.op in ELEMENTWISE or node.op in VIEWS or node.op in SOURCES or node.op is Op.GATHER
+
+
+def _operand_in_memory(node: UOp) -> UOp:
+    """A contraction reads each element many times, so it takes only views of a buffer."""
+    while node.op in VIEWS and node.op is not Op.PAD:
+        node = node.src[0]
+    return node
+
+
+def _find_reuse(nodes: Sequence[UOp], chosen: set[UOp]) -> tuple[set[UOp], set[UOp]]:
+    """The nodes that are read from several places, and those whose elements are read repeatedly.
+
+    A place is a buffer being computed, together with the path of views that leads down from it.
+    """
+    place: dict[UOp, Hashable] = {}
+    shared: set[UOp] = set()
+    repeated: set[UOp] = set()
+    for node in reversed(nodes):
+        is_shared = place.get(node) is _SHARED
+        if is_shared:
+            shared.add(node)
+        passes_on = node.op in VIEWS and node not in chosen
+        keeps_indices = node.op in ELEMENTWISE and not is_shared and node not in chosen
+        here = place[node] if keeps_indices else _SHARED if passes_on and is_shared else node
+        for source in node.src:
+            place[source] = here if place.get(source, here) is here else _SHARED
+            repeats = node.op in ELEMENTWISE or node.op in (Op.EXPAND, Op.WINDOW, Op.GATHER)
+            if (repeats and source.size < node.size) or (passes_on and node in repeated):
+                repeated.add(source)
+    return shared, repeated

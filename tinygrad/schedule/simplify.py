@@ -1,0 +1,160 @@
+"""Rewrite a graph into the forms that lowering expects. No rule changes a value.
+
+softmax(x)                    ->  its body
+(a[:, :, None] * b).sum(1)    ->  contract(a, b)
+fold(contract(g, w))          ->  contract(window(g), flip(w))
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tinygrad.dtype import from_bits
+from tinygrad.uop import build, composite
+from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import SOURCES, Op
+from tinygrad.uop.rewrite import Rules, rewrite
+
+# A sum of products pays for a register tile from this many rows, columns and terms.
+MIN_TILED = 4
+
+rules = Rules()
+
+
+def simplify(outputs: Sequence[UOp]) -> list[UOp]:
+    return rewrite(outputs, rules)
+
+
+@rules.on(*(op for op in Op if op not in SOURCES))
+def skip_empty(node: UOp, *src: UOp) -> UOp | None:
+    """Nothing is computed for an empty tensor, and nothing is read from one."""
+    if node.size == 0:
+        is_done = node.op is Op.EXPAND and src[0].op is Op.CONST
+        return None if is_done else build.full_like(node, 0)
+    if all(source.size for source in src):
+        return None
+    match node.op:
+        case Op.REDUCE:
+            return build.full_like(node, build.identity(node.arg[0], node.dtype))
+        case Op.PAD:
+            return build.full_like(node, from_bits(node.arg[1], node.dtype))
+        case Op.CONCAT:
+            return build.concat([part for part in src if part.size], node.arg)
+        case Op.UPDATE | Op.SCATTER:
+            return src[0]
+        case Op.CONTRACT | Op.GATHER | Op.WINDOW | Op.FOLD:
+            return build.full_like(node, 0)
+    return None
+
+
+@rules.on(Op.COMPOSITE)
+def expand_composite(node: UOp, *src: UOp) -> UOp:
+    return composite.expand(node)
+
+
+@rules.on(Op.ALIAS)
+def drop_alias(node: UOp, x: UOp) -> UOp:
+    return x
+
+
+@rules.on(Op.RESHAPE)
+def merge_reshapes(node: UOp, x: UOp) -> UOp | None:
+    return build.reshape(x.src[0], node.shape) if x.op is Op.RESHAPE else None
+
+
+@rules.on(Op.PERMUTE)
+def merge_permutes(node: UOp, x: UOp) -> UOp | None:
+    return build.permute(x.src[0], [x.arg[a] for a in node.arg]) if x.op is Op.PERMUTE else None
+
+
+@rules.on(Op.WINDOW)
+def pad_before_window(node: UOp, x: UOp) -> UOp | None:
+    """A window that reaches outside of its source is a window over a padded source."""
+    counts, kernel = build.window_sizes(node.shape, node.arg)
+    amounts = []
+    for size, count, k, (stride, dilation, before) in zip(
+        x.shape[-len(kernel) :], counts, kernel, node.arg, strict=True
+    ):
+        reach = (count - 1) * stride + (k - 1) * dilation + 1
+        amounts.append((before, max(0, reach - before - size)))
+    if not any(before or after for before, after in amounts):
+        return None
+    steps = tuple((stride, dilation, 0) for stride, dilation, _ in node.arg)
+    return build.window(build.pad(x, amounts), counts, kernel, steps)
+
+
+@rules.on(Op.FOLD)
+def fold_as_convolution(node: UOp, x: UOp) -> UOp | None:
+    """At stride 1, the input gradient of a convolution is one too, with the kernel flipped."""
+    if x.op is not Op.CONTRACT or any(stride != 1 for stride, _, _ in node.arg):
+        return None
+    places, taps = build.window_sizes(x.arg[2], node.arg)
+    operands = list(zip(x.src, x.arg, strict=False))
+    for (image, image_labels), (weight, weight_labels) in (operands, operands[::-1]):
+        if set(places) & set(weight_labels) or set(taps) & set(image_labels):
+            continue
+        labels = (*(label for label in image_labels if label not in places), *places)
+        image = build.permute(image, [image_labels.index(label) for label in labels])
+        kernel = x.shape[-len(taps) :]
+        steps = tuple(
+            (1, dilation, (k - 1) * dilation - before)
+            for k, (_, dilation, before) in zip(kernel, node.arg, strict=True)
+        )
+        windows = build.window(image, node.shape[-len(taps) :], kernel, steps)
+        weight = build.flip(weight, map(weight_labels.index, taps))
+        return build.contract(windows, weight, labels + taps, weight_labels, x.arg[2][: -len(taps)])
+    return None
+
+
+@rules.on(Op.FOLD)
+def fold_as_sum(node: UOp, x: UOp) -> UOp:
+    """Each element adds up the windows that cover it, so no two threads write to one place."""
+    taps = [
+        -(-k // stride) if dilation == 1 else k
+        for k, (stride, dilation, _) in zip(x.shape[-len(node.arg) :], node.arg, strict=True)
+    ]
+    spread = UOp(Op.TAPS, (x,), node.arg, (*node.shape, *taps), x.dtype)
+    return build.reshape(build.total(spread, range(len(node.shape), len(spread.shape))), node.shape)
+
+
+@rules.on(Op.CONTRACT)
+def thin_contraction_as_sum(node: UOp, a: UOp, b: UOp) -> UOp | None:
+    """With one row, column or term no operand is reused, so there is nothing to tile."""
+    a_labels, b_labels, labels = node.arg
+    sizes = dict(zip(a_labels + b_labels, a.shape + b.shape, strict=True))
+    groups = (set(sizes) - set(absent) for absent in node.arg)
+    if all(math.prod(sizes[label] for label in group) > 1 for group in groups):
+        return None
+    order = [*labels, *(label for label in sizes if label not in labels)]
+
+    def aligned(x: UOp, own: build.Labels) -> UOp:
+        x = build.permute(x, [own.index(label) for label in order if label in own])
+        return build.reshape(x, tuple(sizes[label] if label in own else 1 for label in order))
+
+    product = aligned(a, a_labels) * aligned(b, b_labels)
+    return build.reshape(build.total(product, range(len(labels), len(order))), node.shape)
+
+
+@rules.on(Op.REDUCE)
+def sum_of_products_as_contraction(node: UOp, x: UOp) -> UOp | None:
+    combiner, summed = node.arg
+    if combiner is not Op.ADD or x.op is not Op.MUL:
+        return None
+    rank = len(x.shape)
+    a, b = (source.src[0] if source.op is Op.EXPAND else source for source in x.src)
+    a_labels, b_labels = (
+        tuple(axis for axis, size in enumerate(y.shape, rank - len(y.shape)) if size != 1)
+        for y in (a, b)
+    )
+    in_a, in_b = set(a_labels), set(b_labels)
+    labels = tuple(axis for axis in range(rank) if node.shape[axis] != 1)
+    if not (set(summed) <= in_a & in_b and set(labels) <= in_a | in_b):
+        return None
+    if (
+        min(math.prod(x.shape[i] for i in s) for s in (in_a - in_b, in_b - in_a, summed))
+        < MIN_TILED
+    ):
+        return None
+    a, b = (build.reshape(y, tuple(size for size in y.shape if size != 1)) for y in (a, b))
+    return build.reshape(build.contract(a, b, a_labels, b_labels, labels), node.shape)

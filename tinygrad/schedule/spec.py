@@ -1,0 +1,266 @@
+"""The kernel spec: what a kernel computes, with no word on how.
+
+    for i in outer, j in inner:
+        out[4 * i + j] = exp(x[4 * i + j]) / reduce_add(exp(x[4 * i + j]))
+
+A spec is a set of axes and a set of stores. Values are scalar expressions; a reduction inside one
+runs over all the inner axes. Tiles, vectors and threads are chosen later, in a plan.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, cast
+from weakref import WeakValueDictionary
+
+from tinygrad.dtype import BOOL, DType, Number, to_bits
+from tinygrad.uop.index import Data, Index, Leaf, Var
+from tinygrad.uop.ops import COMPARISONS, Op
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A flat buffer, or a scalar passed by value. It is a temporary unless it has a `param`."""
+
+    dtype: DType
+    size: int
+    param: int | None = None
+    by_value: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Kind(Enum):
+    """The kinds of expression, and what each holds in `arg`."""
+
+    CONST = auto()  # bits
+    SCALAR = auto()  # slot
+    POSITION = auto()  # nothing: the value of its index
+    WITHIN = auto()  # size: whether 0 <= index < size
+    LOAD = auto()  # slot. Outside of the slot it gives a value that must not be used
+    APPLY = auto()  # (elementwise op, its arg)
+    REDUCE = auto()  # combiner
+    SCAN = auto()  # combiner: the reduction so far
+    SORT = auto()  # descending: the position of the element that sorts to this place
+
+
+class Expr:
+    """A scalar expression. Equal expressions are one object, so comparing them is free.
+
+    The sources of an expression with an index are the run-time values inside that index.
+    """
+
+    __slots__ = ("__weakref__", "arg", "dtype", "index", "kind", "src")
+    _unique: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+
+    kind: Kind
+    dtype: DType
+    src: tuple[Expr, ...]
+    arg: Any
+    index: Index
+
+    def __new__(
+        cls,
+        kind: Kind,
+        dtype: DType,
+        src: Sequence[Expr] = (),
+        arg: Any = None,
+        index: Index | None = None,
+    ) -> Expr:
+        key = (kind._value_, dtype, arg, index, *src)
+        self = cls._unique.get(key)
+        if self is None:
+            self = cls._unique[key] = super().__new__(cls)
+            self.kind, self.dtype, self.arg, self.src = kind, dtype, arg, tuple(src)
+            if index is not None:
+                self.index, self.src = index, data_in(index)
+        return self
+
+    @property
+    def has_index(self) -> bool:
+        return self.kind in (Kind.LOAD, Kind.POSITION, Kind.WITHIN)
+
+
+def data_in(index: Index) -> tuple[Expr, ...]:
+    return tuple(cast(Expr, leaf.source) for leaf in index.leaves() if isinstance(leaf, Data))
+
+
+def constant(value: Number, dtype: DType) -> Expr:
+    return Expr(Kind.CONST, dtype, arg=to_bits(value, dtype))
+
+
+TRUE, FALSE = constant(True, BOOL), constant(False, BOOL)
+
+
+def load(slot: Slot, index: Index) -> Expr:
+    return Expr(Kind.LOAD, slot.dtype, arg=slot, index=index)
+
+
+def within(index: Index, size: int) -> Expr:
+    if index.low >= 0 and index.high < size:
+        return TRUE
+    if index.high < 0 or index.low >= size:
+        return FALSE
+    return Expr(Kind.WITHIN, BOOL, arg=size, index=index)
+
+
+def apply(op: Op, *src: Expr) -> Expr:
+    """For the ops whose dtype follows from their operands."""
+    if op is Op.WHERE and src[0] in (TRUE, FALSE):
+        return src[1] if src[0] is TRUE else src[2]
+    if op is Op.AND and TRUE in src:
+        return src[1] if src[0] is TRUE else src[0]
+    return Expr(Kind.APPLY, BOOL if op in COMPARISONS else src[-1].dtype, src, (op, None))
+
+
+def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda e: True) -> list[Expr]:
+    """Expressions after their sources. The walk stops where `enter` says no."""
+    done: dict[Expr, None] = {}
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        expr, is_ready = stack.pop()
+        if expr in done:
+            continue
+        if is_ready or not expr.src or not enter(expr):
+            done[expr] = None
+        else:
+            stack += [(expr, True), *((source, False) for source in reversed(expr.src))]
+    return list(done)
+
+
+@dataclass(frozen=True)
+class Store:
+    """slot[index] = value where `valid`; with a combiner, the two are combined."""
+
+    slot: Slot
+    index: Index
+    value: Expr
+    valid: Expr = TRUE
+    combiner: Op | None = None
+
+
+class Anchor(Enum):
+    """The loop structure that a kernel is built around. Outer axes are always independent."""
+
+    MAP = auto()  # no inner axes
+    REDUCE = auto()  # any number of reductions, which may feed each other
+    CONTRACT = auto()  # one sum of products, and what is computed from it
+    SCAN = auto()
+    SCATTER = auto()  # stores to places that data chooses, in the order of the inner axis
+    SORT = auto()
+
+
+Access = tuple[Slot, Index]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    anchor: Anchor
+    outer: tuple[Var, ...]
+    inner: tuple[Var, ...]
+    stores: tuple[Store, ...]
+    workspace: tuple[Slot, ...] = ()  # temporaries that only this kernel uses
+
+    @property
+    def axes(self) -> tuple[Var, ...]:
+        return self.outer + self.inner
+
+    @cached_property
+    def exprs(self) -> list[Expr]:
+        return walk(e for s in self.stores for e in (s.value, s.valid, *data_in(s.index)))
+
+    @cached_property
+    def loads(self) -> list[Access]:
+        return [(expr.arg, expr.index) for expr in self.exprs if expr.kind is Kind.LOAD]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [(store.slot, store.index) for store in self.stores] + self.loads
+
+    @cached_property
+    def indices(self) -> list[Index]:
+        found = [s.index for s in self.stores] + [e.index for e in self.exprs if e.has_index]
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        """The kernel's arguments, in the order in which they are passed."""
+        scalars = [expr.arg for expr in self.exprs if expr.kind is Kind.SCALAR]
+        buffers = [slot for slot, _ in self.accesses]
+        return list(dict.fromkeys([*buffers, *self.workspace, *scalars]))
+
+    @property
+    def reductions(self) -> list[Expr]:
+        return [expr for expr in self.exprs if expr.kind is Kind.REDUCE]
+
+    @cached_property
+    def depends(self) -> dict[Expr, frozenset[Var]]:
+        """The axes along which each expression changes."""
+        found: dict[Expr, frozenset[Var]] = {}
+        for expr in self.exprs:
+            own = axes_in(expr.index) if expr.has_index else frozenset()
+            axes = own.union(*(found[source] for source in expr.src))
+            found[expr] = axes.difference(self.inner) if expr.kind is Kind.REDUCE else axes
+        return found
+
+    @cached_property
+    def stages(self) -> dict[Expr, int]:
+        """How many passes over the inner axes must be over before each expression is known."""
+        found: dict[Expr, int] = {}
+        for expr in self.exprs:
+            found[expr] = max((found[s] for s in expr.src), default=0) + (expr.kind is Kind.REDUCE)
+        return found
+
+    def is_per_element(self, store: Store) -> bool:
+        """Whether a store happens at each point of the inner axes, and not just once for all."""
+        return not axes_in(store.index).isdisjoint(self.inner)
+
+    @property
+    def passes(self) -> int:
+        return max(self.stages[s.value] + self.is_per_element(s) for s in self.stores)
+
+    def rewritten(
+        self,
+        axes: Mapping[Var, Index],
+        swap: Callable[[Expr], Expr] = lambda expr: expr,
+        **changes: Any,
+    ) -> Kernel:
+        """A copy with axes replaced by indices, and then each expression by `swap` of it."""
+        new: dict[Expr, Expr] = {}
+
+        def moved(index: Index) -> Index:
+            values: dict[Leaf, Index] = {}
+            for leaf in index.leaves():
+                if isinstance(leaf, Data):
+                    values[leaf] = Index.of(replace(leaf, source=new[cast(Expr, leaf.source)]))
+                elif leaf in axes:
+                    values[leaf] = axes[leaf]
+            return index.substitute(values) if values else index
+
+        for e in self.exprs:
+            if e.kind is Kind.WITHIN:
+                copy = within(moved(e.index), e.arg)
+            elif e.has_index:
+                copy = Expr(e.kind, e.dtype, (), e.arg, moved(e.index))
+            else:
+                copy = Expr(e.kind, e.dtype, [new[s] for s in e.src], e.arg) if e.src else e
+            new[e] = swap(copy)
+        stores = tuple(
+            Store(s.slot, moved(s.index), new[s.value], new[s.valid], s.combiner)
+            for s in self.stores
+        )
+        return replace(self, stores=stores, **changes)
+
+
+def axes_in(index: Index) -> frozenset[Var]:
+    return frozenset(leaf for leaf in index.leaves() if isinstance(leaf, Var))
+
+
+def extent(axes: Iterable[Var]) -> int:
+    return math.prod(axis.extent for axis in axes)

@@ -1,0 +1,95 @@
+"""Cut long reductions into partial results and a second kernel that combines them.
+
+    y[c] = sum(x[r, c] for r < 100000)   ->   p[s, c] = sum(x[250 * s + r, c] for r < 250)
+                                              y[c] = sum(p[s, c] for s < 400)
+
+This gives the threads work when there are few outputs, and keeps rounding error from growing with
+the length. The cuts depend on shapes alone, so results do not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tinygrad.schedule.axes import normalize, runs_along_rows
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, Store, extent, load
+from tinygrad.uop.index import Index, Var, dot, row_major
+
+# Along a row some 64 lanes share the terms; down a column one accumulator takes them all.
+ROW_CHUNK = 16384
+COLUMN_CHUNK = 256
+# A contraction's partial sums cost a write and a read each, against this many FMAs.
+CONTRACT_CHUNK = 1024
+MAX_CONTRACT_PARTIALS = 1 << 19  # elements: they should stay in cache
+MAX_CONTRACT_SPLITS = 64
+
+
+def longest_unsplit(along_rows: bool) -> int:
+    return 2 * (ROW_CHUNK if along_rows else COLUMN_CHUNK)
+
+
+def split_long_reductions(kernels: Sequence[Kernel]) -> list[Kernel]:
+    done, pending = [], list(reversed(kernels))
+    while pending:
+        kernel = pending.pop()
+        if chunk := _chunk_size(kernel):
+            *partials, final = _split(kernel, chunk)
+            done += partials
+            pending.append(final)
+        else:
+            done.append(kernel)
+    return done
+
+
+def _chunk_size(kernel: Kernel) -> int | None:
+    length = extent(kernel.inner)
+    if kernel.anchor is Anchor.CONTRACT:
+        room = MAX_CONTRACT_PARTIALS // extent(kernel.outer)
+        splits = min(length // CONTRACT_CHUNK, room, MAX_CONTRACT_SPLITS)
+        return -(-length // splits) if splits >= 4 else None
+    if kernel.anchor is Anchor.REDUCE and kernel.passes == 1 and kernel.reductions:
+        limit = longest_unsplit(runs_along_rows(kernel))
+        return limit // 2 if length > limit else None
+    return None
+
+
+def _split(kernel: Kernel, chunk: int) -> list[Kernel]:
+    """The kernel for whole chunks, one for the remainder if there is any, and the final one."""
+    place = len(kernel.inner) - 1
+    while extent(kernel.inner[place:]) <= chunk:
+        place -= 1
+    lifted, axis, kept = kernel.inner[:place], kernel.inner[place], kernel.inner[place + 1 :]
+    most = chunk // extent(kept)
+    step = next((n for n in range(most, most // 2, -1) if axis.extent % n == 0), most)
+    whole, rest = divmod(axis.extent, step)
+
+    shape = [*(a.extent for a in lifted), whole + bool(rest), *(a.extent for a in kernel.outer)]
+    count = extent(lifted) * (whole + bool(rest))
+    slots = {e: Slot(e.dtype, count * extent(kernel.outer)) for e in kernel.reductions}
+    outer = [Index.of(a) for a in kernel.outer]
+
+    def partial(turns: int, first: int, length: int) -> Kernel:
+        turn, within = Var(turns), Var(length)
+        number = Index.of(turn) + first
+        index = dot([*map(Index.of, lifted), number, *outer], row_major(shape))
+        stores = [Store(slot, index, expr) for expr, slot in slots.items()]
+        stores += filter(kernel.is_per_element, kernel.stores)
+        return replace(kernel, stores=tuple(stores)).rewritten(
+            {axis: number * step + Index.of(within)},
+            outer=(*lifted, turn, *kernel.outer),
+            inner=(within, *kept),
+        )
+
+    across = Var(count)
+    source = dot([Index.of(across), *outer], row_major([count, *shape[place + 1 :]]))
+
+    def combined(expr: Expr) -> Expr:
+        if expr not in slots:
+            return expr
+        return Expr(Kind.REDUCE, expr.dtype, [load(slots[expr], source)], expr.arg)
+
+    final = replace(kernel, stores=tuple(s for s in kernel.stores if not kernel.is_per_element(s)))
+    parts = [partial(whole, 0, step), *([partial(1, whole, rest)] if rest else [])]
+    parts.append(final.rewritten({}, combined, anchor=Anchor.REDUCE, inner=(across,)))
+    return [normalize(part) for part in parts]

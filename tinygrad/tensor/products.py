@@ -1,0 +1,152 @@
+"""Matrix products, and attention."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Self
+
+from tinygrad.config import settings
+from tinygrad.dtype import BOOL, DTypeLike, as_float, promote, sum_dtype, to_dtype, widened
+from tinygrad.errors import ShapeError
+from tinygrad.tensor import arguments
+from tinygrad.tensor.arguments import either_spelling
+from tinygrad.tensor.base import Operand
+from tinygrad.tensor.random import Random
+from tinygrad.uop import build, composite
+from tinygrad.uop.node import Shape, UOp, broadcast_shapes
+
+
+def multiplied(
+    a: UOp, b: UOp, terms: int, dtype: DTypeLike | None, product: Callable[[UOp, UOp], UOp]
+) -> UOp:
+    """`product` in the type in which its terms add up, then in the type of the result."""
+    met = promote(a.dtype, b.dtype)
+    result = (
+        to_dtype(dtype) if dtype is not None else met if met.is_float else sum_dtype(met, terms)
+    )
+    working = sum_dtype(promote(met, result), terms)
+    return product(a.cast(working), b.cast(working)).cast(result)
+
+
+def _with_rank(x: UOp, rank: int) -> UOp:
+    return build.reshape(x, (1,) * (rank - len(x.shape)) + x.shape)
+
+
+def _batch_shape(*nodes: UOp) -> Shape | None:
+    try:
+        return functools.reduce(broadcast_shapes, (node.shape[:-2] for node in nodes))
+    except ShapeError:
+        return None
+
+
+class Products(Random):
+    def _matmul(self, op: str, a: UOp, b: UOp, dtype: DTypeLike | None = None) -> Self:
+        arguments.same_device(op, a, b)
+        problem = f"{op}: cannot multiply {a.shape} by {b.shape}"
+        if not (a.shape and b.shape):
+            raise ShapeError(f"{problem}: both need at least one axis")
+        right = b if len(b.shape) > 1 else build.reshape(b, (*b.shape, 1))
+        if a.shape[-1] != right.shape[-2]:
+            raise ShapeError(
+                f"{problem}: the inner sizes {a.shape[-1]} and {right.shape[-2]} differ"
+            )
+        if (batch := _batch_shape(a, right)) is None:
+            raise ShapeError(f"{problem}: the leading axes do not broadcast")
+        rank = len(batch) + 2
+        result = multiplied(
+            _with_rank(a, rank), _with_rank(right, rank), a.shape[-1], dtype, build.matmul
+        )
+        return self._of(build.reshape(result, (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])))
+
+    @either_spelling
+    def matmul(self, x: Operand, reverse: bool = False, dtype: DTypeLike | None = None) -> Self:
+        """The matrix product over the last two axes. The others broadcast."""
+        a, b = self._value, self._operand("matmul", x)
+        return (
+            self._matmul("matmul", b, a, dtype) if reverse else self._matmul("matmul", a, b, dtype)
+        )
+
+    @either_spelling
+    def dot(self, w: Operand, dtype: DTypeLike | None = None) -> Self:
+        return self._matmul("dot", self._value, self._operand("dot", w), dtype)
+
+    def __matmul__(self, x: Operand) -> Self:
+        return self._matmul("matmul", self._value, self._operand("matmul", x))
+
+    def __rmatmul__(self, x: Operand) -> Self:
+        return self._matmul("matmul", self._operand("matmul", x), self._value)
+
+    def linear(self, weight: Operand, bias: Operand | None = None) -> Self:
+        """`self @ weight + bias`, for a weight of shape (in, out). One of shape (in,) scales."""
+        w = self._operand("linear", weight)
+        result = self.mul(weight) if len(w.shape) == 1 else self._matmul("linear", self._value, w)
+        return result if bias is None else result.add(bias)
+
+    def scaled_dot_product_attention(
+        self,
+        key: Operand,
+        value: Operand,
+        attn_mask: Operand | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        enable_gqa: bool = False,
+    ) -> Self:
+        """softmax(self @ key.T / sqrt(width) + mask) @ value, over the last two axes.
+
+        A bool mask is true where a query may look. A query that may look nowhere gives zeros.
+        """
+        op = "scaled_dot_product_attention"
+        q, k, v = self._value, self._operand(op, key), self._operand(op, value)
+        arguments.same_device(op, q, k, v)
+        problem = f"{op}: query {q.shape}, key {k.shape} and value {v.shape} do not fit"
+        if min(len(x.shape) for x in (q, k, v)) < 2 + bool(enable_gqa):
+            raise ShapeError(f"{problem}: each needs at least {2 + bool(enable_gqa)} axes")
+        if enable_gqa:
+            k, v = (_repeat_heads(x, q.shape[-3]) for x in (k, v))
+        if (
+            q.shape[-1] != k.shape[-1]
+            or k.shape[-2] != v.shape[-2]
+            or (batch := _batch_shape(q, k, v)) is None
+        ):
+            raise ShapeError(problem)
+        dtype, rank = as_float(promote(promote(q.dtype, k.dtype), v.dtype)), len(batch) + 2
+        q, k, v = (_with_rank(x.cast(widened(dtype)), rank) for x in (q, k, v))
+
+        bias = []
+        if attn_mask is not None:
+            mask, scores = self._operand(op, attn_mask), (*batch, q.shape[-2], k.shape[-2])
+            arguments.same_device(op, q, mask)
+            if len(mask.shape) > rank or any(
+                m not in (1, s) for m, s in zip(mask.shape[::-1], scores[::-1], strict=False)
+            ):
+                raise ShapeError(
+                    f"{op}: a mask of shape {mask.shape} does not fit the scores {scores}"
+                )
+            bias = [mask.where(q.like(0), -math.inf) if mask.dtype is BOOL else mask.cast(q.dtype)]
+        scale, causal = 1 / math.sqrt(q.shape[-1] or 1), bool(is_causal)
+        if not 0 <= dropout_p <= 1:
+            raise ValueError(f"{op}: dropout_p must be from 0 to 1, not {dropout_p}")
+        if dropout_p and settings().TRAINING:
+            weights = self._of(composite.attention_weights(q, k, *bias, scale=scale, causal=causal))
+            return self._of(build.matmul(weights.dropout(dropout_p)._value, v).cast(dtype))
+        shape = (*batch, q.shape[-2], v.shape[-1])
+        return self._of(
+            composite.call(
+                "attention", q, k, v, *bias, shape=shape, scale=scale, causal=causal
+            ).cast(dtype)
+        )
+
+
+def _repeat_heads(x: UOp, heads: int) -> UOp:
+    *lead, own, length, width = x.shape
+    if not own or heads % own:
+        raise ShapeError(
+            f"scaled_dot_product_attention: {heads} query heads cannot share {own} key heads"
+        )
+    spread = build.reshape(x, (*lead, own, 1, length, width))
+    return build.reshape(
+        build.expand(spread, (*lead, own, heads // own, length, width)),
+        (*lead, heads, length, width),
+    )

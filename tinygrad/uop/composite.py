@@ -1,0 +1,128 @@
+"""Ops that stay whole until scheduling, so that each can have a stable gradient of its own.
+
+A composite node names its body. The body is written in plain graph ops, and takes its place once
+gradients are done.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tinygrad.dtype import DType, index_dtype
+from tinygrad.uop import build
+from tinygrad.uop.node import Shape, UOp
+from tinygrad.uop.ops import Op
+
+Axes = tuple[int, ...]
+BODIES: dict[str, Callable[..., UOp]] = {}
+
+GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = GELU_LINEAR * 0.044715
+
+
+def _body(function: Callable[..., UOp]) -> Callable[..., UOp]:
+    BODIES[function.__name__] = function
+    return function
+
+
+def call(name: str, *src: UOp, shape: Shape | None = None, **parameters: Any) -> UOp:
+    """A composite node with the dtype of its first operand and, by default, its shape too."""
+    arg = (name, tuple(parameters.items()))
+    return UOp(Op.COMPOSITE, src, arg, src[0].shape if shape is None else shape, src[0].dtype)
+
+
+def expand(node: UOp) -> UOp:
+    name, parameters = node.arg
+    return BODIES[name](*node.src, **dict(parameters))
+
+
+@_body
+def relu(x: UOp) -> UOp:
+    return x.apply(Op.MAX, 0)
+
+
+@_body
+def sigmoid(x: UOp) -> UOp:
+    return 1 / (1 + (-x).exp())
+
+
+def gelu_gate(x: UOp) -> UOp:
+    """(1 + tanh(u)) / 2 is sigmoid(2u), which costs less and does not cancel for negative x."""
+    return call("sigmoid", x * (x * x * GELU_CUBIC + GELU_LINEAR))
+
+
+@_body
+def gelu(x: UOp) -> UOp:
+    return x * gelu_gate(x)
+
+
+@_body
+def softmax(x: UOp, axes: Axes, zero_if_masked: bool = False) -> UOp:
+    """A row that is all -inf gives NaN, or zeros with `zero_if_masked`."""
+    top = build.reduce(x, Op.MAX, axes)
+    if zero_if_masked:
+        top = top.eq(-math.inf).where(0, top)
+    powers = (x - top).exp()
+    total = build.total(powers, axes)
+    return powers * (total.eq(0).where(0, 1 / total) if zero_if_masked else 1 / total)
+
+
+@_body
+def log_softmax(x: UOp, axes: Axes) -> UOp:
+    shifted = x - build.reduce(x, Op.MAX, axes)
+    return shifted - build.total(shifted.exp(), axes).log()
+
+
+def variance(x: UOp, axes: Axes) -> UOp:
+    centred = x - build.mean(x, axes)
+    return build.mean(centred * centred, axes)
+
+
+def inverse_deviation(x: UOp, axes: Axes, eps: float) -> UOp:
+    return 1 / (variance(x, axes) + eps).sqrt()
+
+
+@_body
+def normalize(x: UOp, axes: Axes, eps: float) -> UOp:
+    """Zero mean and unit variance over `axes`: the heart of layer norm and batch norm."""
+    return (x - build.mean(x, axes)) * inverse_deviation(x, axes, eps)
+
+
+def flat_positions(shape: Shape, axes: Axes, dtype: DType) -> UOp:
+    """Each element's row-major position among `axes`, ready to broadcast to `shape`."""
+    kept = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    return build.reshape(build.iota(math.prod(kept), dtype), kept)
+
+
+def position_of_best(x: UOp, combiner: Op, axes: Axes) -> UOp:
+    """The first position of the largest or smallest element. A NaN beats every number."""
+    dtype = index_dtype(math.prod(x.shape[axis] for axis in axes))
+    is_best = x.eq(build.reduce(x, combiner, axes)) | x.ne(x)
+    return build.reduce(
+        is_best.where(flat_positions(x.shape, axes, dtype), dtype.max), Op.MIN, axes
+    )
+
+
+@_body
+def first_max(x: UOp, axes: Axes) -> UOp:
+    """A maximum whose gradient goes to the first of several equal elements, as in max pooling."""
+    return build.reduce(x, Op.MAX, axes)
+
+
+@_body
+def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) -> UOp:
+    return build.matmul(attention_weights(q, k, *bias, scale=scale, causal=causal), v)
+
+
+def attention_weights(q: UOp, k: UOp, *bias: UOp, scale: float, causal: bool) -> UOp:
+    last = len(q.shape) - 1
+    scores = build.matmul(q, build.permute(k, (*range(last - 1), last, last - 1))) * scale
+    for term in bias:
+        scores = scores + term
+    if causal:
+        dtype = index_dtype(max(scores.shape))
+        key, query = (build.positions(scores.shape, axis, dtype) for axis in (last, last - 1))
+        scores = (key <= query).where(scores, -math.inf)
+    return call("softmax", scores, axes=(last,), zero_if_masked=bool(bias))

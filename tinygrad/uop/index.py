@@ -1,0 +1,248 @@
+"""Index algebra: affine sums with bounded div and mod terms, always in simplest form.
+
+    (6 * i + j) // 6  ->  i        when 0 <= j < 6
+    x // 4 * 4 + x % 4  ->  x
+
+`//` and `%` floor, as in Python. Inside a `Div` or `Mod` the numerator is never negative, so code
+generators may use unsigned division.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+
+class Var:
+    """A loop variable that runs from 0 up to `extent`. Equal only to itself."""
+
+    __slots__ = ("extent", "high", "low")
+
+    def __init__(self, extent: int) -> None:
+        self.extent, self.low, self.high = extent, 0, extent - 1
+
+
+@dataclass(frozen=True)
+class Data:
+    """An integer that is known only at run time, such as a gather's index, and its bounds."""
+
+    source: Hashable
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Div:
+    value: Index
+    divisor: int
+
+    @property
+    def low(self) -> int:
+        return self.value.low // self.divisor
+
+    @property
+    def high(self) -> int:
+        return self.value.high // self.divisor
+
+
+@dataclass(frozen=True)
+class Mod:
+    value: Index
+    divisor: int
+
+    @property
+    def low(self) -> int:
+        return 0
+
+    @property
+    def high(self) -> int:
+        return self.divisor - 1
+
+
+Leaf: TypeAlias = Var | Data
+Atom: TypeAlias = Var | Data | Div | Mod
+
+
+class Index:
+    """`const` plus a sum of atoms with integer coefficients. Lies within [low, high]."""
+
+    __slots__ = ("_hash", "const", "high", "low", "terms")
+
+    def __init__(self, terms: dict[Atom, int] | None = None, const: int = 0) -> None:
+        self.terms: dict[Atom, int] = terms or {}
+        self.const = self.low = self.high = const
+        for atom, factor in self.terms.items():
+            self.low += factor * (atom.low if factor > 0 else atom.high)
+            self.high += factor * (atom.high if factor > 0 else atom.low)
+        self._hash = hash((frozenset(self.terms.items()), const))
+
+    @staticmethod
+    def of(atom: Atom) -> Index:
+        return Index(const=atom.low) if atom.low == atom.high else Index({atom: 1})
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.const == other.const and self.terms == other.terms
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.const + other) if other else self
+        return dot((self, other), (1, 1))
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Index:
+        return self if factor == 1 else dot((self,), (factor,))
+
+    def __floordiv__(self, divisor: int) -> Index:
+        if divisor == 1:
+            return self
+        whole, rest = self._split(divisor)
+        if rest.low // divisor == rest.high // divisor:
+            return whole + rest.low // divisor
+        if found := rest._coarsen(divisor):
+            unit, coarse, _ = found
+            return whole + coarse // (divisor // unit)
+        for atom, factor in rest.terms.items():
+            if factor == 1 and isinstance(atom, Div):  # (x // a + y) // d = (x + a y) // (a d)
+                others = rest - Index({atom: 1})
+                return whole + (atom.value + others * atom.divisor) // (atom.divisor * divisor)
+        match rest.sole_atom():
+            case Mod(value, modulus) if modulus % divisor == 0:
+                return whole + value // divisor % (modulus // divisor)
+        shift = rest.low // divisor
+        return whole + Index.of(Div(rest - shift * divisor, divisor)) + shift
+
+    def __mod__(self, divisor: int) -> Index:
+        _, rest = self._split(divisor)
+        if rest.low // divisor == rest.high // divisor:
+            return rest - rest.low // divisor * divisor
+        if found := rest._coarsen(divisor):
+            unit, coarse, fine = found
+            return coarse % (divisor // unit) * unit + fine
+        match rest.sole_atom():
+            case Mod(value, modulus) if modulus % divisor == 0:
+                return value % divisor
+        return Index.of(Mod(rest - rest.low // divisor * divisor, divisor))
+
+    def _split(self, unit: int) -> tuple[Index, Index]:
+        """(a, b) with self = a * unit + b, where no coefficient of b is a multiple of `unit`."""
+        whole = {atom: c // unit for atom, c in self.terms.items() if c % unit == 0}
+        rest = {atom: c for atom, c in self.terms.items() if c % unit}
+        return Index(whole, self.const // unit), Index(rest, self.const % unit)
+
+    def _coarsen(self, divisor: int) -> tuple[int, Index, Index] | None:
+        """(u, a, b) with self = a * u + b and 0 <= b < u, for some u > 1 that divides `divisor`."""
+        for unit in sorted({math.gcd(c, divisor) for c in self.terms.values()} - {1}, reverse=True):
+            coarse, fine = self._split(unit)
+            if (carry := fine.low // unit) == fine.high // unit:
+                return unit, coarse + carry, fine - carry * unit
+        return None
+
+    def sole_atom(self) -> Atom | None:
+        if self.const == 0 and len(self.terms) == 1:
+            ((atom, factor),) = self.terms.items()
+            return atom if factor == 1 else None
+        return None
+
+    @property
+    def is_affine(self) -> bool:
+        return all(isinstance(atom, Var) for atom in self.terms)
+
+    def sums(self) -> Iterator[Index]:
+        """This sum and each numerator inside it."""
+        stack = [self]
+        while stack:
+            yield (index := stack.pop())
+            stack += [atom.value for atom in index.terms if isinstance(atom, Div | Mod)]
+
+    def leaves(self) -> dict[Leaf, None]:
+        """The variables and data that the value depends on, as an ordered set."""
+        return {a: None for s in self.sums() for a in s.terms if isinstance(a, Var | Data)}
+
+    def stride(self, leaf: Leaf) -> int | None:
+        """The change per step of `leaf`, or None if that is not constant."""
+        if any(leaf in inner.terms for inner in self.sums() if inner is not self):
+            return None
+        return self.terms.get(leaf, 0)
+
+    def substitute(self, values: Mapping[Any, Index]) -> Index:
+        """Replace leaves, and simplify again."""
+        parts = []
+        for atom in self.terms:
+            if isinstance(atom, Div | Mod):
+                inner = atom.value.substitute(values)
+                parts.append(inner // atom.divisor if type(atom) is Div else inner % atom.divisor)
+            else:
+                parts.append(values[atom] if atom in values else Index({atom: 1}))
+        return dot(parts, self.terms.values(), self.const)
+
+    def evaluate(self, value_of: Callable[[Leaf], Any]) -> Any:
+        """The value, given that of each leaf as an int or an array."""
+        result = self.const
+        for atom, factor in self.terms.items():
+            if isinstance(atom, Div | Mod):
+                inner = atom.value.evaluate(value_of)
+                result += factor * (
+                    inner // atom.divisor if type(atom) is Div else inner % atom.divisor
+                )
+            else:
+                result += factor * value_of(atom)
+        return result
+
+    def format(self, name: Callable[[Leaf], str]) -> str:
+        parts = []
+        for atom, factor in self.terms.items():
+            if isinstance(atom, Div | Mod):
+                sign = "//" if type(atom) is Div else "%"
+                text = f"(({atom.value.format(name)}) {sign} {atom.divisor})"
+            else:
+                text = name(atom)
+            parts.append((-abs(factor), text if factor == 1 else f"{factor}*{text}"))
+        words = [text for _, text in sorted(parts)] + [str(self.const)] * bool(self.const)
+        return " + ".join(words).replace("+ -", "- ") or "0"
+
+
+ZERO = Index()
+
+
+def dot(indices: Iterable[Index], factors: Iterable[int], const: int = 0) -> Index:
+    """The sum of indices times factors, with the pieces of a divided value put together again."""
+    terms: dict[Atom, int] = {}
+    for index, factor in zip(indices, factors, strict=True):
+        const += index.const * factor
+        for atom, own in index.terms.items():
+            terms[atom] = terms.get(atom, 0) + own * factor
+    result = Index({atom: factor for atom, factor in terms.items() if factor}, const)
+    return _recombine(result) if len(result.terms) > 1 else result
+
+
+def _recombine(index: Index) -> Index:
+    """c * (x % d) + c * d * (x // d) is c * x."""
+    for atom, factor in index.terms.items():
+        if isinstance(atom, Mod) and factor * atom.divisor in index.terms.values():
+            quotient = atom.value // atom.divisor
+            partner = quotient.sole_atom()
+            if partner is not None and index.terms.get(partner) == factor * atom.divisor:
+                others = {a: c for a, c in index.terms.items() if a not in (atom, partner)}
+                return dot((Index(others, index.const), atom.value), (1, factor))
+    return index
+
+
+def row_major(shape: Sequence[int]) -> list[int]:
+    """The strides of a dense array whose last axis is contiguous."""
+    strides = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis] = strides[axis + 1] * shape[axis + 1]
+    return strides
+
+
+def unravel(flat: Index, shape: Sequence[int]) -> list[Index]:
+    """The coordinates of a row-major position. The first is not wrapped, so it may overflow."""
+    coordinates = [flat // stride for stride in row_major(shape)]
+    return coordinates[:1] + [c % size for c, size in zip(coordinates[1:], shape[1:], strict=True)]

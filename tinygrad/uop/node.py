@@ -1,0 +1,225 @@
+"""A node of the graph: an immutable value that knows its shape, dtype and device.
+
+Operators build elementwise nodes, so formulas read as they do on paper. Python numbers in them
+become constants of the other operand's dtype.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any, TypeAlias
+from weakref import ref
+
+from tinygrad.config import settings
+from tinygrad.dtype import BOOL, DType, Number, from_bits, to_bits
+from tinygrad.errors import ShapeError
+from tinygrad.uop.ops import COMPARISONS, Op
+
+Shape: TypeAlias = tuple[int, ...]
+Operand: TypeAlias = "UOp | Number"
+
+next_serial = itertools.count().__next__
+by_age = attrgetter("serial")
+
+
+class UOp:
+    """`op` applied to `src`. The value never changes; what we remember about it does.
+
+    serial   grows with each node, so sorting by it gives program order
+    buffer   the value in memory, once it is realized
+    readers  weak links to the nodes that use this one
+    owner    a weak link to the tensor that holds or held it
+    cut      no gradient flows from this node to its sources
+    marked   it is, or depends on, a leaf with `requires_grad=True`
+    leaf     it is such a leaf itself
+    lost     why a gradient can no longer pass through it, if that is so
+    visits   how many schedules have computed it without keeping it
+    """
+
+    __slots__ = (
+        *("op", "src", "arg", "shape", "dtype", "device", "serial", "buffer", "readers"),
+        *("owner", "cut", "marked", "leaf", "lost", "visits", "__weakref__"),
+    )
+
+    def __init__(
+        self,
+        op: Op,
+        src: tuple[UOp, ...],
+        arg: Any,
+        shape: Shape,
+        dtype: DType,
+        device: str | None = None,
+    ) -> None:
+        self.op, self.src, self.arg, self.shape, self.dtype = op, src, arg, shape, dtype
+        self.serial = next_serial()
+        self.buffer: Any = None
+        self.readers: list[ref[UOp]] = []
+        self.owner: ref[Any] | None = None
+        self.cut = not (dtype.is_float and settings().recording)
+        self.leaf = False
+        self.lost: str | None = None
+        self.visits = 0
+        marked, link = False, ref(self)
+        for source in src:
+            marked = marked or source.marked
+            device = device or source.device
+            source.readers.append(link)
+            if len(source.readers) > 15:
+                source._prune_readers()
+        self.marked: bool = marked and not self.cut
+        self.device: str | None = device
+
+    def _prune_readers(self) -> None:
+        """Drop dead links each time the list doubles, which costs O(1) per link."""
+        count = len(self.readers)
+        if count & count - 1 == 0:
+            live = [link for link in self.readers if link() is not None]
+            if 2 * len(live) <= count:
+                self.readers = live
+
+    def __repr__(self) -> str:
+        return f"<UOp {self.op.name} {self.shape} {self.dtype}>"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def value(self) -> Number:
+        """The number in a CONST or SCALAR."""
+        return from_bits(self.arg, self.dtype)
+
+    def with_sources(self, src: Iterable[UOp]) -> UOp:
+        return UOp(self.op, tuple(src), self.arg, self.shape, self.dtype, self.device)
+
+    def like(self, other: Operand) -> UOp:
+        return other if isinstance(other, UOp) else const(other, self.dtype)
+
+    def apply(self, op: Op, *others: Operand) -> UOp:
+        src = (self, *map(self.like, others))
+        return UOp(op, src, None, broadcast(src), BOOL if op in COMPARISONS else self.dtype)
+
+    def cast(self, dtype: DType) -> UOp:
+        return self if dtype is self.dtype else UOp(Op.CAST, (self,), None, self.shape, dtype)
+
+    def bitcast(self, dtype: DType) -> UOp:
+        return self if dtype is self.dtype else UOp(Op.BITCAST, (self,), None, self.shape, dtype)
+
+    def where(self, yes: Operand, no: Operand) -> UOp:
+        """At least one of the two choices must be a node."""
+        typed = yes if isinstance(yes, UOp) else no
+        if not isinstance(typed, UOp):
+            raise TypeError("where: neither choice has a dtype")
+        src = (self, typed.like(yes), typed.like(no))
+        return UOp(Op.WHERE, src, None, broadcast(src), typed.dtype)
+
+    def alias(self) -> UOp:
+        return UOp(Op.ALIAS, (self,), None, self.shape, self.dtype)
+
+    def detach(self) -> UOp:
+        node = self.alias()
+        node.cut, node.marked = True, False
+        return node
+
+    def exp(self) -> UOp:
+        return self.apply(Op.EXP)
+
+    def log(self) -> UOp:
+        return self.apply(Op.LOG)
+
+    def sqrt(self) -> UOp:
+        return self.apply(Op.SQRT)
+
+    def eq(self, other: Operand) -> UOp:
+        return self.apply(Op.EQ, other)
+
+    def ne(self, other: Operand) -> UOp:
+        return self.apply(Op.NE, other)
+
+    def __neg__(self) -> UOp:
+        return self.apply(Op.NEG)
+
+    def __add__(self, other: Operand) -> UOp:
+        return self.apply(Op.ADD, other)
+
+    def __sub__(self, other: Operand) -> UOp:
+        return self.apply(Op.SUB, other)
+
+    def __mul__(self, other: Operand) -> UOp:
+        return self.apply(Op.MUL, other)
+
+    def __truediv__(self, other: Operand) -> UOp:
+        return self.apply(Op.DIV, other)
+
+    def __and__(self, other: Operand) -> UOp:
+        return self.apply(Op.AND, other)
+
+    def __or__(self, other: Operand) -> UOp:
+        return self.apply(Op.OR, other)
+
+    def __lt__(self, other: Operand) -> UOp:
+        return self.apply(Op.LT, other)
+
+    def __le__(self, other: Operand) -> UOp:
+        return self.apply(Op.LE, other)
+
+    def __gt__(self, other: Operand) -> UOp:
+        return self.like(other) < self
+
+    def __ge__(self, other: Operand) -> UOp:
+        return self.like(other) <= self
+
+    def __rsub__(self, other: Number) -> UOp:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: Number) -> UOp:
+        return self.like(other) / self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def const(value: Number, dtype: DType) -> UOp:
+    return UOp(Op.CONST, (), to_bits(value, dtype), (), dtype)
+
+
+def scalar(value: Number, dtype: DType, device: str | None = None) -> UOp:
+    return UOp(Op.SCALAR, (), to_bits(value, dtype), (), dtype, device)
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape:
+    if a == b or not b:
+        return a
+    rank = max(len(a), len(b))
+    pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
+    if any(x != y and x != 1 and y != 1 for x, y in pairs):
+        raise ShapeError(f"cannot broadcast {a} with {b}")
+    return tuple(y if x == 1 else x for x, y in pairs)
+
+
+def broadcast(nodes: tuple[UOp, ...]) -> Shape:
+    shape = nodes[0].shape
+    for node in nodes[1:]:
+        shape = broadcast_shapes(shape, node.shape)
+    return shape
+
+
+def toposort(roots: Iterable[UOp], enter: Callable[[UOp], bool] | None = None) -> list[UOp]:
+    """The nodes behind `roots` in program order. The walk stops where `enter` says no."""
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        node = stack.pop()
+        if enter is None or enter(node):
+            for source in node.src:
+                if source not in seen:
+                    seen.add(source)
+                    stack.append(source)
+    return sorted(seen, key=by_age)

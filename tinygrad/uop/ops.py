@@ -1,0 +1,81 @@
+"""The operations of the graph. Beside each stands what its node holds in `arg`."""
+
+from enum import IntEnum, auto
+
+
+class Op(IntEnum):
+    # Sources
+    BUFFER = auto()  # data that came from outside
+    PARAM = auto()  # position: stands for a buffer or a scalar in a graph that is being compiled
+    CONST = auto()  # bits: a number that is compiled into kernels
+    SCALAR = auto()  # bits: a number that is passed at launch
+    IOTA = auto()  # 0, 1, 2, ...
+
+    # Elementwise. Operands broadcast, and share a dtype unless noted.
+    ALIAS = auto()  # the same value under a new identity
+    CAST = auto()
+    BITCAST = auto()
+    NEG = auto()
+    ABS = auto()
+    FLOOR = auto()
+    SQRT = auto()
+    EXP = auto()
+    LOG = auto()
+    SIN = auto()
+    COS = auto()
+    TANH = auto()
+    ERF = auto()
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()  # truncates on integers, where x / 0 is 0
+    REM = auto()  # integers only; has the sign of the dividend, and x % 0 is 0
+    POW = auto()  # floats only
+    MAX = auto()  # NaN if either operand is
+    MIN = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHL = auto()
+    SHR = auto()
+    LT = auto()
+    LE = auto()
+    EQ = auto()
+    NE = auto()
+    WHERE = auto()  # the first operand is bool
+    THREEFRY = auto()  # which of the two words to give; operands are key 0, key 1, x0, x1
+
+    # Views: each element is one element of the source, or a constant
+    RESHAPE = auto()
+    EXPAND = auto()
+    PERMUTE = auto()  # order
+    FLIP = auto()  # axes
+    SLICE = auto()  # (start, step) per axis; a start of None is the next extra operand
+    PAD = auto()  # (the same, bits of the fill): the inverse of SLICE
+    WINDOW = auto()  # (stride, dilation, padding) per axis: (..., *in) -> (..., *out, *kernel)
+    TAPS = auto()  # as WINDOW: (..., *out, *kernel) -> (..., *in, *taps), which sums to FOLD
+
+    # The rest are computed into memory
+    CONTIGUOUS = auto()
+    FOLD = auto()  # as WINDOW: adds each window back to where it came from
+    CONCAT = auto()  # axis
+    UPDATE = auto()  # as SLICE: the first operand with a slice replaced by the second
+    GATHER = auto()  # axis; operands are data and index
+    SCATTER = auto()  # (axis, combiner or None); operands are base, index and values
+    REDUCE = auto()  # (combiner, axes); the axes stay, with size 1
+    SCAN = auto()  # (combiner, axis)
+    ARGSORT = auto()  # (axis, descending); keeps as many positions as its shape says
+    CONTRACT = auto()  # axis labels of the two operands and of the result, as in einsum
+    COMPOSITE = auto()  # (name, parameters): see composite.py
+
+
+def _span(first: Op, last: Op) -> frozenset[Op]:
+    return frozenset(op for op in Op if first <= op <= last)
+
+
+SOURCES = _span(Op.BUFFER, Op.IOTA)
+ELEMENTWISE = _span(Op.ALIAS, Op.THREEFRY)
+VIEWS = _span(Op.RESHAPE, Op.TAPS)
+COMPARISONS = _span(Op.LT, Op.NE)
+TRANSCENDENTALS = _span(Op.EXP, Op.ERF) | {Op.POW}
+COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN})
