@@ -30,10 +30,11 @@ def fuse(kernels: Sequence[Kernel]) -> list[Kernel]:
     readers: dict[Slot, list[int]] = defaultdict(list)
     for kernel in kernels:
         read = dict.fromkeys(slot for slot, _ in kernel.loads)
-        latest = max((writers[slot][-1] for slot in read if writers[slot]), default=-1)
+        latest = max((place for slot in read for place in writers[slot]), default=-1)
         # A buffer that is written in parts is complete only after the kernel of its last part.
-        in_parts = [s for s in read if len(writers[s]) > 1] + [s.slot for s in kernel.stores]
-        floor = max([latest, *(writers[slot][-1] + 1 for slot in in_parts if writers[slot])])
+        after = [slot for slot in read if len(writers[slot]) > 1]
+        after += [store.slot for store in kernel.stores if store.slot.is_rewritten]
+        floor = max([latest, *(max(writers[slot], default=-1) + 1 for slot in after)])
         siblings = {place for slot in read for place in readers[slot][-MAX_SIBLINGS:]}
         for place in sorted(p for p in siblings | {latest} if p >= max(floor, 0)):
             if merged := _merge(groups[place], kernel):
@@ -60,7 +61,7 @@ def _merge(host: Kernel, guest: Kernel) -> Kernel | None:
         )
     if not can_host or len(host.exprs) + len(guest.exprs) > MAX_EXPRESSIONS:
         return None
-    if len({slot for slot, _ in host.accesses + guest.accesses}) > MAX_BUFFERS:
+    if len({slot for slot, _ in host.loads + guest.loads}) + len(host.stores) >= MAX_BUFFERS:
         return None
     for new_host, new_guest in _on_common_axes(host, guest):
         values = {(store.slot, store.index): store.value for store in new_host.stores}

@@ -172,7 +172,8 @@ class _Lowering:
     def _copy_of_base(self, node: UOp) -> Layout:
         if node in self.continued:
             return self.layouts[node.src[0]]
-        place = self._place(node)
+        slot = Slot(node.dtype, node.size, self.params.get(node), is_rewritten=True)
+        place = Layout(slot, row_major(node.shape))
         self.copy(node.src[0], place)
         return place
 

@@ -68,6 +68,25 @@ def merge_permutes(node: UOp, x: UOp) -> UOp | None:
     return build.permute(x.src[0], [x.arg[a] for a in node.arg]) if x.op is Op.PERMUTE else None
 
 
+@rules.on(Op.ADD)
+def adjacent_pads_as_concat(node: UOp, a: UOp, b: UOp) -> UOp | None:
+    """The gradient of a split adds up its parts, each padded with zeros to the whole."""
+    if not all(x.op is Op.PAD and len(x.src) == 1 and x.shape == node.shape for x in (a, b)):
+        return None
+    first, second = sorted((a, b), key=lambda x: x.arg)
+    (region, fill), shape = first.arg, first.src[0].shape
+    axes = [axis for axis, size in enumerate(shape) if size != node.shape[axis]]
+    if fill or len(axes) != 1 or any(step != 1 for _, step in region):
+        return None
+    (axis,), other = axes, second.src[0].shape
+    following = (*region[:axis], (region[axis][0] + shape[axis], 1), *region[axis + 1 :])
+    if second.arg != (following, 0) or build.replaced(other, axis, shape[axis]) != shape:
+        return None
+    halves = (x.src[0] for x in (first, second))
+    parts = [p for x in halves for p in (x.src if (x.op, x.arg) == (Op.CONCAT, axis) else [x])]
+    return build.place(build.concat(parts, axis), region, node.shape)
+
+
 @rules.on(Op.WINDOW)
 def pad_before_window(node: UOp, x: UOp) -> UOp | None:
     """A window that reaches outside of its source is a window over a padded source."""

@@ -30,6 +30,7 @@ class Slot:
     size: int
     param: int | None = None
     by_value: bool = False
+    is_rewritten: bool = False  # whether a later kernel stores over what an earlier one did
 
     @property
     def nbytes(self) -> int:

@@ -107,16 +107,21 @@ def nest(
     body: Callable[[Position, Values], Values | None],
     carried: Values = (),
     position: Position | None = None,
+    unroll_up_to: int = 1,
 ) -> Values:
     """One loop per span, the first outermost. `body` gets `position` and those of the spans."""
     known = position or {}
     if not spans:
         return body(known, carried) or ()
     span = spans[0]
+    if len(spans) == 1 and span.size <= unroll_up_to and not span.is_ragged:
+        for i in range(span.size):
+            carried = body(known | {span.axis: span.start + i}, carried) or ()
+        return carried
 
     def step(counter: Value, values: Values) -> Values:
         here = span.start + em.bind(counter, span.size)
-        return nest(em, spans[1:], body, values, known | {span.axis: here})
+        return nest(em, spans[1:], body, values, known | {span.axis: here}, unroll_up_to)
 
     return em.builder.loop(0, span.length(em), step, carried)
 

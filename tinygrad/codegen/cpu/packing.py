@@ -1,4 +1,4 @@
-"""Copy a block of a contraction's B into panels, in the order in which the register tile reads it.
+"""Copy blocks of a contraction's operands, into the order in which the register tile reads them.
 
     packed[panel][k][j] = B(k, panel * width + j)
 
@@ -111,3 +111,37 @@ class PackedPanels:
             nest(em, spans[:-1], line, position=batch)
 
         repeat(em, (columns.length(em) + (lanes - 1)) / lanes, ceil_div(columns.size, lanes), strip)
+
+
+class PackedRows:
+    """A copy of some rows of an A whose columns lie far apart, with the columns close together."""
+
+    def __init__(self, em: Emitter, plan: TilePlan, factor: Expr) -> None:
+        self.em, self.factor, self.lanes = em, factor, plan.lanes
+        self.axis = em.kernel.axes[plan.row_axes[0]]
+        self.vectors = ceil_div(plan.pack_a * plan.rows, plan.lanes)
+        # An odd number of vectors spreads the columns over every cache set. One is slack in front.
+        self.stride = (self.vectors + 1 | 1) * plan.lanes
+        self.memory = em.builder.scratch(widened(factor.dtype), math.prod(plan.depth) * self.stride)
+
+    def _address(self, depth: Index, row: Index) -> Value:
+        return self.em.index(depth * self.stride + row + self.lanes)
+
+    def load(self, depth: Index, row: Index) -> Value:
+        return self.em.builder.load(self.memory, self._address(depth, row))
+
+    def fill(self, batch: Position, spans: Sequence[Span], top: Index, count: Value) -> None:
+        """The last vector moves back so as to end with the last row, which is what the slack is for."""
+        em, lanes, last = self.em, self.lanes, self.axis.extent - self.lanes
+
+        def column(position: Position, _: Values) -> None:
+            def copy(number: Index) -> None:
+                row = em.bind(em.index(top + number * lanes).min(last), last + 1)
+                value = Site(em, position | {self.axis: row}, self.axis, lanes).vector(self.factor)
+                em.builder.store(
+                    self.memory, self._address(depth_offset(spans, position), row - top), value
+                )
+
+            repeat(em, (count + (lanes - 1)) / lanes, self.vectors, copy)
+
+        nest(em, spans, column, position=batch)

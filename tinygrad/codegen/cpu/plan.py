@@ -40,7 +40,7 @@ class TilePlan:
     tiles: int  # a work item is this many tiles down
     panels: int  # and this many across
     depth: tuple[int, ...]  # the size of a cache block along each inner axis
-    pack_a: bool
+    pack_a: int  # how many tiles of A are packed at a time; 0 reads A in place
     pack_b: Packing
 
 

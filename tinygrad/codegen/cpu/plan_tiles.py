@@ -17,12 +17,21 @@ from tinygrad.uop.index import Var
 
 FMA_LATENCY = 4
 MAX_ROWS = 14  # each row may need an address register
-MAX_DEPTH = 512  # terms in one cache block, which also bounds how rounding error adds up
+DEPTHS = (
+    1152,
+    576,
+    288,
+    144,
+)  # terms in one cache block, which also bounds how rounding error adds up
+MAX_GROUP = 32  # tiles of A that are packed together
 TILE_OVERHEAD = 30  # entering a tile's loops, and the mispredicted branch that leaves them
 STREAM_COST = 6  # bringing a cache line from beyond L2
-TRANSPOSE_COST = 4  # shuffles per vector
+TRANSPOSE_COST = 8  # shuffles per vector
 # A row of B this far from the next, or a column of A, falls into few cache sets.
 FAR_BYTES = 1024
+PAGE_BYTES = 4096  # at this distance they all fall into one
+FAR_COST = 6  # reading one such column of A in place
+PACK_A_COST = 10  # or packing it, once for all the panels of a work item
 
 
 def plan_tiles(kernel: Kernel, target: CpuTarget) -> TilePlan | None:
@@ -37,7 +46,7 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, Tile
         for column in reversed(kernel.outer):
             rows = [x for x in kernel.outer if x not in kernel.depends[b] and x is not column]
             if rows and column not in kernel.depends[a]:
-                yield _Problem(kernel, target, wide, rows, column).best()
+                yield from _Problem(kernel, target, wide, rows, column).plans()
 
 
 def _stride(expr: Expr, axis: Var) -> int | None:
@@ -63,40 +72,36 @@ class _Problem:
             e.index for e in epilogue if e.kind is Kind.LOAD
         ]
         moving = [index for index in indices if column in axes_in(index)]
-        self.store_cost = 1 + sum(access_cost(index, column, self.lanes) for index in moving)
+        self.store_cost = 1 + 2 * sum(access_cost(index, column, self.lanes) for index in moving)
 
-    def best(self) -> tuple[float, TilePlan]:
+    def plans(self) -> Iterator[tuple[float, TilePlan]]:
+        """The best tile, under each way of cutting the work into cache blocks and work items."""
         rows, vectors = min(self._tiles(), key=lambda tile: self._tile_cost(*tile))
-        depth = block_sizes(self.kernel.inner, MAX_DEPTH, self.lanes)
-        pack_b, pack_cost = self._packing_of_b(rows, vectors)
-        pack_a = self._should_pack_a(vectors)
+        pack_b, pack_b_cost = self._packing_of_b(rows, vectors)
         all_tiles, all_panels = ceil_div(self.m, rows), ceil_div(self.n, vectors * self.lanes)
-        panel_bytes = math.prod(depth) * vectors * self.lanes * self.itemsize
-        tile_bytes = rows * vectors * self.lanes * self.itemsize
-        per_tile = self._tile_cost(rows, vectors) / (all_tiles * all_panels)
-        read_a = self.k * rows * (self.itemsize * STREAM_COST / 64 + 2 * pack_a / rows)
-
-        def makespan(tiles: int, panels: int) -> float:
-            items = self.batch * ceil_div(all_tiles, tiles) * ceil_div(all_panels, panels)
-            item = tiles * (panels * per_tile + read_a) + panels * vectors * self.k * pack_cost
-            # Cores are uneven, so on average half an item is left for one of them at the end.
-            threads = self.target.threads
-            return (ceil_div(items, threads) + (threads > 1) / 4) * item
-
-        shapes = [
-            (tiles, panels)
-            for panels in _even_parts(all_panels)
-            if panels == 1 or panels * panel_bytes <= self.target.l2_bytes // 2
-            for tiles in _even_parts(all_tiles)
-            if math.prod(depth) == self.k or tiles * panels * tile_bytes <= SCRATCH_BYTES // 4
-        ]
-        tiles, panels = min(shapes, key=lambda shape: makespan(*shape))
+        row_bytes, threads = vectors * self.lanes * self.itemsize, self.target.threads
         place = self.kernel.axes.index
-        plan = TilePlan(
-            *(self.wide, tuple(map(place, self.row_axes)), place(self.column), self.lanes),
-            *(rows, vectors, tiles, panels, depth, pack_a, pack_b),
-        )
-        return makespan(tiles, panels), plan
+        fixed = self.wide, tuple(map(place, self.row_axes)), place(self.column), self.lanes
+
+        for depth in dict.fromkeys(block_sizes(self.kernel.inner, n, self.lanes) for n in DEPTHS):
+            terms = math.prod(depth)
+            per_tile = self._tile_cost(rows, vectors) / (all_tiles * all_panels)
+            per_tile += (ceil_div(self.k, terms) - 1) * (TILE_OVERHEAD + 6 * rows * vectors)
+            group = min(MAX_GROUP, self.target.l2_bytes // 4 // (terms * rows * self.itemsize) or 1)
+            for panels in _even_parts(all_panels):
+                if panels > 1 and panels * terms * row_bytes > self.target.l2_bytes // 3:
+                    continue
+                a_cost, pack_a = self._reading_of_a(terms, panels)
+                per_row = panels * per_tile + self.k * (a_cost + rows * self.itemsize / 64)
+                for tiles in _even_parts(all_tiles):
+                    if terms < self.k and tiles * panels * rows * row_bytes > SCRATCH_BYTES // 2:
+                        continue
+                    item = tiles * per_row + panels * vectors * self.k * pack_b_cost
+                    items = self.batch * ceil_div(all_tiles, tiles) * ceil_div(all_panels, panels)
+                    # Cores are uneven, so a part of an item is left for one of them at the end.
+                    cycles = (ceil_div(items, threads) + (threads > 1) / 4) * item
+                    blocking = tiles, panels, depth, min(group, tiles) * pack_a
+                    yield cycles, TilePlan(*fixed, rows, vectors, *blocking, pack_b)
 
     def _tiles(self) -> Iterator[tuple[int, int]]:
         """Accumulators, one row of B and one element of A have to fit in registers."""
@@ -110,7 +115,7 @@ class _Problem:
         is_regular = len(self.row_axes) == 1 or self.row_axes[-1].extent % rows == 0
         addresses = 0 if is_regular else max(0, rows - 8)  # those that do not fit in registers
         step = max(rows * vectors / 2, (rows + addresses + vectors) / 2, FMA_LATENCY)
-        step += 0.25 * vectors + 0.1 * (rows + addresses)
+        step += 0.2 * (vectors + rows + addresses)
         setup = TILE_OVERHEAD + (0 if is_regular else 5 * rows) + rows * vectors * self.store_cost
         return (
             ceil_div(self.m, rows)
@@ -133,15 +138,25 @@ class _Problem:
             return "transpose", STREAM_COST + TRANSPOSE_COST
         return "copy", STREAM_COST + 2 * self.lanes
 
-    def _should_pack_a(self, vectors: int) -> bool:
-        """A is read in place unless each step along k lands on a new, far cache line."""
-        down = _stride(self.a, self.kernel.inner[-1])
-        is_far = down is not None and abs(down) * self.itemsize >= FAR_BYTES
-        is_across = len(self.row_axes) == 1 and _stride(self.a, self.row_axes[0]) == 1
-        return is_far and is_across and self.k > 64
+    def _reading_of_a(self, terms: int, panels: int) -> tuple[float, bool]:
+        """The extra cost of one column of a tile over all panels, and whether to pack A."""
+        distance = abs(_stride(self.a, self.kernel.inner[-1]) or 0) * self.itemsize
+        if distance < FAR_BYTES or self.k <= 64:
+            return 0, False
+        in_place = panels * FAR_COST * min(distance / PAGE_BYTES, 1)
+        if len(self.row_axes) > 1 or _stride(self.a, self.row_axes[0]) != 1 or self.m < self.lanes:
+            return in_place, False
+        leaves_l1 = terms * 64 > self.target.l1_bytes // 2
+        return min((in_place, False), (PACK_A_COST + leaves_l1 * panels * FAR_COST / 4, True))
 
 
 def _even_parts(count: int) -> list[int]:
     """The sizes that cut `count` into near-equal parts, largest first and not too many."""
-    parts = [*range(1, 17), *(m << shift for shift in range(3, count.bit_length()) for m in (3, 4))]
+    parts = [
+        *range(1, 9),
+        10,
+        12,
+        16,
+        *(m << shift for shift in range(3, count.bit_length()) for m in (3, 4)),
+    ]
     return sorted({1, *(ceil_div(count, n) for n in parts)}, reverse=True)

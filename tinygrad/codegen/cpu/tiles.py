@@ -13,7 +13,6 @@ strides. The last tile of rows moves up to overlap its neighbour, so every tile 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
@@ -28,14 +27,14 @@ from tinygrad.codegen.cpu.loops import (
     nest,
     repeat,
 )
-from tinygrad.codegen.cpu.packing import PackedPanels, depth_offset
+from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset
 from tinygrad.codegen.cpu.plan import TilePlan
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
 from tinygrad.schedule.spec import extent
 from tinygrad.uop.index import Index, Var, unravel
 
-GROUP = 8  # tiles of A that are packed together, so that each cache line is fetched once
+MAX_UNROLLED_TAPS = 3  # a loop this short, such as a row of a 3x3 kernel, costs more than its code
 
 
 def emit_tiles(em: Emitter, plan: TilePlan) -> int:
@@ -64,10 +63,7 @@ class _Product:
         live_tiles = plan.tiles * plan.panels if self.depths.count > 1 else 1
         self.sums = b.scratch(dtype, live_tiles * plan.rows * self.width)
         self.panels = None if plan.pack_b == "direct" else PackedPanels(em, plan, self.wide)
-        # Rows of A are written as whole vectors, which run on into the slack after each tile.
-        self.a_lanes = 1 << (plan.rows - 1).bit_length()
-        self.a_stride = math.prod(plan.depth) * plan.rows + 16
-        self.packed_a = b.scratch(dtype, GROUP * self.a_stride) if plan.pack_a else None
+        self.packed_a = PackedRows(em, plan, self.narrow) if plan.pack_a else None
 
     def item(self, number: Index) -> None:
         em = self.em
@@ -78,7 +74,7 @@ class _Product:
             if columns.is_ragged
             else self.plan.panels
         )
-        group = GROUP if self.packed_a else tiles.size
+        group = self.plan.pack_a or tiles.size
 
         def block(turn: Index) -> None:
             spans = self.depths.spans(turn)
@@ -88,16 +84,17 @@ class _Product:
             def tile_group(group_number: Index) -> None:
                 first = group_number * group
                 count = (tiles.length(em) - em.index(first)).min(group)
+                top = self._first_row(tiles.start + first)
                 if self.packed_a:
-                    self._pack_a(batch, spans, tiles.start + first, count)
-                repeat(em, count, group, lambda i: tile_row(first + i, i))
+                    self.packed_a.fill(batch, spans, top, count * self.plan.rows)
+                repeat(em, count, group, lambda i: tile_row(first + i, top))
 
-            def tile_row(local: Index, in_group: Index) -> None:
+            def tile_row(local: Index, top: Index) -> None:
                 def panel(p: Index) -> None:
                     tile = tiles.start + local
                     place = (local * self.plan.panels + p) * (self.depths.count > 1)
                     start = columns.start + p * self.width
-                    sums = self._multiply(batch, spans, tile, in_group, start, p)
+                    sums = self._multiply(batch, spans, tile, top, start, p)
                     self._save(sums, place, turn)
                     is_done = em.index(turn).eq(self.depths.count - 1)
                     self.b.branch(is_done, lambda: self._epilogue(batch, tile, start, place))
@@ -125,27 +122,12 @@ class _Product:
             zip(self.row_axes, unravel(number, [x.extent for x in self.row_axes]), strict=True)
         )
 
-    def _pack_a(self, batch: Position, spans: Sequence[Span], first: Index, count: Value) -> None:
-        em, rows = self.em, self.plan.rows
-
-        def step(position: Position, _: Values) -> None:
-            def copy(i: Index) -> None:
-                here = position | self._row(self._first_row(first + i))
-                value = Site(em, here, self.row_axes[0], self.a_lanes, rows).vector(self.narrow)
-                address = i * self.a_stride + depth_offset(spans, position) * rows
-                if self.packed_a:
-                    self.b.store(self.packed_a, em.index(address), value)
-
-            repeat(em, count, GROUP, copy)
-
-        nest(em, spans, step, position=batch)
-
     def _multiply(
         self,
         batch: Position,
         spans: Sequence[Span],
         tile: Index,
-        in_group: Index,
+        top: Index,
         start: Index,
         panel: Index,
     ) -> Values:
@@ -167,8 +149,7 @@ class _Product:
 
         def narrow(position: Position, row: int) -> Value:
             if self.packed_a:
-                address = in_group * self.a_stride + depth_offset(spans, position) * plan.rows + row
-                return b.load(self.packed_a, em.index(address))
+                return self.packed_a.load(depth_offset(spans, position), first - top + row)
             return Site(em, position | rows[row]).value(self.narrow)
 
         def step(position: Position, sums: Values) -> Values:
@@ -180,7 +161,7 @@ class _Product:
             return new
 
         zeros = [b.const(0, self.total.dtype, plan.lanes)] * (plan.rows * plan.vectors)
-        return nest(em, spans, step, zeros, batch)
+        return nest(em, spans, step, zeros, batch, unroll_up_to=MAX_UNROLLED_TAPS)
 
     def _save(self, sums: Values, place: Index, turn: Index) -> None:
         b, lanes = self.b, self.plan.lanes

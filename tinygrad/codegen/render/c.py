@@ -20,9 +20,20 @@ from tinygrad.dtype import BOOL, INT32, SIGNED, UINT32, DType, Number
 from tinygrad.target import CpuTarget
 
 _OPERATORS = {
-    Code.ADD: "+", Code.SUB: "-", Code.MUL: "*", Code.DIV: "/", Code.REM: "%",
-    Code.AND: "&", Code.OR: "|", Code.XOR: "^", Code.SHL: "<<", Code.SHR: ">>",
-    Code.LT: "<", Code.LE: "<=", Code.EQ: "==", Code.NE: "!=",
+    Code.ADD: "+",
+    Code.SUB: "-",
+    Code.MUL: "*",
+    Code.DIV: "/",
+    Code.REM: "%",
+    Code.AND: "&",
+    Code.OR: "|",
+    Code.XOR: "^",
+    Code.SHL: "<<",
+    Code.SHR: ">>",
+    Code.LT: "<",
+    Code.LE: "<=",
+    Code.EQ: "==",
+    Code.NE: "!=",
 }
 
 
