@@ -147,7 +147,7 @@ class Site:
         )
 
     def _address(self, index: Index) -> tuple[Value, Index, int | None]:
-        """The part of an index that all lanes share, the rest, and the rest's stride if it has one."""
+        """The part of an index that all lanes share, the rest, and the rest's stride if any."""
         placed = self._placed(index)
         spread = Index({atom: c for atom, c in placed.terms.items() if self._varies(atom)})
         stride = spread.terms.get(self._lane, 0) if set(spread.terms) <= {self._lane} else None

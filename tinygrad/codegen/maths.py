@@ -81,18 +81,27 @@ def tanh(x: Value) -> Value:
     return flip_sign(t / (t + 2), sign_bit(x))
 
 
-def log(x: Value) -> Value:
-    """x = m * 2^e with m near 1, and log(m) = 2 atanh(s) for s = (m - 1) / (m + 1)."""
-    b, dtype, width = x.builder, x.dtype, MANTISSA_BITS[x.dtype]
+def _log_parts(x: Value) -> tuple[Value, Value]:
+    """(f, e) with x = (1 + f) * 2^e, and 1 + f within a factor of sqrt(2) from 1."""
+    dtype, width = x.dtype, MANTISSA_BITS[x.dtype]
     integer = SIGNED[dtype.itemsize]
     is_subnormal = x < 2.0 ** (1 - _BIAS[dtype])
     word = is_subnormal.select(x * 2.0**width, x).bitcast(integer)
     exponent = word - x.like(math.sqrt(0.5)).bitcast(integer) >> width
     f = (word - (exponent << width)).bitcast(dtype) - 1
-    e = exponent.to(SIGNED[4]).to(dtype) - is_subnormal.select(x.like(width), 0)
+    return f, exponent.to(SIGNED[4]).to(dtype) - is_subnormal.select(x.like(width), 0)
+
+
+def _atanh_tail(s: Value, terms: int) -> Value:
+    """2 atanh(s) / s - 2"""
+    return polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)]) * (s * s)
+
+
+def log(x: Value) -> Value:
+    """log(1 + f) = 2 atanh(s), for s = f / (f + 2)."""
+    b, (f, e), (high, low) = x.builder, _log_parts(x), _LN2[x.dtype]
     s = f / (f + 2)
-    tail = polynomial(s * s, [2 / (2 * k + 3) for k in range(_LOG_TERMS[dtype])]) * (s * s)
-    high, low = _LN2[dtype]
+    tail = _atanh_tail(s, _LOG_TERMS[x.dtype])
     result = b.fma(e, high, f - b.fma(s, f - tail, e * -low))  # 2s = f - s f
     special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
@@ -120,14 +129,40 @@ def erf(x: Value) -> Value:
     return flip_sign((size < 1).select(size * polynomial(square, series), far), sign_bit(x))
 
 
+def _high_half(x: Value) -> Value:
+    """The leading half of the mantissa. The product of two such numbers is exact."""
+    return (as_bits(x) & -(1 << MANTISSA_BITS[x.dtype] // 2 + 1)).bitcast(x.dtype)
+
+
+def _long_log(x: Value) -> tuple[Value, Value]:
+    """log(x) as a high half and a rest, some eight bits more precise than one float."""
+    (f, e), (high, low) = _log_parts(x), _LN2[x.dtype]
+    s, divisor = f / (f + 2), _high_half(f + 2)
+    s_high = _high_half(s)
+    s_low = (f - s_high * divisor - s_high * (f - (divisor - 2))) / (f + 2)
+    small = (
+        s_low * 2
+        + (s_high + s_low) * _atanh_tail(s_high + s_low, _LOG_TERMS[x.dtype] + 1)
+        + e * low
+    )
+    first = _high_half(e * high + s_high * 2 + small)
+    return first, e * high - first + s_high * 2 + small
+
+
 def power(base: Value, exponent: Value) -> Value:
-    """exp(y log|x|) in float64, with the special cases of C's pow."""
+    """exp(y log|x|), with the product carried in two parts, and the special cases of C's pow."""
     size = absolute(base)
-    result = exp(exponent.to(FLOAT64) * log(size.to(FLOAT64))).to(base.dtype)
+    (log_high, log_low), y_high = _long_log(size), _high_half(exponent)
+    first, rest = y_high * log_high, (exponent - y_high) * log_high + exponent * log_low
+    total = first + rest
+    is_ordinary = (size > 0) & (size < math.inf) & (absolute(total) < 1000)
+    # Otherwise the result is 0, inf or NaN, and the sign of the product says which.
+    extreme = exponent * ((size - 1) * math.inf)
+    result = exp(is_ordinary.select(total, extreme)) * is_ordinary.select(
+        1 + (first - total + rest), 1
+    )
     is_whole = floor(exponent).eq(exponent)
     is_odd = is_whole & floor(exponent * 0.5).ne(exponent * 0.5)
     is_one = exponent.eq(0) | base.eq(1) | (size.eq(1) & is_whole)
-    result = flip_sign(
-        is_one.select(1, result), is_odd.select(sign_bit(base), as_bits(base).like(0))
-    )
+    result = flip_sign(is_one.select(1, result), is_odd.select(sign_bit(base), 0))
     return ((base < 0) & (size < math.inf) & ~is_whole).select(math.nan, result)

@@ -16,10 +16,11 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def show_device(runtime: Runtime) -> None:
-    if (line := f"device {runtime.name}: {runtime.describe()}") not in _described:
-        _described.add(line)
-        _say(line)
+def show_devices(runtimes: Sequence[Runtime]) -> None:
+    for runtime in runtimes:
+        if (line := f"device {runtime.name}: {runtime.describe()}") not in _described:
+            _described.add(line)
+            _say(line)
 
 
 def show_kernels(
@@ -37,5 +38,6 @@ def show_kernels(
         per_nanosecond = 1e-9 / max(seconds, 1e-9)
         _say(
             f"{device} {number:5} {record.name:<44} {seconds * 1e6:10.1f} us "
-            f"{record.flops * per_nanosecond:7.1f} GFLOP/s {record.bytes_moved * per_nanosecond:6.1f} GB/s"
+            f"{record.flops * per_nanosecond:7.1f} GFLOP/s "
+            f"{record.bytes_moved * per_nanosecond:6.1f} GB/s"
         )

@@ -1,4 +1,4 @@
-"""How long realized values remember where they came from, and what is said once they have forgotten.
+"""How long realized values remember where they came from, and what is said afterwards.
 
 History behind a marked tensor lives as long as its result. Unmarked history is kept up to a
 budget, newest first, so that `gradient` works on any recent value and an endless loop stays flat.
@@ -34,7 +34,7 @@ ACROSS_JIT = (
 
 def is_held(node: UOp) -> bool:
     """Whether the node is the present value of a live tensor that is not a view."""
-    cell = node.owner and node.owner()
+    cell = node.owner() if node.owner else None
     return cell is not None and cell._node is node and cell._parent is None
 
 

@@ -241,7 +241,7 @@ def _scatter(base: Array, index: Array, values: Array, axis: int, combiner: Op |
     return result
 
 
-def _argsort(x: Array, axis: int, descending: bool) -> Array:
+def _argsort(x: Array, axis: int, descending: bool) -> Any:
     if not descending:
         return np.argsort(x, axis, kind="stable")
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)

@@ -9,10 +9,11 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from tinygrad.config import settings
 from tinygrad.engine import trees
-from tinygrad.engine.capture import Capture
+from tinygrad.engine.capture import Recording
 from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.guards import Guards, Reach
 from tinygrad.engine.realize import lock
+from tinygrad.engine.replay import Capture
 from tinygrad.engine.trace import Trace, signature
 
 P = ParamSpec("P")
@@ -97,9 +98,13 @@ class TinyJit(Generic[P, R]):
             *(current.DEV, current.DEFAULT_FLOAT, current.THREADS, current.CPU_TARGET),
         )
         with lock:
-            capture, inputs = self._find(key, cells) or self._trace(key, cells, args, kwargs)
+            if found := self._find(key, cells):
+                (capture, inputs), stored = found, []
+            else:
+                recording = self._trace(key, cells, args, kwargs)
+                capture, inputs, stored = recording.capture, recording.inputs, recording.stored
             if not capture.is_confused_by(inputs):
-                result: R = capture.replay(inputs)
+                result: R = capture.replay(inputs, stored)
                 return result
         return self._function(*self._instance, *args, **kwargs)
 
@@ -110,27 +115,22 @@ class TinyJit(Generic[P, R]):
                 return capture, inputs
         return None
 
-    def _trace(
-        self, key: Hashable, cells: list[Cell], args: Any, kwargs: Any
-    ) -> tuple[Capture, list[Cell]]:
-        trace = Trace()
+    def _trace(self, key: Hashable, cells: list[Cell], args: Any, kwargs: Any) -> Recording:
         objects = (leaf for leaf in trees.leaves((args, kwargs)) if not isinstance(leaf, Cell))
         reach = Reach(self._function, (*self._instance, *objects))
 
-        def run_body() -> R:
+        def body(trace: Trace) -> R:
             proxies = {id(cell): trace.new_input(cell, argument=n) for n, cell in enumerate(cells)}
             new_args, new_kwargs = trees.map_leaves((args, kwargs), lambda x: proxies.get(id(x), x))
             return self._function(*self._instance, *new_args, **new_kwargs)
 
-        capture = Capture(trace, run_body)
-        by_key = self._captures.by_key
+        recording, by_key = Recording(body), self._captures.by_key
         # A first call that stores tensors may be setting up state, which later calls must not
         # set up again. Tensors inside a returned object could not be told from stored ones.
-        is_repeatable = not capture.stores_tensors or (
-            key in by_key and not capture.returns_objects
-        )
+        is_repeatable = not recording.stored or (key in by_key and not recording.returns_objects)
         variants = [v for v in by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
-        by_key[key] = [(reach.guards(capture.used), capture)] * is_repeatable + variants
+        guards = reach.guards(recording.inputs[len(cells) :])
+        by_key[key] = [(guards, recording.capture)] * is_repeatable + variants
         if len(by_key) > MAX_KEYS:
             by_key.popitem(last=False)
-        return capture, capture.first_inputs
+        return recording

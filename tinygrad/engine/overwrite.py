@@ -24,12 +24,9 @@ class Overwrites:
     ended: list[UOp]  # values whose history ran through a marked leaf that has been written
 
 
-def has_readers(node: UOp) -> bool:
-    return any((reader := link()) is not None and reader.src for link in node.readers)
-
-
 def plan_overwrites(roots: Collection[UOp], replaced: Mapping[UOp, UOp]) -> Overwrites:
-    reached, ends = set(replaced.values()), []
+    reached = set(replaced.values())
+    ends: list[UOp] = []
     stack = list(reached)
     while stack:
         for link in stack.pop().readers:

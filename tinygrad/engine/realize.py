@@ -12,7 +12,7 @@ import numpy as np
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
 from tinygrad.engine import history
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES, plan_overwrites
-from tinygrad.engine.program import program_for
+from tinygrad.engine.programs import program_for
 from tinygrad.engine.structure import pending, structure_of
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
@@ -69,14 +69,13 @@ def realize(nodes: Sequence[UOp], replaced: Mapping[UOp, UOp] | None = None) -> 
     with lock:
         roots = {node: None for node in nodes if node.buffer is None and not _share_buffer(node)}
         writes = {new: old for new, old in (replaced or {}).items() if new in roots and old.buffer}
-        overwrites = plan_overwrites(roots, writes) if writes else None
-        by_device: dict[str, list[UOp]] = {}
-        for node in [*roots, *(overwrites.readers if overwrites else ())]:
-            by_device.setdefault(node.device or "", []).append(node)
-        for device, outputs in by_device.items():
-            _run(device, outputs, overwrites.donors if overwrites else {})
-        for node in overwrites.ended if overwrites else ():
-            history.forget(node, history.OVERWRITTEN)
+        if writes:
+            overwrites = plan_overwrites(roots, writes)
+            _run([*roots, *overwrites.readers], overwrites.donors)
+            for node in overwrites.ended:
+                history.forget(node, history.OVERWRITTEN)
+        elif roots:
+            _run(list(roots), {})
 
 
 def _share_buffer(node: UOp) -> bool:
@@ -122,12 +121,12 @@ def _computed(node: UOp) -> UOp:
     return node
 
 
-def _run(device: str, roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
+def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     nodes = pending(roots)
     # A value that is kept would remember its sources, and some of them are about to be overwritten.
     kept = [n for n in _worth_keeping(nodes).difference(roots) if n.cut or not donors]
     outputs = roots + sorted(kept, key=by_age)
-    structure, inputs = structure_of(device, nodes, outputs, donors)
+    structure, inputs = structure_of(nodes, outputs, donors)
     program, params = program_for(structure), params_of(inputs)
     buffers = program.allocate(params)
     for position in program.in_place.values():  # first, so that an interruption leaves no lie

@@ -5,6 +5,7 @@ Two graphs with one structure run as one program, so a cache hit only has to bin
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +16,7 @@ _BUFFER, _SCALAR, _PARAM = Op.BUFFER, Op.SCALAR, Op.PARAM  # looked up once: thi
 
 
 class Structure(NamedTuple):
-    device: str
-    nodes: tuple[tuple[Any, ...], ...]  # (op, arg, shape, dtype, *positions of the sources)
+    nodes: tuple[tuple[Any, ...], ...]  # (op, arg, shape, dtype, device, *the sources' positions)
     outputs: tuple[int, ...]
     donors: tuple[tuple[int, int], ...]  # (output, an input that it may overwrite)
 
@@ -24,11 +24,21 @@ class Structure(NamedTuple):
     def inputs(self) -> int:
         return sum(node[0] is _PARAM for node in self.nodes)
 
+    @property
+    def devices(self) -> set[str]:
+        return {node[4] for node in self.nodes} - {None}
+
+    @property
+    def results(self) -> list[tuple[str, int]]:
+        """Each output's device and size in bytes."""
+        outputs = (self.nodes[position][2:5] for position in self.outputs)
+        return [(device, math.prod(shape) * dtype.itemsize) for shape, dtype, device in outputs]
+
     def graph(self) -> list[UOp]:
         """The outputs of a new graph of this structure, with PARAM nodes for the inputs."""
         nodes: list[UOp] = []
-        for op, arg, shape, dtype, *src in self.nodes:
-            nodes.append(UOp(op, tuple(nodes[i] for i in src), arg, shape, dtype, self.device))
+        for op, arg, shape, dtype, device, *src in self.nodes:
+            nodes.append(UOp(op, tuple(nodes[i] for i in src), arg, shape, dtype, device))
         return [nodes[i] for i in self.outputs]
 
 
@@ -38,7 +48,7 @@ def pending(roots: Sequence[UOp]) -> list[UOp]:
 
 
 def structure_of(
-    device: str, nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
+    nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
 ) -> tuple[Structure, list[UOp]]:
     """Also gives the input nodes. `donors` maps outputs to the nodes that they replace."""
     positions: dict[UOp, int] = {}
@@ -48,18 +58,15 @@ def structure_of(
         op = node.op
         positions[node] = len(entries)
         if node.buffer is not None or op is _BUFFER or op is _SCALAR:
-            entries.append((_PARAM, (len(inputs), op is _SCALAR), node.shape, node.dtype))
+            arg = (len(inputs), op is _SCALAR)
+            entries.append((_PARAM, arg, node.shape, node.dtype, node.device))
             inputs[node] = len(inputs)
         else:
-            entries.append((op, node.arg, node.shape, node.dtype, *map(positions.get, node.src)))
+            sources = map(positions.get, node.src)
+            entries.append((op, node.arg, node.shape, node.dtype, node.device, *sources))
     pairs = tuple(
-        (j, inputs[donors[output]])
-        for j, output in enumerate(outputs)
-        if output in donors
-        and donors[output] in inputs
-        and donors[output].nbytes == output.nbytes
-        and donors[output].dtype.itemsize == output.dtype.itemsize
+        (position, inputs[old])
+        for position, new in enumerate(outputs)
+        if (old := donors.get(new)) in inputs and (old.dtype, old.device) == (new.dtype, new.device)
     )
-    return Structure(device, tuple(entries), tuple(positions[n] for n in outputs), pairs), list(
-        inputs
-    )
+    return Structure(tuple(entries), tuple(positions[n] for n in outputs), pairs), list(inputs)

@@ -60,7 +60,8 @@ def describe(tree: Any, describe_cell: Callable[[Cell], Hashable]) -> Hashable:
     if type(tree) is tuple:
         return tuple([describe(item, describe_cell) for item in tree])
     if isinstance(tree, PLAIN):  # 1, 1.0 and True are equal, and so are 0.0 and -0.0
-        return type(tree), repr(tree) if isinstance(tree, float | complex | np.generic) else tree
+        exact: Any = repr(tree) if isinstance(tree, float | complex | np.generic) else tree
+        return id(type(tree)), exact
     if isinstance(tree, np.ndarray):
         return np.ndarray, tree.dtype, tree.shape, tree.tobytes()
     if isinstance(tree, slice):

@@ -102,6 +102,7 @@ def _window(g: UOp, y: UOp, x: UOp) -> Shares:
 _RULES: dict[Op, Rule] = {
     Op.ALIAS: lambda g, y, x: [g],
     Op.CONTIGUOUS: lambda g, y, x: [g],
+    Op.COPY: lambda g, y, x: [build.copy(g, x.device)],
     Op.CAST: lambda g, y, x: [g.cast(x.dtype)],
     Op.BITCAST: lambda g, y, x: [None],
     Op.NEG: lambda g, y, x: [-g],

@@ -50,7 +50,7 @@ class Conv2d:
         if isinstance(padding, str):
             if padding != "same" or set(_each(stride, 1)) != {1}:
                 raise ValueError(
-                    f'{name}: padding by name must be "same", at stride 1; got {padding!r} at {stride}'
+                    f'{name}: only "same" at stride 1 is known, not {padding!r} at {stride}'
                 )
             totals = [
                 d * (k - 1) for k, d in zip(kernel, _each(dilation, len(kernel)), strict=True)

@@ -1,4 +1,4 @@
-"""Optimizers. A step writes new values to the parameters, in place where nothing else needs the old."""
+"""Optimizers. A step writes to the parameters, in place where nothing needs their old values."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ class Optimizer(ABC):
         for tensor in tensors:
             if not isinstance(tensor, Tensor):
                 raise TypeError(
-                    f"{name}: expected tensors, got {type(tensor).__name__}. Use nn.state.get_parameters(model)"
+                    f"{name}: expected tensors, got {type(tensor).__name__}. "
+                    "Use nn.state.get_parameters(model)"
                 )
         self.params = [t for t in tensors if t.requires_grad is not False and t.dtype.is_float]
         if not self.params:

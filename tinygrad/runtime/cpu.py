@@ -78,6 +78,9 @@ class CallTable(Executable):
         self._threads = max((row[2] for row in rows), default=1)
         self._pack = struct.Struct(f"{params + 1}Q").pack
 
+    def reserve(self) -> None:
+        _arena.reserve(self._arena_bytes)
+
     def _bind(self, params: Sequence[Param]) -> bytes:
         words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
         return self._pack(*words, _arena.reserve(self._arena_bytes))

@@ -51,6 +51,10 @@ class Executable(ABC):
     """A list of calls, ready to be run again and again."""
 
     @abstractmethod
+    def reserve(self) -> None:
+        """Get the arena now, so that running out of memory comes before anything is written."""
+
+    @abstractmethod
     def run(self, params: Sequence[Param]) -> None: ...
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""From a graph to an ordered list of kernel specs and a place in memory for each value. Internal."""
+"""From a graph to ordered kernel specs, and a place in memory for each value. Internal."""
 
 from tinygrad.schedule.driver import Schedule, make_schedule
 

@@ -100,8 +100,7 @@ def _without_self_copies(kernel: Kernel, taken: Mapping[int, int]) -> Kernel:
         if not (
             kernel.anchor is Anchor.MAP
             and store.value.kind is Kind.LOAD
-            and store.slot.param in taken
-            and store.value.arg.param == taken[store.slot.param]
+            and (store.slot.param, store.value.arg.param) in taken.items()
             and store.value.index == store.index
         )
     )

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 from weakref import WeakValueDictionary
 
 from tinygrad.dtype import BOOL, DType, Number, to_bits
@@ -58,7 +58,7 @@ class Expr:
     """
 
     __slots__ = ("__weakref__", "arg", "dtype", "index", "kind", "src")
-    _unique: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+    _unique: ClassVar[WeakValueDictionary[tuple[Any, ...], Expr]] = WeakValueDictionary()
 
     kind: Kind
     dtype: DType

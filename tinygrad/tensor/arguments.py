@@ -6,34 +6,34 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
 
 Axes: TypeAlias = int | Sequence[int] | None
 Sizes: TypeAlias = int | Sequence[int]
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_ELEMENTS = 2**60  # byte offsets then fit in 64 bits
 _SPELLINGS = {"dim": "axis", "axis": "dim", "keepdims": "keepdim", "acc_dtype": "dtype"}
 
 
-def either_spelling(method: Callable[..., R]) -> Callable[..., R]:
+def either_spelling(method: F) -> F:
     """Lets a method take `dim` for `axis` and back, `keepdims`, and `acc_dtype` for `dtype`."""
     code = method.__code__
     own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     renames = {other: name for other, name in _SPELLINGS.items() if name in own}
 
     @functools.wraps(method)
-    def wrapper(*args: Any, **kwargs: Any) -> R:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         for other in renames.keys() & kwargs.keys() if kwargs else ():
             if renames[other] in kwargs:
                 raise TypeError(f"{method.__name__}: got both {other} and {renames[other]}")
             kwargs[renames[other]] = kwargs.pop(other)
         return method(*args, **kwargs)
 
-    return wrapper
+    return cast(F, wrapper)
 
 
 def integer(op: str, value: Any, what: str) -> int:

@@ -86,7 +86,7 @@ class Arithmetic(Movement):
         )
         if is_number:
             other = _number(other)
-            met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(other))  # type: ignore[arg-type]
+            met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(other))
         else:
             b = self._operand(name, other)
             arguments.common_shape(name, a, b)

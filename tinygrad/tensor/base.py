@@ -60,12 +60,11 @@ class Base(Cell, metaclass=_Modes):
     ) -> None:
         """Copies `data` at once: a number, nested lists, bytes, an array or a tensor."""
         wanted = None if dtype is None else to_dtype(dtype)
-        if isinstance(data, Base) and Device.canonicalize(device or data.device) == data.device:
-            node = data._value.cast(wanted or data.dtype).detach()
+        if isinstance(data, Base):
+            node = data.to(device or data.device)._value.cast(wanted or data.dtype).detach()
         elif type(data) in (bool, int, float) and (wanted is None or wanted.is_float):
             node = scalar(data, wanted or dtype_of(data), Device.canonicalize(device))
         else:
-            wanted = wanted or (data.dtype if isinstance(data, Base) else None)
             node = from_array(*as_array(data, wanted), Device.canonicalize(device))
         self._start(node)
         self._requires_grad = None
@@ -217,6 +216,11 @@ class Base(Cell, metaclass=_Modes):
     def cast(self, dtype: DTypeLike) -> Self:
         wanted = to_dtype(dtype)
         return self if wanted is self.dtype else self._of(self._value.cast(wanted))
+
+    def to(self, device: str | None) -> Self:
+        """The same value on a device. Gradients flow back across the copy."""
+        wanted = Device.canonicalize(device)
+        return self if wanted == self.device else self._of(build.copy(self._value, wanted))
 
     def _operand(self, op: str, other: Operand, number_type: DType | None = None) -> UOp:
         """A number becomes a launch argument, so a new one compiles nothing."""

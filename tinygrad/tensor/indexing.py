@@ -103,7 +103,7 @@ class Indexing(Reductions):
         return operator.index(item)
 
     def _positions_of(self, mask: UOp) -> list[UOp]:
-        """Where a mask is true, per axis. The result's size depends on data, so the mask is read."""
+        """Where a mask is true, per axis. The count decides a shape, so it is read."""
         flat = build.reshape(mask, (mask.size,))
         dtype = index_dtype(mask.size)
         count = self._of(build.total(flat.cast(dtype), [0]))._item("index with a mask")
@@ -144,7 +144,7 @@ class Indexing(Reductions):
                     not item.shape or item.shape != self.shape[axis : axis + len(item.shape)]
                 ):
                     raise IndexError(
-                        f"index: a mask of shape {item.shape} does not fit axis {axis} of {self.shape}"
+                        f"index: the mask {item.shape} does not fit axis {axis} of {self.shape}"
                     )
                 for index in self._positions_of(item) if is_mask else [item]:
                     indices[len(shape)] = index
@@ -203,7 +203,7 @@ class Indexing(Reductions):
         shape = build.replaced(picks.shape, axis, self.shape[axis])
         if len(picks.shape) != self.ndim or any(map(operator.gt, shape, self.shape)):
             raise ShapeError(
-                f"gather: an index of shape {picks.shape} does not fit {self.shape} along axis {dim}"
+                f"gather: the index {picks.shape} does not fit {self.shape} along axis {dim}"
             )
         return self._of(
             build.gather(build.take(self._value, [(0, 1)] * self.ndim, shape), picks, axis)

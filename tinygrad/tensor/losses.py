@@ -34,7 +34,7 @@ class Losses(Networks):
         are_chances = labels.shape == self.shape and op == "cross_entropy"
         if not are_chances and labels.shape != rows:
             raise ShapeError(
-                f"{op}: logits of shape {self.shape} need labels of shape {rows}, not {labels.shape}"
+                f"{op}: logits {self.shape} need labels of shape {rows}, not {labels.shape}"
             )
         if not (are_chances or labels.dtype.is_int):
             raise DTypeError(f"{op}: class labels must be integers, not {labels.dtype}")

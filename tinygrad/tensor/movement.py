@@ -186,7 +186,7 @@ class Movement(Autograd):
         return tuple(part.squeeze(axis) for part in self.split([1] * self.shape[axis], axis))
 
     def pad(self, padding: Sequence[Any], mode: str = "constant", value: Number = 0) -> Self:
-        """Takes a (before, after) pair or None per axis, or a flat list with the last axis first."""
+        """Takes a (before, after) pair or None per axis, or a flat list, last axis first."""
         if mode != "constant":
             raise ValueError(f"pad: unknown mode {mode!r}. Choose from: constant")
         if any(pair is None or isinstance(pair, Sequence) for pair in padding):

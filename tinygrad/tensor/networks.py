@@ -112,7 +112,8 @@ class Networks(Products):
         *batch, channels = x.shape[:-rank]
         if channels != w.shape[1] * groups or w.shape[0] % groups:
             raise ShapeError(
-                f"{problem}: {channels} channels do not make {groups} group(s) of {w.shape[1]}, for {w.shape[0]} outputs"
+                f"{problem}: {channels} channels do not make {groups} group(s) of {w.shape[1]}, "
+                f"for {w.shape[0]} outputs"
             )
         windows = _Windows.of("conv2d", x.shape, w.shape[2:], stride, dilation, padding)
 
@@ -231,7 +232,7 @@ class Networks(Products):
         axes = many_axes("batchnorm", axis, self.shape)
         shape = tuple(size if a in axes else 1 for a, size in enumerate(self.shape))
 
-        def along(operand: Operand) -> Self:
+        def along(operand: Operand) -> Any:
             node = self._operand("batchnorm", operand)
             if node.size != math.prod(shape):
                 raise ShapeError(
@@ -239,7 +240,7 @@ class Networks(Products):
                 )
             return self._of(build.reshape(node, shape))
 
-        result = (self - along(mean)) * (
+        result: Self = (self - along(mean)) * (
             along(invstd) if weight is None else along(invstd) * along(weight)
         )
         return result if bias is None else result + along(bias)

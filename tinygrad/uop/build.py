@@ -51,6 +51,13 @@ def on_device(x: UOp, device: str | None) -> UOp:
     return UOp(Op.ALIAS, (x,), None, x.shape, x.dtype, device)
 
 
+def copy(x: UOp, device: str | None) -> UOp:
+    if x.device is None:
+        return on_device(x, device)
+    source = x.alias() if x.op is Op.SCALAR else x  # a launch argument has no buffer to copy
+    return UOp(Op.COPY, (source,), None, x.shape, x.dtype, device)
+
+
 def reshape(x: UOp, shape: Shape) -> UOp:
     return x if shape == x.shape else UOp(Op.RESHAPE, (x,), None, shape, x.dtype)
 
@@ -184,7 +191,7 @@ def argsort(x: UOp, axis: int, descending: bool, count: int) -> UOp:
 
 
 def contract(a: UOp, b: UOp, a_labels: Labels, b_labels: Labels, labels: Labels) -> UOp:
-    """The sum of products over the labels that the result lacks. Each label occurs twice or more."""
+    """The sum of products over the labels that the result lacks. No label occurs just once."""
     sizes = dict(zip(a_labels + b_labels, a.shape + b.shape, strict=True))
     shape = tuple(sizes[label] for label in labels)
     return UOp(Op.CONTRACT, (a, b), (a_labels, b_labels, labels), shape, a.dtype)

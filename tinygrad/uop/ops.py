@@ -57,6 +57,7 @@ class Op(IntEnum):
 
     # The rest are computed into memory
     CONTIGUOUS = auto()
+    COPY = auto()  # to the node's device
     FOLD = auto()  # as WINDOW: adds each window back to where it came from
     CONCAT = auto()  # axis
     UPDATE = auto()  # as SLICE: the first operand with a slice replaced by the second

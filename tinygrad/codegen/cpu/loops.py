@@ -134,7 +134,7 @@ def for_vectors(
     body: Callable[[list[Piece], Values], Values | None],
     carried: Values = (),
 ) -> Values:
-    """Walk a span `unroll` vectors at a time. What is left at the axis's end gets a call of its own.
+    """Walk a span `unroll` vectors at a time. The rest of the axis gets a call of its own.
 
     A span is its whole axis, or a multiple of `lanes * unroll` long.
     """

@@ -131,7 +131,7 @@ class PackedRows:
         return self.em.builder.load(self.memory, self._address(depth, row))
 
     def fill(self, batch: Position, spans: Sequence[Span], top: Index, count: Value) -> None:
-        """The last vector moves back so as to end with the last row, which is what the slack is for."""
+        """The last vector moves back to end with the last row, perhaps into the slack."""
         em, lanes, last = self.em, self.lanes, self.axis.extent - self.lanes
 
         def column(position: Position, _: Values) -> None:

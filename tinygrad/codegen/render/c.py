@@ -158,7 +158,8 @@ class _Printer:
             case Code.BITCAST:
                 if value.lanes > 1:
                     return f"({own}){args[0]}"
-                return f"((union {{ {element_type(value.args[0].dtype)} from; {own} to; }}){{{args[0]}}}).to"
+                both = f"union {{ {element_type(value.args[0].dtype)} from; {own} to; }}"
+                return f"(({both}){{{args[0]}}}).to"
             case Code.SPLAT | Code.PACK:
                 sign = "-" if value.dtype is BOOL else ""
                 return f"{{{', '.join(sign + arg for arg in args * (value.lanes // len(args)))}}}"
@@ -215,7 +216,8 @@ class _Printer:
         counter = f"i{len(self.lines)}"
         self.names.update(zip(block.params, [counter, *self.results[loop]], strict=True))
         self._line(
-            f"for (long long {counter} = {self._name(start)}; {counter} < {self._name(stop)}; {counter}++) {{"
+            f"for (long long {counter} = {self._name(start)}; "
+            f"{counter} < {self._name(stop)}; {counter}++) {{"
         )
         self._nested(block, self.results[loop])
         self._line("}")

@@ -76,7 +76,8 @@ class _Printer:
         for memory in function.memories:
             self._declare(memory)
         self._block(function.block)
-        header = f"define void @{function.name}(ptr %args, i64 %begin, i64 %end, ptr %scratch) nounwind {{"
+        parameters = "ptr %args, i64 %begin, i64 %end, ptr %scratch"
+        header = f"define void @{function.name}({parameters}) nounwind {{"
         return "\n".join([header, "entry:", *self.lines, "  ret void", "}", *self.globals, ""])
 
     def _declare(self, memory: Memory) -> None:
@@ -162,7 +163,8 @@ class _Printer:
                 return f"bitcast {self._typed(args[0])} to {own}"
             case Code.SPLAT:
                 first = self._add(f"insertelement {own} poison, {self._typed(args[0])}, i32 0")
-                return f"shufflevector {own} {first}, {own} poison, <{value.lanes} x i32> zeroinitializer"
+                lanes = f"<{value.lanes} x i32> zeroinitializer"
+                return f"shufflevector {own} {first}, {own} poison, {lanes}"
             case Code.PACK:
                 vector = "poison"
                 for lane, arg in enumerate(args):
@@ -173,8 +175,8 @@ class _Printer:
             case Code.EXTRACT:
                 return f"extractelement {self._typed(args[0])}, i32 {value.attr}"
             case Code.SHUFFLE:
-                lanes = ", ".join(f"i32 {lane}" for lane in value.attr)
-                return f"shufflevector {', '.join(map(self._typed, args))}, <{value.lanes} x i32> <{lanes}>"
+                lanes = f"<{value.lanes} x i32> <{', '.join(f'i32 {i}' for i in value.attr)}>"
+                return f"shufflevector {', '.join(map(self._typed, args))}, {lanes}"
             case Code.ANY:
                 word = self._add(f"bitcast {self._typed(args[0])} to i{args[0].lanes}")
                 return f"icmp ne i{args[0].lanes} {word}, 0"

@@ -1,0 +1,50 @@
+"""Find the program for a graph structure: in memory, then on disk, else by compiling."""
+
+from __future__ import annotations
+
+import functools
+
+from tinygrad.config import Scope, settings
+from tinygrad.engine import debug
+from tinygrad.engine.kernels import find_kernel
+from tinygrad.engine.program import CompiledProgram, InterpretedProgram, Program
+from tinygrad.engine.recipe import Recipe
+from tinygrad.engine.stages import StagedProgram
+from tinygrad.engine.structure import Structure
+from tinygrad.runtime import diskcache
+from tinygrad.runtime.interface import Compiler
+from tinygrad.runtime.registry import runtime_for
+
+MAX_PROGRAMS = 512
+
+
+def program_for(structure: Structure) -> Program:
+    current = settings()
+    program = _program_for(structure, current.CPU_TARGET, current.THREADS)
+    if current.DEBUG:
+        debug.show_devices(program.runtimes)
+    return program
+
+
+@functools.lru_cache(maxsize=MAX_PROGRAMS)
+@Scope(recording=False)
+def _program_for(structure: Structure, *settings_that_matter: object) -> Program:
+    if len(structure.devices) != 1:
+        return StagedProgram(structure, program_for)
+    runtime = runtime_for(*structure.devices)
+    if not isinstance(runtime, Compiler):
+        return InterpretedProgram(structure)
+    target = runtime.target()
+    key = diskcache.make_key(structure, target, runtime.version())
+    if (stored := diskcache.get(key)) is not None:
+        recipe = Recipe(*stored)
+        wanted = dict.fromkeys(name for name, _ in recipe.calls)
+        kernels = {name: kernel for name in wanted if (kernel := find_kernel(runtime, name))}
+        if len(kernels) == len(wanted):
+            return CompiledProgram(structure, runtime, recipe, kernels)
+
+    from tinygrad.engine.compile import compile_structure
+
+    recipe, kernels = compile_structure(structure, runtime, target)
+    diskcache.put(key, tuple(recipe))
+    return CompiledProgram(structure, runtime, recipe, kernels)
