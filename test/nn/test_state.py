@@ -1,0 +1,55 @@
+"""Finding a model's tensors, and loading values into them."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tinygrad import Tensor, nn
+from tinygrad.nn.state import get_parameters, get_state_dict, load_state_dict
+
+
+@pytest.fixture
+def model():
+    return SimpleNamespace(a=Tensor([1.0, 2.0]), b=Tensor(3.0))
+
+
+def test_the_walk_names_nested_tensors_and_survives_cycles():
+    layer = nn.Linear(1, 1, bias=False)
+    model = SimpleNamespace(blocks=[layer, (Tensor([1]),)], heads={"tied": layer})
+    model.me = model
+    assert list(get_state_dict(model)) == ["blocks.0.weight", "blocks.1.0", "heads.tied.weight"]
+    assert len(get_parameters(model)) == 2
+
+
+def test_loading_keeps_each_tensor_with_its_device_and_mark(model):
+    a = model.a.requires_grad_()
+    device = a.device
+    load_state_dict(model, {"a": Tensor([5.0, 6.0], device="NUMPY:1"), "b": np.array([7.0])})
+    assert model.a is a and a.device == device and a.requires_grad
+    assert (a.tolist(), model.b.tolist()) == ([5, 6], 7)
+
+
+def test_a_loaded_model_does_not_alias_its_source(model):
+    source = {"a": Tensor([5.0, 6.0]), "b": Tensor(7.0)}
+    load_state_dict(model, source)
+    model.a.add_(1).realize()
+    assert source["a"].tolist() == [5, 6]
+
+
+def test_a_missing_key_is_an_error_only_if_strict(model):
+    with pytest.raises(KeyError, match="lacks a"):
+        load_state_dict(model, {"b": Tensor(9.0)})
+    load_state_dict(model, {"b": Tensor(9.0)}, strict=False)
+    assert (model.a.tolist(), model.b.item()) == ([1, 2], 9)
+
+
+def test_an_extra_key_warns(model):
+    with pytest.warns(UserWarning, match="spare"):
+        load_state_dict(model, {**get_state_dict(model), "spare": Tensor(0)})
+
+
+def test_a_wrong_shape_is_named_and_nothing_is_written(model):
+    with pytest.raises(RuntimeError, match=r"b has shape \(2,\)"):
+        load_state_dict(model, {"a": Tensor.zeros(2), "b": Tensor.zeros(2)})
+    assert model.a.tolist() == [1, 2]
