@@ -1,0 +1,129 @@
+"""A fixed set of kernels that meets every kind of CPU plan, on every target and thread count."""
+
+import functools
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tinygrad import Context, Tensor
+from tinygrad.codegen.cpu.driver import default_plan
+from tinygrad.codegen.cpu.plan import TilePlan
+from tinygrad.engine.compile import generate
+from tinygrad.engine.structure import pending, structure_of
+from tinygrad.runtime.llvm import compile_assembly
+from tinygrad.runtime.pool import pool_source
+from tinygrad.schedule import make_schedule
+from tinygrad.schedule.spec import Anchor, extent
+from tinygrad.target import CPU_TARGETS
+
+NEON = CPU_TARGETS["neon"][0]
+
+
+def conv_gradients(x, w):
+    return x.conv2d(w, stride=2, padding=1).square().sum().gradient(x, w)
+
+
+def lookup_gradient(table, keys):
+    return table[keys.int()].square().sum().gradient(table)
+
+
+# A function, and the shapes of its operands.
+KERNELS = {
+    "map with a tail": (lambda a, b: a * b + a, (301, 1003), (1003,)),
+    "map over views": (lambda a: a.T[::2].flip(1).pad((1, 2)) * 2, (37, 41)),
+    "row sums": (lambda a: a.sum(1), (257, 1031)),
+    "column maxima": (lambda a: a.max(0), (131, 67)),
+    "split sum": (lambda a: a.sum(), (400_009,)),
+    "softmax": (lambda a: a.softmax(), (301, 131)),
+    "scan": (lambda a: a.cumsum(0), (67, 1301)),
+    "sort": (lambda a: a.sort(1)[0], (61, 257)),
+    "scatter": (lookup_gradient, (11, 37), (301,)),
+    "matrix by vector": (lambda a, b: a @ b, (131, 257), (257,)),
+    "direct B": (lambda a, b: a @ b, (48, 32), (32, 64)),
+    "copied B, with tails": (lambda a, b: (a @ b).relu(), (67, 131), (131, 521)),
+    "transposed B, batched": (lambda a, b: a @ b.transpose(1, 2), (3, 131, 67), (3, 101, 67)),
+    "packed A": (lambda a, b: a.T @ b, (300, 1024), (300, 1024)),
+    "blocked K": (lambda a, b: a @ b, (701, 1301), (1301, 787)),
+    "split K": (lambda a, b: a @ b, (13, 9001), (9001, 35)),
+    "convolution's gradients": (conv_gradients, (2, 5, 13, 11), (19, 5, 3, 3)),
+    "depthwise": (lambda x, w: x.conv2d(w, groups=6, padding=1), (2, 6, 9, 21), (6, 1, 3, 3)),
+}
+
+
+def build(name, whole=True):
+    """Whole numbers make sums exact in any order; other floats show any change of order."""
+    function, *shapes = KERNELS[name]
+    rng = np.random.default_rng(0)
+    arrays = [rng.integers(-3, 4, s) if whole else rng.uniform(-3, 3, s) for s in shapes]
+    result = function(*(Tensor(array.astype(np.float32)) for array in arrays))
+    return result if isinstance(result, list) else [result]
+
+
+def run(name, whole=True):
+    outputs = build(name, whole)
+    Tensor.realize(*outputs)
+    return [output.numpy() for output in outputs]
+
+
+@functools.cache
+def reference(name):
+    with Context(DEV="NUMPY"):
+        return run(name)
+
+
+@functools.cache
+def specs(name):
+    roots = [output.uop for output in build(name)]
+    structure, _ = structure_of(pending(roots), roots, {})
+    return make_schedule(structure.graph(), structure.inputs, {}).kernels
+
+
+def neon_assembly(kernel):
+    return compile_assembly(generate(kernel, "", "llvm", replace(NEON, threads=4)).source, NEON)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_agrees_with_the_interpreter(cpu_target, name):
+    for got, wanted in zip(run(name), reference(name), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=2e-6 if name == "softmax" else 0)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_results_do_not_depend_on_the_thread_count(cpu_target, name):
+    results = []
+    for threads in (1, 2, 3):
+        with Context(THREADS=threads):
+            results.append(run(name, whole=False))
+    for other in results[1:]:
+        for got, wanted in zip(other, results[0], strict=True):
+            np.testing.assert_array_equal(got.view(np.uint32), wanted.view(np.uint32))
+
+
+@pytest.mark.parametrize("target", CPU_TARGETS)
+def test_the_set_meets_every_kind_of_plan(target):
+    kernels = [kernel for name in KERNELS for kernel in specs(name)]
+    plans = [(kernel, default_plan(kernel, CPU_TARGETS[target][0])) for kernel in kernels]
+    tiled = [(kernel, plan) for kernel, plan in plans if isinstance(plan, TilePlan)]
+    assert {kernel.anchor for kernel in kernels} == set(Anchor)
+    assert {plan.pack_b for _, plan in tiled} == {"direct", "copy", "transpose"}
+    assert {plan.pack_a > 0 for _, plan in tiled} == {False, True}
+    assert {np.prod(plan.depth) < extent(kernel.inner) for kernel, plan in tiled} == {False, True}
+    assert len(specs("split K")) > 1 and len(specs("split sum")) > 1
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_compiles_for_neon(name):
+    for kernel in specs(name):
+        assert re.search(r"\bret\b", neon_assembly(kernel))
+
+
+def test_a_neon_product_uses_vector_fmas():
+    (kernel,) = specs("copied B, with tails")
+    assert len(re.findall(r"fmla\s+v\d+\.4s", neon_assembly(kernel))) >= 16
+
+
+def test_the_pool_compiles_for_aarch64():
+    assembly = compile_assembly(pool_source(NEON.triple), NEON)
+    assert all(word in assembly for word in ("run:", "worker:", "isb"))
