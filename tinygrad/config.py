@@ -14,8 +14,10 @@ from tinygrad.errors import DeviceError, SettingError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-DEVICES = ("CPU", "C", "NUMPY")
+GPU_DEVICES = ("CUDA", "VULKAN", "CL")  # in the order in which AUTO tries them
+DEVICES = ("CPU", "C", "NUMPY", *GPU_DEVICES)
 _DEVICE_ALIASES = {"LLVM": "CPU", "CPU:LLVM": "CPU", "CLANG": "C", "CPU:CLANG": "C"}
+_DEVICE_ALIASES |= {"OPENCL": "CL", "VK": "VULKAN"}
 TARGETS = ("native", "avx512", "avx2", "x86-64", "neon")
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64", "bfloat16": "bfloat16"}
 _SWITCHES = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
@@ -29,8 +31,8 @@ def canonical_device(name: str) -> str:
     if not (index.isascii() and index.isdigit()):
         kind, index = text, "0"
     kind = _DEVICE_ALIASES.get(kind, kind)
-    if kind not in DEVICES:
-        raise DeviceError(f"unknown device {name!r}. Choose from: {', '.join(DEVICES)}")
+    if kind not in DEVICES and text != "AUTO":
+        raise DeviceError(f"unknown device {name!r}. Choose from: {', '.join(DEVICES)}, AUTO")
     return f"{kind}:{int(index)}" if int(index) else kind
 
 

@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
-from tinygrad.config import DEVICES, canonical_device, settings
+from tinygrad.config import canonical_device, settings
+from tinygrad.engine.realize import lock
 from tinygrad.errors import DeviceError
-from tinygrad.runtime.registry import runtime_for
+from tinygrad.runtime import registry
 
 __all__ = ["Device"]
 
 
 class _Handle:
     def __init__(self, name: str) -> None:
-        self._runtime = runtime_for(name)
+        self._runtime = registry.runtime_for(name)
         self.device = name
 
     def synchronize(self) -> None:
         """Wait until all the work that was launched on the device is done."""
-        self._runtime.synchronize()
+        with lock:
+            self._runtime.synchronize()
 
     def __repr__(self) -> str:
         return f"<Device {self.device}: {self._runtime.describe()}>"
 
 
+def _resolved(name: str) -> str:
+    return (registry.best_gpu(real_only=True) or "CPU") if name == "AUTO" else name
+
+
 class _Devices:
     @property
     def DEFAULT(self) -> str:
-        """Where new tensors go: the DEV setting."""
-        return settings().DEV
+        """Where new tensors go: the DEV setting. AUTO means a real GPU if there is one, else CPU."""
+        return _resolved(settings().DEV)
 
     @DEFAULT.setter
     def DEFAULT(self, name: str) -> None:
         settings().change("DEV", canonical_device(name))
 
     def canonicalize(self, name: str | None) -> str:
-        """The usual spelling of a device's name. Raises if there is no such device."""
-        device = settings().DEV if name is None else canonical_device(str(name))
-        runtime_for(device)
+        """The usual spelling of a device's name. Raises if the device cannot start."""
+        device = _resolved(settings().DEV if name is None else canonical_device(str(name)))
+        registry.runtime_for(device)
         return device
 
     def __getitem__(self, name: str) -> _Handle:
@@ -43,14 +49,14 @@ class _Devices:
 
     def available(self) -> list[str]:
         """The devices that start on this machine."""
-        working = []
-        for name in DEVICES:
-            try:
-                runtime_for(name)
-            except DeviceError:
-                continue
-            working.append(name)
-        return working
+        return registry.available()
+
+    def _best_gpu(self) -> str:
+        if (name := registry.best_gpu(real_only=False)) is None:
+            raise DeviceError(
+                "gpu: no GPU device starts here. `python -m tinygrad devices` says why"
+            )
+        return name
 
 
 Device = _Devices()

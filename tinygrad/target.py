@@ -11,6 +11,42 @@ SCRATCH_BYTES = 4096 * KIB
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What the scheduler has to keep every kernel within. None means no limit."""
+
+    arguments: int = 128  # buffers and scalars
+    alignment: int = 64  # of temporaries in the arena: a cache line, and the widest vector
+    terms: int | None = None  # in one sum of a contraction
+    scan_length: int | None = None
+    scatter_length: int | None = None  # a longer scatter is made parallel by sorting it
+
+
+@dataclass(frozen=True)
+class GpuTarget:
+    name: str
+    group_size: int  # the most threads in a workgroup
+    shared_bytes: int
+    max_groups: tuple[int, int]  # along the first two axes of a launch
+    subgroup_size: int = 1  # threads that can exchange values without memory
+    has_small_ints: bool = True  # 8 and 16 bits, in registers and in buffers
+    has_int64: bool = True
+    has_float64: bool = True
+    float_modes: tuple[tuple[str, int], ...] = ()  # (SPIR-V execution mode, width) to ask for
+    max_arguments: int = 128
+    alignment: int = 256
+
+    @property
+    def limits(self) -> Limits:
+        """No thread loops more than some 20,000 times. lavapipe silently stops at 65,535."""
+        return Limits(min(self.max_arguments - 1, 128), self.alignment, 16384, 2048, 256)
+
+    def grid(self, groups: int) -> tuple[int, int]:
+        """A launch of at least `groups` groups, of which the kernel skips those too many."""
+        rows = -(-groups // self.max_groups[0])
+        return -(-groups // rows), rows
+
+
+@dataclass(frozen=True)
 class CpuTarget:
     name: str
     triple: str
@@ -24,6 +60,10 @@ class CpuTarget:
     l2_bytes: int = 512 * KIB
     threads: int = 1
     is_native: bool = False  # whether it stands for all that this very machine can do
+
+    @property
+    def limits(self) -> Limits:
+        return Limits()
 
     def __str__(self) -> str:
         return (

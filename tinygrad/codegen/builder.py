@@ -32,18 +32,16 @@ SCRATCH_ALIGNMENT = 64
 
 
 class Builder:
-    index_dtype = INT64
-
-    def __init__(self, has_fma: bool) -> None:
-        self.has_fma = has_fma
+    def __init__(self, has_fma: bool, index_dtype: DType = INT64) -> None:
+        self.has_fma, self.index_dtype = has_fma, index_dtype
         self.memories: list[Memory] = []
         self.scratch_bytes = 0
         self._blocks = [Block(0)]
         self._floor = self._blocks[0]  # nothing moves out of a branch, or it would always run
         self._known: dict[Hashable, Value] = {}
 
-    def finish(self, name: str) -> Function:
-        return Function(name, self.memories, self._blocks[0])
+    def finish(self, name: str, group_size: int = 1, arguments: int = 0) -> Function:
+        return Function(name, self.memories, self._blocks[0], group_size, arguments)
 
     # Values
 
@@ -150,7 +148,12 @@ class Builder:
     def scratch(self, dtype: DType, size: int) -> Memory:
         offset = self.scratch_bytes
         self.scratch_bytes += -(-size * dtype.itemsize // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
-        return self.declare(Memory(Space.SCRATCH, offset, dtype, is_written=True))
+        return self.declare(Memory(Space.SCRATCH, offset, dtype, is_written=True, size=size))
+
+    def shared(self, dtype: DType, size: int) -> Memory:
+        return self.declare(
+            Memory(Space.SHARED, len(self.memories), dtype, is_written=True, size=size)
+        )
 
     def table(self, contents: tuple[int, ...], dtype: DType) -> Memory:
         same = (m for m in self.memories if m.contents == contents and m.dtype is dtype)
@@ -184,6 +187,18 @@ class Builder:
         self._effect(
             Code.SCATTER, value.dtype, value.lanes, index, offsets, value, mask, attr=memory
         )
+
+    def atomic(self, code: Code, memory: Memory, index: Value, value: Value) -> None:
+        self._effect(code, value.dtype, 1, index, value, attr=memory)
+
+    # Workgroups
+
+    def barrier(self) -> None:
+        self._effect(Code.BARRIER, BOOL, 0, attr=None)
+
+    def exchange(self, value: Value, distance: int) -> Value:
+        """Every thread of the subgroup must get here together."""
+        return self._effect(Code.EXCHANGE, value.dtype, 1, value, attr=distance)
 
     # Control
 

@@ -21,9 +21,12 @@ class Code(Enum):
     """The instructions. Beside each stand its operands and, after a colon, its `attr`."""
 
     CONST = auto()  # : one number per lane
-    ARGUMENT = auto()  # : position
+    ARGUMENT = auto()  # : position. Each argument has 64 bits, of which this reads the low ones
+    ARGUMENT_HIGH = auto()  # : position. The high 32
     BEGIN = auto()  # the range of work items that this call is to do
     END = auto()
+    GROUP = auto()  # on a GPU: the number of the workgroup, and of the thread within it
+    THREAD = auto()
 
     ADD = auto()
     SUB = auto()
@@ -50,11 +53,15 @@ class Code(Enum):
     EXTRACT = auto()  # vector : lane
     SHUFFLE = auto()  # two vectors : the lane of their concatenation that each lane takes
     ANY = auto()
+    EXCHANGE = auto()  # value : d. The value that thread `THREAD ^ d` of the same subgroup has
 
     LOAD = auto()  # index, [mask] : memory. Lanes that are masked off read 0
     STORE = auto()  # index, value, [mask] : memory
     GATHER = auto()  # index, offsets, mask : memory
     SCATTER = auto()  # index, offsets, value, mask : memory
+    ATOMIC_AND = auto()  # index, value : memory
+    ATOMIC_OR = auto()
+    BARRIER = auto()  # the workgroup's threads wait for each other, and see each other's stores
 
     LOOP = auto()  # start, stop, first values : block, whose params are the counter and the values
     IF = auto()  # condition : the two blocks
@@ -71,6 +78,7 @@ Operand: TypeAlias = "Value | Number"
 class Space(Enum):
     ARGUMENT = auto()  # `place` is its position
     SCRATCH = auto()  # private to the thread; `place` is a byte offset
+    SHARED = auto()  # common to a workgroup
     TABLE = auto()  # `contents` are compiled in
 
 
@@ -81,6 +89,7 @@ class Memory:
     dtype: DType
     is_written: bool
     contents: tuple[int, ...] = ()
+    size: int = 0  # in elements, for scratch and shared memory
 
     @property
     def name(self) -> str:
@@ -98,11 +107,16 @@ class Block:
 
 @dataclass(frozen=True)
 class Function:
-    """`name(arguments, begin, end, scratch)` does the work items from `begin` up to `end`."""
+    """`name(arguments, begin, end, scratch)` does the work items from `begin` up to `end`.
+
+    On a GPU it is run by workgroups of `group_size` threads, and has the arguments alone.
+    """
 
     name: str
     memories: list[Memory]
     block: Block
+    group_size: int = 1
+    arguments: int = 0
 
 
 class Value:

@@ -8,26 +8,33 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
-from tinygrad.codegen.cpu import driver
+from tinygrad.codegen.cpu import driver as cpu
+from tinygrad.codegen.gpu import driver as gpu
+from tinygrad.codegen.ir import Function
 from tinygrad.codegen.render.c import render_c
+from tinygrad.codegen.render.gpu_c import render_cuda, render_opencl
 from tinygrad.codegen.render.llvm import render_llvm
+from tinygrad.codegen.render.spirv import render_spirv
 from tinygrad.engine.kernels import CompiledKernel, Record, compile_kernels, find_kernel
 from tinygrad.engine.recipe import Recipe
 from tinygrad.engine.structure import Structure
 from tinygrad.runtime import diskcache
-from tinygrad.runtime.interface import ARENA, Compiler
+from tinygrad.runtime.interface import ARENA, Compiler, Source
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel, Kind, extent
+from tinygrad.target import CpuTarget
 from tinygrad.uop.ops import Op
 
 
 def compile_structure(
     structure: Structure, compiler: Compiler, target: Any
 ) -> tuple[Recipe, dict[str, CompiledKernel]]:
-    schedule = make_schedule(structure.graph(), structure.inputs, dict(structure.donors))
+    schedule = make_schedule(
+        structure.graph(), structure.inputs, dict(structure.donors), target.limits
+    )
     kernels: dict[str, CompiledKernel] = {}
-    missing: dict[str, Record] = {}
+    missing: dict[str, tuple[Record, Source]] = {}
     calls = []
     for kernel in schedule.kernels:
         spec = format_kernel(kernel)
@@ -45,18 +52,35 @@ def compile_structure(
     return Recipe(calls, schedule.arena_bytes, schedule.in_place), kernels
 
 
-def generate(kernel: Kernel, spec: str, language: str, target: Any) -> Record:
-    sizes = ["x".join(str(axis.extent) for axis in axes) for axes in (kernel.outer, kernel.inner)]
-    name = f"{kernel.anchor.name.lower()}_{sizes[0] or 1}" + f"_over_{sizes[1]}" * bool(
+def generate(kernel: Kernel, spec: str, language: str, target: Any) -> tuple[Record, Source]:
+    extents = ["x".join(str(axis.extent) for axis in axes) for axes in (kernel.outer, kernel.inner)]
+    name = f"{kernel.anchor.name.lower()}_{extents[0] or 1}" + f"_over_{extents[1]}" * bool(
         kernel.inner
     )
-    plan = driver.default_plan(kernel, target)
-    function, items = driver.emit(name, kernel, plan, target)
-    source = render_llvm(function) if language == "llvm" else render_c(function, target)
-    threads = min(items, driver.useful_threads(kernel, plan, target))
-    summary = f"{plan}: {items} work items on {threads} threads"
-    packed = zlib.compress(source.encode(), 1)
-    return Record(name, spec, summary, packed, items, threads, _flops(kernel), _bytes_moved(kernel))
+    if isinstance(target, CpuTarget):
+        cpu_plan = cpu.default_plan(kernel, target)
+        function, items = cpu.emit(name, kernel, cpu_plan, target)
+        threads, rounds = min(items, cpu.useful_threads(kernel, cpu_plan, target)), 1
+        plan = f"{cpu_plan}: {items} work items on {threads} threads"
+    else:
+        gpu_plan = gpu.default_plan(kernel, target)
+        function, launch = gpu.emit(name, kernel, gpu_plan, target)
+        items, threads, rounds = launch.groups, launch.group_size, launch.rounds
+        plan = f"{gpu_plan}: {items} workgroups of {threads} threads"
+    source = Source(name, *render(function, language, target))
+    packed, sizes = zlib.compress(source.text.encode(), 1), tuple(s.nbytes for s in kernel.slots)
+    cost = _flops(kernel), _bytes_moved(kernel)
+    return Record(name, spec, plan, packed, items, threads, rounds, sizes, *cost), source
+
+
+def render(function: Function, language: str, target: Any) -> tuple[str, bytes]:
+    if language == "spirv":
+        return render_spirv(function, target)
+    if language == "c":
+        return render_c(function, target), b""
+    return {"llvm": render_llvm, "opencl": render_opencl, "cuda": render_cuda}[language](
+        function
+    ), b""
 
 
 def _flops(kernel: Kernel) -> int:

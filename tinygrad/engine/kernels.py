@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from tinygrad.runtime import diskcache
-from tinygrad.runtime.interface import Compiler
+from tinygrad.runtime.interface import Compiler, Source
 
 
 class Record(NamedTuple):
@@ -21,9 +21,10 @@ class Record(NamedTuple):
     compressed_source: bytes
     items: int
     threads: int
+    rounds: int  # it is launched this often, and then takes the round's number as well
+    sizes: tuple[int, ...]
     flops: int
     bytes_moved: int
-    binary: bytes = b""
 
     @property
     def source(self) -> str:
@@ -45,23 +46,31 @@ _loaded: WeakValueDictionary[tuple[str, str], CompiledKernel] = WeakValueDiction
 def find_kernel(compiler: Compiler, key: str) -> CompiledKernel | None:
     if (kernel := _loaded.get((compiler.name, key))) is not None:
         return kernel
-    stored = diskcache.get(key)
-    return None if stored is None else _load(compiler, key, Record(*stored))
+    if (stored := diskcache.get(key)) is None:
+        return None
+    record, binary = stored
+    binary = diskcache.get(binary) if isinstance(binary, str) else binary
+    return None if binary is None else _load(compiler, key, Record(*record), binary)
 
 
 def compile_kernels(
-    compiler: Compiler, target: Any, records: dict[str, Record]
-) -> Sequence[CompiledKernel]:
-    binaries = compiler.compile([record.source for record in records.values()], target)
+    compiler: Compiler, target: Any, missing: dict[str, tuple[Record, Source]]
+) -> list[CompiledKernel]:
+    binaries = compiler.compile([source for _, source in missing.values()], target)
+    # A binary that holds several kernels is stored once, and they refer to it by its key.
+    shared = {
+        binary: diskcache.make_key(binary) for binary, n in Counter(binaries).items() if n > 1
+    }
+    for binary, key in shared.items():
+        diskcache.put(key, binary)
     kernels = []
-    for (key, record), binary in zip(records.items(), binaries, strict=True):
-        complete = record._replace(binary=binary)
-        diskcache.put(key, tuple(complete))
-        kernels.append(_load(compiler, key, complete))
+    for (key, (record, _)), binary in zip(missing.items(), binaries, strict=True):
+        diskcache.put(key, (tuple(record), shared.get(binary, binary)))
+        kernels.append(_load(compiler, key, record, binary))
     return kernels
 
 
-def _load(compiler: Compiler, key: str, record: Record) -> CompiledKernel:
-    code = compiler.load(record.binary, record.name)
-    kernel = _loaded[compiler.name, key] = CompiledKernel(key, record._replace(binary=b""), code)
+def _load(compiler: Compiler, key: str, record: Record, binary: bytes) -> CompiledKernel:
+    kernel = CompiledKernel(key, record, compiler.load(binary, record.name))
+    _loaded[compiler.name, key] = kernel
     return kernel

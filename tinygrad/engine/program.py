@@ -12,7 +12,7 @@ from tinygrad.engine.counters import GlobalCounters
 from tinygrad.engine.kernels import CompiledKernel
 from tinygrad.engine.recipe import Recipe
 from tinygrad.engine.structure import Structure
-from tinygrad.runtime.interface import Buffer, Call, Compiler, Param
+from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Param
 from tinygrad.runtime.registry import runtime_for
 
 
@@ -43,11 +43,14 @@ class CompiledProgram(Program):
         kernels: Mapping[str, CompiledKernel],
     ) -> None:
         super().__init__(structure, recipe.in_place)
-        self.kernels = [kernels[key] for key, _ in recipe.calls]
-        calls = [
-            Call(kernel.code, kernel.record.items, kernel.record.threads, args)
-            for kernel, (_, args) in zip(self.kernels, recipe.calls, strict=True)
-        ]
+        self.kernels: list[CompiledKernel] = []  # one per launch
+        calls = []
+        for key, args in recipe.calls:
+            code, record = kernels[key].code, kernels[key].record
+            for turn in range(record.rounds):
+                extra = ((IMMEDIATE, turn),) * (record.rounds > 1)
+                calls.append(Call(code, record.items, record.threads, args + extra, record.sizes))
+                self.kernels.append(kernels[key])
         self._executable = compiler.link(
             calls, structure.inputs + len(structure.outputs), recipe.arena_bytes
         )

@@ -35,8 +35,9 @@ def buffer_node(buffer: Buffer | None, shape: Shape, dtype: DType, device: str |
 
 def from_array(array: np.ndarray[Any, Any], dtype: DType, device: str) -> UOp:
     """A copy of `array`, which has the storage type of `dtype`."""
-    buffer = runtime_for(device).allocate(array.nbytes)
-    buffer.write(array)
+    with lock:
+        buffer = runtime_for(device).allocate(array.nbytes)
+        buffer.write(array)
     return buffer_node(buffer, array.shape, dtype, device)
 
 

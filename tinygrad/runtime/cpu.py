@@ -12,7 +12,7 @@ import numpy as np
 from tinygrad.config import settings
 from tinygrad.runtime import cc, llvm
 from tinygrad.runtime.host import cpu_target, usable_cpus
-from tinygrad.runtime.interface import ARENA, Call, Compiler, Executable, Param, Runtime
+from tinygrad.runtime.interface import ARENA, Call, Compiler, Executable, Param, Runtime, Source
 from tinygrad.runtime.memory import HostBuffer, new_block
 from tinygrad.runtime.pool import the_pool
 from tinygrad.target import CpuTarget
@@ -119,8 +119,8 @@ class LlvmRuntime(_HostCompiler):
     def version(self) -> str:
         return llvm.version()
 
-    def compile(self, sources: Sequence[str], target: CpuTarget) -> list[bytes]:
-        return [llvm.compile_object(source, target) for source in sources]
+    def compile(self, sources: Sequence[Source], target: CpuTarget) -> list[bytes]:
+        return [llvm.compile_object(source.text, target) for source in sources]
 
     def load(self, binary: bytes, name: str) -> llvm.Loaded:
         return llvm.load_object(binary, name)
@@ -139,11 +139,13 @@ class CRuntime(_HostCompiler):
     def version(self) -> str:
         return cc.version(cc.find_compiler())
 
-    def compile(self, sources: Sequence[str], target: CpuTarget) -> list[bytes]:
+    def compile(self, sources: Sequence[Source], target: CpuTarget) -> list[bytes]:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(usable_cpus()) as executor:
-            return list(executor.map(cc.compile_library, sources, itertools.repeat(target)))
+            return list(
+                executor.map(lambda source: cc.compile_library(source.text, target), sources)
+            )
 
     def load(self, binary: bytes, name: str) -> llvm.Loaded:
         return cc.load_library(binary, name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Buffer(ABC):
 
 Param: TypeAlias = Buffer | int  # an int holds the bits of a scalar
 ARENA = -1
+IMMEDIATE = -2  # an argument whose offset is its value
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,16 @@ class Call:
     """One launch. Each argument is a parameter of the program, or ARENA, and a byte offset."""
 
     kernel: Any  # what `Compiler.load` gave
-    items: int
-    threads: int
+    items: int  # work items on a CPU, workgroups on a GPU
+    threads: int  # that share the items on a CPU, in each workgroup on a GPU
     args: tuple[tuple[int, int], ...]
+    sizes: tuple[int, ...]  # of each buffer argument, in bytes
+
+
+class Source(NamedTuple):
+    name: str
+    text: str
+    words: bytes = b""  # for a language that is handed over in binary
 
 
 class Executable(ABC):
@@ -63,6 +71,8 @@ class Executable(ABC):
 
 
 class Runtime(ABC):
+    is_real_gpu = False
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -91,7 +101,8 @@ class Compiler(Runtime):
         """Changes whenever the same source might compile to another binary."""
 
     @abstractmethod
-    def compile(self, sources: Sequence[str], target: Any) -> list[bytes]: ...
+    def compile(self, sources: Sequence[Source], target: Any) -> list[bytes]:
+        """Kernels that were compiled together may get one and the same binary."""
 
     @abstractmethod
     def load(self, binary: bytes, name: str) -> Any:

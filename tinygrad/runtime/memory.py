@@ -1,8 +1,9 @@
-"""Host memory, pooled: a fresh allocation costs a page fault for every page that is touched."""
+"""Pooled memory. On the host, a fresh allocation costs a fault for each page that is touched."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ ALIGNMENT = 64
 MAX_IDLE_BYTES = 128 << 20
 MAX_IDLE_SIZES = 512
 
+T = TypeVar("T")
 Block = tuple[Bytes, int]  # an aligned array and its address
 
 
@@ -22,33 +24,48 @@ def new_block(nbytes: int) -> Block:
     return raw[skip : skip + nbytes], address + skip
 
 
-class _Pool:
+class Pool(Generic[T]):
     """Idle blocks by size. It is emptied when full, which drops sizes that are no longer used."""
 
-    def __init__(self) -> None:
-        self.idle: dict[int, list[Block]] = {}
-        self.idle_bytes = 0
+    def __init__(
+        self,
+        create: Callable[[int], T],
+        destroy: Callable[[T], object] = lambda block: None,
+        max_idle_bytes: int = MAX_IDLE_BYTES,
+    ) -> None:
+        self._create, self._destroy, self._max_idle_bytes = create, destroy, max_idle_bytes
+        self._idle: dict[int, list[T]] = {}
+        self._idle_bytes = 0
 
-    def take(self, nbytes: int) -> Block:
+    def take(self, nbytes: int) -> T:
+        if blocks := self._idle.get(nbytes):
+            self._idle_bytes -= nbytes
+            return blocks.pop()
         try:
-            block = self.idle[nbytes].pop()
-        except (KeyError, IndexError):
-            return new_block(nbytes)
-        self.idle_bytes -= nbytes
-        return block
+            return self._create(nbytes)
+        except MemoryError:
+            self.clear()
+        return self._create(nbytes)
 
-    def give(self, nbytes: int, block: Block) -> None:
-        if nbytes > MAX_IDLE_BYTES:
+    def give(self, nbytes: int, block: T, max_sizes: int = MAX_IDLE_SIZES) -> None:
+        if nbytes > self._max_idle_bytes:
+            self._destroy(block)
             return
-        if self.idle_bytes + nbytes > MAX_IDLE_BYTES or len(self.idle) > MAX_IDLE_SIZES:
-            self.idle, self.idle_bytes = {}, 0
-        self.idle.setdefault(nbytes, []).append(block)
-        self.idle_bytes += nbytes
+        if self._idle_bytes + nbytes > self._max_idle_bytes or len(self._idle) > max_sizes:
+            self.clear()
+        self._idle.setdefault(nbytes, []).append(block)
+        self._idle_bytes += nbytes
+
+    def clear(self) -> None:
+        idle, self._idle, self._idle_bytes = self._idle, {}, 0
+        for blocks in idle.values():
+            for block in blocks:
+                self._destroy(block)
 
 
 class HostBuffer(Buffer):
     __slots__ = ("address", "array")
-    _pool = _Pool()
+    _pool = Pool(new_block)
 
     def __init__(self, nbytes: int) -> None:
         self.array, self.address = self._pool.take(nbytes)

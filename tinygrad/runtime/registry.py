@@ -1,16 +1,21 @@
-"""Start each device on its first use."""
+"""Start each device on its first use, and choose one for AUTO."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 
+from tinygrad.config import DEVICES, GPU_DEVICES
+from tinygrad.errors import DeviceError
 from tinygrad.runtime.interface import Runtime
 
 _RUNTIMES = {
     "CPU": ("cpu", "LlvmRuntime"),
     "C": ("cpu", "CRuntime"),
     "NUMPY": ("cpu", "HostRuntime"),
+    "CL": ("opencl", "OpenClRuntime"),
+    "VULKAN": ("vulkan.runtime", "VulkanRuntime"),
+    "CUDA": ("cuda", "CudaRuntime"),
 }
 
 
@@ -20,3 +25,26 @@ def runtime_for(device: str) -> Runtime:
     module, name = _RUNTIMES[device.partition(":")[0]]
     runtime: Runtime = getattr(importlib.import_module(f"{__package__}.{module}"), name)(device)
     return runtime
+
+
+def try_starting(device: str) -> Runtime | DeviceError:
+    try:
+        return runtime_for(device)
+    except DeviceError as error:
+        return error
+
+
+def available() -> list[str]:
+    return [name for name in DEVICES if isinstance(try_starting(name), Runtime)]
+
+
+@functools.cache
+def best_gpu(real_only: bool) -> str | None:
+    """Each back end lists real GPUs first, so only its device 0 has to be tried."""
+    software = []
+    for name in GPU_DEVICES:
+        if isinstance(runtime := try_starting(name), Runtime):
+            if runtime.is_real_gpu:
+                return name
+            software.append(name)
+    return None if real_only or not software else software[0]

@@ -16,6 +16,7 @@ from dataclasses import replace
 from tinygrad.schedule.axes import normalize, runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, axes_in, extent
 from tinygrad.schedule.split import longest_unsplit
+from tinygrad.target import Limits
 from tinygrad.uop.index import Div, Index, Mod, Var
 
 # Larger kernels compile slowly, spill registers and outrun the hardware's prefetchers.
@@ -24,7 +25,7 @@ MAX_BUFFERS = 24
 MAX_SIBLINGS = 3  # how many earlier readers of a buffer a kernel tries to join
 
 
-def fuse(kernels: Sequence[Kernel]) -> list[Kernel]:
+def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
     groups: list[Kernel] = []
     writers: dict[Slot, list[int]] = defaultdict(list)
     readers: dict[Slot, list[int]] = defaultdict(list)
@@ -37,7 +38,8 @@ def fuse(kernels: Sequence[Kernel]) -> list[Kernel]:
         floor = max([latest, *(max(writers[slot], default=-1) + 1 for slot in after)])
         siblings = {place for slot in read for place in readers[slot][-MAX_SIBLINGS:]}
         for place in sorted(p for p in siblings | {latest} if p >= max(floor, 0)):
-            if merged := _merge(groups[place], kernel):
+            fits = len({*groups[place].slots, *kernel.slots}) <= limits.arguments
+            if fits and (merged := _merge(groups[place], kernel)):
                 groups[place] = merged
                 break
         else:

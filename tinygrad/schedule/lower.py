@@ -37,6 +37,8 @@ from tinygrad.uop.ops import Op
 MAX_UNROLLED_TERMS = 9
 MAX_UNROLLED_SIZE = 256  # expressions
 
+_WRITES = (Op.UPDATE, Op.SCATTER, Op.SCATTER_ONCE)
+
 
 def lower(
     nodes: Sequence[UOp], materialized: set[UOp], outputs: Sequence[UOp], inputs: int
@@ -76,9 +78,9 @@ class _Lowering:
         uses = Counter([*outputs, *(source for node in nodes for source in node.src)])
         self.continued: set[UOp] = set()
         for node in reversed(nodes):
-            if node.op in (Op.UPDATE, Op.SCATTER):
+            if node.op in _WRITES:
                 base = node.src[0]
-                if base.op in (Op.UPDATE, Op.SCATTER) and uses[base] == 1:
+                if base.op in _WRITES and uses[base] == 1:
                     self.continued.add(node)
                     if node in self.params:
                         self.params[base] = self.params[node]
@@ -91,6 +93,7 @@ class _Lowering:
             Op.CONCAT: self._concat,
             Op.UPDATE: self._update,
             Op.SCATTER: self._scatter,
+            Op.SCATTER_ONCE: self._scatter,
             Op.SCAN: self._scan,
             Op.ARGSORT: self._sort,
         }.get(node.op, self._map)
@@ -188,7 +191,8 @@ class _Lowering:
         index, value = (self.inliner.element(source, point) for source in node.src[1:])
         target, valid = checked_index(index, node.shape[axis])
         store = Store(place.slot, place.index(moved(point, axis, target)), value, valid, combiner)
-        self._emit(Anchor.SCATTER, _without(axes, axis), [axes[axis]], store)
+        inner = [axes[axis]] * (node.op is Op.SCATTER)
+        self._emit(Anchor.SCATTER, [x for x in axes if x not in inner], inner, store)
         return place
 
     def _scan(self, node: UOp) -> Layout:

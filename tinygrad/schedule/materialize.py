@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from tinygrad.target import Limits
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import ELEMENTWISE, SOURCES, TRANSCENDENTALS, VIEWS, Op
 
@@ -27,7 +28,7 @@ def cost_of(op: Op) -> int:
     return {Op.DIV: 4, Op.REM: 4, Op.SQRT: 4, Op.PAD: 2, Op.TAPS: 2}.get(op, op not in VIEWS)
 
 
-def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> set[UOp]:
+def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Limits) -> set[UOp]:
     """`nodes` is in program order."""
     chosen = set(outputs)
     for node in nodes:
@@ -42,16 +43,19 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> set[UOp
     reads: dict[UOp, frozenset[UOp]] = {}
     for node in nodes:
         if node.op in SOURCES:
-            reads[node] = frozenset([node] if node.op is Op.PARAM and node.shape else [])
+            reads[node] = frozenset([node] if node.op is Op.PARAM else [])
             continue
         sources = set(node.src)
         own_cost = cost_of(node.op) + sum(cost[source] for source in sources)
         own_depth = 1 + max(depth[source] for source in sources)
         own_reads = frozenset().union(*(reads[source] for source in sources))
-        if max(own_cost, own_depth) > MAX_INLINED and node not in repeated:
+        # A reader has up to four operands, and with its result they must fit in one kernel.
+        if len(own_reads) >= limits.arguments // 4 or (
+            max(own_cost, own_depth) > MAX_INLINED and node not in repeated
+        ):
             chosen.add(node)
         elif node.op not in VIEWS and (node in shared or node in repeated):
-            read_bytes = sum(source.nbytes for source in own_reads)
+            read_bytes = sum(source.nbytes for source in own_reads if source.shape)
             is_cheap = own_cost <= CHEAP and read_bytes <= MAX_REREAD * node.nbytes
             if not is_cheap or (node in repeated and read_bytes and node.size > 1):
                 chosen.add(node)

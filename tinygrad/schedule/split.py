@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from tinygrad.schedule.axes import normalize, runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, Store, extent, load
+from tinygrad.target import Limits
 from tinygrad.uop.index import Index, Var, dot, row_major
 
 # Along a row some 64 lanes share the terms; down a column one accumulator takes them all.
@@ -29,11 +30,11 @@ def longest_unsplit(along_rows: bool) -> int:
     return 2 * (ROW_CHUNK if along_rows else COLUMN_CHUNK)
 
 
-def split_long_reductions(kernels: Sequence[Kernel]) -> list[Kernel]:
+def split_long_reductions(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
     done, pending = [], list(reversed(kernels))
     while pending:
         kernel = pending.pop()
-        if chunk := _chunk_size(kernel):
+        if chunk := _chunk_size(kernel, limits):
             *partials, final = _split(kernel, chunk)
             done += partials
             pending.append(final)
@@ -42,12 +43,13 @@ def split_long_reductions(kernels: Sequence[Kernel]) -> list[Kernel]:
     return done
 
 
-def _chunk_size(kernel: Kernel) -> int | None:
+def _chunk_size(kernel: Kernel, limits: Limits) -> int | None:
     length = extent(kernel.inner)
     if kernel.anchor is Anchor.CONTRACT:
         room = MAX_CONTRACT_PARTIALS // extent(kernel.outer)
         splits = min(length // CONTRACT_CHUNK, room, MAX_CONTRACT_SPLITS)
-        return -(-length // splits) if splits >= 4 else None
+        chunk = min(-(-length // splits) if splits >= 4 else length, limits.terms or length)
+        return chunk if chunk < length else None
     if kernel.anchor is Anchor.REDUCE and kernel.passes == 1 and kernel.reductions:
         limit = longest_unsplit(runs_along_rows(kernel))
         return limit // 2 if length > limit else None

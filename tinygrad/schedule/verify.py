@@ -25,6 +25,6 @@ def _find_problem(kernel: Kernel) -> str | None:
             return f"it stores {store.value.dtype} in a buffer of {store.slot.dtype}"
         if store.valid is TRUE and (store.index.low < 0 or store.index.high >= store.slot.size):
             return "a store may fall outside of its buffer"
-        if not axes_in(store.index) >= set(kernel.outer):
+        if kernel.anchor is not Anchor.SCATTER and not axes_in(store.index) >= set(kernel.outer):
             return "two threads may store to one place"
     return None

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tinygrad.config import Scope, override, settings
+from tinygrad.config import GPU_DEVICES, Scope, override, settings
 from tinygrad.device import Device
 from tinygrad.dtype import DType, DTypeLike, Number, dtype_of, to_dtype
 from tinygrad.engine.cell import Cell, realize_cells, tracer
@@ -222,6 +222,30 @@ class Base(Cell, metaclass=_Modes):
         wanted = Device.canonicalize(device)
         return self if wanted == self.device else self._of(build.copy(self._value, wanted))
 
+    def to_(self, device: str | None) -> Self:
+        """Move this tensor itself, and its gradient. A marked tensor stays a leaf."""
+        wanted = Device.canonicalize(device)
+        if wanted != self.device:
+            self._take_on("to_", self.to(wanted))
+            if (grad := self._get_grad()) is not None:
+                grad.to_(wanted)
+        return self
+
+    def cpu(self) -> Self:
+        return self.to("CPU")
+
+    def cuda(self) -> Self:
+        return self.to("CUDA")
+
+    def gpu(self) -> Self:
+        """This tensor if it is on a GPU device, else a copy on the best one that starts."""
+        return self if self.on_gpu else self.to(Device._best_gpu())
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the device is CUDA, VULKAN or CL."""
+        return self.device.partition(":")[0] in GPU_DEVICES
+
     def _operand(self, op: str, other: Operand, number_type: DType | None = None) -> UOp:
         """A number becomes a launch argument, so a new one compiles nothing."""
         if isinstance(other, Base):
@@ -259,14 +283,17 @@ class Base(Cell, metaclass=_Modes):
             raise TypeError(f"replace: expected a tensor, got {type(value).__name__}")
         if value.shape != self.shape:
             raise ShapeError(f"replace: cannot replace shape {self.shape} by {value.shape}")
+        self._take_on("replace", value)
+        return self
+
+    def _take_on(self, op: str, value: Base) -> None:
         is_same_kind = value.dtype is self.dtype and value.device == self.device
         if not is_same_kind and (self._parent is not None or tracer.get() is not None):
             raise DeviceError(
-                f"replace: a view, or a tensor inside TinyJit, cannot change from "
+                f"{op}: a view, or a tensor inside TinyJit, cannot change from "
                 f"{self.dtype} on {self.device} to {value.dtype} on {value.device}"
             )
         self._write(value._value)
-        return self
 
     def fill_(self, value: Number) -> Self:
         return self.assign(value)

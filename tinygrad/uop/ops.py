@@ -63,6 +63,7 @@ class Op(IntEnum):
     UPDATE = auto()  # as SLICE: the first operand with a slice replaced by the second
     GATHER = auto()  # axis; operands are data and index
     SCATTER = auto()  # (axis, combiner or None); operands are base, index and values
+    SCATTER_ONCE = auto()  # the same, where no index occurs twice, so order does not matter
     REDUCE = auto()  # (combiner, axes); the axes stay, with size 1
     SCAN = auto()  # (combiner, axis)
     ARGSORT = auto()  # (axis, descending); keeps as many positions as its shape says

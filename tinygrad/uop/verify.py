@@ -31,7 +31,7 @@ def _dtypes_agree(node: UOp) -> bool:
         return types == [BOOL, node.dtype, node.dtype]
     if node.op in (_INTEGER_OPS if node.dtype.is_float else TRANSCENDENTALS):
         return False
-    if node.op in (Op.GATHER, Op.SCATTER) and not types.pop(1).is_int:
+    if node.op in (Op.GATHER, Op.SCATTER, Op.SCATTER_ONCE) and not types.pop(1).is_int:
         return False
     values = {Op.SLICE: 1, Op.PAD: 1, Op.UPDATE: 2}.get(node.op, len(types))
     return all(t is node.dtype for t in types[:values]) and all(t.is_int for t in types[values:])
@@ -50,7 +50,7 @@ def _shapes_agree(node: UOp) -> bool:
             return node.arg[0] in COMBINERS and len(node.shape) == len(shapes[0])
         case Op.CONCAT | Op.GATHER:
             return len({replaced(shape, node.arg, 0) for shape in (node.shape, *shapes)}) == 1
-        case Op.SCATTER:
+        case Op.SCATTER | Op.SCATTER_ONCE:
             rest = {replaced(shape, node.arg[0], 0) for shape in shapes}
             return shapes[1] == shapes[2] and len(rest) == 1
         case Op.CONTRACT:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from tinygrad.codegen import bits, elementwise
+from tinygrad.codegen import elementwise
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.loops import Position, Span, nest, repeat
 from tinygrad.codegen.cpu.plan import LoopPlan
 from tinygrad.codegen.cpu.rows import SiteMaker, for_outputs
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Value
-from tinygrad.dtype import FLOAT64, SIGNED, DType, widened
-from tinygrad.schedule.spec import data_in
+from tinygrad.codegen.loops import Position, Span, nest, repeat
+from tinygrad.codegen.steps import scatter_one, sort_key
+from tinygrad.dtype import FLOAT64, widened
 from tinygrad.uop.build import identity
 from tinygrad.uop.index import Index, dot, row_major
 from tinygrad.uop.ops import Op
@@ -45,36 +45,11 @@ def emit_scatter(em: Emitter, plan: LoopPlan) -> int:
 
     def row(makers: list[SiteMaker]) -> None:
         def step(position: Position, _: Values) -> None:
-            site = makers[0](position, {})
-            value, valid = site.vector(store.value), site.value(store.valid)
-            for expr in data_in(store.index):
-                site.value(expr)
-
-            def write() -> None:
-                new = value
-                if store.combiner is not None:
-                    old = site.load(store.slot, store.index)
-                    new = elementwise.apply(store.combiner, store.slot.dtype, (old, value))
-                site.write(store.slot, store.index, new)
-
-            em.builder.branch(valid, write)
+            scatter_one(makers[0](position, {}), store)
 
         nest(em, [Span.whole(axis)], step)
 
     return for_outputs(em, plan, row)
-
-
-def sort_key(x: Value, dtype: DType, descending: bool) -> Value:
-    """An unsigned integer of `dtype` that orders as `x` does, with NaN last and -0 equal to 0."""
-    top = 1 << dtype.bits - 1
-    if x.dtype.is_float:
-        word = bits.as_bits(x + 0.0)
-        key = x.ne(x).select(dtype.max, (word >= top).select(~word, word | top))
-    elif x.dtype.kind == "int":
-        key = x.to(SIGNED[dtype.itemsize]).bitcast(dtype) ^ top
-    else:
-        key = x.to(dtype)
-    return ~key if descending else key
 
 
 def emit_sort(em: Emitter, plan: LoopPlan) -> int:

@@ -12,10 +12,10 @@ import math
 from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
 from tinygrad.codegen.cpu.plan import TilePlan
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
+from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
 from tinygrad.dtype import widened
 from tinygrad.schedule.spec import Expr
 from tinygrad.uop.index import Index, dot, row_major

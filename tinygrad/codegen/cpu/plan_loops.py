@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tinygrad.codegen.cpu.loops import block_sizes, ceil_div
 from tinygrad.codegen.cpu.plan import LoopPlan
+from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.materialize import cost_of
 from tinygrad.schedule.spec import Anchor, Kernel, Kind, axes_in, data_in, extent
 from tinygrad.target import CpuTarget

@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tinygrad.codegen.cpu.loops import block_sizes, ceil_div
 from tinygrad.codegen.cpu.plan import Packing, TilePlan
 from tinygrad.codegen.cpu.plan_loops import access_cost
+from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent, walk
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
 from tinygrad.uop.index import Var

@@ -7,19 +7,17 @@ inner axis they share one row, and are combined at the end of each pass.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial, reduce
 
-from tinygrad.codegen import elementwise
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
 from tinygrad.codegen.cpu.plan import LoopPlan
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Memory, Value
+from tinygrad.codegen.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
+from tinygrad.codegen.steps import Pass, accumulate, combine, passes_of, starting_totals
 from tinygrad.dtype import widened
-from tinygrad.schedule.spec import Expr, Kernel, Kind, Store, walk
-from tinygrad.uop.build import identity
-from tinygrad.uop.ops import TRANSCENDENTALS, Op
+from tinygrad.schedule.spec import Expr, Kernel, Kind, walk
+from tinygrad.uop.ops import TRANSCENDENTALS
 
 Known = dict[Expr, Value]
 # Makes the site of one vector of outputs, given where the inner axes stand and what is known.
@@ -54,33 +52,14 @@ def for_outputs(em: Emitter, plan: LoopPlan, body: Callable[[list[SiteMaker]], N
     return blocks.count
 
 
-@dataclass
-class _Pass:
-    reductions: list[Expr]
-    stores: list[Store]
-    keeps: list[Expr] = field(default_factory=list)
-    reuses: list[Expr] = field(default_factory=list)
-
-
-def _passes(kernel: Kernel) -> list[_Pass]:
-    stores = list(filter(kernel.is_per_element, kernel.stores))
-    return [
-        _Pass(
-            [expr for expr in kernel.reductions if kernel.stages[expr] == stage + 1],
-            [store for store in stores if kernel.stages[store.value] == stage],
-        )
-        for stage in range(kernel.passes)
-    ]
-
-
-def _share_costly_values(kernel: Kernel, passes: Sequence[_Pass]) -> list[Expr]:
+def _share_costly_values(kernel: Kernel, passes: Sequence[Pass]) -> list[Expr]:
     """Let a pass keep what a later one would pay to compute again, such as softmax's exp."""
     costly: set[Expr] = set()
     for expr in kernel.exprs:
         is_slow = expr.kind is Kind.APPLY and expr.arg[0] in TRANSCENDENTALS
         if (is_slow or costly.intersection(expr.src)) and kernel.depends[expr] & set(kernel.inner):
             costly.add(expr)
-    first_pass: dict[Expr, _Pass] = {}
+    first_pass: dict[Expr, Pass] = {}
     kept: dict[Expr, None] = {}
 
     def is_kept(expr: Expr) -> bool:
@@ -100,7 +79,7 @@ def _share_costly_values(kernel: Kernel, passes: Sequence[_Pass]) -> list[Expr]:
 
 def emit_rows(em: Emitter, plan: LoopPlan) -> int:
     kernel = em.kernel
-    passes = _passes(kernel)
+    passes = passes_of(kernel)
     row_stores = [store for store in kernel.stores if not kernel.is_per_element(store)]
     is_along_rows = plan.across is not None and plan.across not in plan.order
     kept: dict[Expr, Memory] = {}
@@ -124,28 +103,8 @@ def emit_rows(em: Emitter, plan: LoopPlan) -> int:
     return for_outputs(em, plan, row)
 
 
-def _start(em: Emitter, reductions: Sequence[Expr], lanes: int) -> list[Value]:
-    return [em.builder.const(identity(r.arg, r.dtype), widened(r.dtype), lanes) for r in reductions]
-
-
-def _combine(reduction: Expr, a: Value, b: Value) -> Value:
-    return elementwise.apply(reduction.arg, widened(reduction.dtype), (a, b))
-
-
-def _accumulate(site: Site, reductions: Sequence[Expr], totals: Values) -> list[Value]:
-    results = []
-    for reduction, total in zip(reductions, totals, strict=True):
-        (term,) = reduction.src
-        is_product = term.kind is Kind.APPLY and term.arg[0] is Op.MUL and term not in site.known
-        if reduction.arg is Op.ADD and is_product and term.dtype.is_float:
-            results.append(site.b.fma(site.value(term.src[0]), site.value(term.src[1]), total))
-        else:
-            results.append(_combine(reduction, total, site.value(term)))
-    return results
-
-
 def _separate_pass(
-    em: Emitter, plan: LoopPlan, current: _Pass, makers: list[SiteMaker], known: list[Known]
+    em: Emitter, plan: LoopPlan, current: Pass, makers: list[SiteMaker], known: list[Known]
 ) -> None:
     width = len(current.reductions)
 
@@ -153,18 +112,18 @@ def _separate_pass(
         results = []
         for i, make in enumerate(makers):
             site = make(position, known[i])
-            results += _accumulate(site, current.reductions, totals[i * width : (i + 1) * width])
+            results += accumulate(site, current.reductions, totals[i * width : (i + 1) * width])
             site.store(current.stores)
         return results
 
-    start = _start(em, current.reductions, plan.lanes) * len(makers)
+    start = starting_totals(em, current.reductions, plan.lanes) * len(makers)
     totals = nest(em, [Span.whole(axis) for axis in em.kernel.inner], step, start)
     for i, values in enumerate(known):
         values.update(zip(current.reductions, totals[i * width :], strict=False))
 
 
 def _shared_pass(
-    em: Emitter, plan: LoopPlan, current: _Pass, row: Site, kept: dict[Expr, Memory]
+    em: Emitter, plan: LoopPlan, current: Pass, row: Site, kept: dict[Expr, Memory]
 ) -> Known:
     b, width, across = em.builder, len(current.reductions), em.kernel.axes[plan.across or 0]
 
@@ -177,7 +136,7 @@ def _shared_pass(
             for expr in current.keeps:
                 b.store(kept[expr], em.index(offset), site.vector(expr))
             own = totals[i * width : (i + 1) * width]
-            for j, total in enumerate(_accumulate(site, current.reductions, own)):
+            for j, total in enumerate(accumulate(site, current.reductions, own)):
                 results[i * width + j] = (
                     total if site.mask is None else site.mask.select(total, own[j])
                 )
@@ -190,17 +149,19 @@ def _shared_pass(
         )
 
     others = [Span.whole(axis) for axis in em.kernel.inner if axis is not across]
-    totals = nest(em, others, line, _start(em, current.reductions, plan.lanes) * plan.unroll)
+    totals = nest(
+        em, others, line, starting_totals(em, current.reductions, plan.lanes) * plan.unroll
+    )
     return {r: _fold_lanes(r, totals[i::width]) for i, r in enumerate(current.reductions)}
 
 
 def _fold_lanes(reduction: Expr, totals: Values) -> Value:
-    vector = reduce(partial(_combine, reduction), totals)
+    vector = reduce(partial(combine, reduction), totals)
     b, lanes = vector.builder, vector.lanes
     # Vectors stay at least four lanes wide, which every target handles well.
     while (lanes := lanes // 2) >= 1:
         width = max(lanes, min(4, vector.lanes))
         low = b.shuffle(vector, vector, range(width)) if width < vector.lanes else vector
         high = b.shuffle(vector, vector, [(i + lanes) % vector.lanes for i in range(width)])
-        vector = _combine(reduction, low, high)
+        vector = combine(reduction, low, high)
     return b.extract(vector, 0)

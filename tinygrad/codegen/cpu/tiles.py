@@ -16,7 +16,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.loops import (
+from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset
+from tinygrad.codegen.cpu.plan import TilePlan
+from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.ir import Value
+from tinygrad.codegen.loops import (
     Blocks,
     Piece,
     Position,
@@ -27,10 +31,6 @@ from tinygrad.codegen.cpu.loops import (
     nest,
     repeat,
 )
-from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset
-from tinygrad.codegen.cpu.plan import TilePlan
-from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.ir import Value
 from tinygrad.schedule.spec import extent
 from tinygrad.uop.index import Index, Var, unravel
 

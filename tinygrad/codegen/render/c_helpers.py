@@ -3,10 +3,9 @@ for intrinsics would take longer to compile than the kernel."""
 
 from __future__ import annotations
 
+from tinygrad.codegen.render.c_family import element_type
 from tinygrad.dtype import BOOL, INT32, DType
 from tinygrad.target import CpuTarget
-
-_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 
 SHUFFLE = """\
 #if defined(__clang__) || __GNUC__ >= 12
@@ -15,14 +14,6 @@ SHUFFLE = """\
 #define SHUFFLE(T, I, a, b, ...) \\
   ((union { __typeof__(a) all; T low; }){__builtin_shuffle(a, b, (I){__VA_ARGS__})}).low
 #endif"""
-
-
-def element_type(dtype: DType) -> str:
-    if dtype.is_float:
-        return "float" if dtype.itemsize == 4 else "double"
-    if dtype is BOOL:
-        return "int"
-    return f"{'signed' if dtype.kind == 'int' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
 
 
 def type_name(dtype: DType, lanes: int) -> str:

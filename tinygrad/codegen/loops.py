@@ -1,4 +1,4 @@
-"""Loop nests for CPU plans: cutting axes into blocks, and walking a block by points or vectors."""
+"""Loop nests: cutting axes into blocks, and walking a block by points or by vectors."""
 
 from __future__ import annotations
 

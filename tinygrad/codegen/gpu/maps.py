@@ -1,0 +1,111 @@
+"""Emit the kernels in which threads never talk to each other: maps, scatters and sorts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tinygrad.codegen.builder import Values
+from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.gpu.plan import MapPlan
+from tinygrad.codegen.gpu.threads import Launch, if_below, position
+from tinygrad.codegen.ir import Code, Value
+from tinygrad.codegen.loops import Span, ceil_div, nest, repeat
+from tinygrad.codegen.steps import scatter_one, sort_key
+from tinygrad.dtype import INT32
+from tinygrad.schedule.spec import extent
+from tinygrad.uop.index import Index
+
+
+def _for_points(
+    em: Emitter, plan: MapPlan, count: int, body: Callable[[Index], object], rounds: int = 1
+) -> Launch:
+    size, each = plan.group_size, plan.per_thread
+
+    def group(number: Index, thread: Index) -> None:
+        repeat(
+            em, each, each, lambda i: if_below(em, (number * each + i) * size + thread, count, body)
+        )
+
+    return Launch(ceil_div(count, size * each), size, group, rounds)
+
+
+def emit_map(em: Emitter, plan: MapPlan) -> Launch:
+    axes, stores = em.kernel.outer, em.kernel.stores
+    return _for_points(
+        em, plan, extent(axes), lambda point: Site(em, position(point, axes)).store(stores)
+    )
+
+
+def emit_scatter(em: Emitter, plan: MapPlan) -> Launch:
+    """A thread walks the inner axis in order. The scheduler keeps it short, or does away with it."""
+    (store,), outer, spans = (
+        em.kernel.stores,
+        em.kernel.outer,
+        [Span.whole(x) for x in em.kernel.inner],
+    )
+
+    def row(point: Index) -> None:
+        nest(
+            em,
+            spans,
+            lambda here, _: scatter_one(Site(em, here), store),
+            position=position(point, outer),
+        )
+
+    return _for_points(em, plan, extent(outer), row)
+
+
+def emit_sort(em: Emitter, plan: MapPlan) -> Launch:
+    """A stable merge sort, one launch per doubling, between the two halves of the workspace.
+
+    Each element finds its rank in the neighbouring run by binary search, and so its new place.
+    """
+    b, kernel = em.builder, em.kernel
+    (store,), (axis,) = kernel.stores, kernel.inner
+    keys, places = (em.memory[slot] for slot in kernel.workspace)
+    size, count, merges = axis.extent, extent(kernel.axes), (axis.extent - 1).bit_length()
+
+    def element(point: Index) -> None:
+        turn = b.pure(Code.ARGUMENT, INT32, 1, attr=len(kernel.slots)).to(b.index_dtype)
+        own, row = em.index(point % size), em.index(point // size * size)
+
+        def fill() -> None:
+            value = Site(em, position(point, kernel.axes)).value(store.value.src[0])
+            b.store(keys, row + own, sort_key(value, keys.dtype, store.value.arg))
+            b.store(places, row + own, own.to(places.dtype))
+
+        def merge() -> None:
+            source, target, width = (
+                row + (turn - 1 & 1) * count,
+                row + (turn & 1) * count,
+                b.index(1) << turn - 1,
+            )
+            key, first = b.load(keys, source + own), own & 0 - width * 2
+            is_left = (own & width).eq(0)
+            other = is_left.select(first + width, first).min(size)
+
+            def halve(step: Value, found: Values) -> Values:
+                probe = found[0] + (width >> step)
+                is_inside = (probe <= width) & (other + probe <= size)
+                theirs = b.load(keys, source + (other + probe).min(size) - 1)
+                return [
+                    (is_inside & is_left.select(theirs < key, theirs <= key)).select(
+                        probe, found[0]
+                    )
+                ]
+
+            (rank,) = b.loop(0, turn, halve, [b.index(0)])
+            place = target + first + (own & width - 1) + rank
+            b.store(keys, place, key)
+            b.store(places, place, b.load(places, source + own))
+
+        def write() -> None:
+            site, found = (
+                Site(em, position(point, kernel.axes)),
+                b.load(places, row + own + merges % 2 * count),
+            )
+            b.branch(site.value(store.valid), lambda: site.write(store.slot, store.index, found))
+
+        b.branch(turn.eq(0), fill, lambda: b.branch(turn <= merges, merge, write))
+
+    return _for_points(em, plan, count, element, rounds=merges + 2)

@@ -1,0 +1,29 @@
+"""First-fit allocation within a range of addresses, for the arena and for device memory."""
+
+from __future__ import annotations
+
+import bisect
+
+
+class Holes:
+    """The free parts of [0, size). Taking the lowest that fits keeps low addresses hot."""
+
+    def __init__(self, size: int) -> None:
+        self._holes = [(0, size)]  # (start, end), sorted, and none touching another
+
+    def take(self, size: int) -> int | None:
+        for place, (start, end) in enumerate(self._holes):
+            if end - start >= size:
+                self._holes[place : place + 1] = [(start + size, end)] * (start + size < end)
+                return start
+        return None
+
+    def give(self, start: int, size: int) -> None:
+        holes, end = self._holes, start + size
+        place = bisect.bisect(holes, (start, end))
+        if place < len(holes) and holes[place][0] == end:
+            end = holes.pop(place)[1]
+        if place and holes[place - 1][1] == start:
+            place -= 1
+            start = holes.pop(place)[0]
+        holes.insert(place, (start, end))

@@ -1,0 +1,233 @@
+"""Device CUDA: kernels from NVRTC, launched on one stream through the driver API.
+
+A program's first run launches its kernels one by one. Its second is captured as a graph, and later
+ones upload their arguments and launch that graph.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tinygrad.errors import DeviceError
+from tinygrad.runtime import nvrtc
+from tinygrad.runtime.gpu import ArgumentTable, GpuRuntime, choose, require
+from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
+from tinygrad.runtime.memory import Pool
+from tinygrad.target import GpuTarget
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    function: Any
+
+
+class CudaRuntime(GpuRuntime[int]):
+    language = "cuda"
+    is_real_gpu = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.driver = require(name, "cuda.bindings.driver", "cuda")
+        try:
+            (status,) = self.driver.cuInit(0)
+        except RuntimeError:  # the bindings raise when there is no library to call
+            raise DeviceError(f"device {name}: no NVIDIA driver found") from None
+        if status:
+            raise DeviceError(f"device {name}: the NVIDIA driver does not start: {status.name}")
+        device = self.call(
+            "cuDeviceGet", choose(name, range(self.call("cuDeviceGetCount")), "CUDA")
+        )
+
+        def attribute(key: str) -> int:
+            which = getattr(self.driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{key}")
+            return int(self.call("cuDeviceGetAttribute", which, device))
+
+        model = self.call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace")
+        self._architecture = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute(
+            "COMPUTE_CAPABILITY_MINOR"
+        )
+        if self._architecture not in nvrtc.architectures():
+            raise DeviceError(
+                f"device {name}: {nvrtc.version()} cannot compile for {model} (sm_{self._architecture})"
+            )
+        self.gpu = GpuTarget(
+            f"{model} (sm_{self._architecture})",
+            attribute("MAX_THREADS_PER_BLOCK"),
+            attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
+            (attribute("MAX_GRID_DIM_X"), attribute("MAX_GRID_DIM_Y")),
+            attribute("WARP_SIZE"),
+        )
+        self._context = self.call("cuDevicePrimaryCtxRetain", device)
+        self._retired: deque[tuple[str, Any]] = deque()
+        self.enter()
+        self.stream = self.call(
+            "cuStreamCreate", int(self.driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        )
+        idle_bytes = self.call("cuDeviceTotalMem", device) // 4
+        self._pool = Pool(self._create, lambda block: self.retire("cuMemFree", block), idle_bytes)
+
+    def call(self, name: str, *args: Any) -> Any:
+        """The driver's functions give a status, and then their results."""
+        status, *results = getattr(self.driver, name)(*args)
+        if status:
+            is_memory = status == self.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+            raise (MemoryError if is_memory else DeviceError)(
+                f"device {self.name}: {name} failed with {status.name}"
+            )
+        return results[0] if results else None
+
+    def enter(self) -> None:
+        """The current context belongs to the thread, and other libraries may have changed it."""
+        self.check_process()
+        self.call("cuCtxSetCurrent", self._context)
+
+    def retire(self, function: str, handle: Any) -> None:
+        """Have something destroyed once the stream is idle. Safe to call from a finalizer."""
+        self._retired.append((function, handle))
+
+    def retire_with(self, owner: object, function: str, handle: Any) -> None:
+        weakref.finalize(owner, self.retire, function, handle).atexit = False
+
+    def describe(self) -> str:
+        return f"{self.gpu.name}, {nvrtc.version()}"
+
+    def version(self) -> str:
+        return nvrtc.version()
+
+    def synchronize(self) -> None:
+        self.enter()
+        self.call("cuStreamSynchronize", self.stream)
+        while self._retired:
+            self.call(*self._retired.popleft())
+
+    # Memory
+
+    def _create(self, nbytes: int) -> int:
+        if self._retired:
+            self.synchronize()
+        self.enter()
+        try:
+            return int(self.call("cuMemAlloc", nbytes))
+        except MemoryError:
+            raise self.out_of_memory(nbytes) from None
+
+    def take(self, nbytes: int) -> int:
+        return self._pool.take(nbytes)
+
+    def give(self, nbytes: int, block: int) -> None:
+        self._pool.give(nbytes, block)
+
+    def upload(self, block: int, data: Bytes) -> None:
+        """From pageable memory, the driver has taken its own copy by the time it returns."""
+        self.enter()
+        self.call("cuMemcpyHtoDAsync", block, data.ctypes.data, data.nbytes, self.stream)
+
+    def download(self, block: int, data: Bytes) -> None:
+        self.enter()
+        self.call("cuMemcpyDtoHAsync", data.ctypes.data, block, data.nbytes, self.stream)
+        self.synchronize()
+
+    def copy(self, source: int, target: int, nbytes: int) -> None:
+        self.enter()
+        self.call("cuMemcpyDtoDAsync", target, source, nbytes, self.stream)
+
+    # Code
+
+    def compile(self, sources: Sequence[Source], target: GpuTarget) -> list[bytes]:
+        return [nvrtc.compile_cubin(source.text, self._architecture) for source in sources]
+
+    def load(self, binary: bytes, name: str) -> _Kernel:
+        self.enter()
+        module = self.call("cuModuleLoadData", binary)
+        kernel = _Kernel(self.call("cuModuleGetFunction", module, name.encode()))
+        self.retire_with(kernel, "cuModuleUnload", module)
+        return kernel
+
+    def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> Executable:
+        return _Launches(self, calls, params, arena_bytes)
+
+
+class _Launches(Executable):
+    def __init__(
+        self, runtime: CudaRuntime, calls: Sequence[Call], params: int, arena_bytes: int
+    ) -> None:
+        self._runtime, self._calls, self._arena_bytes = runtime, calls, arena_bytes
+        self._table = ArgumentTable(calls, params)
+        self._arguments = runtime.allocate(self._table.nbytes)
+        self._arguments.leave_uncounted()
+        self._has_run = False
+        self._graph: Any = None
+
+    def reserve(self) -> None:
+        self._runtime.arena(self._arena_bytes)
+
+    def _bind(self, params: Sequence[Param]) -> None:
+        """The upload is in stream order, so it comes after the last run has read the table."""
+        self._arguments.write(self._table.fill(params, self._runtime.arena(self._arena_bytes)))
+
+    def _launch(self, number: int) -> None:
+        runtime, call = self._runtime, self._calls[number]
+        arguments = (self._arguments.block + self._table.starts[number],), (ctypes.c_void_p,)
+        shape = *runtime.gpu.grid(call.items), 1, call.threads, 1, 1
+        runtime.call(
+            "cuLaunchKernel", call.kernel.function, *shape, 0, runtime.stream, arguments, 0
+        )
+
+    def _launch_all(self) -> None:
+        for number in range(len(self._calls)):
+            self._launch(number)
+
+    def _capture(self) -> Any:
+        runtime = self._runtime
+        mode = runtime.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        runtime.call("cuStreamBeginCapture", runtime.stream, mode)
+        try:
+            self._launch_all()
+        except BaseException:
+            # The stream has to leave capture, whatever state that is in.
+            status, graph = runtime.driver.cuStreamEndCapture(runtime.stream)
+            if not status:
+                runtime.retire("cuGraphDestroy", graph)
+            raise
+        graph = runtime.call("cuStreamEndCapture", runtime.stream)
+        try:
+            executable = runtime.call("cuGraphInstantiate", graph, 0)
+        finally:
+            runtime.call("cuGraphDestroy", graph)
+        runtime.retire_with(self, "cuGraphExecDestroy", executable)
+        return executable
+
+    def run(self, params: Sequence[Param]) -> None:
+        self._bind(params)
+        if not self._has_run or len(self._calls) <= 1:
+            self._launch_all()
+            self._has_run = True
+            return
+        if self._graph is None:
+            self._graph = self._capture()
+        self._runtime.call("cuGraphLaunch", self._graph, self._runtime.stream)
+
+    def run_timed(self, params: Sequence[Param]) -> list[float]:
+        runtime, events = self._runtime, []
+        runtime.enter()
+        self._bind(params)
+        try:
+            for number in range(len(self._calls) + 1):
+                events.append(runtime.call("cuEventCreate", 0))
+                runtime.call("cuEventRecord", events[-1], runtime.stream)
+                if number < len(self._calls):
+                    self._launch(number)
+            runtime.synchronize()
+            return [
+                runtime.call("cuEventElapsedTime", *pair) / 1000
+                for pair in itertools.pairwise(events)
+            ]
+        finally:
+            for event in events:
+                runtime.retire("cuEventDestroy", event)

@@ -1,0 +1,153 @@
+"""What the GPU runtimes have in common.
+
+Each has one queue, whose work runs in order. So memory can be handed out again as soon as its last
+use has been launched, and the host waits only when it reads.
+"""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from tinygrad.errors import DeviceError
+from tinygrad.runtime.interface import ARENA, IMMEDIATE, Buffer, Bytes, Call, Compiler, Param
+from tinygrad.target import GpuTarget
+
+T = TypeVar("T")
+GRANULE = 256  # sizes are rounded up to this, which also pads small elements to whole words
+
+
+def choose(name: str, devices: Sequence[T], what: str) -> T:
+    index = int(name.partition(":")[2] or 0)
+    if index >= len(devices):
+        raise DeviceError(
+            f"device {name}: there is no such index. This machine has {len(devices)} {what} device(s)"
+        )
+    return devices[index]
+
+
+def require(name: str, module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise DeviceError(
+            f'device {name}: cannot import {module} ({error}). In the project\'s folder, run: pip install ".[{extra}]"'
+        ) from None
+
+
+class GpuRuntime(Compiler, Generic[T]):
+    """T is whatever names a block of the device's memory."""
+
+    gpu: GpuTarget
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._arena: GpuBuffer[T] | None = None
+        self._process = os.getpid()
+
+    @property
+    def is_own_process(self) -> bool:
+        return os.getpid() == self._process
+
+    def check_process(self) -> None:
+        if not self.is_own_process:
+            raise DeviceError(
+                f"device {self.name}: cannot be used after a fork. Start processes with spawn"
+            )
+
+    def target(self) -> GpuTarget:
+        return self.gpu
+
+    def allocate(self, nbytes: int) -> GpuBuffer[T]:
+        self.check_process()
+        return GpuBuffer(self, nbytes)
+
+    def arena(self, nbytes: int) -> GpuBuffer[T]:
+        """Programs run one after another, so all their temporaries share one block."""
+        self.check_process()
+        if self._arena is None or self._arena.nbytes < nbytes:
+            self._arena = None
+            self._arena = self.allocate(nbytes)
+            self._arena.leave_uncounted()
+        return self._arena
+
+    def out_of_memory(self, nbytes: int) -> MemoryError:
+        return MemoryError(f"device {self.name}: out of memory: cannot allocate {nbytes:,} bytes")
+
+    @abstractmethod
+    def take(self, nbytes: int) -> T: ...
+
+    @abstractmethod
+    def give(self, nbytes: int, block: T) -> None:
+        """Called from finalizers, at any moment, so it must not wait or launch."""
+
+    @abstractmethod
+    def upload(self, block: T, data: Bytes) -> None:
+        """The caller may change `data` as soon as this returns."""
+
+    @abstractmethod
+    def download(self, block: T, data: Bytes) -> None: ...
+
+    @abstractmethod
+    def copy(self, source: T, target: T, nbytes: int) -> None: ...
+
+
+class GpuBuffer(Buffer, Generic[T]):
+    __slots__ = ("_counted", "_size", "block", "runtime")
+
+    def __init__(self, runtime: GpuRuntime[T], nbytes: int) -> None:
+        self._size = max(1, -(-nbytes // GRANULE)) * GRANULE
+        self.runtime, self.block = runtime, runtime.take(self._size)
+        self.nbytes, self.is_shared, self._counted = nbytes, False, nbytes
+        Buffer.bytes_in_use += nbytes
+
+    def leave_uncounted(self) -> None:
+        Buffer.bytes_in_use -= self._counted
+        self._counted = 0
+
+    def __del__(self, counter: type[Buffer] = Buffer) -> None:  # globals may be gone at exit
+        if hasattr(self, "nbytes"):
+            counter.bytes_in_use -= self._counted
+            self.runtime.give(self._size, self.block)
+
+    def read(self) -> Bytes:
+        self.runtime.check_process()
+        data = np.empty(self.nbytes, np.uint8)
+        if self.nbytes:
+            self.runtime.download(self.block, data)
+        return data
+
+    def write(self, data: np.ndarray[Any, Any]) -> None:
+        if self.nbytes:
+            self.runtime.upload(self.block, np.ascontiguousarray(data).reshape(-1).view(np.uint8))
+
+    def copy(self) -> GpuBuffer[T]:
+        twin = self.runtime.allocate(self.nbytes)
+        if self.nbytes:
+            self.runtime.copy(self.block, twin.block, self.nbytes)
+        return twin
+
+
+class ArgumentTable:
+    """The arguments of a list of calls, 64 bits each, for kernels that read them from memory.
+
+    Recorded commands then hold only places in the table, and never have to change.
+    """
+
+    def __init__(self, calls: Sequence[Call], params: int) -> None:
+        pairs = [pair for call in calls for pair in call.args]
+        special = {ARENA: params, IMMEDIATE: params + 1}
+        self._places = np.array([special.get(place, place) for place, _ in pairs], np.intp)
+        self._offsets = np.array([offset for _, offset in pairs], np.uint64)
+        self.starts = list(itertools.accumulate((8 * len(call.args) for call in calls), initial=0))
+        self.nbytes = self.starts.pop()
+
+    def fill(self, params: Sequence[Param], arena: Buffer) -> Bytes:
+        words = [p if type(p) is int else int(p.block) for p in (*params, arena, 0)]  # type: ignore[attr-defined]
+        return (np.array(words, np.uint64)[self._places] + self._offsets).view(np.uint8)

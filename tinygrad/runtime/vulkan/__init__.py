@@ -1,0 +1,1 @@
+"""Device VULKAN: our own SPIR-V, run through a small ctypes binding."""
