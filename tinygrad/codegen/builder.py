@@ -108,7 +108,8 @@ class Builder:
         if not isinstance(typed, Value):
             raise TypeError("select: neither choice has a type")
         if test.constant is not None:
-            return typed.like(yes if test.constant else no)
+            yes, no = typed.like(yes), typed.like(no)
+            return self.splat(yes if test.constant else no, max(test.lanes, yes.lanes, no.lanes))
         return self._lanewise(Code.SELECT, typed.dtype, test, typed.like(yes), typed.like(no))
 
     def fma(self, a: Value, b: Operand, c: Operand) -> Value:

@@ -112,7 +112,11 @@ def _erfc_fit(dtype: DType) -> tuple[float, float, list[float]]:
     """erfc(x) exp(x^2) from 1 to where erf saturates, as a polynomial in a / x + b."""
     scaled = np.vectorize(lambda t: math.erfc(1 / t) * math.exp(1 / t**2))
     domain = [1 / _ERF_SATURATES[dtype], 1]
-    fit = np.polynomial.Chebyshev.interpolate(scaled, _ERF_TERMS[dtype][1], domain)
+    nodes = np.interp(np.polynomial.chebyshev.chebpts1(400), [-1, 1], domain)
+    fit = np.polynomial.Chebyshev.fit(nodes, scaled(nodes), _ERF_TERMS[dtype][1], domain)
+    fit += fit.fit(
+        nodes, scaled(nodes) - fit(nodes), fit.degree(), domain
+    )  # the solver's own error
     offset, slope = fit.mapparms()
     return float(slope), float(offset), np.polynomial.chebyshev.cheb2poly(fit.coef).tolist()
 

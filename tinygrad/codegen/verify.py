@@ -52,7 +52,8 @@ def _types_fit(value: Value) -> bool:
         case Code.BITCAST:
             return types[0][0].itemsize == value.dtype.itemsize
         case Code.STORE | Code.SCATTER:
-            return bool(value.attr.is_written and value.attr.dtype is value.dtype)
+            is_even = all(lanes == value.lanes for _, lanes in types[1:])
+            return bool(is_even and value.attr.is_written and value.attr.dtype is value.dtype)
         case Code.LOOP:
             return types[2:] == _types(value.attr[0].results)
         case Code.IF:

@@ -15,9 +15,9 @@ from tinygrad.target import CPU_TARGETS, KIB, CpuTarget
 MAX_THREADS = 256
 
 
-def _read(path: Path) -> list[str]:
+def _read(path: Path, separator: str | None = None) -> list[str]:
     try:
-        return path.read_text().split()
+        return path.read_text().strip().split(separator)
     except OSError:
         return []
 
@@ -28,7 +28,7 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    for line in _read(root / "proc/self/cgroup") or ["0::/"]:
+    for line in _read(root / "proc/self/cgroup", "\n") or ["0::/"]:
         _, controllers, group = [*line.split(":", 2), "", ""][:3]
         if controllers and "cpu" not in controllers.split(","):
             continue

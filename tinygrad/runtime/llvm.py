@@ -44,12 +44,15 @@ def _machine(triple: str, cpu: str, features: str) -> Any:
 def _module(source: str, target: CpuTarget) -> tuple[Any, Any]:
     """No IR pass runs: kernels arrive vectorised and hoisted, and passes only cost time."""
     machine = _machine(target.triple, target.cpu, target.features)
+    module = None
     try:
         # Types and constants live as long as their context, so each module has its own.
         module = _llvm().parse_assembly(source, _llvm().create_context())
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
     except RuntimeError as error:
+        if module is not None:
+            module.close()  # the collector could free its context first
         raise CompilerError(f"LLVM refused a generated kernel: {error}") from None
     return machine, module
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tinygrad.codegen.cpu.plan import Packing, TilePlan
 from tinygrad.codegen.cpu.plan_loops import access_cost
@@ -36,7 +37,12 @@ PACK_A_COST = 10  # or packing it, once for all the panels of a work item
 
 def plan_tiles(kernel: Kernel, target: CpuTarget) -> TilePlan | None:
     """None if no axis is free in each factor, so that a tile would reuse nothing."""
-    return min(_candidates(kernel, target), key=lambda c: c[0], default=(0, None))[1]
+    alone = min(_candidates(kernel, replace(target, threads=1)), key=lambda c: c[0], default=None)
+    if alone is None:
+        return None
+    # The depth sets the order of a sum, so the thread count may not choose it.
+    plans = (c for c in _candidates(kernel, target) if c[1].depth == alone[1].depth)
+    return min(plans, key=lambda c: c[0])[1]
 
 
 def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, TilePlan]]:
