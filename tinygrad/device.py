@@ -31,7 +31,7 @@ def _resolved(name: str) -> str:
 class _Devices:
     @property
     def DEFAULT(self) -> str:
-        """Where new tensors go: the DEV setting. AUTO means a real GPU if there is one, else CPU."""
+        """Where new tensors go: the DEV setting. AUTO is a real GPU if there is one, else CPU."""
         return _resolved(settings().DEV)
 
     @DEFAULT.setter

@@ -50,7 +50,7 @@ def test_reshaping_a_realized_tensor_needs_no_kernel(compiled_device):
     assert kernels_for(normal(4, 6).reshape(3, 8).realize) == 0
 
 
-def test_adam_takes_at_most_one_kernel_per_parameter(compiled_device):
+def test_adam_takes_one_kernel_per_parameter_and_one_for_its_step_counts(compiled_device):
     params = [normal(*shape).requires_grad_() for shape in [(8, 9), (9,), (9, 5), (5,)]]
     optimizer = nn.optim.Adam(params)
     for _ in range(2):
@@ -58,4 +58,4 @@ def test_adam_takes_at_most_one_kernel_per_parameter(compiled_device):
             param.grad = normal(*param.shape)
         with Tensor.train():
             count = kernels_for(optimizer.step)
-    assert 1 <= count <= len(params)
+    assert count == len(params) + 1

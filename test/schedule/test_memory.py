@@ -10,7 +10,7 @@ import pytest
 from tinygrad import Tensor
 from tinygrad.dtype import FLOAT32
 from tinygrad.schedule import make_schedule
-from tinygrad.schedule.arena import ALIGNMENT, plan_arena
+from tinygrad.schedule.arena import plan_arena
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
@@ -21,6 +21,9 @@ class Temporary:
 
     def __init__(self, nbytes):
         self.nbytes = nbytes
+
+
+ALIGNMENT = 64
 
 
 def matrix(position):
@@ -37,7 +40,7 @@ def test_temporaries_that_live_together_never_overlap():
         kernels = [
             SimpleNamespace(slots=[s for s in lives if step in lives[s]]) for step in range(15)
         ]
-        offsets, size = plan_arena(kernels)
+        offsets, size = plan_arena(kernels, ALIGNMENT)
         assert all(offsets[s] % ALIGNMENT == 0 and offsets[s] + s.nbytes <= size for s in lives)
         for a, b in itertools.permutations(lives, 2):
             if lives[a][0] <= lives[b][0] <= lives[a][1]:

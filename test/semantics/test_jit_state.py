@@ -3,6 +3,7 @@
 import copy
 import types
 
+import numpy as np
 import pytest
 
 from tinygrad import Tensor, TinyJit, nn
@@ -69,6 +70,7 @@ def test_each_instance_has_its_own_capture():
     assert list(nn.state.get_state_dict(first)) == ["weight"]
 
 
+@pytest.mark.filterwarnings("ignore:TinyJit.*traced on every call")
 def test_state_that_the_body_rebinds_advances():
     holder = types.SimpleNamespace(total=Tensor([0.0]))
 
@@ -92,6 +94,7 @@ def test_state_that_the_first_call_creates_is_kept():
     assert [add(Tensor([1.0])).item() for _ in range(5)] == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.filterwarnings("ignore:TinyJit.*traced on every call")
 def test_a_tensor_that_the_body_stores_is_fresh_after_each_call():
     holder = types.SimpleNamespace(last=None)
 
@@ -161,6 +164,7 @@ def test_a_captured_pending_value_keeps_the_old_value_of_its_source():
     assert [step().item() for _ in range(3)] == [12, 13, 14]
 
 
+@pytest.mark.filterwarnings("ignore:TinyJit.*traced on every call")
 def test_tensors_that_the_body_swaps_are_swapped_on_each_call():
     pair = types.SimpleNamespace(front=Tensor([1.0]), back=Tensor([2.0]))
 
@@ -208,3 +212,35 @@ def test_a_new_weight_decay_is_seen():
     optimizer.weight_decay = 0.5
     step()
     assert w.item() == 0.5
+
+
+def test_a_body_that_cannot_be_replayed_warns_once():
+    kept = []
+    remember = TinyJit(lambda x: kept.append(x * 2))
+    with pytest.warns(UserWarning, match="traced on every call") as caught:
+        for n in range(4):
+            remember(Tensor([n]))
+    assert len(caught) == 1
+    assert [tensor.item() for tensor in kept] == [0, 2, 4, 6]
+
+
+def test_an_array_that_the_body_reads_is_seen_to_change():
+    batch = np.zeros(2, np.float32)
+    total = TinyJit(lambda: Tensor(batch).sum())
+    for n in range(3):
+        batch[:] = n
+        assert total().item() == 2 * n
+
+
+def test_a_counter_that_the_body_never_names_causes_no_new_trace():
+    traces = []
+    state = types.SimpleNamespace(weight=Tensor([2.0]), epoch=0)
+
+    @TinyJit
+    def scale(x):
+        traces.append(None)
+        return x * state.weight
+
+    for state.epoch in range(4):
+        assert scale(Tensor([1.0])).item() == 2
+    assert len(traces) == 1

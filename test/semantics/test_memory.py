@@ -111,3 +111,8 @@ def test_backward_frees_activations_while_the_loss_is_still_held():
     x.grad.realize()
     assert memory_after(None, 0) - before < 2 * x.nbytes()
     assert loss.item() == 4096
+
+
+def test_realizing_a_small_part_of_a_pending_value_computes_only_that_part():
+    part = (Tensor.arange(2**40) * 2)[2**39 : 2**39 + 3].realize()
+    assert part.tolist() == [2**40, 2**40 + 2, 2**40 + 4]

@@ -111,3 +111,8 @@ def test_overlapping_pools_send_gradients_to_their_maxima(device):
 def test_bounds_beyond_an_integer_dtype_do_not_wrap():
     x = Tensor([200], dtype="uint8")
     assert (x.clamp(0, 300).item(), x.maximum(-1).item()) == (200, 200)
+
+
+def test_a_number_beyond_an_integer_dtype_acts_by_its_value():
+    x = Tensor([5, -5])
+    assert ((x % 2**32).tolist()[0], (x // 2**32).tolist()) == (5, [0, -1])

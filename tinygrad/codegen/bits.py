@@ -68,17 +68,28 @@ def from_memory(stored: Value, dtype: DType) -> Value:
     )
 
 
+def _narrow_nan(top: Value, mantissa_bits: int) -> Value:
+    """Keeps the payload that fits, so that a bitcast can be undone. With none it would be inf."""
+    return (top & (1 << mantissa_bits) - 1).eq(0).select(top | 1 << mantissa_bits - 1, top)
+
+
 def to_memory(x: Value, dtype: DType) -> Value:
     """What to store in a buffer of `dtype`. Rounds to nearest, ties to even."""
     if not dtype.is_half:
         return x.to(memory_dtype(dtype))
     word = as_bits(x)
     if dtype is BFLOAT16:
-        return x.ne(x).select(0x7FC0, word + 0x7FFF + (word >> 16 & 1) >> 16).to(UINT16)
+        return (
+            x.ne(x)
+            .select(_narrow_nan(word >> 16, 7), word + 0x7FFF + (word >> 16 & 1) >> 16)
+            .to(UINT16)
+        )
     size = word & 0x7FFFFFFF
     normal = (size + (0xFFF - (112 << 23)) + (size >> 13 & 1) >> 13).min(0x7C00)
     subnormal = as_bits(absolute(x) + 0.5) - 0x3F000000
-    magnitude = x.ne(x).select(0x7E00, (size < 113 << 23).select(subnormal, normal))
+    magnitude = x.ne(x).select(
+        _narrow_nan(size >> 13 & 0x7FFF, 10), (size < 113 << 23).select(subnormal, normal)
+    )
     return (magnitude | word >> 16 & 0x8000).to(UINT16)
 
 

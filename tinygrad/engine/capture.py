@@ -6,6 +6,7 @@ that it wrote, the gradients that it set, and any tensor that it stored somewher
 
 from __future__ import annotations
 
+import gc
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -26,13 +27,15 @@ from tinygrad.uop.ops import Op
 class Recording:
     """Runs a body under a trace. `inputs` and `stored` are for the replay that follows at once."""
 
-    def __init__(self, body: Callable[[Trace], Any]) -> None:
+    def __init__(self, body: Callable[[Trace], Any], collect_garbage: bool) -> None:
         self._nodes: list[UOp] = []
         self._outputs: list[Output] = []
         with Trace() as trace:
             sources, effects = self._note(trace, body(trace))
         self.inputs = [entry.original for entry in trace.inputs.values()]
         trace.release()
+        if collect_garbage and any(link() is not None for link in trace.born):
+            gc.collect()
         # No local refers to the body's tensors now, so any that is alive has been stored somewhere.
         self.stored = [
             (
@@ -58,7 +61,6 @@ class Recording:
     def _note(self, trace: Trace, result: Any) -> tuple[list[Source], Effects]:
         result = trees.map_leaves(result, lambda x: x._here() if isinstance(x, Cell) else x)
         leaves, entries = trees.leaves(result), list(trace.inputs.values())
-        self.returns_objects = any(not isinstance(x, (Cell, *trees.PLAIN)) for x in leaves)
         self._numbers = {id(entry.proxy): i for i, entry in enumerate(entries)}
         self._placeholders = {
             e.placeholder: i for i, e in enumerate(entries) if e.proxy._parent is None

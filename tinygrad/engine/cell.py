@@ -15,6 +15,7 @@ from tinygrad.config import Scope, settings
 from tinygrad.engine import history
 from tinygrad.engine.realize import lock, realize
 from tinygrad.engine.views import Detach, Step
+from tinygrad.uop import composite
 from tinygrad.uop.node import UOp
 
 # A tensor that is only ever written, such as a step counter, is realized this often.
@@ -144,11 +145,14 @@ class Cell:
         leaves = [c._value for c in (*views, base) if c._requires_grad]
         is_detached = any(isinstance(view._step, Detach) for view in views)
         with _NOT_RECORDING if leaves or not settings().recording else _RECORDING:
-            if is_detached and not leaves:
+            if is_detached:
                 value = value.detach()
             for view, parent in zip(views, [*views[1:], base], strict=False):
                 value = view._step.write(parent._value, value)
             value = value.alias()
+        if base._node.marked and not leaves and (is_detached or not settings().recording):
+            with _RECORDING:  # as in PyTorch, gradients do not notice a write that is not recorded
+                value = composite.call("overwritten", base._node, value.detach())
         for leaf in leaves:
             leaf.lost = history.OVERWRITTEN
         if base._node.buffer is not None:
@@ -189,12 +193,20 @@ class Cell:
 
 
 def realize_cells(cells: Iterable[Cell]) -> None:
-    """Compute what the cells' bases hold. Under a trace that is left to the replay."""
+    """Compute what the cells hold. Under a trace that is left to the replay.
+
+    For a view that is its base's value, unless the view is a small part of a value never written.
+    """
     if tracer.get() is not None:
         return
     with lock:
-        bases = [base for base in (cell._root for cell in cells) if base._node.buffer is None]
-        links = ((base._node, base._replaced) for base in bases if base._replaced is not None)
-        realize(
-            [base._node for base in bases], {new: old for new, link in links if (old := link())}
-        )
+        nodes, replaced = [], {}
+        for cell in cells:
+            base = cell._root
+            if base._node.buffer is not None:
+                continue
+            is_part = base is not cell and 2 * cell._node.size < base._node.size
+            nodes.append(cell._value if is_part and not base._pending_writes else base._node)
+            if base._replaced is not None and (old := base._replaced()) is not None:
+                replaced[base._node] = old
+        realize(nodes, replaced)

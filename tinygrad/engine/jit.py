@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -27,10 +28,11 @@ MAX_VARIANTS = 4  # captures per kind: with and without gradients to add to, for
 class _Captures:
     """The captures of one function, least recently used first. A copy or pickle starts empty."""
 
-    __slots__ = ("by_key",)
+    __slots__ = ("by_key", "has_warned")
 
     def __init__(self) -> None:
         self.by_key: OrderedDict[Hashable, list[tuple[Guards, Capture]]] = OrderedDict()
+        self.has_warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Captures, ()
@@ -42,7 +44,8 @@ class TinyJit(Generic[P, R]):
     The body runs only to be traced: when the arguments' shapes, dtypes or Python values, the
     training mode or the tensors that it reaches have changed. Writes to tensors, gradients and
     random draws are replayed on every call. Other Python side effects, such as printing or
-    appending to a list, are not. The body cannot read a tensor's value.
+    counting calls, are not. A body that stores a tensor somewhere is traced on every call, and
+    no body can read a tensor's value.
     """
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -124,13 +127,22 @@ class TinyJit(Generic[P, R]):
             new_args, new_kwargs = trees.map_leaves((args, kwargs), lambda x: proxies.get(id(x), x))
             return self._function(*self._instance, *new_args, **new_kwargs)
 
-        recording, by_key = Recording(body), self._captures.by_key
-        # A first call that stores tensors may be setting up state, which later calls must not
-        # set up again. Tensors inside a returned object could not be told from stored ones.
-        is_repeatable = not recording.stored or (key in by_key and not recording.returns_objects)
-        variants = [v for v in by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
+        captures = self._captures
+        # A first call may store tensors to set up state. From the second on that is worth a look.
+        is_suspect = key in captures.by_key and not captures.has_warned
+        recording = Recording(body, collect_garbage=is_suspect)
         guards = reach.guards(recording.inputs[len(cells) :])
-        by_key[key] = [(guards, recording.capture)] * is_repeatable + variants
-        if len(by_key) > MAX_KEYS:
-            by_key.popitem(last=False)
+        is_repeatable = not recording.stored and guards.hold()
+        if is_suspect and not is_repeatable:
+            captures.has_warned = True
+            warnings.warn(
+                f"TinyJit: {getattr(self, '__name__', 'the function')} stores or rebinds a tensor, "
+                "which a replay cannot do, so it is traced on every call. "
+                "Return the tensor, or write to an existing one with assign",
+                stacklevel=3,
+            )
+        variants = [v for v in captures.by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
+        captures.by_key[key] = [(guards, recording.capture)] * is_repeatable + variants
+        if len(captures.by_key) > MAX_KEYS:
+            captures.by_key.popitem(last=False)
         return recording

@@ -157,9 +157,10 @@ def _first_max(g: UOp, y: UOp, x: UOp, axes: composite.Axes) -> UOp:
     return composite.flat_positions(x.shape, axes, best.dtype).eq(best).where(g, 0)
 
 
-# These take the composite's parameters too, and give the share of its one operand.
+# These take the composite's parameters too, and give the share of its first operand.
 _COMPOSITE_RULES: dict[str, Callable[..., UOp]] = {
     "relu": lambda g, y, x: (y <= 0).where(0, g),
+    "overwritten": lambda g, y, x: g,
     "sigmoid": lambda g, y, x: g * (y * (1 - y)),
     "gelu": _gelu,
     "softmax": lambda g, y, x, axes, **_: y * (g - build.total(g * y, axes)),
@@ -176,4 +177,4 @@ def rule_for(node: UOp) -> Rule | None:
     name, parameters = node.arg
     if name not in _COMPOSITE_RULES:
         return None
-    return lambda g, y, x: [_COMPOSITE_RULES[name](g, y, x, **dict(parameters))]
+    return lambda g, y, x, *others: [_COMPOSITE_RULES[name](g, y, x, **dict(parameters))]

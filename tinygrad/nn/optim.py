@@ -61,17 +61,14 @@ class Optimizer(ABC):
             with no_grad():
                 self._lr.assign(value)
 
-    def _state(self, per_element: bool = True) -> list[Tensor]:
-        """Zeros for each parameter, in at least float32."""
-        return [
-            Tensor.zeros(
-                p.shape if per_element else (),
-                device=p.device,
-                dtype=widened(p.dtype),
-                requires_grad=False,
-            )
-            for p in self.params
-        ]
+    def _zeros(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
+        """State is kept in at least float32."""
+        return Tensor.zeros(
+            shape, device=self._lr.device, dtype=widened(dtype), requires_grad=False
+        )
+
+    def _state(self) -> list[Tensor]:
+        return [self._zeros(param.shape, param.dtype) for param in self.params]
 
     def zero_grad(self) -> None:
         for param in self.params:
@@ -91,6 +88,7 @@ class Optimizer(ABC):
         written = [self._lr, *self._untrained]
         with no_grad():
             lr = self._lr.reshape()
+            written += self._begin([param.grad is not None for param in self.params])
             for number, param in enumerate(self.params):
                 if (grad := param.grad) is not None:
                     dtype: DType = widened(param.dtype)
@@ -99,6 +97,10 @@ class Optimizer(ABC):
                     )
                     written += [param.assign(new), *state]
         return written
+
+    def _begin(self, is_updated: list[bool]) -> list[Tensor]:
+        """Write the state that all parameters have in common, and give it."""
+        return []
 
     @abstractmethod
     def _update(
@@ -156,26 +158,30 @@ class AdamW(Optimizer):
         )
         super().__init__(params, lr)
         self.m, self.v = self._state(), self._state()
-        # The same two averages, taken of the constant 1. They are the bias corrections 1 - b^t,
-        # which float32 would otherwise lose to cancellation.
-        self.m_weight, self.v_weight = (
-            self._state(per_element=False),
-            self._state(per_element=False),
-        )
+        # For each parameter, the same two averages taken of the constant 1. They are the bias
+        # corrections 1 - b^t, which float32 would otherwise lose to cancellation.
+        self.corrections = self._zeros((len(self.params), 2), self._lr.dtype)
+
+    def _begin(self, is_updated: list[bool]) -> list[Tensor]:
+        old = self.corrections
+        is_first = Tensor.arange(2, device=old.device) == 0
+        new = is_first.where(old * self.b1 + (1 - self.b1), old * self.b2 + (1 - self.b2))
+        return [
+            old.assign(
+                new if all(is_updated) else Tensor(is_updated, old.device)[:, None].where(new, old)
+            )
+        ]
 
     def _update(
         self, number: int, value: Tensor, grad: Tensor, lr: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        state = m_weight, v_weight, m, v = [
-            s[number] for s in (self.m_weight, self.v_weight, self.m, self.v)
-        ]
-        m_weight.assign(m_weight * self.b1 + (1 - self.b1))
-        v_weight.assign(v_weight * self.b2 + (1 - self.b2))
+        m, v = self.m[number], self.v[number]
+        m_weight, v_weight = (self.corrections[number, i].cast(value.dtype) for i in (0, 1))
         m.assign(m * self.b1 + grad * (1 - self.b1))
         v.assign(v * self.b2 + grad * grad * (1 - self.b2))
         if self.weight_decay:
             value = value * (1 - lr * self.weight_decay)
-        return value - m * (lr / m_weight) / (v.sqrt() * v_weight.rsqrt() + self.eps), state
+        return value - m * (lr / m_weight) / (v.sqrt() * v_weight.rsqrt() + self.eps), [m, v]
 
 
 class Adam(AdamW):

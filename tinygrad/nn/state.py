@@ -16,6 +16,16 @@ __all__ = ["get_parameters", "get_state_dict", "load_state_dict"]
 _NOT_MODELS = (type, types.ModuleType, types.FunctionType, types.MethodType)
 
 
+def _attributes(item: Any) -> dict[str, Any]:
+    if type(item).__module__.startswith("tinygrad.engine"):  # a jitted function, or its captures
+        return {}
+    members = (
+        pair for cls in type(item).__mro__ for pair in vars(cls).items() if "__slots__" in vars(cls)
+    )
+    slots = (name for name, member in members if isinstance(member, types.MemberDescriptorType))
+    return {name: getattr(item, name, None) for name in slots} | dict(getattr(item, "__dict__", {}))
+
+
 def _walk(item: Any, name: str, above: frozenset[int]) -> Iterator[tuple[str, Tensor]]:
     if isinstance(item, Tensor):
         yield name, item
@@ -23,7 +33,7 @@ def _walk(item: Any, name: str, above: frozenset[int]) -> Iterator[tuple[str, Te
         if isinstance(item, list | tuple):
             children = zip(getattr(item, "_fields", range(len(item))), item, strict=True)
         else:
-            children = (item if isinstance(item, dict) else getattr(item, "__dict__", {})).items()  # type: ignore[assignment]
+            children = (item if isinstance(item, dict) else _attributes(item)).items()  # type: ignore[assignment]
         for key, child in children:
             yield from _walk(child, f"{name}.{key}" if name else str(key), above | {id(item)})
 

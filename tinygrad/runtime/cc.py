@@ -52,6 +52,8 @@ def compile_library(source: str, target: CpuTarget) -> bytes:
         machine = []
     else:
         machine = [f"-march={'native' if target.is_native else target.cpu}"]
+        # The source is vectorised already, and GCC 12's own vectoriser can crash on it.
+        machine += ["-fno-tree-vectorize"]
         machine += ["-mprefer-vector-width=512"] * (target.vector_bytes == 64)
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "kernel.so"

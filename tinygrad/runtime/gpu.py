@@ -27,7 +27,7 @@ def choose(name: str, devices: Sequence[T], what: str) -> T:
     index = int(name.partition(":")[2] or 0)
     if index >= len(devices):
         raise DeviceError(
-            f"device {name}: there is no such index. This machine has {len(devices)} {what} device(s)"
+            f"device {name}: no such index: there are {len(devices)} {what} device(s)"
         )
     return devices[index]
 
@@ -37,7 +37,8 @@ def require(name: str, module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise DeviceError(
-            f'device {name}: cannot import {module} ({error}). In the project\'s folder, run: pip install ".[{extra}]"'
+            f"device {name}: cannot import {module} ({error}). "
+            f'In the project\'s folder, run: pip install ".[{extra}]"'
         ) from None
 
 
@@ -149,5 +150,5 @@ class ArgumentTable:
         self.nbytes = self.starts.pop()
 
     def fill(self, params: Sequence[Param], arena: Buffer) -> Bytes:
-        words = [p if type(p) is int else int(p.block) for p in (*params, arena, 0)]  # type: ignore[attr-defined]
+        words = [p if type(p) is int else int(p.block) for p in (*params, arena, 0)]  # type: ignore[union-attr]
         return (np.array(words, np.uint64)[self._places] + self._offsets).view(np.uint8)

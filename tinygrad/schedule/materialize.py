@@ -57,7 +57,9 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
         elif node.op not in VIEWS and (node in shared or node in repeated):
             read_bytes = sum(source.nbytes for source in own_reads if source.shape)
             is_cheap = own_cost <= CHEAP and read_bytes <= MAX_REREAD * node.nbytes
-            if not is_cheap or (node in repeated and read_bytes and node.size > 1):
+            if node.size == 1:  # it leaves every loop, so only the size of its code counts
+                is_cheap, read_bytes = own_cost <= TRANSCENDENTAL_COST, 0
+            if not is_cheap or (node in repeated and read_bytes):
                 chosen.add(node)
         if node in chosen:
             reads[node] = frozenset([node])

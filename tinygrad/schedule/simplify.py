@@ -84,7 +84,13 @@ def adjacent_pads_as_concat(node: UOp, a: UOp, b: UOp) -> UOp | None:
         return None
     halves = (x.src[0] for x in (first, second))
     parts = [p for x in halves for p in (x.src if (x.op, x.arg) == (Op.CONCAT, axis) else [x])]
-    return build.place(build.concat(parts, axis), region, node.shape)
+    return build.place(build.concat(list(map(_plus_zero, parts)), axis), region, node.shape)
+
+
+def _plus_zero(x: UOp) -> UOp:
+    """Adding the other's padding would have turned -0.0 into 0.0."""
+    is_done = x.op is Op.ADD and (x.src[1].op, x.src[1].arg) == (Op.CONST, 0)
+    return x + 0 if x.dtype.is_float and not is_done else x
 
 
 @rules.on(Op.WINDOW)

@@ -18,7 +18,7 @@ from tinygrad.target import Limits
 from tinygrad.uop.index import Index, Var, dot, row_major
 
 # Along a row some 64 lanes share the terms; down a column one accumulator takes them all.
-ROW_CHUNK = 16384
+ROW_CHUNK = 4096
 COLUMN_CHUNK = 256
 # A contraction's partial sums cost a write and a read each, against this many FMAs.
 CONTRACT_CHUNK = 1024
@@ -27,7 +27,8 @@ MAX_CONTRACT_SPLITS = 64
 
 
 def longest_unsplit(along_rows: bool) -> int:
-    return 2 * (ROW_CHUNK if along_rows else COLUMN_CHUNK)
+    """For a kernel of several passes, which cannot be split. Its row should stay in cache."""
+    return 8 * ROW_CHUNK if along_rows else 2 * COLUMN_CHUNK
 
 
 def split_long_reductions(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
@@ -51,8 +52,8 @@ def _chunk_size(kernel: Kernel, limits: Limits) -> int | None:
         chunk = min(-(-length // splits) if splits >= 4 else length, limits.terms or length)
         return chunk if chunk < length else None
     if kernel.anchor is Anchor.REDUCE and kernel.passes == 1 and kernel.reductions:
-        limit = longest_unsplit(runs_along_rows(kernel))
-        return limit // 2 if length > limit else None
+        chunk = ROW_CHUNK if runs_along_rows(kernel) else COLUMN_CHUNK
+        return chunk if length > 2 * chunk else None
     return None
 
 

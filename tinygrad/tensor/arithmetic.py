@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinygrad.dtype import BOOL, INT32, DType, Number, as_float, dtype_of, promote, widened
+from tinygrad.dtype import BOOL, INT32, UINT64, DType, Number, as_float, dtype_of, promote, widened
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import NUMBERS, Operand
 from tinygrad.tensor.movement import Movement
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
-from tinygrad.uop.ops import Op
+from tinygrad.uop.ops import COMPARISONS, Op
 
 Formula = Callable[[UOp, UOp], UOp]
 _RANK = {"bool": 0, "int": 1, "uint": 1, "float": 2}
@@ -30,6 +30,12 @@ def result_type(a: UOp, b: UOp) -> DType:
     if bool(a.shape) == bool(b.shape):
         return promote(a.dtype, b.dtype)
     return _meet(a.dtype, b.dtype) if a.shape else _meet(b.dtype, a.dtype)
+
+
+def _holding(dtype: DType, number: Number) -> DType:
+    """The dtype to compute in. A number may be beyond `dtype` although the result is not."""
+    fits = dtype.min <= number <= dtype.max or dtype is UINT64
+    return widened(dtype) if fits or dtype.is_float else promote(dtype, dtype_of(number))
 
 
 def _number(value: Any) -> Any:
@@ -80,24 +86,17 @@ class Arithmetic(Movement):
         allow: Callable[[DType], DType | None] = lambda dtype: dtype,
     ) -> Self:
         """`allow` gives the dtype to compute in, or None if the op is not defined on this one."""
-        a, is_number = (
-            self._value,
-            isinstance(other, NUMBERS) and isinstance(_number(other), int | float),
-        )
-        if is_number:
-            other = _number(other)
-            met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(other))
+        a, number = self._value, _number(other)
+        if is_number := isinstance(number, int | float):
+            met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(number))
         else:
             b = self._operand(name, other)
             arguments.common_shape(name, a, b)
             met = result_type(a, b)
         if (dtype := allow(met)) is None:
             raise DTypeError(f"{name}: not defined for {met}")
-        # A number may be beyond the range of a 16-bit float although the result is not.
-        working = (
-            widened(dtype) if is_number and formula not in (Op.EQ, Op.NE, Op.LT, Op.LE) else dtype
-        )
-        a, b = a.cast(working), scalar(other, working) if is_number else b.cast(working)  # type: ignore[arg-type]
+        working = _holding(dtype, number) if is_number and formula not in COMPARISONS else dtype
+        a, b = a.cast(working), scalar(number, working) if is_number else b.cast(working)
         a, b = (b, a) if reverse else (a, b)
         result = a.apply(formula, b) if isinstance(formula, Op) else formula(a, b)
         return self._of(result.cast(dtype) if result.dtype is working else result)
@@ -167,7 +166,10 @@ class Arithmetic(Movement):
 
     def bitwise_not(self) -> Self:
         return self._binary(
-            "bitwise_not", Op.XOR, True if self.dtype is BOOL else -1, allow=_not_float
+            "bitwise_not",
+            Op.XOR,
+            -1 if self.dtype.kind == "int" else self.dtype.max,
+            allow=_not_float,
         )
 
     def lshift(self, x: Operand, reverse: bool = False) -> Self:

@@ -179,6 +179,11 @@ class Base(Cell, metaclass=_Modes):
     def __int__(self) -> int:
         return int(self._item("int"))
 
+    def __index__(self) -> int:
+        if not self.dtype.is_int or self.numel() != 1:
+            raise TypeError(f"only one integer can serve as an index, not {self}")
+        return int(self._item("index"))
+
     def __float__(self) -> float:
         return float(self._item("float"))
 

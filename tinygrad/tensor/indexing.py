@@ -27,6 +27,19 @@ from tinygrad.uop.node import Shape, UOp, const
 from tinygrad.uop.ops import Op
 
 
+@dataclass(frozen=True, eq=False)
+class _Listed:
+    """Indices that are known on the host, and so can be checked at once."""
+
+    array: np.ndarray[Any, Any]
+
+    def checked(self, axis: int, shape: Shape) -> np.ndarray[Any, Any]:
+        wrong = self.array[(self.array < -shape[axis]) | (self.array >= shape[axis])]
+        if wrong.size:
+            raise IndexError(f"index: {wrong[0]} is out of range for axis {axis} of {shape}")
+        return self.array.astype(index_dtype(shape[axis]).name)
+
+
 @dataclass(frozen=True)
 class _Picks:
     """Index tensors over some axes of a view, as one index into those axes flattened."""
@@ -85,12 +98,14 @@ def _flat_index(indices: list[UOp], sizes: list[int]) -> UOp:
 
 class Indexing(Reductions):
     def _index_item(self, item: Any) -> Any:
-        """An int, a slice, None, `...` or a node."""
+        """An int, a slice, None, `...`, a list of ints or a node."""
         if item is None or item is ... or isinstance(item, slice):
             return item
         if isinstance(item, list | tuple | np.ndarray | range):
             array = np.asarray(item)
-            item = type(self)(array if array.size else array.astype(np.int32), self.device)
+            if array.dtype.kind in "iu" or not array.size:
+                return _Listed(array.astype(np.int64))
+            item = type(self)(array, self.device)
         if isinstance(item, Base):
             if item.dtype.is_float:
                 raise IndexError(f"index: expected integers or a mask, got a {item.dtype} tensor")
@@ -138,6 +153,8 @@ class Indexing(Reductions):
                 shape.append(1)
                 continue
             axis = len(ranges)
+            if isinstance(item, _Listed):
+                item = type(self)(item.checked(axis, self.shape), self.device)._value
             if isinstance(item, UOp):
                 is_mask = item.dtype is BOOL
                 if is_mask and (

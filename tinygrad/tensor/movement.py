@@ -14,7 +14,7 @@ from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Axes, Sizes, either_spelling, integers, many_axes, one_axis
 from tinygrad.tensor.autograd import Autograd
-from tinygrad.tensor.base import Base
+from tinygrad.tensor.base import NUMBERS, Base
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp
 
@@ -144,8 +144,9 @@ class Movement(Autograd):
             (0, n) if r is None else integers("shrink", [r], "a bound")
             for r, n in zip(ranges, self.shape, strict=False)
         ]
-        if len(ranges) != self.ndim or not all(
-            0 <= a <= b <= n for (a, b), n in zip(bounds, self.shape, strict=True)
+        fits = len(ranges) == self.ndim and all(len(pair) == 2 for pair in bounds)
+        if not (
+            fits and all(0 <= a <= b <= n for (a, b), n in zip(bounds, self.shape, strict=True))
         ):
             raise ShapeError(
                 f"shrink: {ranges} does not give a range within each axis of {self.shape}"
@@ -189,6 +190,8 @@ class Movement(Autograd):
         """Takes a (before, after) pair or None per axis, or a flat list, last axis first."""
         if mode != "constant":
             raise ValueError(f"pad: unknown mode {mode!r}. Choose from: constant")
+        if not isinstance(value, NUMBERS):
+            raise TypeError(f"pad: the value must be a number, not {value!r}")
         if any(pair is None or isinstance(pair, Sequence) for pair in padding):
             pairs = [
                 integers("pad", [(0, 0) if pair is None else pair], "an amount") for pair in padding

@@ -16,6 +16,7 @@ from tinygrad.tensor.base import Operand
 from tinygrad.tensor.random import Random
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
+from tinygrad.uop.ops import Op
 
 
 def multiplied(
@@ -81,8 +82,12 @@ class Products(Random):
     def linear(self, weight: Operand, bias: Operand | None = None) -> Self:
         """`self @ weight + bias`, for a weight of shape (in, out). One of shape (in,) scales."""
         w = self._operand("linear", weight)
-        result = self.mul(weight) if len(w.shape) == 1 else self._matmul("linear", self._value, w)
-        return result if bias is None else result.add(bias)
+        result = (
+            self._binary("linear", Op.MUL, weight)
+            if len(w.shape) == 1
+            else self._matmul("linear", self._value, w)
+        )
+        return result if bias is None else result._binary("linear", Op.ADD, bias)
 
     def scaled_dot_product_attention(
         self,

@@ -39,6 +39,12 @@ def _variance(x: UOp, axes: tuple[int, ...], correction: float) -> UOp:
     return build.total(centred * centred, axes) / max(0, _count(x, axes) - correction)
 
 
+def _deviation(variance: UOp) -> UOp:
+    """A square root whose gradient at 0 is 0."""
+    is_zero = variance.eq(0)
+    return is_zero.where(0, is_zero.where(1, variance).sqrt())
+
+
 def _logsumexp(x: UOp, axes: tuple[int, ...]) -> UOp:
     top = build.reduce(x.detach(), Op.MAX, axes)
     top = top.apply(Op.ABS).eq(math.inf).where(0, top)
@@ -138,7 +144,10 @@ class Reductions(Functions):
     @either_spelling
     def std(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
         return self._reduce(
-            "std", axis, keepdim, _in_float(lambda x, axes: _variance(x, axes, correction).sqrt())
+            "std",
+            axis,
+            keepdim,
+            _in_float(lambda x, axes: _deviation(_variance(x, axes, correction))),
         )
 
     @either_spelling

@@ -44,6 +44,12 @@ def relu(x: UOp) -> UOp:
 
 
 @_body
+def overwritten(old: UOp, new: UOp) -> UOp:
+    """The new value, whose gradient goes to the old one."""
+    return new
+
+
+@_body
 def sigmoid(x: UOp) -> UOp:
     return 1 / (1 + (-x).exp())
 

@@ -54,7 +54,15 @@ def helper_source(
     body = (
         f"{each} {step};" if returns == "void" else f"{returns} r = {{0}}; {each} {step}; return r;"
     )
-    if builtin := _x86_builtin(kind, dtype, lanes, target):
+    if (
+        kind == "sqrt"
+        and target.name != "neon"
+        and 16 <= dtype.itemsize * lanes <= target.vector_bytes
+    ):
+        # The two compilers spell this builtin differently.
+        instruction = f"{'v' * target.has_fma}sqrtp{'s' if f else 'd'} %1, %0"
+        body = f'{vector} r; __asm__("{instruction}" : "=x"(r) : "x"(a)); return r;'
+    elif builtin := _x86_builtin(kind, dtype, lanes, target):
         body = f"{builtin};" if returns == "void" else f"return ({returns}){builtin};"
         body = f"typedef float F __attribute__((vector_size({4 * lanes}))); {body}"
     name = f"{kind}_{dtype}x{lanes}" + f"_{offset}" * (offset is not INT32)
