@@ -40,22 +40,16 @@ class CudaRuntime(GpuRuntime[int]):
             raise DeviceError(f"device {name}: no NVIDIA driver found") from None
         if status:
             raise DeviceError(f"device {name}: the NVIDIA driver does not start: {status.name}")
-        device = self.call(
-            "cuDeviceGet", choose(name, range(self.call("cuDeviceGetCount")), "CUDA")
-        )
+        index = choose(name, range(self.call("cuDeviceGetCount")), "CUDA")
+        device = self.call("cuDeviceGet", index)
 
         def attribute(key: str) -> int:
             which = getattr(self.driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{key}")
             return int(self.call("cuDeviceGetAttribute", which, device))
 
         model = self.call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace")
-        self._architecture = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute(
-            "COMPUTE_CAPABILITY_MINOR"
-        )
-        if self._architecture not in nvrtc.architectures():
-            raise DeviceError(
-                f"device {name}: {nvrtc.version()} cannot compile for {model} (sm_{self._architecture})"
-            )
+        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+        self._architecture = 10 * major + minor
         self.gpu = GpuTarget(
             f"{model} (sm_{self._architecture})",
             attribute("MAX_THREADS_PER_BLOCK"),
@@ -63,14 +57,28 @@ class CudaRuntime(GpuRuntime[int]):
             (attribute("MAX_GRID_DIM_X"), attribute("MAX_GRID_DIM_Y")),
             attribute("WARP_SIZE"),
         )
+        self._check_compiler()
         self._context = self.call("cuDevicePrimaryCtxRetain", device)
         self._retired: deque[tuple[str, Any]] = deque()
         self.enter()
         self.stream = self.call(
             "cuStreamCreate", int(self.driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
         )
-        idle_bytes = self.call("cuDeviceTotalMem", device) // 4
+        self._total_bytes: int = self.call("cuDeviceTotalMem", device)
+        idle_bytes = self._total_bytes // 4
         self._pool = Pool(self._create, lambda block: self.retire("cuMemFree", block), idle_bytes)
+
+    def _check_compiler(self) -> None:
+        """A driver loads machine code from any compiler up to its own major version."""
+        if self._architecture not in nvrtc.architectures():
+            raise DeviceError(
+                f"device {self.name}: {nvrtc.version()} cannot compile for {self.gpu.name}"
+            )
+        if (major := self.call("cuDriverGetVersion") // 1000) < nvrtc.major_version():
+            raise DeviceError(
+                f"device {self.name}: the NVIDIA driver is for CUDA {major}, and cannot load code "
+                f"from {nvrtc.version()}. Update the driver"
+            )
 
     def call(self, name: str, *args: Any) -> Any:
         """The driver's functions give a status, and then their results."""
@@ -81,6 +89,15 @@ class CudaRuntime(GpuRuntime[int]):
                 f"device {self.name}: {name} failed with {status.name}"
             )
         return results[0] if results else None
+
+    def call_with_room(self, name: str, *args: Any) -> Any:
+        """For calls that take device memory from outside the pool, which may be holding it all."""
+        try:
+            return self.call(name, *args)
+        except MemoryError:
+            self._pool.clear()
+            self.synchronize()
+        return self.call(name, *args)
 
     def enter(self) -> None:
         """The current context belongs to the thread, and other libraries may have changed it."""
@@ -118,15 +135,20 @@ class CudaRuntime(GpuRuntime[int]):
             raise self.out_of_memory(nbytes) from None
 
     def take(self, nbytes: int) -> int:
+        if nbytes > self._total_bytes:  # it may not even fit the driver's size_t
+            raise self.out_of_memory(nbytes)
         return self._pool.take(nbytes)
 
     def give(self, nbytes: int, block: int) -> None:
         self._pool.give(nbytes, block)
 
     def upload(self, block: int, data: Bytes) -> None:
-        """From pageable memory, the driver has taken its own copy by the time it returns."""
+        """The driver stages pageable memory before it returns, but reads pinned memory later."""
         self.enter()
         self.call("cuMemcpyHtoDAsync", block, data.ctypes.data, data.nbytes, self.stream)
+        is_pageable, _ = self.driver.cuMemHostGetFlags(data.ctypes.data)
+        if not is_pageable:
+            self.synchronize()
 
     def download(self, block: int, data: Bytes) -> None:
         self.enter()
@@ -144,8 +166,12 @@ class CudaRuntime(GpuRuntime[int]):
 
     def load(self, binary: bytes, name: str) -> _Kernel:
         self.enter()
-        module = self.call("cuModuleLoadData", binary)
-        kernel = _Kernel(self.call("cuModuleGetFunction", module, name.encode()))
+        module = self.call_with_room("cuModuleLoadData", binary)
+        try:
+            kernel = _Kernel(self.call_with_room("cuModuleGetFunction", module, name.encode()))
+        except BaseException:
+            self.retire("cuModuleUnload", module)
+            raise
         self.retire_with(kernel, "cuModuleUnload", module)
         return kernel
 
@@ -197,13 +223,14 @@ class _Launches(Executable):
             raise
         graph = runtime.call("cuStreamEndCapture", runtime.stream)
         try:
-            executable = runtime.call("cuGraphInstantiate", graph, 0)
+            executable = runtime.call_with_room("cuGraphInstantiate", graph, 0)
         finally:
             runtime.call("cuGraphDestroy", graph)
         runtime.retire_with(self, "cuGraphExecDestroy", executable)
         return executable
 
     def run(self, params: Sequence[Param]) -> None:
+        self._runtime.enter()
         self._bind(params)
         if not self._has_run or len(self._calls) <= 1:
             self._launch_all()
@@ -218,11 +245,13 @@ class _Launches(Executable):
         runtime.enter()
         self._bind(params)
         try:
-            for number in range(len(self._calls) + 1):
+            # All are made first, since an idle device counts the host's time between two records.
+            for _ in range(len(self._calls) + 1):
                 events.append(runtime.call("cuEventCreate", 0))
-                runtime.call("cuEventRecord", events[-1], runtime.stream)
-                if number < len(self._calls):
-                    self._launch(number)
+            runtime.call("cuEventRecord", events[0], runtime.stream)
+            for number, event in enumerate(events[1:]):
+                self._launch(number)
+                runtime.call("cuEventRecord", event, runtime.stream)
             runtime.synchronize()
             return [
                 runtime.call("cuEventElapsedTime", *pair) / 1000

@@ -32,6 +32,10 @@ def version() -> str:
     return "NVRTC {}.{}".format(*_call("nvrtcVersion"))
 
 
+def major_version() -> int:
+    return int(_call("nvrtcVersion")[0])
+
+
 def architectures() -> list[int]:
     """As 80 for sm_80."""
     return list(_call("nvrtcGetSupportedArchs"))
