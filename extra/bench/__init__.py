@@ -4,6 +4,7 @@
     twins/     the examples' models in PyTorch
     engines    who is measured
     worker     an engine's own process
+    drivers    which GPU engines start here, and on what
     speed      times a row on each engine in turn, and checks that their answers agree
     memory     peak and growth of resident memory while training
     limits     the machine's FMA peak and memory bandwidth

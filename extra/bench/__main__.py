@@ -3,7 +3,8 @@
 import sys
 from contextlib import ExitStack
 
-from extra.bench import limits, memory, options, speed
+from extra.bench import drivers, limits, memory, options, speed
+from extra.bench.engines import GPU_ENGINES
 from extra.bench.report import Report
 from extra.bench.worker import Worker, level_the_field
 
@@ -15,9 +16,18 @@ def main() -> int:
     report.heading(chosen.threads, chosen.rounds)
 
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker(engine)) for engine in chosen.engines]
+        workers = {engine: stack.enter_context(Worker(engine)) for engine in chosen.engines}
+        for engine in filter(workers.__contains__, GPU_ENGINES):
+            driver = workers[engine].call(drivers.start, engine)
+            if isinstance(driver, str):
+                report.skip(engine, driver)
+                workers.pop(engine).close()
+            else:
+                report.driver(engine, driver)
         for row in chosen.speed_rows:
-            report.speed(speed.measure(row, workers, chosen.rounds))
+            ready = [workers[engine] for engine in chosen.engines_for(row) if engine in workers]
+            if ready:
+                report.speed(speed.measure(row, ready, chosen.rounds))
 
     for name, training in chosen.memory_rows.items():
         if memory.STATUS.exists() and chosen.memory_engines:

@@ -8,8 +8,9 @@ from importlib.util import find_spec
 class Engine:
     name: str
     library: str
-    device: str | None = None  # ours only
+    device: str | None = None  # as that library spells it
     compiled: bool = False  # PyTorch only
+    naive: bool = False  # ours only: one thread for each output of a matrix product
 
     @property
     def is_installed(self) -> bool:
@@ -23,5 +24,14 @@ TORCH = Engine("torch", "torch")
 TORCH_COMPILE = Engine("torch.compile", "torch", compiled=True)
 JAX = Engine("jax", "jax")
 
+CL = Engine("CL", "tinygrad", device="CL")
+CL_NAIVE = Engine("CL.naive", "tinygrad", device="CL", naive=True)
+VULKAN = Engine("VULKAN", "tinygrad", device="VULKAN")
+VULKAN_NAIVE = Engine("VULKAN.naive", "tinygrad", device="VULKAN", naive=True)
+CUDA = Engine("CUDA", "tinygrad", device="CUDA")
+TORCH_CUDA = Engine("torch.cuda", "torch", device="cuda")
+
 PEERS = (NUMPY, TORCH, TORCH_COMPILE, JAX)
-ENGINES = (CPU, C, *PEERS)
+CPU_ENGINES = (CPU, C, *PEERS)
+GPU_ENGINES = (CL, CL_NAIVE, VULKAN, VULKAN_NAIVE, CUDA, TORCH_CUDA)
+ENGINES = (*CPU_ENGINES, *GPU_ENGINES)

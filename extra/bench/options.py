@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from extra.bench.engines import CPU, ENGINES, TORCH, Engine
+from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, Engine
 from extra.bench.memory import EARLY_STEP, LATE_STEP
 from extra.bench.rows.base import Row
 from extra.bench.rows.catalogue import SPEED_ROWS, TRAINING_ROWS
@@ -18,14 +18,24 @@ from extra.bench.worker import usable_cpus
 class Options:
     speed_rows: list[Row]
     memory_rows: dict[str, TrainingRow]
-    engines: list[Engine]
+    named_engines: list[Engine] | None
     threads: int
     rounds: int
     steps: int
 
+    def engines_for(self, row: Row) -> list[Engine]:
+        return list(filter(row.runs_on, self.named_engines or row.default_engines))
+
     @property
     def memory_engines(self) -> list[Engine]:
-        return [engine for engine in self.engines if engine in (CPU, TORCH)]
+        return [engine for engine in self.named_engines or ENGINES if engine in (CPU, TORCH)]
+
+    @property
+    def engines(self) -> list[Engine]:
+        """Those that some chosen row needs."""
+        used = {engine for row in self.speed_rows for engine in self.engines_for(row)}
+        used.update(self.memory_engines if self.memory_rows else ())
+        return [engine for engine in ENGINES if engine in used]
 
 
 def parse(arguments: Sequence[str] | None = None) -> Options:
@@ -41,12 +51,9 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         parser.error(f"--threads must be from 1 to {len(usable_cpus())}")
     if args.rounds < 1 or args.steps <= EARLY_STEP:
         parser.error(f"--rounds must be at least 1, and --steps above {EARLY_STEP}")
-    for engine in args.engines:
-        if not engine.is_installed:
-            parser.error(f"{engine.library} is not installed. Run `make bench`, or use --engines")
 
     starts = tuple(args.rows) if args.rows or args.shaped else ("",)
-    return Options(
+    chosen = Options(
         [row for row in SPEED_ROWS if row.name.startswith(starts)] + args.shaped,
         {name: row for name, row in memory_rows.items() if name.startswith(starts)},
         args.engines,
@@ -54,6 +61,10 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         args.rounds,
         args.steps,
     )
+    for engine in chosen.engines:
+        if engine not in GPU_ENGINES and not engine.is_installed:
+            parser.error(f"{engine.library} is not installed. Run `make bench`, or use --engines")
+    return chosen
 
 
 def _parser(names: list[str]) -> argparse.ArgumentParser:
@@ -65,16 +76,19 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", help="how row names start: matmul, conv, train, memory, 'train gpt'")
+    add(
+        "rows", nargs="*", help="how row names start: matmul, conv, train, gpu, memory, 'train gpt'"
+    )
     for flag, kind, form, meaning in (
         ("--matmul", _row_from_sizes(Matmul), "MxKxN", "an (M, K) by (K, N) product"),
         ("--conv", _row_from_sizes(Conv), "NxCxHxWxOUT[xKERNEL[xSTRIDE]]", "a convolution"),
     ):
         add(flag, type=kind, metavar=form, help=f"run {meaning}", dest="shaped", action="append")
     everyone = ",".join(engine.name for engine in ENGINES)
-    add("--engines", type=_engines, default=everyone, help="default: %(default)s")
+    usual = "By default, GPU engines run only the gpu rows"
+    add("--engines", type=_engines, help=f"some of {everyone}. {usual}")
     add("--threads", type=int, default=len(usable_cpus()), help="default: %(default)s")
-    add("--rounds", type=int, default=5, help="turns for each engine (default: %(default)s)")
+    add("--rounds", type=int, default=9, help="turns for each engine (default: %(default)s)")
     add("--steps", type=int, default=LATE_STEP, help="in memory rows (default: %(default)s)")
     parser.set_defaults(shaped=[])
     return parser

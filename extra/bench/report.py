@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 
+from extra.bench.drivers import Driver
 from extra.bench.engines import CPU, TORCH, Engine
 from extra.bench.limits import Limits
 from extra.bench.memory import EARLY_STEP, FLAT_SHARE, Footprint
 from extra.bench.speed import Timing
 
 MIB = 1 << 20
+SOFTWARE = "software driver on a CPU"
 
 
 class Report:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
+        self.drivers: dict[Engine, Driver] = {}
         self.met = 0
         self.missed: list[str] = []
         self.unsound: list[str] = []  # rows where an engine failed or disagreed
@@ -20,13 +23,21 @@ class Report:
     def heading(self, threads: int, rounds: int) -> None:
         limits = self.limits
         print(f"{limits.cpu}, {threads} threads, float32; median of {rounds} rounds (range)")
+        print("a goal's ratio is the median of each round's ratio")
         print(
-            f"limits: {limits.flops_per_second / 1e9:.0f} GFLOP/s in FMA, "
+            f"CPU limits: {limits.flops_per_second / 1e9:.0f} GFLOP/s in FMA, "
             f"{limits.bytes_per_second / 1e9:.1f} GB/s read from memory"
         )
 
+    def driver(self, engine: Engine, driver: Driver) -> None:
+        self.drivers[engine] = driver
+        print(f"{engine.name}: {'one thread per output' if engine.naive else driver.description}")
+
+    def skip(self, engine: Engine, reason: str) -> None:
+        print(f"{engine.name}: skipped: {reason}")
+
     def speed(self, timing: Timing) -> None:
-        name, seconds = timing.row.name, timing.seconds
+        name = timing.row.name
         print(f"\n{name}")
         for engine in timing.turns:
             print(f"  {engine.name:<14}{self._speed_figures(timing, engine)}")
@@ -36,10 +47,10 @@ class Report:
         if not timing.is_sound:
             self.unsound.append(name)
         for goal in timing.row.goals:
-            if verdict := goal.judge(seconds):
+            if verdict := goal.judge(timing.right_turns):
                 rival, ratio = verdict
                 claim = f"{goal.engine.name} is {ratio:.2f}x {rival.name}; goal {goal.ratio}x"
-                self._goal(name, claim, ratio >= goal.ratio)
+                self._goal(name, claim + self._label(goal.engine), ratio >= goal.ratio)
 
     def memory(self, name: str, steps: int, footprints: Mapping[Engine, Footprint]) -> None:
         print(f"\n{name}")
@@ -72,10 +83,16 @@ class Report:
         figures = f"{seconds * 1e3:9.3f} ms {spread:<17}"
         if work := timing.row.flops_and_bytes():
             share = self.limits.least_seconds(*work) / seconds
-            figures += f"{work[0] / seconds / 1e9:5.0f} GFLOP/s {share:5.0%} of the limit"
+            figures += f"{work[0] / seconds / 1e9:7.1f} GFLOP/s"
+            if engine not in self.drivers:
+                figures += f" {share:5.0%} of the limit"
         if engine in timing.errors:
             figures += f"   error {timing.errors[engine]:.0e}"
-        return figures.rstrip()
+        return figures.rstrip() + self._label(engine)
+
+    def _label(self, engine: Engine) -> str:
+        is_software = engine in self.drivers and not self.drivers[engine].is_real_gpu
+        return f" ({SOFTWARE})" if is_software else ""
 
     def _goal(self, name: str, claim: str, is_met: bool) -> None:
         print(f"  {'met' if is_met else 'MISSED'}: {claim}", flush=True)

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from extra.bench.engines import PEERS, Engine
+from extra.bench.engines import PEERS, TORCH_CUDA, Engine
 from extra.bench.rows.base import Array, Row
 from extra.bench.worker import Worker
 
-TURN_SECONDS = 0.4
+TURN_SECONDS = 0.15
 MIN_CALLS = 3
+LONG_CALL_SECONDS = 0.5  # beside this, waking up takes no time, so one call makes a turn
 SETTLE_SECONDS = 0.15  # lets the last engine's idle threads stop spinning
 
 _run: Callable[[], object]  # in a worker: the row that it prepared last
@@ -33,10 +34,13 @@ class Timing:
         return self.errors.get(engine, 0.0) <= self.row.tolerance  # false for NaN
 
     @property
+    def right_turns(self) -> dict[Engine, list[float]]:
+        return {engine: turns for engine, turns in self.turns.items() if self.agrees(engine)}
+
+    @property
     def seconds(self) -> dict[Engine, float]:
         """The median over rounds, for engines whose answer was right."""
-        right = filter(self.agrees, self.turns)
-        return {engine: statistics.median(self.turns[engine]) for engine in right}
+        return {engine: statistics.median(turns) for engine, turns in self.right_turns.items()}
 
     @property
     def is_sound(self) -> bool:
@@ -44,7 +48,6 @@ class Timing:
 
 
 def measure(row: Row, workers: Sequence[Worker], rounds: int) -> Timing:
-    workers = [worker for worker in workers if worker.engine.library in row.libraries]
     timing, inputs = Timing(row), row.make_inputs()
     answers = {}
     for worker in workers:
@@ -71,7 +74,7 @@ def compare(answers: Mapping[Engine, Array]) -> dict[Engine, float]:
     """Each answer's error against the first peer's, or against the first answer if no peer ran."""
     if not answers:
         return {}
-    reference = next(engine for engine in (*PEERS, *answers) if engine in answers)
+    reference = next(engine for engine in (*PEERS, TORCH_CUDA, *answers) if engine in answers)
     return {
         engine: _relative_error(answer, answers[reference])
         for engine, answer in answers.items()
@@ -94,7 +97,10 @@ def _prepare(row: Row, engine: Engine, inputs: Any) -> Array:
 
 def _take_turn() -> float:
     """The median time of one call."""
+    start = time.perf_counter()
     _run()  # wakes the threads and refills the caches
+    if (first := time.perf_counter() - start) > LONG_CALL_SECONDS:
+        return first
     times: list[float] = []
     deadline = time.perf_counter() + TURN_SECONDS
     while (start := time.perf_counter()) < deadline or len(times) < MIN_CALLS:

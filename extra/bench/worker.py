@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import ParamSpec, Self, TypeVar
 
-from extra.bench.engines import Engine
+from extra.bench.engines import TORCH_CUDA, Engine
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -32,9 +32,23 @@ def level_the_field(threads: int) -> None:
         os.sched_setaffinity(0, usable_cpus()[:threads])
 
 
-def _select_device(device: str | None) -> None:
-    if device is not None:
-        os.environ["DEV"] = device
+def _set_up(engine: Engine) -> None:
+    if engine.library == "tinygrad" and engine.device:
+        os.environ["DEV"] = engine.device
+    if engine.naive:
+        _plan_one_thread_per_output()
+    if engine == TORCH_CUDA:
+        # cuDNN would otherwise round float32 operands to 10 bits, and fail the comparison.
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+
+
+def _plan_one_thread_per_output() -> None:
+    from tinygrad.codegen.gpu import driver
+    from tinygrad.codegen.gpu.plan import RowPlan
+    from tinygrad.config import settings
+
+    settings().change("CACHE", 0)  # a kernel's key on disk does not cover its plan
+    driver.default_plan = lambda kernel, target: RowPlan(rows=256, team=1, team_is_adjacent=False)
 
 
 class Worker:
@@ -52,7 +66,7 @@ class Worker:
     ) -> Result:
         if self._pool is None:
             spawn = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(1, spawn, _select_device, (self.engine.device,))
+            self._pool = ProcessPoolExecutor(1, spawn, _set_up, (self.engine,))
         try:
             return self._pool.submit(function, *args, **kwargs).result()
         except BrokenProcessPool:

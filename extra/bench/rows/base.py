@@ -1,13 +1,14 @@
 """What every row of the speed table provides: inputs, a way to run them, and goals."""
 
+import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
-from extra.bench.engines import CPU, C, Engine
+from extra.bench.engines import CPU, CPU_ENGINES, CUDA, TORCH_CUDA, C, Engine
 
 Array = NDArray[Any]
 
@@ -20,16 +21,25 @@ class Goal:
     ratio: float
     rivals: tuple[Engine, ...]
 
-    def judge(self, seconds: Mapping[Engine, float]) -> tuple[Engine, float] | None:
-        """The fastest rival that ran, and our speed over its speed; None without both sides."""
-        rivals = [rival for rival in self.rivals if rival in seconds]
-        if self.engine not in seconds or not rivals:
+    def judge(self, turns: Mapping[Engine, Sequence[float]]) -> tuple[Engine, float] | None:
+        """The fastest rival that ran, and our speed over its speed; None without both sides.
+
+        The ratio is taken in each round, where both met the same spell of the machine.
+        """
+        if self.engine not in turns:
             return None
-        fastest = min(rivals, key=seconds.__getitem__)
-        return fastest, seconds[fastest] / seconds[self.engine]
+        ratios = {
+            rival: statistics.median(
+                theirs / ours for theirs, ours in zip(turns[rival], turns[self.engine], strict=True)
+            )
+            for rival in self.rivals
+            if rival in turns
+        }
+        return min(ratios.items(), key=lambda item: item[1], default=None)
 
 
 C_KEEPS_UP = Goal(C, 0.7, (CPU,))
+CUDA_KEEPS_UP = Goal(CUDA, 0.7, (TORCH_CUDA,))
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Row(ABC):
     """A piece of work. Rows and their inputs are pickled, to reach each engine's process."""
 
     libraries: ClassVar[tuple[str, ...]]
+    default_engines: ClassVar[tuple[Engine, ...]] = CPU_ENGINES
     goals: ClassVar[tuple[Goal, ...]]
     tolerance: ClassVar[float]  # the largest error allowed, as a share of the largest value
 
@@ -58,6 +69,9 @@ class Row(ABC):
     @abstractmethod
     def prepare(self, engine: Engine, inputs: Any) -> Prepared:
         """Called in the engine's process. Compile here, so that `run` does not."""
+
+    def runs_on(self, engine: Engine) -> bool:
+        return engine.library in self.libraries and not engine.naive
 
     def flops_and_bytes(self) -> tuple[int, int] | None:
         """The work's arithmetic and its least memory traffic, where they are known."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from extra.bench.engines import CPU, PEERS
-from extra.bench.rows.base import C_KEEPS_UP, Goal
+from extra.bench.rows.base import C_KEEPS_UP, CUDA_KEEPS_UP, Goal
 from extra.bench.rows.kernel import Function, KernelRow, Shape
 
 
@@ -19,7 +19,7 @@ class Conv(KernelRow):
     stride: int = 1
 
     libraries = ("tinygrad", "torch", "jax")
-    goals = (Goal(CPU, 0.7, PEERS), C_KEEPS_UP)
+    goals = (Goal(CPU, 0.7, PEERS), C_KEEPS_UP, CUDA_KEEPS_UP)
 
     @property
     def name(self) -> str:

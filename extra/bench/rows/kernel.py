@@ -57,11 +57,18 @@ def _on_numpy(engine: Engine, function: Function, inputs: list[Array]) -> Prepar
 def _on_torch(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
     import torch
 
-    tensors = [torch.tensor(array) for array in inputs]
+    tensors = [torch.tensor(array, device=engine.device) for array in inputs]
     if engine.compiled:
         torch.compiler.reset()  # past a few shapes of one function, it falls back to eager
         function = torch.compile(function, dynamic=False)
-    return Prepared(lambda: function(*tensors), function(*tensors).numpy())
+
+    def run() -> Any:
+        result = function(*tensors)
+        if engine.device:
+            torch.cuda.synchronize()
+        return result
+
+    return Prepared(run, run().cpu().numpy())
 
 
 def _on_jax(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:

@@ -1,9 +1,10 @@
 """The product of an (m, k) and a (k, n) matrix."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from extra.bench.engines import CPU, PEERS
-from extra.bench.rows.base import C_KEEPS_UP, Goal
+from extra.bench.rows.base import C_KEEPS_UP, CUDA_KEEPS_UP, Goal
 from extra.bench.rows.kernel import Function, KernelRow, Shape
 
 
@@ -14,7 +15,7 @@ class Matmul(KernelRow):
     n: int
 
     libraries = ("tinygrad", "numpy", "torch", "jax")
-    goals = (Goal(CPU, 0.85, PEERS), C_KEEPS_UP)
+    goals: ClassVar[tuple[Goal, ...]] = (Goal(CPU, 0.85, PEERS), C_KEEPS_UP, CUDA_KEEPS_UP)
 
     @property
     def name(self) -> str:

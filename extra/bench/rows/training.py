@@ -7,6 +7,7 @@ Each loss after the first depends on all of the backward pass and the update.
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from types import ModuleType
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from extra.bench.engines import CPU, TORCH, Engine
-from extra.bench.rows.base import C_KEEPS_UP, Array, Goal, Prepared, Row
+from extra.bench.rows.base import C_KEEPS_UP, CUDA_KEEPS_UP, Array, Goal, Prepared, Row
 
 BATCHES = 32
 COMPARED_STEPS = 5
@@ -38,7 +39,7 @@ class TrainingInputs:
 
 class TrainingRow(Row):
     libraries = ("tinygrad", "torch")
-    goals = (Goal(CPU, 0.8, (TORCH,)), C_KEEPS_UP)
+    goals = (Goal(CPU, 0.8, (TORCH,)), C_KEEPS_UP, CUDA_KEEPS_UP)
     tolerance = 1e-4  # PyTorch, eager and compiled, agrees with itself to about 1e-6
 
     @abstractmethod
@@ -73,7 +74,7 @@ class TrainingRow(Row):
     def make_step(self, engine: Engine, inputs: TrainingInputs) -> Step:
         """A function that trains on the next batch and returns the loss."""
         if engine.library == "torch":
-            return self._twin_step(inputs, engine.compiled)
+            return self._twin_step(inputs, engine)
         return self._our_step(inputs)
 
     def _our_step(self, inputs: TrainingInputs) -> Step:
@@ -98,27 +99,29 @@ class TrainingRow(Row):
 
         return step
 
-    def _twin_step(self, inputs: TrainingInputs, compiled: bool) -> Step:
+    def _twin_step(self, inputs: TrainingInputs, engine: Engine) -> Step:
         import torch
 
         weights = {name: torch.from_numpy(array) for name, array in inputs.weights.items()}
         model = self.twin(weights, inputs.sizes)
         model.load_state_dict(weights)
+        model.to(engine.device)
         optimizer = torch.optim.AdamW(
             model.parameters(), inputs.learning_rate, weight_decay=inputs.weight_decay, fused=True
         )
-        batches = cycle([(torch.tensor(x), torch.tensor(y).long()) for x, y in inputs.batches])
+        put = partial(torch.tensor, device=engine.device)
+        batches = cycle([(put(x), put(y).long()) for x, y in inputs.batches])
 
         def eager_loss(x: Any, y: Any) -> Any:
             return torch.nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
-        loss_of = torch.compile(eager_loss, dynamic=False) if compiled else eager_loss
+        loss_of = torch.compile(eager_loss, dynamic=False) if engine.compiled else eager_loss
 
         def step() -> float:
             optimizer.zero_grad()
             loss = loss_of(*next(batches))
             loss.backward()
             optimizer.step()
-            return float(loss.item())
+            return float(loss.item())  # on a GPU, this waits for all that was launched before it
 
         return step
