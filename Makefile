@@ -3,21 +3,24 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+EXTRAS ?=
+WITH_EXTRAS := $(EXTRAS:%=$(VENV)/.installed-%)
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test lint bench check-gpu
 
 help:
 	@echo 'make demo [TEXT=file]    train a small transformer and print a sample'
-	@echo 'make test [ARGS=...]     run the tests'
+	@echo 'make test [ARGS=...]     run the tests; EXTRAS='opencl cuda' first installs those'
 	@echo 'make lint                run ruff, mypy and import-linter'
 	@echo 'make bench [ARGS=...]    compare with NumPy, PyTorch and JAX (ARGS=--help for options)'
+	@echo 'make check-gpu           run the op tests and the benchmark on each real GPU'
 
 # TEXT goes through the environment, so spaces and quotes in a file name survive.
 demo: $(VENV)/.installed
 	@$(BIN)/python examples/train_gpt.py $(ARGS) $(if $(TEXT),-- "$$TEXT")
 
-test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+test: $(VENV)/.installed-test $(WITH_EXTRAS)
+	$(BIN)/python -m pytest -n auto -rfEs $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check
@@ -25,8 +28,11 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-bench
+bench: $(VENV)/.installed-bench $(WITH_EXTRAS)
 	@$(BIN)/python -m extra.bench $(ARGS)
+
+check-gpu: $(VENV)/.installed-test $(WITH_EXTRAS)
+	@$(BIN)/python -m extra.check_gpu $(ARGS)
 
 # pip is the last thing venv writes, so a half-made environment is made again.
 $(BIN)/pip:
