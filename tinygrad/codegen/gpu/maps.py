@@ -37,7 +37,7 @@ def emit_map(em: Emitter, plan: MapPlan) -> Launch:
 
 
 def emit_scatter(em: Emitter, plan: MapPlan) -> Launch:
-    """A thread walks the inner axis in order. The scheduler keeps it short, or does away with it."""
+    """A thread walks the inner axis in order. The scheduler keeps it short, or removes it."""
     (store,), outer, spans = (
         em.kernel.stores,
         em.kernel.outer,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tinygrad.codegen.loops import ceil_div
+from tinygrad.dtype import widened
 from tinygrad.schedule.axes import distances, runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, extent, walk
 from tinygrad.target import GpuTarget
@@ -15,6 +16,7 @@ GROUP_SIZE = 256
 BUSY_THREADS = 1 << 16  # about what it takes to fill a large GPU
 MAX_PER_THREAD = 8
 MAX_SERIAL_TERMS = 1024  # in one thread's sum, which bounds its rounding error
+MAX_TURNS = 60_000  # of all of one thread's loops. lavapipe silently stops at 65,535
 COALESCED = 32  # neighbouring threads that read one run of memory
 
 
@@ -69,7 +71,10 @@ def default_plan(kernel: Kernel, target: GpuTarget) -> Plan:
         points = extent(kernel.axes if kernel.anchor is Anchor.SORT else kernel.outer)
         each = 1 if kernel.inner else min(MAX_PER_THREAD, _floor_power(points // BUSY_THREADS))
         return MapPlan(min(size, max(COALESCED, _ceil_power(points))), each)
-    return _plan_rows(kernel, size)
+    # A team passes values through shared memory, in one array for each type.
+    types = {widened(e.dtype) for e in kernel.exprs if e.kind in (Kind.REDUCE, Kind.SCAN)}
+    thread_bytes = max(4, sum(max(4, dtype.itemsize) for dtype in types))
+    return _plan_rows(kernel, min(size, _floor_power(target.shared_bytes // thread_bytes)))
 
 
 def _plan_rows(kernel: Kernel, size: int) -> RowPlan:
@@ -104,17 +109,17 @@ def _plan_tiles(kernel: Kernel, size: int, target: GpuTarget) -> TilePlan | None
 
     threads = [min(side, _ceil_power(n)) for n in sizes]
     for i in (0, 1):  # a short side leaves its threads to the other
-        threads[i] = (
-            min(_ceil_power(ceil_div(sizes[i], 4)), side * side // threads[1 - i])
-            if threads[1 - i] < side
-            else threads[i]
-        )
+        spare = side * side // threads[1 - i]
+        threads[i] = max(threads[i], min(spare, _ceil_power(ceil_div(sizes[i], 4))))
     most = 8 if extent(kernel.outer) >= 8 * BUSY_THREADS and total.dtype.itemsize <= 4 else 4
     registers = [min(most, ceil_div(n, t)) for n, t in zip(sizes, threads, strict=True)]
-    row_bytes = (
-        sum(t * r + 1 for t, r in zip(threads, registers, strict=True)) * total.dtype.itemsize
-    )
-    depth = min(16, _floor_power(target.shared_bytes // row_bytes), extent(kernel.inner))
+    blocks = [t * r for t, r in zip(threads, registers, strict=True)]
+    fitting = target.shared_bytes // ((sum(blocks) + 2) * total.dtype.itemsize)
+    depth = min(16, _floor_power(fitting), extent(kernel.inner))
+    # Each of the four loops also takes a turn to find that it is over.
+    turns = depth + sum(ceil_div(n * depth, threads[0] * threads[1]) for n in blocks) + 4
+    if not fitting or turns * ceil_div(extent(kernel.inner), depth) > MAX_TURNS:
+        return None
     rows, columns = (tuple(map(kernel.axes.index, axes)) for axes in groups)
     return TilePlan(
         wide, rows, columns, (threads[0], threads[1]), (registers[0], registers[1]), depth

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.gpu.plan import TilePlan, nearest_step
+from tinygrad.codegen.gpu.plan import MAX_SERIAL_TERMS, TilePlan, nearest_step
 from tinygrad.codegen.gpu.threads import Launch, below, clamped, if_below, position
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Position, ceil_div, repeat
@@ -72,7 +72,8 @@ def emit_tiles(em: Emitter, plan: TilePlan) -> Launch:
     columns = _Side(em, plan, factors[plan.wide_factor], plan.column_axes, 1)
     batch = [axis for axis in kernel.outer if axis not in rows.axes + columns.axes]
     grid, blocks = [*batch, rows.blocks, columns.blocks], ceil_div(extent(kernel.inner), plan.depth)
-    tile_size = rows.registers * columns.registers
+    tile_size, run_blocks = rows.registers * columns.registers, MAX_SERIAL_TERMS // plan.depth
+    runs = ceil_div(blocks, run_blocks)
 
     def group(number: Index, thread: Index) -> None:
         here, own_row, own_column = (
@@ -96,8 +97,19 @@ def emit_tiles(em: Emitter, plan: TilePlan) -> Launch:
 
         # The epilogue is a loop over a private array, so that the tile's size does not multiply it.
         saved = b.scratch(total.dtype, tile_size)
-        for i, value in enumerate(b.loop(0, blocks, block, [b.const(0, total.dtype)] * tile_size)):
-            b.store(saved, b.index(i), value)
+        places, zero = [b.index(i) for i in range(tile_size)], b.const(0, total.dtype)
+
+        def run(counter: Value, _: Values) -> None:
+            """A long sum starts afresh every so often, which bounds its rounding error."""
+            first = counter * run_blocks
+            stop = (first + run_blocks).min(blocks) if runs > 1 else blocks
+            sums = b.loop(first, stop, block, [zero] * tile_size)
+            for place, value in zip(places, sums, strict=True):
+                b.store(saved, place, b.load(saved, place) + value if runs > 1 else value)
+
+        for place in places if runs > 1 else ():
+            b.store(saved, place, zero)
+        b.loop(0, runs, run)
 
         def finish(i: Index) -> None:
             row = here[rows.blocks] * rows.block + i // columns.registers * rows.threads + own_row
