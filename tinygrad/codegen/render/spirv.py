@@ -10,7 +10,7 @@ from __future__ import annotations
 from tinygrad.codegen.ir import Block, Code, Function, Memory, Space, Value
 from tinygrad.codegen.render.spirv_module import Id, Instruction, Module, Operand, string
 from tinygrad.codegen.render.spirv_types import BUFFER, Types
-from tinygrad.dtype import BOOL, UINT32, DType
+from tinygrad.dtype import BOOL, FLOAT32, UINT32, DType, Number, to_bits
 from tinygrad.target import GpuTarget
 
 # By the kind of operand: float, signed, unsigned, bool.
@@ -74,12 +74,13 @@ class _Printer:
         at = m.value(
             "AccessChain", types.pointer("PushConstant", types.words(2)), pushed, types.constant(0)
         )
-        self.table = m.value(
-            "Bitcast", types.buffer(types.words(2), 8), m.value("Load", types.words(2), at)
-        )
+        self.address = m.value("Load", types.words(2), at)
+        self.table = m.value("Bitcast", types.buffer(types.words(2), 8), self.address)
         for memory in function.memories:
             self.ids[memory] = self._declare(memory)
+        self.prologue, m.code = m.code, []
         self._block(function.block)
+        m.code[:0] = self.prologue
         m.statement("Return")
         m.statement("FunctionEnd")
 
@@ -146,11 +147,26 @@ class _Printer:
         )
 
     def _id(self, value: Value) -> Id:
-        return (
-            self.ids[value]
-            if value in self.ids
-            else self.types.constant(value.attr[0], value.dtype)
-        )
+        if value not in self.ids:
+            is_zero = value.dtype.is_float and value.attr[0] == 0
+            make = self._hidden_zero if is_zero else self.types.constant
+            self.ids[value] = make(value.attr[0], value.dtype)
+        return self.ids[value]
+
+    def _hidden_zero(self, zero: Number, dtype: DType) -> Id:
+        """Mesa folds x + 0 and x * 0 in every mode, which loses NaNs and the signs of zeros.
+
+        It cannot know that the lowest bit of the table's address is 0.
+        """
+        m, word, constant = self.m, self.types.of(UINT32), self.types.constant
+        body, m.code = m.code, self.prologue
+        low = m.value("CompositeExtract", word, self.address, 0)
+        bits = m.value("BitwiseAnd", word, low, constant(1))
+        bits = m.value("BitwiseOr", word, bits, constant(to_bits(zero, FLOAT32)))
+        single = m.value("Bitcast", self.types.of(FLOAT32), bits)
+        result = self._converted(single, FLOAT32, dtype, keep_bits=False)
+        m.code = body
+        return result
 
     def _block(self, block: Block) -> None:
         for value in block.body:

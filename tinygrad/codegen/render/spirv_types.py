@@ -50,7 +50,8 @@ class Types:
         bits = to_bits(number, dtype)
         text = str(bits)
         if dtype.is_float:  # the assembler spells inf and NaN by an exponent that is too large
-            special = f"{'-' * (number < 0)}0x1{'.8' * math.isnan(number)}p+{128 if dtype.itemsize == 4 else 1024}"
+            sign, exponent = "-" * (bits >> dtype.bits - 1), 128 if dtype.itemsize == 4 else 1024
+            special = f"{sign}0x1{'.8' * math.isnan(number)}p+{exponent}"
             text = repr(number) if math.isfinite(number) else special
         words = (bits & 0xFFFFFFFF, bits >> 32)[: 1 + (dtype.itemsize == 8)]
         return self.m.declare("Constant", self.of(dtype), Literal(text, words))[0]
