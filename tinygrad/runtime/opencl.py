@@ -34,7 +34,8 @@ def _devices(name: str, cl: Any) -> list[Any]:
             continue
     if not devices:
         raise DeviceError(
-            f"device {name}: no OpenCL driver found. Install your GPU's, or on Debian pocl-opencl-icd for the CPU"
+            f"device {name}: no OpenCL driver found. "
+            "Install your GPU's, or on Debian pocl-opencl-icd for the CPU"
         )
     return sorted(devices, key=lambda device: not _is_real_gpu(device, cl))
 
@@ -78,7 +79,8 @@ class OpenClRuntime(GpuRuntime[Any]):
 
     def describe(self) -> str:
         kind = "" if self.is_real_gpu else ", not a real GPU"
-        return f"{self._device.name.strip()}{kind}, {self._device.platform.name} {self._device.driver_version}"
+        device = self._device
+        return f"{device.name.strip()}{kind}, {device.platform.name} {device.driver_version}"
 
     def version(self) -> str:
         return (
@@ -172,7 +174,12 @@ class OpenClRuntime(GpuRuntime[Any]):
         return self._build(self.cl.Program(self._context, [self._device], [binary]))
 
     def load(self, binary: bytes, name: str) -> Any:
-        return self.cl.Kernel(self._program(binary), name)
+        try:
+            return self.cl.Kernel(self._program(binary), name)
+        except self.cl.Error as error:
+            raise CompilerError(
+                f"device {self.name}: the driver cannot load the kernel {name}: {error}"
+            ) from None
 
     def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> Executable:
         return _Launches(self, calls, arena_bytes)

@@ -76,7 +76,7 @@ def _chunked_scan(x: UOp, combiner: Op, chunk: int) -> UOp:
 
 
 def _runs(index: UOp, values: UOp, size: int, combiner: Op | None) -> tuple[UOp, UOp]:
-    """In sorted order: the place of each run's last element, else `size`; and the running totals."""
+    """In sorted order: the place of each run's last element, else `size`; and running totals."""
     last, length = len(index.shape) - 1, index.shape[-1]
     index = index.cast(promote(index.dtype, index_dtype(size)))
     wrapped = (index < 0).where(index + size, index)

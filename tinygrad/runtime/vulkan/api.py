@@ -95,8 +95,8 @@ SIGNATURES = {
     "WaitSemaphores": "r ppq",
     "QueueSubmit": "r pipq",
 }
-_TYPES = {"p": ctypes.c_void_p, "q": ctypes.c_uint64, "i": ctypes.c_uint32, "z": ctypes.c_size_t}
-_TYPES |= {"r": ctypes.c_int32}
+_TYPES: dict[str, Any] = {"p": ctypes.c_void_p, "q": ctypes.c_uint64, "i": ctypes.c_uint32}
+_TYPES |= {"z": ctypes.c_size_t, "r": ctypes.c_int32}
 _LIBRARIES = ("libvulkan.so.1", "libvulkan.1.dylib")
 NO_DRIVER = "no Vulkan 1.2 driver found. Install your GPU's, or on Debian mesa-vulkan-drivers"
 

@@ -125,7 +125,7 @@ class Heap:
             mapped = None
             if self._needed & HOST_MEMORY:
                 pointer = api.create("MapMemory", device, memory, 0, size, 0)
-                mapped = np.frombuffer((ctypes.c_uint8 * size).from_address(pointer), np.uint8)
+                mapped = np.asarray((ctypes.c_uint8 * size).from_address(pointer))
         except MemoryError:
             self._destroy(buffer, memory)
             raise

@@ -80,7 +80,8 @@ class VulkanRuntime(GpuRuntime[Block]):
         return f"{self.adapter.name}{kind}, Vulkan {version >> 22}.{version >> 12 & 1023}"
 
     def version(self) -> str:
-        return f"{self.adapter.properties.driverVersion} {bytes(self.adapter.properties.pipelineCacheUUID).hex()}"
+        properties = self.adapter.properties
+        return f"{properties.driverVersion} {bytes(properties.pipelineCacheUUID).hex()}"
 
     def synchronize(self) -> None:
         self.check_process()
