@@ -270,6 +270,12 @@ class _Printer:
             return x
         if keep_bits:
             return self.m.value("Bitcast", own, x)
+        if source.kind == "int" and dtype.is_int and dtype.itemsize == 8:
+            # lavapipe 22.3 miscompiles kernels whose 64-bit indices come from an SConvert.
+            sign, constant = -source.min, self.types.constant
+            biased = self.m.value("BitwiseXor", self.types.of(source), x, constant(sign, source))
+            wide = self.m.value("UConvert", own, biased)
+            return self.m.value("ISub", own, wide, constant(sign, dtype))
         old, new = ({"float": "F", "int": "S", "uint": "U"}[d.kind] for d in (source, dtype))
         return self.m.value(
             f"{old}Convert" if source.is_float == dtype.is_float else f"Convert{old}To{new}", own, x
