@@ -1,6 +1,7 @@
-"""Fixtures that run a test on every device, or on every CPU target that this machine can execute."""
+"""Fixtures that run a test on every device, or on every target that this machine can execute."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,40 +9,68 @@ import pytest
 
 # Tests never touch the user's cache. Theirs persists between runs, which makes a second run quick.
 os.environ.setdefault("CACHE_DIR", str(Path(tempfile.gettempdir()) / f"forge-tests-{os.getuid()}"))
+os.environ.setdefault("POCL_CACHE_DIR", os.environ["CACHE_DIR"] + "-pocl")
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # else it compiles each kernel twice
+os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+sys.path.append(str(Path(__file__).parent / "gpu"))  # for the modules that its tests share
+pytest.register_assert_rewrite("checkers")
 
-from tinygrad import Context, Device
-from tinygrad.config import DEVICES
-from tinygrad.errors import DeviceError
-from tinygrad.runtime.host import runnable_targets
+from checkers import missing, validating  # noqa: E402
+
+from tinygrad import Context, Device  # noqa: E402
+from tinygrad.config import DEVICES, GPU_DEVICES  # noqa: E402
+from tinygrad.errors import DeviceError  # noqa: E402
+from tinygrad.runtime.host import runnable_targets  # noqa: E402
+from tinygrad.runtime.registry import try_starting  # noqa: E402
+from tinygrad.runtime.vulkan.runtime import VulkanRuntime  # noqa: E402
+
+# CUDA has no software driver, so it is tested only where it starts.
+TESTED = [n for n in DEVICES if n != "CUDA" or not isinstance(try_starting(n), DeviceError)]
 
 
 def require(name):
-    """Skip if a device cannot start here. In CI, which installs them all, that is a failure."""
     try:
         Device[name]
     except DeviceError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        missing(str(error))
 
 
-@pytest.fixture(params=DEVICES)
-def device(request):
-    require(request.param)
-    with Context(DEV=request.param):
-        yield request.param
+def device_fixture(names):
+    @pytest.fixture(params=names)
+    def fixture(request):
+        require(request.param)
+        with Context(DEV=request.param):
+            yield request.param
+
+    return fixture
 
 
-@pytest.fixture(params=[name for name in DEVICES if name != "NUMPY"])
-def compiled_device(request):
-    require(request.param)
-    with Context(DEV=request.param):
-        yield request.param
+device = device_fixture(TESTED)
+compiled_device = device_fixture([name for name in TESTED if name != "NUMPY"])
+cpu_device = device_fixture(["CPU", "C"])
+gpu_device = device_fixture([name for name in TESTED if name in GPU_DEVICES])
+vulkan = device_fixture(["VULKAN"])
+opencl = device_fixture(["CL"])
 
 
-@pytest.fixture(
-    params=[(name, target) for name in ("CPU", "C") for target in runnable_targets()], ids="-".join
-)
-def cpu_target(request):
-    name, target = request.param
-    require(name)
-    with Context(DEV=name, CPU_TARGET=target):
-        yield target
+def target_fixture(pairs):
+    @pytest.fixture(params=pairs, ids="-".join)
+    def fixture(request):
+        name, target = request.param
+        require(name)
+        with Context(DEV=name, CPU_TARGET=target):
+            yield target
+
+    return fixture
+
+
+CPU_PAIRS = [(name, target) for name in ("CPU", "C") for target in runnable_targets()]
+cpu_target = target_fixture(CPU_PAIRS)
+any_target = target_fixture(CPU_PAIRS + [(n, "native") for n in TESTED if n in GPU_DEVICES])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_spirv_module_is_validated():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(VulkanRuntime, "load", validating(VulkanRuntime.load))
+        yield

@@ -13,14 +13,14 @@ VALUES = {
 
 
 @pytest.mark.parametrize("dtype", VALUES)
-def test_every_pattern_widens_exactly(cpu_target, dtype):
+def test_every_pattern_widens_exactly(any_target, dtype):
     got, is_nan = Tensor(PATTERNS).bitcast(dtype).float().numpy(), np.isnan(VALUES[dtype])
     np.testing.assert_array_equal(np.isnan(got), is_nan)
     np.testing.assert_array_equal(got[~is_nan].view("u4"), VALUES[dtype][~is_nan].view("u4"))
 
 
 @pytest.mark.parametrize("dtype", VALUES)
-def test_narrowing_rounds_to_nearest_with_ties_to_even(cpu_target, dtype):
+def test_narrowing_rounds_to_nearest_with_ties_to_even(any_target, dtype):
     infinity = int(np.argmax(np.isinf(VALUES[dtype])))
     below, patterns = VALUES[dtype][:infinity], PATTERNS[:infinity]
     gaps = np.diff(below)
@@ -32,7 +32,7 @@ def test_narrowing_rounds_to_nearest_with_ties_to_even(cpu_target, dtype):
 
 
 @pytest.mark.parametrize("dtype", VALUES)
-def test_narrowing_keeps_nans_and_infinities(cpu_target, dtype):
+def test_narrowing_keeps_nans_and_infinities(any_target, dtype):
     x = np.array([0x7F800000, 0xFF800000, 0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF], "u4").view("f4")
     np.testing.assert_array_equal(Tensor(x).cast(dtype).float().numpy(), x)
 

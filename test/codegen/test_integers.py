@@ -15,7 +15,7 @@ def truncated(a, b):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_division_and_shifts_are_defined_for_all_operands(cpu_target, dtype):
+def test_division_and_shifts_are_defined_for_all_operands(any_target, dtype):
     info = np.iinfo(dtype)
     corners = {info.min, info.max, -7, -1, 0, 1, 3, info.bits - 1, info.bits, info.bits + 1}
     pairs = list(itertools.product(sorted(n for n in corners if n >= info.min), repeat=2))
@@ -34,7 +34,7 @@ def test_division_and_shifts_are_defined_for_all_operands(cpu_target, dtype):
         assert result.tolist() == wrapped
 
 
-def test_floats_out_of_range_convert_as_in_the_interpreter(cpu_target):
+def test_floats_out_of_range_convert_as_in_the_interpreter(any_target):
     sizes = np.array([0.9, 200.5, 7e4, 2**31, 2**32, 2**63, 1.5e19, 2**64, np.inf, np.nan], "f4")
 
     def convert():
@@ -48,6 +48,6 @@ def test_floats_out_of_range_convert_as_in_the_interpreter(cpu_target):
     assert convert() == wanted
 
 
-def test_an_index_out_of_range_reads_zero(cpu_target):
+def test_an_index_out_of_range_reads_zero(any_target):
     index = Tensor(np.array([0, -1, 3, -4, 2**32, 2**32 + 1, 2**63 - 1, -(2**63)], np.int64))
     assert Tensor([1.0, 2.0, 3.0])[index].tolist() == [1, 3, 0, 0, 0, 0, 0, 0]

@@ -41,7 +41,7 @@ def largest_error(got, oracle, *operands):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", ORACLES)
-def test_a_function_is_within_a_few_ulp(cpu_target, name, dtype, record_property):
+def test_a_function_is_within_a_few_ulp(any_target, name, dtype, record_property):
     x = arguments(dtype).astype(dtype)
     error = largest_error(getattr(Tensor(x, dtype=dtype), name)().numpy(), ORACLES[name], x)
     record_property("ulp", error)
@@ -49,7 +49,7 @@ def test_a_function_is_within_a_few_ulp(cpu_target, name, dtype, record_property
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_pow_is_within_a_few_ulp(cpu_target, dtype, record_property):
+def test_pow_is_within_a_few_ulp(any_target, dtype, record_property):
     rng, corners = np.random.default_rng(0), [*SPECIAL, 0.5, -0.5, 2, -2, 3, -3, 1e30, -1e30]
     bases = np.concatenate([np.repeat(corners, len(corners)), rng.uniform(0, 100, 20_000)])
     powers = np.concatenate([np.tile(corners, len(corners)), rng.uniform(-18, 18, 20_000)])

@@ -35,9 +35,9 @@ def folder(tmp_path, monkeypatch):
         yield tmp_path
 
 
-def test_a_warm_start_compiles_nothing_and_damage_heals(compiled_device, run_script, tmp_path):
+def test_a_warm_start_compiles_nothing_and_damage_heals(cpu_device, run_script, tmp_path):
     def start():
-        return run_script(SCRIPT, DEV=compiled_device, CACHE="1", CACHE_DIR=str(tmp_path))
+        return run_script(SCRIPT, DEV=cpu_device, CACHE="1", CACHE_DIR=str(tmp_path))
 
     assert (start(), start()) == (COLD, WARM)
     for entry in tmp_path.iterdir():
