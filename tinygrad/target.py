@@ -19,6 +19,7 @@ class Limits:
     terms: int | None = None  # in one sum of a contraction
     scan_length: int | None = None
     scatter_length: int | None = None  # a longer scatter is made parallel by sorting it
+    multiplies_halves: bool = False  # whether a contraction should get 16-bit floats as they are
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,16 @@ class GpuTarget:
     float_modes: tuple[tuple[str, int], ...] = ()  # (SPIR-V execution mode, width) to ask for
     max_arguments: int = 128
     alignment: int = 256
+    units: int = 16  # workgroups that it takes to keep every core busy
+    vector_bytes: int = 0  # the widest aligned access that one thread can make, if over a scalar
+    is_pipelined: bool = False  # whether loads run behind arithmetic, as they do on real GPUs
+    has_matrix_cores: bool = False
 
     @property
     def limits(self) -> Limits:
-        """No thread loops more than some 20,000 times. lavapipe silently stops at 65,535."""
-        return Limits(min(self.max_arguments - 1, 128), self.alignment, 16384, 2048, 256)
+        """They bound rounding error, and keep each thread's loops far below lavapipe's limit."""
+        arguments = min(self.max_arguments - 1, 128)
+        return Limits(arguments, self.alignment, 8192, 2048, 256, self.has_matrix_cores)
 
     def grid(self, groups: int) -> tuple[int, int]:
         """A launch of at least `groups` groups, of which the kernel skips those too many."""

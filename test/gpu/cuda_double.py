@@ -27,6 +27,8 @@ SHIM = r"""
 #include <math.h>
 #include <ucontext.h>
 #define __global__
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __builtin_assume(fact)
 #define __launch_bounds__(threads)
 #define __shared__ static
 #define PUN(from, to, x) ((union { from a; to b; }){x}).b

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Memory, Operand, Space, Value
-from tinygrad.dtype import BOOL, INT32, INT64, DType, Number, from_bits, to_bits
+from tinygrad.dtype import BOOL, FLOAT32, INT32, INT64, UINT32, DType, Number, from_bits, to_bits
 
 Values = Sequence[Value]
 
@@ -201,6 +201,13 @@ class Builder:
         """Every thread of the subgroup must get here together."""
         return self._effect(Code.EXCHANGE, value.dtype, 1, value, attr=distance)
 
+    def load_matrices(self, memory: Memory, index: Value, transposed: bool) -> Value:
+        code = Code.LOAD_MATRICES_TRANSPOSED if transposed else Code.LOAD_MATRICES
+        return self._effect(code, UINT32, 4, index, attr=memory)
+
+    def multiply_matrices(self, dtype: DType, *fragments: Value) -> Value:
+        return self._effect(Code.MULTIPLY_MATRICES, FLOAT32, 4, *fragments, attr=dtype)
+
     # Control
 
     @contextmanager
@@ -218,6 +225,7 @@ class Builder:
         stop: Operand,
         body: Callable[[Value, Values], Values | None],
         carried: Values = (),
+        unroll: bool = False,
     ) -> Values:
         """`body` takes the counter and the carried values, and gives their next values."""
         first, end = self.index(start), self.index(stop)
@@ -228,6 +236,7 @@ class Builder:
         ):
             return (body(first, carried) or ()) if end.constant > first.constant else carried
         with self._block(is_branch=False) as block:
+            block.unroll = unroll
             block.params = [
                 Value(self, block, Code.PARAM, v.dtype, v.lanes) for v in (first, *carried)
             ]

@@ -156,6 +156,9 @@ class Site:
     # Memory
 
     def load(self, slot: Slot, index: Index) -> Value:
+        return bits.from_memory(self.load_bits(slot, index), slot.dtype)
+
+    def load_bits(self, slot: Slot, index: Index) -> Value:
         b, memory = self.b, self.emitter.memory[slot]
         base, spread, stride = self._address(index)
         may_miss = index.low < 0 or index.high >= slot.size
@@ -169,7 +172,7 @@ class Site:
             stored = b.gather(memory, base, self._number(spread), self.mask)
         else:
             stored = self._strided_load(memory, base, stride)
-        return bits.from_memory(stored, slot.dtype)
+        return stored
 
     def _strided_load(self, memory: Memory, base: Value, stride: int) -> Value:
         b, lanes = self.b, self.lanes

@@ -59,6 +59,9 @@ class Code(Enum):
     STORE = auto()  # index, value, [mask] : memory
     GATHER = auto()  # index, offsets, mask : memory
     SCATTER = auto()  # index, offsets, value, mask : memory
+    LOAD_MATRICES = auto()  # index : memory. A warp reads four 8x8 matrices of 16-bit elements
+    LOAD_MATRICES_TRANSPOSED = auto()
+    MULTIPLY_MATRICES = auto()  # a warp's fragments: 4 words of A, 2 of B, 4 sums : A's dtype
     ATOMIC_AND = auto()  # index, value : memory
     ATOMIC_OR = auto()
     BARRIER = auto()  # the workgroup's threads wait for each other, and see each other's stores
@@ -103,6 +106,7 @@ class Block:
     body: list[Value] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
     is_open: bool = True
+    unroll: bool = False  # a wish, for the body of a loop
 
 
 @dataclass(frozen=True)

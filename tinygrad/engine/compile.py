@@ -68,9 +68,9 @@ def generate(kernel: Kernel, spec: str, language: str, target: Any) -> tuple[Rec
         items, threads, rounds = launch.groups, launch.group_size, launch.rounds
         plan = f"{gpu_plan}: {items} workgroups of {threads} threads"
     source = Source(name, *render(function, language, target))
-    packed, sizes = zlib.compress(source.text.encode(), 1), tuple(s.nbytes for s in kernel.slots)
+    packed = zlib.compress(source.text.encode(), 1)
     cost = _flops(kernel), _bytes_moved(kernel)
-    return Record(name, spec, plan, packed, items, threads, rounds, sizes, *cost), source
+    return Record(name, spec, plan, packed, items, threads, rounds, *cost), source
 
 
 def render(function: Function, language: str, target: Any) -> tuple[str, bytes]:

@@ -22,7 +22,6 @@ class Record(NamedTuple):
     items: int
     threads: int
     rounds: int  # it is launched this often, and then takes the round's number as well
-    sizes: tuple[int, ...]
     flops: int
     bytes_moved: int
 

@@ -49,7 +49,7 @@ class CompiledProgram(Program):
             code, record = kernels[key].code, kernels[key].record
             for turn in range(record.rounds):
                 extra = ((IMMEDIATE, turn),) * (record.rounds > 1)
-                calls.append(Call(code, record.items, record.threads, args + extra, record.sizes))
+                calls.append(Call(code, record.items, record.threads, args + extra))
                 self.kernels.append(kernels[key])
         self._executable = compiler.link(
             calls, structure.inputs + len(structure.outputs), recipe.arena_bytes

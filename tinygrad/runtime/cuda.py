@@ -56,6 +56,10 @@ class CudaRuntime(GpuRuntime[int]):
             attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
             (attribute("MAX_GRID_DIM_X"), attribute("MAX_GRID_DIM_Y")),
             attribute("WARP_SIZE"),
+            units=attribute("MULTIPROCESSOR_COUNT"),
+            vector_bytes=16,
+            is_pipelined=True,
+            has_matrix_cores=self._architecture >= 80,
         )
         self._check_compiler()
         self._context = self.call("cuDevicePrimaryCtxRetain", device)

@@ -46,7 +46,6 @@ class Call:
     items: int  # work items on a CPU, workgroups on a GPU
     threads: int  # that share the items on a CPU, in each workgroup on a GPU
     args: tuple[tuple[int, int], ...]
-    sizes: tuple[int, ...]  # of each buffer argument, in bytes
 
 
 class Source(NamedTuple):

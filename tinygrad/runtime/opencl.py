@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import struct
+import warnings
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -68,8 +69,10 @@ class OpenClRuntime(GpuRuntime[Any]):
             ((2**31 - 1) // device.max_work_group_size, 65535),
             has_int64=has_int64,
             has_float64=has_int64 and "cl_khr_fp64" in device.extensions,
-            max_arguments=device.max_parameter_size // 8,
-            alignment=max(64, device.mem_base_addr_align // 8),
+            max_arguments=device.max_parameter_size // 16,
+            units=device.max_compute_units,
+            vector_bytes=16 if self.is_real_gpu and has_int64 else 0,
+            is_pipelined=self.is_real_gpu,
         )
         self._pool = Pool(self._create, self._destroy, device.global_mem_size // 8)
         self._allocated = 0
@@ -150,7 +153,9 @@ class OpenClRuntime(GpuRuntime[Any]):
         )
         options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(is_exact)]
         try:
-            return program.build(options, cache_dir=False)
+            with warnings.catch_warnings():  # some drivers always leave something in the log
+                warnings.simplefilter("ignore", self.cl.CompilerWarning)
+                return program.build(options, cache_dir=False)
         except self.cl.Error as error:
             raise CompilerError(
                 f"device {self.name}: the driver cannot build a kernel: {error}"
@@ -186,8 +191,6 @@ class OpenClRuntime(GpuRuntime[Any]):
 
 
 class _Launches(Executable):
-    """Each temporary is a sub-buffer of the arena."""
-
     def __init__(self, runtime: OpenClRuntime, calls: Sequence[Call], arena_bytes: int) -> None:
         self._runtime, self._calls, self._arena_bytes = runtime, calls, arena_bytes
 
@@ -196,16 +199,20 @@ class _Launches(Executable):
 
     def _enqueue(self, params: Sequence[Param]) -> list[Any]:
         runtime, cl, events = self._runtime, self._runtime.cl, []
-        values = [p.block if isinstance(p, GpuBuffer) else _pack_scalar(p) for p in params]
-        region = functools.cache(runtime.arena(self._arena_bytes).block.get_sub_region)
+        arena = runtime.arena(self._arena_bytes)
         try:
             for call in self._calls:
-                for position, (place, offset) in enumerate(call.args):
-                    if place == ARENA:
-                        value = region(offset, call.sizes[position])
+                values = []
+                for place, offset in call.args:
+                    value = (
+                        arena if place == ARENA else offset if place == IMMEDIATE else params[place]
+                    )
+                    if isinstance(value, GpuBuffer):
+                        values += [value.block, _pack_scalar(offset)]
                     else:
-                        value = _pack_scalar(offset) if place == IMMEDIATE else values[place]
-                    call.kernel.set_arg(position, value)
+                        values.append(_pack_scalar(value))
+                for position, argument in enumerate(values):
+                    call.kernel.set_arg(position, argument)
                 across, down = runtime.gpu.grid(call.items)
                 shape = (across * call.threads, down), (call.threads, 1)
                 events.append(cl.enqueue_nd_range_kernel(runtime.queue, call.kernel, *shape))

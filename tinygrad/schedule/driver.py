@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tinygrad.schedule.arena import plan_arena
 from tinygrad.schedule.donate import donate
 from tinygrad.schedule.fuse import fuse
+from tinygrad.schedule.halves import widen_late
 from tinygrad.schedule.lower import lower
 from tinygrad.schedule.materialize import choose_materialized
 from tinygrad.schedule.parallel import parallelize
@@ -38,6 +39,8 @@ def make_schedule(
     `donors` names, for some outputs, an input that nothing will read afterwards.
     """
     outputs = parallelize(simplify(outputs), limits)
+    if limits.multiplies_halves:
+        outputs = widen_late(outputs)
     verify_graph(outputs)
     nodes = toposort(outputs)
     kernels = lower(nodes, choose_materialized(nodes, outputs, limits), outputs, inputs)

@@ -35,8 +35,9 @@ def order_of_reads(value: Expr, axes: Sequence[Var]) -> list[int]:
 
 def order_of_contraction(node: UOp) -> list[int]:
     axes = list(range(len(node.shape)))
-    if node.shape[-1] >= MIN_VECTOR_AXIS and all(x.op is not Op.WINDOW for x in node.src):
+    is_window = [(x.src[0] if x.op is Op.CAST else x).op is Op.WINDOW for x in node.src]
+    if node.shape[-1] >= MIN_VECTOR_AXIS and not any(is_window):
         return axes
     # The axes that only the smaller operand has go last, as a convolution's channels do.
-    larger = max((0, 1), key=lambda i: (node.src[i].op is Op.WINDOW, node.src[i].size))
+    larger = max((0, 1), key=lambda i: (is_window[i], node.src[i].size))
     return sorted(axes, key=lambda a: 0 if node.arg[2][a] in node.arg[larger] else node.shape[a])

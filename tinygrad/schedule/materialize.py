@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from tinygrad.schedule.halves import is_widened_half
 from tinygrad.target import Limits
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import ELEMENTWISE, SOURCES, TRANSCENDENTALS, VIEWS, Op
@@ -35,7 +36,8 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
         if not _can_inline(node):
             chosen.add(node)
         if node.op is Op.CONTRACT:
-            chosen.update(map(_operand_in_memory, node.src))
+            is_half = limits.multiplies_halves and all(map(is_widened_half, node.src))
+            chosen.update(_operand_in_memory(x.src[0] if is_half else x) for x in node.src)
     shared, repeated = _find_reuse(nodes, chosen)
 
     cost: Counter[UOp] = Counter()
@@ -57,7 +59,10 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
         elif node.op not in VIEWS and (node in shared or node in repeated):
             read_bytes = sum(source.nbytes for source in own_reads if source.shape)
             is_cheap = own_cost <= CHEAP and read_bytes <= MAX_REREAD * node.nbytes
-            if node.size == 1:  # it leaves every loop, so only the size of its code counts
+            if node.size == 1 or (
+                limits.multiplies_halves and is_widened_half(node) and own_cost == 1
+            ):
+                # The first leaves every loop, and the second may be a tensor core's operand.
                 is_cheap, read_bytes = own_cost <= TRANSCENDENTAL_COST, 0
             if not is_cheap or (node in repeated and read_bytes):
                 chosen.add(node)

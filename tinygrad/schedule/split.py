@@ -23,7 +23,7 @@ COLUMN_CHUNK = 256
 # A contraction's partial sums cost a write and a read each, against this many FMAs.
 CONTRACT_CHUNK = 1024
 MAX_CONTRACT_PARTIALS = 1 << 19  # elements: they should stay in cache
-MAX_CONTRACT_SPLITS = 64
+MAX_CONTRACT_SPLITS = 64  # unless the result is tiny
 
 
 def longest_unsplit(along_rows: bool) -> int:
@@ -48,7 +48,7 @@ def _chunk_size(kernel: Kernel, limits: Limits) -> int | None:
     length = extent(kernel.inner)
     if kernel.anchor is Anchor.CONTRACT:
         room = MAX_CONTRACT_PARTIALS // extent(kernel.outer)
-        splits = min(length // CONTRACT_CHUNK, room, MAX_CONTRACT_SPLITS)
+        splits = min(length // CONTRACT_CHUNK, room, max(MAX_CONTRACT_SPLITS, room // 8))
         chunk = min(-(-length // splits) if splits >= 4 else length, limits.terms or length)
         return chunk if chunk < length else None
     if kernel.anchor is Anchor.REDUCE and kernel.passes == 1 and kernel.reductions:

@@ -8,7 +8,17 @@ from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.gpu.legalize import legalize
 from tinygrad.codegen.gpu.maps import emit_map, emit_scatter, emit_sort
-from tinygrad.codegen.gpu.plan import Plan, RowPlan, TilePlan, default_plan
+from tinygrad.codegen.gpu.matrix import emit_matrix
+from tinygrad.codegen.gpu.plan import (
+    GROUP_SIZE,
+    MatrixPlan,
+    Plan,
+    RowPlan,
+    TilePlan,
+    floor_power,
+    plan_loops,
+)
+from tinygrad.codegen.gpu.plan_tiles import plan_tiles
 from tinygrad.codegen.gpu.rows import emit_reduction, emit_scan
 from tinygrad.codegen.gpu.threads import Launch, builtin
 from tinygrad.codegen.gpu.tiles import emit_tiles
@@ -19,9 +29,13 @@ from tinygrad.errors import DeviceError, DTypeError
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import GpuTarget
 
-__all__ = ["default_plan", "emit"]
-
 NARROW_INDEX_LIMIT = 1 << 30  # leaves room for the threads past the end of an axis
+
+
+def default_plan(kernel: Kernel, target: GpuTarget) -> Plan:
+    size = floor_power(min(GROUP_SIZE, target.group_size))
+    tiled = plan_tiles(kernel, size, target) if kernel.anchor is Anchor.CONTRACT else None
+    return tiled or plan_loops(kernel, size, target)
 
 
 def _index_dtype(kernel: Kernel) -> DType:
@@ -34,7 +48,9 @@ def _index_dtype(kernel: Kernel) -> DType:
 def _launch(em: Emitter, plan: Plan, target: GpuTarget) -> Launch:
     anchor = em.kernel.anchor
     if isinstance(plan, TilePlan):
-        return emit_tiles(em, plan)
+        return emit_tiles(em, plan, target)
+    if isinstance(plan, MatrixPlan):
+        return emit_matrix(em, plan, target)
     if isinstance(plan, RowPlan):
         return (emit_scan if anchor is Anchor.SCAN else emit_reduction)(em, plan, target)
     return {Anchor.SCATTER: emit_scatter, Anchor.SORT: emit_sort}.get(anchor, emit_map)(em, plan)

@@ -131,6 +131,8 @@ class Printer(ABC):
         i = f"i{len(self.lines)}"
         self.names.update(zip(block.params, [i, *self._results[loop]], strict=True))
         declaration = f"{self.type(start.dtype)} {i} = {self.name(start)}"
+        if block.unroll:
+            self.line("#pragma unroll")
         self.line(f"for ({declaration}; {i} < {self.name(stop)}; {i}++) {{")
         self._nested(block, self._results[loop])
         self.line("}")

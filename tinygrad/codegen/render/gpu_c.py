@@ -7,9 +7,28 @@ from abc import abstractmethod
 
 from tinygrad.codegen.ir import Code, Function, Memory, Space, Value
 from tinygrad.codegen.render.c_family import OPERATORS, Printer, element_type
-from tinygrad.dtype import FLOAT32, FLOAT64, UINT32, UINT64, UNSIGNED, DType, to_bits
+from tinygrad.dtype import BFLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, UNSIGNED, DType, to_bits
 
 _WRAPPING = (Code.ADD, Code.SUB, Code.MUL, Code.SHL)
+
+_LOAD_MATRICES = """\
+__device__ __forceinline__ uint32x4 NAME(const unsigned short *row) {
+  uint32x4 r;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4SUFFIX.shared.b16 {%0,%1,%2,%3}, [%4];"
+    : "=r"(r.e[0]), "=r"(r.e[1]), "=r"(r.e[2]), "=r"(r.e[3])
+    : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");
+  return r;
+}"""
+_MULTIPLY_MATRICES = """\
+__device__ __forceinline__ float32x4 multiply_NAME(unsigned a0, unsigned a1, unsigned a2,
+    unsigned a3, unsigned b0, unsigned b1, float c0, float c1, float c2, float c3) {
+  float32x4 r = {{c0, c1, c2, c3}};
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.NAME.NAME.f32 "
+    "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+    : "+f"(r.e[0]), "+f"(r.e[1]), "+f"(r.e[2]), "+f"(r.e[3])
+    : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  return r;
+}"""
 
 
 def render_opencl(function: Function) -> str:
@@ -22,8 +41,14 @@ def render_cuda(function: Function) -> str:
 
 class _GpuPrinter(Printer):
     long_type: str
+    aligned: str  # a format over the number of bytes
     spaces: dict[Space, str]
+    pointer_spaces: dict[Space, str]
     spellings: dict[Code, str]  # formats over the operands, and `attr`
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.prelude: dict[str, None] = {}
 
     @abstractmethod
     def header(self, function: Function) -> list[str]: ...
@@ -44,17 +69,43 @@ class _GpuPrinter(Printer):
             if memory.space is not Space.ARGUMENT:
                 words = ", ".join(self.literal(word, memory.dtype) for word in memory.contents)
                 size = f"[] = {{{words}}}" if words else f"[{memory.size}]"
-                self.line(
-                    f"{self.spaces[memory.space]}{self.type(memory.dtype)} {memory.name}{size};"
-                )
+                aligned = f" {self.aligned.format(16)}" * (memory.space is Space.SHARED)
+                kind = f"{self.spaces[memory.space]}{self.type(memory.dtype)}{aligned}"
+                self.line(f"{kind} {memory.name}{size};")
         self.block(function.block)
-        return "\n".join([*header, *self.lines, "}", ""])
+        return "\n".join([*self.prelude, *header, *self.lines, "}", ""])
 
     def pointer(self, memory: Memory) -> str:
         return f"{'' if memory.is_written else 'const '}{self.type(memory.dtype)} *"
 
     def type(self, dtype: DType, lanes: int = 1) -> str:
-        return element_type(dtype, self.long_type)
+        """A vector is only ever moved whole, or taken apart. 16-bit lanes lie in pairs."""
+        if lanes == 1:
+            return element_type(dtype, self.long_type)
+        word, count = (UINT32, lanes // 2) if dtype.itemsize == 2 else (dtype, lanes)
+        name, aligned = f"{dtype}x{lanes}", self.aligned.format(dtype.itemsize * lanes)
+        definition = f"typedef struct {aligned} {{ {self.type(word)} e[{count}]; }} {name};"
+        # OpenCL builds several kernels as one source.
+        self.prelude[f"#ifndef HAS_{name}\n#define HAS_{name}\n{definition}\n#endif"] = None
+        return name
+
+    def _vector_expression(self, value: Value, args: list[str]) -> str:
+        is_paired = value.dtype.itemsize == 2
+        if value.code is Code.EXTRACT:
+            lane = value.attr
+            return (
+                f"{args[0]}.e[{lane // 2}] >> {lane % 2 * 16}"
+                if is_paired
+                else f"{args[0]}.e[{lane}]"
+            )
+        if value.code is Code.PACK:
+            pairs = zip(args[::2], args[1::2], strict=True)
+            words = (
+                [f"({a} & 0xffffU) | (unsigned){b} << 16" for a, b in pairs] if is_paired else args
+            )
+            return f"{{{{{', '.join(words)}}}}}"
+        kind = f"{self.pointer_spaces[value.attr.space]}{self.type(value.dtype, value.lanes)}"
+        return " = ".join([f"*({kind} *)({value.attr.name} + {args[0]})", *args[1:]])
 
     def not_finite(self, number: float, dtype: DType) -> str:
         bits = to_bits(math.nan if math.isnan(number) else math.inf, dtype)
@@ -66,6 +117,8 @@ class _GpuPrinter(Printer):
             return self.spellings[value.code].format(
                 *args, attr=value.attr, f="f" * (dtype is FLOAT32)
             )
+        if value.lanes > 1 or value.code is Code.EXTRACT:
+            return self._vector_expression(value, args)
         if value.code is Code.ARGUMENT:
             bits = self.argument(value.attr, dtype)
             return self.from_bits(bits, dtype) if dtype.is_float else f"({own}){bits}"
@@ -81,7 +134,10 @@ class _GpuPrinter(Printer):
 
 
 class _OpenClPrinter(_GpuPrinter):
-    long_type, long_suffix = "long", "L"
+    """A buffer comes as a pointer and an offset: sub-buffers are slow or unsafe on some drivers."""
+
+    long_type, long_suffix, aligned = "long", "L", "__attribute__((aligned({})))"
+    pointer_spaces = {Space.ARGUMENT: "__global ", Space.SHARED: "__local "}  # noqa: RUF012
     spaces = {Space.SHARED: "__local ", Space.SCRATCH: "", Space.TABLE: "const "}  # noqa: RUF012
     spellings = {  # noqa: RUF012
         Code.GROUP: "get_group_id(1) * get_num_groups(0) + get_group_id(0)",
@@ -95,13 +151,13 @@ class _OpenClPrinter(_GpuPrinter):
     }
 
     def header(self, function: Function) -> list[str]:
-        pointers = {
-            m.place: self.pointer(m) for m in function.memories if m.space is Space.ARGUMENT
-        }
-        parameters = (
-            f"__global {pointers[i]}argument{i}" if i in pointers else f"uint2 argument{i}"
-            for i in range(function.arguments)
-        )
+        parameters = [f"uint2 argument{i}" for i in range(function.arguments)]
+        for memory in function.memories:
+            if memory.space is Space.ARGUMENT:
+                i, pointer = memory.place, f"__global {self.pointer(memory)}"
+                parameters[i] = f"__global char *base{i}, uint2 offset{i}"
+                offset = f"((size_t)offset{i}.y << 16 << 16 | offset{i}.x)"
+                self.line(f"{pointer}{memory.name} = ({pointer})(base{i} + {offset});")
         return [
             "#pragma OPENCL FP_CONTRACT OFF",
             f"__kernel __attribute__((reqd_work_group_size({function.group_size}, 1, 1)))",
@@ -121,7 +177,8 @@ class _OpenClPrinter(_GpuPrinter):
 class _CudaPrinter(_GpuPrinter):
     """Arguments come in a table in device memory, so that a recorded graph never changes."""
 
-    long_type = "long long"
+    long_type, aligned = "long long", "__align__({})"
+    pointer_spaces = {Space.ARGUMENT: "", Space.SHARED: ""}  # noqa: RUF012
     spaces = {Space.SHARED: "__shared__ ", Space.SCRATCH: "", Space.TABLE: "static const "}  # noqa: RUF012
     spellings = {  # noqa: RUF012
         Code.GROUP: "blockIdx.y * gridDim.x + blockIdx.x",
@@ -137,6 +194,7 @@ class _CudaPrinter(_GpuPrinter):
             if memory.space is Space.ARGUMENT:
                 pointer = self.pointer(memory)
                 self.line(f"{pointer}{memory.name} = ({pointer})args[{memory.place}];")
+                self.line(f"__builtin_assume(__isGlobal({memory.name}));")
         return [
             f'extern "C" __global__ __launch_bounds__({function.group_size})',
             f"void {function.name}(const unsigned long long *__restrict__ args) {{",
@@ -150,3 +208,19 @@ class _CudaPrinter(_GpuPrinter):
 
     def argument(self, position: int, dtype: DType) -> str:
         return f"args[{position}]"
+
+    def expression(self, value: Value, args: list[str]) -> str:
+        if value.code is Code.MULTIPLY_MATRICES:
+            name = "bf16" if value.attr is BFLOAT16 else "f16"
+            self.type(FLOAT32, 4)
+            self.prelude[_MULTIPLY_MATRICES.replace("NAME", name)] = None
+            return f"multiply_{name}({', '.join(args)})"
+        if value.code in (Code.LOAD_MATRICES, Code.LOAD_MATRICES_TRANSPOSED):
+            name, suffix = (
+                value.code.name.lower(),
+                ".trans" * (value.code is not Code.LOAD_MATRICES),
+            )
+            self.type(UINT32, 4)
+            self.prelude[_LOAD_MATRICES.replace("NAME", name).replace("SUFFIX", suffix)] = None
+            return f"{name}({value.attr.name} + {args[0]})"
+        return super().expression(value, args)

@@ -11,6 +11,7 @@ from tinygrad.runtime.vulkan import structs as s
 from tinygrad.runtime.vulkan.api import API_VERSION_1_2, API_VERSION_1_3, Api, Vk, load
 from tinygrad.target import GpuTarget
 
+ASSUMED_UNITS = 64  # Vulkan does not say how many cores a device has
 _BY_PREFERENCE = (
     Vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
     Vk.PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
@@ -89,6 +90,8 @@ class Adapter:
             limits.maxComputeSharedMemorySize,
             (limits.maxComputeWorkGroupCount[0], limits.maxComputeWorkGroupCount[1]),
             subgroups.subgroupSize if can_shuffle else 1,
+            units=ASSUMED_UNITS if self.is_real_gpu else 1,
+            is_pipelined=self.is_real_gpu,
             has_small_ints=all(small),
             has_int64=bool(core.shaderInt64),
             has_float64=bool(core.shaderFloat64 and core.shaderInt64),
