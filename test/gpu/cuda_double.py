@@ -193,6 +193,7 @@ class Driver:
             "MAX_SHARED_MEMORY_PER_BLOCK": 48 << 10,
             "MAX_GRID_DIM_X": self.max_grid_x,
             "MAX_GRID_DIM_Y": 65535,
+            "MULTIPROCESSOR_COUNT": 4,
             "WARP_SIZE": 32,
         }[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 

@@ -15,6 +15,8 @@ from tinygrad.schedule import make_schedule
 from tinygrad.target import GpuTarget
 
 TYPICAL = GpuTarget("typical", 1024, 48 << 10, (65535, 65535), 32)
+PIPELINED = {"is_pipelined": True, "vector_bytes": 16, "units": 1}  # as real GPUs are driven
+PRODUCTS = ["aligned matmul", "matmul's gradients", "convolution's gradients", "half matmul"]
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 
@@ -25,6 +27,13 @@ def with_gradients(function):
         return [result, *result.square().sum().gradient(*operands)]
 
     return both
+
+
+def half_products(a, b):
+    """Of whole numbers, so that they are exact. Each factor is read in both of its layouts."""
+    a, b = (a * 2).floor(), (b * 2).floor()
+    pairs = [(a.half(), b.half()), (b.bfloat16().contiguous().T, a.bfloat16().contiguous().T)]
+    return [x.matmul(y, dtype="float32") for x, y in pairs]
 
 
 def overwrite(base, keys, values):
@@ -70,6 +79,8 @@ PLANS = {
     "matrix by vector": (lambda a, b: a @ b, (13, 67), (67,)),
     "tiles with tails": (lambda a, b: (a @ b).relu(), (67, 19), (19, 70)),
     "narrow tiles, batched": (lambda a, b: a @ b.transpose(1, 2), (2, 3, 21), (2, 131, 21)),
+    "aligned matmul": (with_gradients(operator.matmul), (72, 40), (40, 68)),
+    "half matmul": (half_products, (40, 72), (72, 24)),
     "matmul's gradients": (with_gradients(operator.matmul), (9, 17), (17, 5)),
     "split K": (lambda a, b: a @ b, (2, 4099), (4099, 3)),
     "convolution's gradients": (

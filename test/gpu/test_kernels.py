@@ -6,7 +6,8 @@ import pytest
 from kernel_set import KERNELS, TYPICAL, specs
 
 from tinygrad import Tensor
-from tinygrad.codegen.gpu.plan import MapPlan, RowPlan, TilePlan, default_plan
+from tinygrad.codegen.gpu.driver import default_plan
+from tinygrad.codegen.gpu.plan import MapPlan, RowPlan, TilePlan
 from tinygrad.schedule.spec import Anchor
 
 

@@ -146,3 +146,15 @@ def test_a_kernel_with_too_many_arguments_is_split(vulkan, restrict, most):
     np.testing.assert_array_equal(stacked.numpy(), arrays)
     np.testing.assert_array_equal(ranked.numpy(), np.sort(arrays[:7].sum(0)))
     assert max(len(call.args) for call in calls) <= most
+
+
+def test_products_are_right_when_pipelined_as_on_a_real_gpu(opencl, restrict):
+    _, calls = restrict(opencl, **kernel_set.PIPELINED)
+    kernel_set.check(*kernel_set.PRODUCTS)
+    assert calls
+
+
+def test_vulkan_pipelines_products_without_vectors(vulkan, restrict):
+    _, calls = restrict(vulkan, is_pipelined=True)
+    kernel_set.check(*kernel_set.PRODUCTS)
+    assert calls

@@ -50,6 +50,20 @@ def test_the_set_is_clean(log_of, names):
     assert log_of(SCRIPT.format(names=list(names))) == ""
 
 
+def test_pipelined_products_are_clean(log_of):
+    source = """
+        from dataclasses import replace
+
+        import kernel_set
+        from tinygrad.runtime.registry import runtime_for
+
+        runtime = runtime_for("CL")
+        runtime.gpu = replace(runtime.gpu, **kernel_set.PIPELINED)
+        kernel_set.check(*kernel_set.PRODUCTS)
+    """
+    assert log_of(source) == ""
+
+
 def test_a_missing_barrier_is_noticed(log_of):
     source = """
         from tinygrad import Tensor

@@ -191,6 +191,7 @@ class _Launches(Executable):
         self._table = ArgumentTable(calls, params)
         self._arguments = runtime.allocate(self._table.nbytes)
         self._arguments.leave_uncounted()
+        self._words: list[int] = []  # that the table holds
         self._has_run = False
         self._graph: Any = None
 
@@ -199,7 +200,12 @@ class _Launches(Executable):
 
     def _bind(self, params: Sequence[Param]) -> None:
         """The upload is in stream order, so it comes after the last run has read the table."""
-        self._arguments.write(self._table.fill(params, self._runtime.arena(self._arena_bytes)))
+        words = self._table.words(params, self._runtime.arena(self._arena_bytes))
+        self._runtime.enter()
+        if words != self._words:  # in a steady loop the pool hands out the same buffers again
+            self._words = []
+            self._arguments.write(self._table.fill(words))
+            self._words = words
 
     def _launch(self, number: int) -> None:
         runtime, call = self._runtime, self._calls[number]
@@ -246,7 +252,6 @@ class _Launches(Executable):
 
     def run_timed(self, params: Sequence[Param]) -> list[float]:
         runtime, events = self._runtime, []
-        runtime.enter()
         self._bind(params)
         try:
             # All are made first, since an idle device counts the host's time between two records.

@@ -11,6 +11,7 @@ import itertools
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -50,11 +51,8 @@ class GpuRuntime(Compiler, Generic[T]):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._arena: GpuBuffer[T] | None = None
-        self._process = os.getpid()
-
-    @property
-    def is_own_process(self) -> bool:
-        return os.getpid() == self._process
+        self.is_own_process = True
+        os.register_at_fork(after_in_child=partial(setattr, self, "is_own_process", False))
 
     def check_process(self) -> None:
         if not self.is_own_process:
@@ -149,6 +147,10 @@ class ArgumentTable:
         self.starts = list(itertools.accumulate((8 * len(call.args) for call in calls), initial=0))
         self.nbytes = self.starts.pop()
 
-    def fill(self, params: Sequence[Param], arena: Buffer) -> Bytes:
-        words = [p if type(p) is int else int(p.block) for p in (*params, arena, 0)]  # type: ignore[union-attr]
+    @staticmethod
+    def words(params: Sequence[Param], arena: Buffer) -> list[int]:
+        """The bits of each scalar, and the address of each buffer."""
+        return [p if type(p) is int else int(p.block) for p in (*params, arena, 0)]  # type: ignore[union-attr]
+
+    def fill(self, words: list[int]) -> Bytes:
         return (np.array(words, np.uint64)[self._places] + self._offsets).view(np.uint8)

@@ -3,7 +3,7 @@
 from extra.bench.rows.base import Row
 from extra.bench.rows.conv import Conv
 from extra.bench.rows.examples import TrainCNN, TrainGPT
-from extra.bench.rows.gpu import GpuMatmul
+from extra.bench.rows.gpu import GpuMatmul, HalfMatmul
 from extra.bench.rows.matmul import Matmul
 from extra.bench.rows.training import TrainingRow
 
@@ -20,4 +20,5 @@ SPEED_ROWS: tuple[Row, ...] = (
     Conv(5, 127, 13, 17, 131),
     *TRAINING_ROWS,
     GpuMatmul(1024, 1024, 1024),
+    HalfMatmul(4096, 4096, 4096),
 )

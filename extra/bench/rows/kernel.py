@@ -1,4 +1,4 @@
-"""Rows that are one function of float32 arrays, and how each library best runs such a function."""
+"""Rows that are one function of arrays, and how each library best runs such a function."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -14,6 +14,7 @@ Shape = tuple[int, ...]
 
 
 class KernelRow(Row):
+    dtype = "float32"
     tolerance = 1e-4  # float32 sums of thousands of terms, taken in any order
 
     @abstractmethod
@@ -26,7 +27,9 @@ class KernelRow(Row):
 
     def make_inputs(self) -> list[Array]:
         rng = np.random.default_rng(0)
-        return [rng.standard_normal(shape, np.float32) for shape in self.shapes()]
+        return [
+            rng.standard_normal(shape, np.float32).astype(self.dtype) for shape in self.shapes()
+        ]
 
     def prepare(self, engine: Engine, inputs: list[Array]) -> Prepared:
         return _PREPARERS[engine.library](engine, self.function(engine.library), inputs)

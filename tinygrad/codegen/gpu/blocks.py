@@ -85,7 +85,7 @@ class Factor:
         return self.em.index(copy * self._copy_size + row * self._stride + column)
 
     def _places(self, thread: Index, group_size: int) -> list[tuple[Value, Index, Index]]:
-        """For each run that a thread brings: whether it is the thread's own, its term and offset."""
+        """For each run that a thread brings: whether it is its own, its term and its offset."""
         count, places = self.block * self.depth // self._run, []
         for first in range(0, count, group_size):
             number = clamped(self.em, thread + first, count) * self._run

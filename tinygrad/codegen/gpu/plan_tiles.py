@@ -12,9 +12,10 @@ from tinygrad.uop.ops import Op
 MAX_DEPTH = 16
 MAX_FETCHED = 16  # elements of one factor that a thread holds in registers, on their way in
 MAX_TURNS = 60_000  # of all of one thread's loops. lavapipe silently stops at 65,535
-# Rows and columns, largest first: of a thread's register tile, and of a warp's tile of fragments.
-REGISTER_TILES = ((8, 8), (8, 4), (4, 4))
-MATRIX_TILES = (((2, 2), (64, 64)), ((2, 2), (64, 32)), ((2, 2), (32, 32)))
+# Largest first, as measured on an H100. Rows and columns of a thread's register tile, and of
+# (the warps in a group, a warp's tile).
+REGISTER_TILES = ((8, 8), (4, 4))
+MATRIX_TILES = (((2, 4), (64, 32)), ((2, 2), (64, 32)), ((2, 2), (32, 32)))
 MATRIX_DEPTH = 32
 
 
@@ -60,8 +61,14 @@ def plan_tiles(kernel: Kernel, group_size: int, target: GpuTarget) -> TilePlan |
     for i, size in enumerate((m, n)):  # a short side leaves its threads to the other
         spare = side * side // threads[1 - i]
         threads[i] = max(threads[i], min(spare, ceil_power(ceil_div(size, 4))))
-    tiles = REGISTER_TILES[-1 if total.dtype.itemsize > 4 else 0 :]
-    most = next((t for t in tiles if fills_device(threads[0] * t[0], threads[1] * t[1])), tiles[-1])
+    large, small = REGISTER_TILES
+    most = (
+        large
+        if total.dtype.itemsize <= 4 and fills_device(threads[0] * large[0], threads[1] * large[1])
+        else small
+    )
+    if most is small and threads == [16, 16] and target.is_pipelined and total.dtype.itemsize <= 4:
+        threads[0], most = 8, (8, 4)  # the same block, with fewer reads of shared memory
     registers = [
         min(r, ceil_power(ceil_div(size, t)))
         for r, size, t in zip(most, (m, n), threads, strict=True)

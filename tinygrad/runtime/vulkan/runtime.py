@@ -198,6 +198,7 @@ class _Frame:
     ) -> None:
         api, queue, last_stage = runtime.api, runtime.queue, Vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         self.arguments, self.submission = runtime.host_block(table.nbytes), 0
+        self.words: list[int] = []  # that the table holds
         with queue.recording() as commands:
             if queries:
                 api.CmdResetQueryPool(commands, queries, 0, len(calls) + 1)
@@ -233,8 +234,12 @@ class _Recorded(Executable):
         self._runtime.arena(self._arena_bytes)
 
     def _submit(self, frame: _Frame, params: Sequence[Param]) -> None:
-        words = self._table.fill(params, self._runtime.arena(self._arena_bytes))
-        frame.arguments.mapped(words.nbytes)[:] = words
+        words = self._table.words(params, self._runtime.arena(self._arena_bytes))
+        if words != frame.words:
+            frame.arguments.mapped(self._table.nbytes)[:], frame.words = (
+                self._table.fill(words),
+                words,
+            )
         frame.submission = self._runtime.submit(frame.commands)
 
     def run(self, params: Sequence[Param]) -> None:
