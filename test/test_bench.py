@@ -48,7 +48,7 @@ def test_gpu_engines_run_other_rows_only_when_named_and_baselines_never_do():
     usual, named = options.parse(["gpu"]), options.parse(["--engines", "CUDA,CL,CL.naive"])
     assert usual.engines_for(row) == list(CPU_ENGINES)
     assert named.engines_for(row) == [CUDA, CL]
-    assert named.engines_for(*usual.speed_rows) == [CUDA, CL, CL_NAIVE]
+    assert named.engines_for(usual.speed_rows[0]) == [CUDA, CL, CL_NAIVE]
 
 
 def run_bench(*arguments, **environment):

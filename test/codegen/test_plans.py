@@ -81,7 +81,8 @@ def specs(name):
 
 
 def neon_assembly(kernel):
-    return compile_assembly(generate(kernel, "", "llvm", replace(NEON, threads=4)).source, NEON)
+    _, source = generate(kernel, "", "llvm", replace(NEON, threads=4))
+    return compile_assembly(source.text, NEON)
 
 
 @pytest.mark.parametrize("name", KERNELS)

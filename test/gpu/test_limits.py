@@ -107,8 +107,9 @@ def test_a_cramped_device_runs_every_plan(vulkan, restrict):
 def test_shared_memory_stays_within_the_limit(shared_bytes):
     target = replace(kernel_set.TYPICAL, shared_bytes=shared_bytes, subgroup_size=1)
     sizes = {"float": 4, "int": 4, "double": 8, "long": 8, "char": 1, "short": 2}
+    array = re.compile(r"__local .*?(\w+) __attribute__\S+ \w+\[(\d+)\]")
     used = [
-        sum(sizes[t] * int(n) for t, n in re.findall(r"__local .*?(\w+) \w+\[(\d+)\]", source.text))
+        sum(sizes[t] * int(n) for t, n in array.findall(source.text))
         for name in [*PLANS, "int64", "float64"]
         for source in kernel_set.sources(name, "opencl", target)
     ]

@@ -51,8 +51,8 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
         own_cost = cost_of(node.op) + sum(cost[source] for source in sources)
         own_depth = 1 + max(depth[source] for source in sources)
         own_reads = frozenset().union(*(reads[source] for source in sources))
-        # A reader has up to four operands, and with its result they must fit in one kernel.
-        if len(own_reads) >= limits.arguments // 4 or (
+        # A reader has up to three such operands, and with its result they must fit in one kernel.
+        if len(own_reads) >= limits.arguments // 3 or (
             max(own_cost, own_depth) > MAX_INLINED and node not in repeated
         ):
             chosen.add(node)
