@@ -22,9 +22,7 @@ class Report:
 
     def heading(self, threads: int, rounds: int) -> None:
         limits = self.limits
-        print(
-            f"{limits.cpu}, {threads} threads, float32; median of {rounds} rounds (range)"
-        )
+        print(f"{limits.cpu}, {threads} threads, float32; median of {rounds} rounds (range)")
         print("a goal's ratio is the median of each round's ratio")
         print(
             f"CPU limits: {limits.flops_per_second / 1e9:.0f} GFLOP/s in FMA, "

@@ -48,6 +48,7 @@ KERNELS = {
     "blocked K": (lambda a, b: a @ b, (701, 1301), (1301, 787)),
     "split K": (lambda a, b: a @ b, (13, 9001), (9001, 35)),
     "convolution's gradients": (conv_gradients, (2, 5, 13, 11), (19, 5, 3, 3)),
+    "flat filters, blocked": (lambda x, w: x.conv2d(w), (1, 139, 7, 7), (67, 139, 3, 3)),
     "depthwise": (lambda x, w: x.conv2d(w, groups=6, padding=1), (2, 6, 9, 21), (6, 1, 3, 3)),
 }
 

@@ -17,13 +17,32 @@ from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
 from tinygrad.dtype import widened
-from tinygrad.schedule.spec import Expr
-from tinygrad.uop.index import Index, dot, row_major
+from tinygrad.schedule.spec import Expr, Kind, extent, load
+from tinygrad.uop.index import ZERO, Index, Var, dot, row_major
 
 
 def depth_offset(spans: Sequence[Span], position: Position) -> Index:
     """The number of a point of the inner axes within its cache block."""
     return dot([position[s.axis] - s.start for s in spans], row_major([s.size for s in spans]))
+
+
+def is_flat(factor: Expr, axes: Sequence[Var]) -> bool:
+    """Whether the axes are one run of memory in `factor`, as a filter's channels and taps are."""
+    if factor.kind is not Kind.LOAD or factor.src:
+        return False
+    return [factor.index.stride(axis) for axis in axes] == row_major([a.extent for a in axes])
+
+
+def _flattened(factor: Expr, spans: Sequence[Span], lanes: int) -> tuple[Expr, Sequence[Span]]:
+    """The same block along a single axis, where it is one run of memory."""
+    first, *rest = spans
+    axes, run = [span.axis for span in spans], math.prod(span.size for span in rest)
+    fills_vectors = first.size == first.axis.extent or first.size * run % lanes == 0
+    if not (rest and run == extent(axes[1:]) and fills_vectors and is_flat(factor, axes)):
+        return factor, spans
+    flat = Var(extent(axes))
+    index = factor.index.substitute(dict.fromkeys(axes, ZERO)) + Index.of(flat)
+    return load(factor.arg, index), [Span(flat, first.start * run, first.size * run)]
 
 
 def transpose(rows: Sequence[Value]) -> Sequence[Value]:
@@ -86,6 +105,7 @@ class PackedPanels:
 
     def _transposed(self, batch: Position, spans: Sequence[Span], columns: Span) -> None:
         """B is contiguous along k, so it is read along k and turned in registers."""
+        factor, spans = _flattened(self.factor, spans, self.plan.lanes)
         em, lanes, last = self.em, self.plan.lanes, spans[-1]
         size = columns.axis.extent
 
@@ -100,7 +120,7 @@ class PackedPanels:
                     Site(em, position | {columns.axis: p}, last.axis, lanes, piece[1])
                     for p in places
                 )
-                turned = transpose([site.vector(self.factor) for site in sites])
+                turned = transpose([site.vector(factor) for site in sites])
                 for i, vector in enumerate(turned[: piece[1]]):
                     address = self.address(depth_offset(spans, position) + i, number * lanes)
                     em.builder.store(self.memory, address, vector)

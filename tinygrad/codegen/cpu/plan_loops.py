@@ -11,6 +11,7 @@ from tinygrad.uop.index import Index, Var
 
 ITEM_COST = 16384  # lane operations in a work item: enough to hide finding its place
 MAX_UNROLL = 4  # covers the latency of an add
+MAX_STRIP = 16  # vectors across the columns of a matrix: the prefetcher follows long runs better
 UNROLLED_BODY = 96  # instructions; a longer body hides latency by itself
 
 
@@ -43,7 +44,8 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
         lanes = 1
     elif kernel.reductions:
         room = target.registers // 2 // len(kernel.reductions)
-        unroll = max(1, min(MAX_UNROLL, room, UNROLLED_BODY // cost, across.extent // lanes))
+        most = MAX_UNROLL if across in kernel.inner else MAX_STRIP
+        unroll = max(1, min(most, room, UNROLLED_BODY // cost, across.extent // lanes))
         unroll = 1 << unroll.bit_length() - 1
     order = sorted(kernel.outer, key=lambda axis: axis is across)
     points = ITEM_COST // (cost * extent(kernel.inner))

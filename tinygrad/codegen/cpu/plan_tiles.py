@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tinygrad.codegen.cpu.packing import is_flat
 from tinygrad.codegen.cpu.plan import Packing, TilePlan
 from tinygrad.codegen.cpu.plan_loops import access_cost
 from tinygrad.codegen.loops import block_sizes, ceil_div
@@ -18,12 +19,8 @@ from tinygrad.uop.index import Var
 
 FMA_LATENCY = 4
 MAX_ROWS = 14  # each row may need an address register
-DEPTHS = (
-    1152,
-    576,
-    288,
-    144,
-)  # terms in one cache block, which also bounds how rounding error adds up
+# Terms in one cache block, which also bounds how rounding error adds up.
+DEPTHS = (1152, 576, 288, 144)
 MAX_GROUP = 32  # tiles of A that are packed together
 TILE_OVERHEAD = 30  # entering a tile's loops, and the mispredicted branch that leaves them
 STREAM_COST = 6  # bringing a cache line from beyond L2
@@ -72,6 +69,8 @@ class _Problem:
         self.itemsize = total.dtype.itemsize
         self.lanes = target.vector_bytes // max(4, self.itemsize)
         self.m, self.n, self.k = extent(rows), column.extent, extent(kernel.inner)
+        is_short = extent(kernel.inner[1:]) * self.lanes <= DEPTHS[0]
+        self.is_flat = is_short and self.k >= self.lanes // 2 and is_flat(self.b, kernel.inner)
         self.batch = extent(kernel.outer) // (self.m * self.n)
         epilogue = walk((store.value for store in kernel.stores), lambda expr: expr is not total)
         indices = [s.index for s in kernel.stores] + [
@@ -89,7 +88,7 @@ class _Problem:
         place = self.kernel.axes.index
         fixed = self.wide, tuple(map(place, self.row_axes)), place(self.column), self.lanes
 
-        for depth in dict.fromkeys(block_sizes(self.kernel.inner, n, self.lanes) for n in DEPTHS):
+        for depth in dict.fromkeys(map(self._depth, DEPTHS)):
             terms = math.prod(depth)
             per_tile = self._tile_cost(rows, vectors) / (all_tiles * all_panels)
             per_tile += (ceil_div(self.k, terms) - 1) * (TILE_OVERHEAD + 6 * rows * vectors)
@@ -108,6 +107,13 @@ class _Problem:
                     cycles = (ceil_div(items, threads) + (threads > 1) / 4) * item
                     blocking = tiles, panels, depth, min(group, tiles) * pack_a
                     yield cycles, TilePlan(*fixed, rows, vectors, *blocking, pack_b)
+
+    def _depth(self, terms: int) -> tuple[int, ...]:
+        first, *rest = self.kernel.inner
+        if not self.is_flat:
+            return block_sizes(self.kernel.inner, terms, self.lanes)
+        (size,) = block_sizes([first], terms // extent(rest), self.lanes)
+        return size, *(axis.extent for axis in rest)
 
     def _tiles(self) -> Iterator[tuple[int, int]]:
         """Accumulators, one row of B and one element of A have to fit in registers."""
@@ -140,9 +146,9 @@ class _Problem:
             if fits and (is_near or is_small or self.m <= 2 * rows):
                 return "direct", STREAM_COST
             return "copy", STREAM_COST + 2
-        if down == 1 and last.extent >= self.lanes // 2:
+        if self.is_flat or (down == 1 and last.extent >= self.lanes // 2):
             return "transpose", STREAM_COST + TRANSPOSE_COST
-        return "copy", STREAM_COST + 2 * self.lanes
+        return "copy", STREAM_COST + (4 if along == 2 else 2 * self.lanes)
 
     def _reading_of_a(self, terms: int, panels: int) -> tuple[float, bool]:
         """The extra cost of one column of a tile over all panels, and whether to pack A."""

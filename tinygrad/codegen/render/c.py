@@ -126,4 +126,7 @@ class _CPrinter(Printer):
             return self._helper(kind, value, address, *rest, offset=value.args[1].dtype)
         if len(rest) == (1 if value.code is Code.LOAD else 2):
             return self._helper(kind, value, address, *rest)
-        return " = ".join([f"*({own} *)({address})", *rest])
+        text = " = ".join([f"*({own} *)({address})", *rest])
+        is_whole = value.dtype.is_float and 4 * value.lanes == self.target.vector_bytes > 16
+        is_pinned = is_whole and value.code is Code.LOAD and value.dtype.itemsize == 4
+        return self._helper("pin", value, text) if is_pinned else text

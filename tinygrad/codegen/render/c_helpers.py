@@ -41,6 +41,7 @@ def helper_source(
             f"r{lane} = __builtin_fma{f}(a{lane}, b{lane}, c{lane})",
         ),
         "sqrt": (vector, f"{vector} a", f"r{lane} = __builtin_sqrt{f}(a{lane})"),
+        "pin": (vector, f"{vector} a", ""),
         "any": ("int", f"{mask} m", "r |= m[i] & 1"),
         "load": (vector, f"{element} *p, {mask} m", "if (m[i]) r[i] = p[i]"),
         "gather": (vector, f"{element} *p, {offsets} o, {mask} m", "if (m[i]) r[i] = p[o[i]]"),
@@ -62,6 +63,8 @@ def helper_source(
         # The two compilers spell this builtin differently.
         instruction = f"{'v' * target.has_fma}sqrtp{'s' if f else 'd'} %1, %0"
         body = f'{vector} r; __asm__("{instruction}" : "=x"(r) : "x"(a)); return r;'
+    elif kind == "pin":  # to a register: GCC would load it again for each row of a tile
+        body = '__asm__("" : "+v"(a)); return a;'
     elif builtin := _x86_builtin(kind, dtype, lanes, target):
         body = f"{builtin};" if returns == "void" else f"return ({returns}){builtin};"
         body = f"typedef float F __attribute__((vector_size({4 * lanes}))); {body}"
