@@ -1,17 +1,10 @@
 """Fixtures that run a test on every device, or on every target that this machine can execute."""
 
-import os
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
-# Tests never touch the user's cache. Theirs persists between runs, which makes a second run quick.
-os.environ.setdefault("CACHE_DIR", str(Path(tempfile.gettempdir()) / f"forge-tests-{os.getuid()}"))
-os.environ.setdefault("POCL_CACHE_DIR", os.environ["CACHE_DIR"] + "-pocl")
-os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # else it compiles each kernel twice
-os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 sys.path.append(str(Path(__file__).parent / "gpu"))  # for the modules that its tests share
 pytest.register_assert_rewrite("checkers")
 

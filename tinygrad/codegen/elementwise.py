@@ -49,6 +49,7 @@ _OPS: dict[Op, Callable[..., Value]] = {
     Op.TANH: maths.tanh,
     Op.ERF: maths.erf,
     Op.POW: maths.power,
+    Op.LOGADDEXP: maths.logaddexp,
     Op.ADD: Value.__add__,
     Op.SUB: Value.__sub__,
     Op.MUL: Value.__mul__,

@@ -107,6 +107,13 @@ def log(x: Value) -> Value:
     return ((x > 0) & (x < math.inf)).select(result, special)
 
 
+def logaddexp(a: Value, b: Value) -> Value:
+    """max + log(1 + t), for t = exp(-|a - b|). The last term restores what 1 + t rounds away."""
+    small = exp(a.eq(b).select(0, negate(absolute(a - b))))  # inf - inf would be NaN
+    whole = small + 1
+    return a.max(b) + (log(whole) + (small - (whole - 1)) / whole)
+
+
 @functools.cache
 def _erfc_fit(dtype: DType) -> tuple[float, float, list[float]]:
     """erfc(x) exp(x^2) from 1 to where erf saturates, as a polynomial in a / x + b."""

@@ -97,6 +97,7 @@ _COMBINERS: dict[Op, np.ufunc] = {
     Op.MUL: np.multiply,
     Op.MAX: np.maximum,
     Op.MIN: np.minimum,
+    Op.LOGADDEXP: np.logaddexp,
 }
 _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     **_COMBINERS,

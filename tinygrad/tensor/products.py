@@ -15,6 +15,7 @@ from tinygrad.tensor.arguments import either_spelling
 from tinygrad.tensor.base import Operand
 from tinygrad.tensor.random import Random
 from tinygrad.uop import build, composite
+from tinygrad.uop.attention import attention_weights
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
 from tinygrad.uop.ops import Op
 
@@ -134,7 +135,7 @@ class Products(Random):
         if not 0 <= dropout_p <= 1:
             raise ValueError(f"{op}: dropout_p must be from 0 to 1, not {dropout_p}")
         if dropout_p and settings().TRAINING:
-            weights = self._of(composite.attention_weights(q, k, *bias, scale=scale, causal=causal))
+            weights = self._of(attention_weights(q, k, *bias, scale=scale, causal=causal))
             return self._of(build.matmul(weights.dropout(dropout_p)._value, v).cast(dtype))
         shape = (*batch, q.shape[-2], v.shape[-1])
         return self._of(

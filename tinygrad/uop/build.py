@@ -29,7 +29,7 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
 
 def identity(combiner: Op, dtype: DType) -> Number:
     """The value that a combiner leaves every other value unchanged with."""
-    return {Op.ADD: 0, Op.MUL: 1, Op.MAX: dtype.min, Op.MIN: dtype.max}[combiner]
+    return {Op.ADD: 0, Op.MUL: 1, Op.MIN: dtype.max}.get(combiner, dtype.min)
 
 
 def iota(size: int, dtype: DType, device: str | None = None) -> UOp:

@@ -22,7 +22,7 @@ GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 GELU_CUBIC = GELU_LINEAR * 0.044715
 
 
-def _body(function: Callable[..., UOp]) -> Callable[..., UOp]:
+def body(function: Callable[..., UOp]) -> Callable[..., UOp]:
     BODIES[function.__name__] = function
     return function
 
@@ -38,18 +38,18 @@ def expand(node: UOp) -> UOp:
     return BODIES[name](*node.src, **dict(parameters))
 
 
-@_body
+@body
 def relu(x: UOp) -> UOp:
     return x.apply(Op.MAX, 0)
 
 
-@_body
+@body
 def overwritten(old: UOp, new: UOp) -> UOp:
     """The new value, whose gradient goes to the old one."""
     return new
 
 
-@_body
+@body
 def sigmoid(x: UOp) -> UOp:
     return 1 / (1 + (-x).exp())
 
@@ -59,12 +59,12 @@ def gelu_gate(x: UOp) -> UOp:
     return call("sigmoid", x * (x * x * GELU_CUBIC + GELU_LINEAR))
 
 
-@_body
+@body
 def gelu(x: UOp) -> UOp:
     return x * gelu_gate(x)
 
 
-@_body
+@body
 def softmax(x: UOp, axes: Axes, zero_if_masked: bool = False) -> UOp:
     """A row that is all -inf gives NaN, or zeros with `zero_if_masked`."""
     top = build.reduce(x, Op.MAX, axes)
@@ -75,7 +75,7 @@ def softmax(x: UOp, axes: Axes, zero_if_masked: bool = False) -> UOp:
     return powers * (total.eq(0).where(0, 1 / total) if zero_if_masked else 1 / total)
 
 
-@_body
+@body
 def log_softmax(x: UOp, axes: Axes) -> UOp:
     shifted = x - build.reduce(x, Op.MAX, axes)
     return shifted - build.total(shifted.exp(), axes).log()
@@ -90,7 +90,7 @@ def inverse_deviation(x: UOp, axes: Axes, eps: float) -> UOp:
     return 1 / (variance(x, axes) + eps).sqrt()
 
 
-@_body
+@body
 def normalize(x: UOp, axes: Axes, eps: float) -> UOp:
     """Zero mean and unit variance over `axes`: the heart of layer norm and batch norm."""
     return (x - build.mean(x, axes)) * inverse_deviation(x, axes, eps)
@@ -111,24 +111,7 @@ def position_of_best(x: UOp, combiner: Op, axes: Axes) -> UOp:
     )
 
 
-@_body
+@body
 def first_max(x: UOp, axes: Axes) -> UOp:
     """A maximum whose gradient goes to the first of several equal elements, as in max pooling."""
     return build.reduce(x, Op.MAX, axes)
-
-
-@_body
-def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) -> UOp:
-    return build.matmul(attention_weights(q, k, *bias, scale=scale, causal=causal), v)
-
-
-def attention_weights(q: UOp, k: UOp, *bias: UOp, scale: float, causal: bool) -> UOp:
-    last = len(q.shape) - 1
-    scores = build.matmul(q, build.permute(k, (*range(last - 1), last, last - 1))) * scale
-    for term in bias:
-        scores = scores + term
-    if causal:
-        dtype = index_dtype(max(scores.shape))
-        key, query = (build.positions(scores.shape, axis, dtype) for axis in (last, last - 1))
-        scores = (key <= query).where(scores, -math.inf)
-    return call("softmax", scores, axes=(last,), zero_if_masked=bool(bias))

@@ -31,6 +31,7 @@ class Op(IntEnum):
     DIV = auto()  # truncates on integers, where x / 0 is 0
     REM = auto()  # integers only; has the sign of the dividend, and x % 0 is 0
     POW = auto()  # floats only
+    LOGADDEXP = auto()  # floats only
     MAX = auto()  # NaN if either operand is
     MIN = auto()
     AND = auto()
@@ -79,5 +80,5 @@ SOURCES = _span(Op.BUFFER, Op.IOTA)
 ELEMENTWISE = _span(Op.ALIAS, Op.THREEFRY)
 VIEWS = _span(Op.RESHAPE, Op.TAPS)
 COMPARISONS = _span(Op.LT, Op.NE)
-TRANSCENDENTALS = _span(Op.EXP, Op.ERF) | {Op.POW}
-COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN})
+TRANSCENDENTALS = _span(Op.EXP, Op.ERF) | {Op.POW, Op.LOGADDEXP}
+COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN, Op.LOGADDEXP})

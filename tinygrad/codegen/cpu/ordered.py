@@ -20,7 +20,8 @@ def emit_scan(em: Emitter, plan: LoopPlan) -> int:
     (store,), (axis,) = em.kernel.stores, em.kernel.inner
     combiner, dtype = store.value.arg, store.value.dtype
     # A running sum cannot be blocked, so it is kept wide to stop its error from growing.
-    running = FLOAT64 if dtype.is_float and combiner is Op.ADD else widened(dtype)
+    rounds = dtype.is_float and combiner not in (Op.MAX, Op.MIN)
+    running = FLOAT64 if rounds else widened(dtype)
 
     def row(makers: list[SiteMaker]) -> None:
         def step(position: Position, carried: Values) -> Values:
