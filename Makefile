@@ -6,11 +6,12 @@ BIN := $(VENV)/bin
 EXTRAS ?=
 WITH_EXTRAS := $(EXTRAS:%=$(VENV)/.installed-%)
 
-.PHONY: help demo test lint bench check-gpu
+.PHONY: help demo test test-ops lint bench check-gpu
 
 help:
 	@echo 'make demo [TEXT=file]    train a small transformer and print a sample'
 	@echo 'make test [ARGS=...]     run the tests; EXTRAS='opencl cuda' first installs those'
+	@echo 'make test-ops            run the whole table of ops on every device'
 	@echo 'make lint                run ruff, mypy and import-linter'
 	@echo 'make bench [ARGS=...]    compare with NumPy, PyTorch and JAX (ARGS=--help for options)'
 	@echo 'make check-gpu           run the op tests and the benchmark on each real GPU'
@@ -21,6 +22,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test $(WITH_EXTRAS)
 	$(BIN)/python -m pytest -n auto -rfEs $(ARGS)
+
+test-ops: $(VENV)/.installed-test $(WITH_EXTRAS)
+	$(BIN)/python -m pytest -n auto -rfEs --everywhere test/ops $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check

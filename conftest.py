@@ -14,6 +14,25 @@ os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # else it compiles
 os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 
+def pytest_addoption(parser):
+    explanation = "run the whole table of ops on every device, not a sample of it"
+    parser.addoption("--everywhere", action="store_true", help=explanation)
+
+
+def pytest_configure(config):
+    explanation = "without --everywhere, runs only where is_chosen(**parameters) is true"
+    config.addinivalue_line("markers", f"sampled(is_chosen): {explanation}")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        marker = item.get_closest_marker("sampled")
+        return marker is None or marker.args[0](**item.callspec.params)
+
+    if not config.getoption("--everywhere"):
+        items[:] = filter(is_wanted, items)
+
+
 @pytest.fixture(autouse=True)
 def public_names_for_examples(request, doctest_namespace):
     if not isinstance(request.node, pytest.DoctestItem):
