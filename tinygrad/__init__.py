@@ -7,6 +7,7 @@ The names below are public, as are those of `nn`, `helpers`, `device`, `dtype.dt
 from tinygrad import nn
 from tinygrad.config import Context, getenv, is_grad_enabled, no_grad, set_grad_enabled
 from tinygrad.device import Device
+from tinygrad.download import fetch
 from tinygrad.dtype import dtypes
 from tinygrad.engine.counters import GlobalCounters
 from tinygrad.engine.jit import TinyJit
@@ -23,6 +24,7 @@ __all__ = [
     "UOp",
     "__version__",
     "dtypes",
+    "fetch",
     "getenv",
     "is_grad_enabled",
     "nn",

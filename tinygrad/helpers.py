@@ -5,6 +5,19 @@ from math import prod
 from tqdm import tqdm, trange
 
 from tinygrad.config import Context, getenv
+from tinygrad.download import FetchError, fetch
 from tinygrad.engine.counters import GlobalCounters
+from tinygrad.terminal import Timing, colored
 
-__all__ = ["Context", "GlobalCounters", "getenv", "prod", "tqdm", "trange"]
+__all__ = [
+    "Context",
+    "FetchError",
+    "GlobalCounters",
+    "Timing",
+    "colored",
+    "fetch",
+    "getenv",
+    "prod",
+    "tqdm",
+    "trange",
+]

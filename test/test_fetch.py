@@ -1,0 +1,184 @@
+"""`fetch`, against a server that each test starts on the loopback interface."""
+
+import gzip
+import hashlib
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import platformdirs
+import pytest
+
+from tinygrad import download, fetch
+from tinygrad.helpers import FetchError
+
+BODY = bytes(range(256)) * 600  # more than one chunk
+PACKED = gzip.compress(BODY)
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Suffers the next of `server.faults`, and serves well once there are none."""
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        body = PACKED if self.path.endswith(".gz") else BODY
+        if fault == "stalls":
+            self.server.finished.wait()
+        elif isinstance(fault, int):
+            self.send_error(fault)
+        elif fault == "moved":
+            self.send_response(302)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+        elif fault != "hangs up":
+            self.send_response(200)
+            if fault != "no length":
+                self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body[:-10] if fault == "cut short" else body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda app, **_: tmp_path / "cache")
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.faults, server.finished = [], [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(download, "_FIRST_PAUSE_SECONDS", 0)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.finished.set()
+        server.shutdown()
+
+
+def files_in(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def test_a_file_is_downloaded_once_under_its_own_name(server, cache, capsys):
+    first, second = (fetch(f"{server.url}/a/weights.bin?version=1") for _ in range(2))
+    assert (first.name, first.read_bytes()) == ("weights.bin", BODY)
+    assert files_in(cache) == [first] == [second]
+    assert server.requests == ["/a/weights.bin?version=1"]
+    assert "weights.bin" in capsys.readouterr().err  # the progress bar
+
+
+def test_urls_with_one_name_do_not_share_a_file(server):
+    assert fetch(f"{server.url}/a", "data") != fetch(f"{server.url}/b", "data")
+    assert fetch(f"{server.url}/a", "data").name == "data"
+
+
+@pytest.mark.parametrize("tail", ["", "%2E%2E", "..%5C..%5Cx", "two words é", "x" * 400])
+def test_any_url_gives_a_plain_name_in_the_cache(server, cache, tail):
+    path = fetch(f"{server.url}/{tail}")
+    assert path.resolve().parents[1] == cache / "downloads"
+    assert path.read_bytes() == BODY
+
+
+def test_a_name_with_a_folder_is_the_place_and_is_never_replaced(server, tmp_path):
+    place = tmp_path / "new" / "mine.bin"
+    assert fetch(f"{server.url}/a", str(place)) == place
+    assert place.read_bytes() == BODY
+    place.write_bytes(b"my edits")
+    with pytest.raises(FetchError, match="is already there, and its SHA-256"):
+        fetch(f"{server.url}/a", place, sha256=sha256(BODY))
+    assert place.read_bytes() == b"my edits"
+
+
+def test_packed_and_unpacked_copies_are_kept_apart(server, cache):
+    url = f"{server.url}/data.txt.gz"
+    unpacked = fetch(url, gunzip=True, sha256=sha256(PACKED).upper())
+    assert (unpacked.name, unpacked.read_bytes()) == ("data.txt", BODY)
+    assert fetch(url).read_bytes() == PACKED
+    assert len(files_in(cache)) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [({"sha256": "0" * 64}, f"SHA-256 is {sha256(BODY)}"), ({"gunzip": True}, "not gzip data")],
+)
+def test_wrong_contents_are_explained_and_not_kept(server, cache, options, phrase):
+    with pytest.raises(FetchError, match=phrase):
+        fetch(f"{server.url}/a", **options)
+    assert files_in(cache) == []
+
+
+def test_a_damaged_cached_file_is_downloaded_again(server):
+    fetch(f"{server.url}/a", sha256=sha256(BODY)).write_bytes(b"damaged")
+    assert fetch(f"{server.url}/a", sha256=sha256(BODY)).read_bytes() == BODY
+
+
+@pytest.mark.parametrize("fault", [503, 429, "cut short", "hangs up", "moved", "no length"])
+def test_a_passing_fault_is_overcome(server, fault):
+    server.faults = [fault, fault]
+    assert fetch(f"{server.url}/a").read_bytes() == BODY
+
+
+@pytest.mark.parametrize(
+    ("fault", "tries", "phrase"),
+    [(404, 1, "HTTP 404"), (500, 2, r"HTTP 500 .* \(2 tries\)"), ("cut short", 2, "closed after")],
+)
+def test_tries_are_bounded_and_leave_nothing(server, cache, fault, tries, phrase):
+    server.faults = [fault] * 5
+    with pytest.raises(FetchError, match=f"fetch: cannot get {server.url}/a: .*{phrase}"):
+        fetch(f"{server.url}/a", retries=1)
+    assert (len(server.requests), files_in(cache)) == (tries, [])
+
+
+def test_a_silent_server_times_out(server):
+    server.faults = ["stalls"] * 2
+    with pytest.raises(FetchError, match=r"timed out \(2 tries\)"):
+        fetch(f"{server.url}/a", timeout=0.1, retries=1)
+
+
+def test_downloads_at_the_same_time_each_see_a_whole_file(server, cache):
+    with ThreadPoolExecutor(4) as pool:
+        contents = list(pool.map(lambda _: fetch(f"{server.url}/a").read_bytes(), range(4)))
+    assert contents == [BODY] * 4
+    assert len(files_in(cache)) == 1
+
+
+def test_a_local_file_is_given_back_checked_or_unpacked(tmp_path):
+    path = tmp_path / "local.gz"
+    path.write_bytes(PACKED)
+    assert fetch(path) == fetch(str(path), sha256=sha256(PACKED)) == path
+    with pytest.raises(FetchError, match="SHA-256"):
+        fetch(path, sha256="0" * 64)
+    assert fetch(path, gunzip=True).read_bytes() == BODY
+    path.write_bytes(gzip.compress(b"newer"))
+    assert fetch(path, gunzip=True).read_bytes() == b"newer"
+
+
+def test_a_missing_local_file_is_named(tmp_path):
+    with pytest.raises(FetchError, match="absent is neither a file nor"):
+        fetch(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("options", [{"sha256": "abc"}, {"timeout": 0}, {"retries": -1}], ids=str)
+def test_a_bad_option_is_named_before_any_request(server, options):
+    with pytest.raises(ValueError, match=f"fetch: .*{next(iter(options))}"):
+        fetch(f"{server.url}/a", **options)
+    assert server.requests == []
+
+
+def test_importing_the_library_loads_no_network_code():
+    program = "import sys, tinygrad; print(*{'http.client', 'ssl', 'tqdm'} & set(sys.modules))"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1])
+    assert loaded.split() == []

@@ -1,0 +1,230 @@
+"""`fetch`: a URL goes in, and the path of a whole, checked local copy comes out.
+
+Every import of tinygrad loads this module, so it imports the network stack only on use.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+TIMEOUT_SECONDS = 30.0  # for each wait on the server, so a slow but steady download finishes
+RETRIES = 2
+_FIRST_PAUSE_SECONDS = 0.5  # doubles with each retry
+_LONGEST_PAUSE_SECONDS = 8.0
+_CHUNK_BYTES = 1 << 16
+_TRY_LATER = (408, 429, 500, 502, 503, 504)  # the HTTP statuses that may pass
+_NAME_LENGTH = 100  # well within what file systems allow
+_URL_PUNCTUATION = "%/:?#[]@!$&'()*+,;="  # RFC 3986's reserved characters, and escapes
+
+
+class FetchError(OSError):
+    """A file cannot be downloaded, unpacked or stored, or has the wrong checksum.
+
+    >>> fetch("absent.bin")
+    Traceback (most recent call last):
+    tinygrad.download.FetchError: fetch: absent.bin is neither a file nor an http or https URL
+    """
+
+
+def fetch(
+    url: str | os.PathLike[str],
+    name: str | os.PathLike[str] | None = None,
+    *,
+    gunzip: bool = False,
+    sha256: str | None = None,
+    timeout: float = TIMEOUT_SECONDS,
+    retries: int = RETRIES,
+) -> Path:
+    """Download a file once, and give its path. It appears there whole or not at all.
+
+    The file goes in the user's cache folder, as `name` if that is given. A `name` that is a `Path`
+    or has a folder in it is the place for the file, and a file already there is never replaced.
+    `gunzip` unpacks it, and `sha256` is the checksum of what the server sends. A wait of `timeout`
+    seconds, a broken connection or a busy server is followed by up to `retries` more tries.
+
+    A local path is given back as it is, or unpacked into the cache under `gunzip`.
+
+    >>> fetch(np.__file__).name
+    '__init__.py'
+    """
+    source = os.fspath(url)
+    if sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", sha256):
+        raise ValueError(f"fetch: sha256 must be 64 hexadecimal digits, not {sha256!r}")
+    if not timeout > 0 or retries < 0:
+        raise ValueError(
+            f"fetch: timeout must be above 0 and retries at least 0, not {timeout} and {retries}"
+        )
+    is_local = os.path.exists(source)
+    if not is_local and not source.lower().startswith(("http://", "https://")):
+        raise FetchError(f"fetch: {source} is neither a file nor an http or https URL")
+    try:
+        if is_local:
+            return _local(Path(source), name, gunzip, sha256)
+        return _remote(source, name, gunzip, sha256, timeout, retries)
+    except (OSError, ValueError) as error:
+        raise FetchError(f"fetch: cannot get {source}: {error}") from error
+
+
+def _local(
+    source: Path, name: str | os.PathLike[str] | None, gunzip: bool, sha256: str | None
+) -> Path:
+    _verify(source, sha256)
+    if not gunzip:
+        return source
+    status = source.stat()
+    version = (source.resolve(), status.st_size, status.st_mtime_ns)
+    path = _chosen_place(name) or _cache_place(version, name or _plain_name(source.name, gunzip))
+    if not path.is_file():
+        with _staged(path) as staged:
+            _unpack(source, staged)
+    return path
+
+
+def _remote(
+    url: str,
+    name: str | os.PathLike[str] | None,
+    gunzip: bool,
+    sha256: str | None,
+    timeout: float,
+    retries: int,
+) -> Path:
+    chosen = _chosen_place(name)
+    name = name or _plain_name(unquote(urlsplit(url).path).rpartition("/")[2], gunzip)
+    # The checksum is part of the key, since an unpacked file cannot be checked again.
+    path = chosen or _cache_place((url, gunzip, sha256 and sha256.lower()), name)
+    if path.is_file():
+        try:
+            _verify(path, None if gunzip else sha256)
+            return path
+        except ValueError as error:
+            if chosen:
+                raise ValueError(f"{path} is already there, and {error}") from None
+
+    def finish(received: Path) -> None:
+        _verify(received, sha256)
+        if gunzip:
+            with _staged(received) as unpacked:
+                _unpack(received, unpacked)
+
+    download(url, path, finish, timeout, retries)
+    return path
+
+
+def cache_folder() -> Path:
+    """The user's cache folder for this library."""
+    import platformdirs
+
+    return platformdirs.user_cache_path("tinygrad-forge", appauthor=False)
+
+
+def _chosen_place(name: str | os.PathLike[str] | None) -> Path | None:
+    if name is None or (isinstance(name, str) and not os.path.dirname(name)):
+        return None
+    return Path(name).expanduser()
+
+
+def _cache_place(key: tuple[object, ...], name: str | os.PathLike[str]) -> Path:
+    digest = hashlib.sha256(repr([str(part) for part in key]).encode()).hexdigest()
+    return cache_folder() / "downloads" / digest[:32] / name
+
+
+def _plain_name(name: str, gunzip: bool) -> str:
+    """A URL is no file name: it may hold separators, or be too long."""
+    name = name.removesuffix(".gz") if gunzip else name
+    return re.sub(r"[^\w.+-]", "_", name, flags=re.ASCII)[-_NAME_LENGTH:].strip(".") or "download"
+
+
+def _verify(path: Path, sha256: str | None) -> None:
+    if sha256 is not None:
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+        if found != sha256.lower():
+            raise ValueError(f"its SHA-256 is {found}, not {sha256}")
+
+
+def _unpack(packed: Path, path: Path) -> None:
+    try:
+        with gzip.open(packed) as source, path.open("wb") as target:
+            shutil.copyfileobj(source, target)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError("it is not gzip data, or is cut short or damaged") from error
+
+
+@contextlib.contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        staged = Path(scratch, path.name)
+        yield staged
+        with staged.open("rb+") as file:
+            os.fsync(file.fileno())  # else a crash could leave the name without the contents
+        staged.replace(path)
+
+
+def download(
+    url: str,
+    path: Path,
+    finish: Callable[[Path], object],
+    timeout: float = TIMEOUT_SECONDS,
+    retries: int = RETRIES,
+) -> None:
+    """Put the contents of `url` at `path`, once `finish` has checked or changed them.
+
+    Raises OSError or ValueError, with the reason in one line.
+    """
+    from http.client import HTTPException
+
+    with _staged(path) as staged:
+        for tries in range(1, retries + 2):
+            try:
+                _receive(url, staged, timeout)
+                break
+            except (OSError, HTTPException) as error:
+                if tries > retries or not _may_pass(error):
+                    raise OSError(_reason(error, tries)) from error
+            time.sleep(min(_FIRST_PAUSE_SECONDS * 2 ** (tries - 1), _LONGEST_PAUSE_SECONDS))
+        finish(staged)
+
+
+def _receive(url: str, path: Path, timeout: float) -> None:
+    from urllib.request import Request, urlopen
+
+    from tqdm import tqdm
+
+    request = Request(quote(url, _URL_PUNCTUATION), headers={"User-Agent": "tinygrad-forge"})
+    with urlopen(request, timeout=timeout) as response, path.open("wb") as file:
+        size = getattr(response, "length", None)
+        with tqdm(desc=path.name, total=size, unit="B", unit_scale=True, leave=False) as bar:
+            while chunk := response.read(_CHUNK_BYTES):
+                bar.update(file.write(chunk))
+        if size is not None and file.tell() < size:
+            raise ConnectionError(f"the connection closed after {file.tell()} of {size} bytes")
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether another try could end differently. A missing file or a full disk will not."""
+    from http.client import IncompleteRead
+    from urllib.error import HTTPError
+
+    if isinstance(error, HTTPError):
+        return error.code in _TRY_LATER
+    cause = getattr(error, "reason", error)
+    return isinstance(cause, ConnectionError | TimeoutError | IncompleteRead)
+
+
+def _reason(error: Exception, tries: int) -> str:
+    status = f"HTTP {error.code} " if hasattr(error, "code") else ""
+    words = " ".join(str(getattr(error, "reason", error)).split())
+    return status + words + (f" ({tries} tries)" if tries > 1 else "")
