@@ -19,10 +19,10 @@ from tinygrad.engine.kernels import CompiledKernel, Record, compile_kernels, fin
 from tinygrad.engine.recipe import Recipe
 from tinygrad.engine.structure import Structure
 from tinygrad.runtime import diskcache
-from tinygrad.runtime.interface import ARENA, Compiler, Source
-from tinygrad.schedule import make_schedule
+from tinygrad.runtime.interface import ARENA, IMMEDIATE, Compiler, Source
+from tinygrad.schedule import Schedule, make_schedule
 from tinygrad.schedule.printer import format_kernel
-from tinygrad.schedule.spec import Kernel, Kind, extent
+from tinygrad.schedule.spec import Kernel, Kind, Slot, extent
 from tinygrad.target import CpuTarget
 from tinygrad.uop.ops import Op
 
@@ -44,12 +44,15 @@ def compile_structure(
                 kernels[key] = found
             else:
                 missing[key] = generate(kernel, spec, compiler.language, target)
-        args = (
-            (ARENA, schedule.offsets[s]) if s.param is None else (s.param, 0) for s in kernel.slots
-        )
-        calls.append((key, tuple(args)))
+        calls.append((key, tuple(_argument(slot, schedule) for slot in kernel.slots)))
     kernels.update((kernel.key, kernel) for kernel in compile_kernels(compiler, target, missing))
     return Recipe(calls, schedule.arena_bytes, schedule.in_place), kernels
+
+
+def _argument(slot: Slot, schedule: Schedule) -> tuple[int, int]:
+    if slot.immediate is not None:
+        return IMMEDIATE, slot.immediate
+    return (ARENA, schedule.offsets[slot]) if slot.param is None else (slot.param, 0)
 
 
 def generate(kernel: Kernel, spec: str, language: str, target: Any) -> tuple[Record, Source]:

@@ -102,6 +102,7 @@ _COMBINERS: dict[Op, np.ufunc] = {
 _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     **_COMBINERS,
     Op.ALIAS: np.asarray,
+    Op.REREAD: np.asarray,
     Op.CONTIGUOUS: np.asarray,
     Op.NEG: np.negative,
     Op.ABS: np.abs,
@@ -135,7 +136,7 @@ def _apply(node: UOp, *src: Array) -> Any:
         return _ELEMENTWISE[node.op](*src)
     wide = storage(FLOAT64 if node.dtype.is_float else node.dtype)
     match node.op:
-        case Op.CONST:
+        case Op.CONST | Op.IMMEDIATE:
             return np.array(node.value, wide)
         case Op.IOTA:
             return np.arange(node.size)

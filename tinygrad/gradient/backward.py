@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 
 from tinygrad.config import Scope
 from tinygrad.dtype import widened
+from tinygrad.gradient.custom import Custom
 from tinygrad.gradient.rules import rule_for
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import UOp, toposort
+from tinygrad.uop.recompute import computed_again, is_checkpoint
 
 
 def history(root: UOp, stop: Callable[[UOp], bool] = lambda node: False) -> list[UOp]:
@@ -37,16 +39,25 @@ def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict
 
 
 def _shares(node: UOp, cotangent: UOp) -> list[tuple[UOp, UOp]]:
+    if isinstance(node, Custom):
+        return _given(node.src[1:], node.rule(cotangent, node, *node.src[1:]))
     if (rule := rule_for(node)) is not None:
-        shares = zip(node.src, rule(cotangent, node, *node.src), strict=False)
-        return [(source, share) for source, share in shares if share is not None]
+        return _given(node.src, rule(cotangent, node, *node.src))
     # A composite without a rule of its own is differentiated through its body. The operands get
     # new identities there, since one of them may be another, or be computed from another.
     with Scope(recording=True):
-        operands = [source.alias() for source in node.src]
-        body = composite.expand(node.with_sources(operands))
-    found = gradients(history(body, stop=operands.__contains__), cotangent, operands)
+        if is_checkpoint(node):
+            body, fresh = computed_again(node.src[0], node.src[1:])
+            operands = list(fresh.values())
+        else:
+            operands = [source.alias() for source in node.src]
+            body = composite.expand(node.with_sources(operands))
+    found = gradients(history(body, stop=set(operands).__contains__), cotangent, operands)
     return [(operand.src[0], share) for operand, share in found.items()]
+
+
+def _given(sources: Sequence[UOp], shares: Sequence[UOp | None]) -> list[tuple[UOp, UOp]]:
+    return [(x, share) for x, share in zip(sources, shares, strict=False) if share is not None]
 
 
 def _sum_to(share: UOp, source: UOp) -> UOp:

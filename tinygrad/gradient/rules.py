@@ -64,11 +64,8 @@ def _contract(g: UOp, y: UOp, a: UOp, b: UOp) -> Shares:
 
 
 def _concat(g: UOp, y: UOp, *parts: UOp) -> Shares:
-    shares, start = [], 0
-    for part in parts:
-        shares.append(build.narrow(g, y.arg, start, part.shape[y.arg]))
-        start += part.shape[y.arg]
-    return shares
+    sizes = [part.shape[y.arg] for part in parts]
+    return [build.narrow(g, y.arg, *run) for run in zip(build.starts_of(sizes), sizes, strict=True)]
 
 
 def _update(g: UOp, y: UOp, base: UOp, part: UOp, *offsets: UOp) -> Shares:
@@ -101,6 +98,7 @@ def _window(g: UOp, y: UOp, x: UOp) -> Shares:
 
 _RULES: dict[Op, Rule] = {
     Op.ALIAS: lambda g, y, x: [g],
+    Op.REREAD: lambda g, y, x: [g],
     Op.CONTIGUOUS: lambda g, y, x: [g],
     Op.COPY: lambda g, y, x: [build.copy(g, x.device)],
     Op.CAST: lambda g, y, x: [g.cast(x.dtype)],

@@ -12,7 +12,16 @@ import numpy as np
 from tinygrad.config import settings
 from tinygrad.runtime import cc, llvm
 from tinygrad.runtime.host import cpu_target, usable_cpus
-from tinygrad.runtime.interface import ARENA, Call, Compiler, Executable, Param, Runtime, Source
+from tinygrad.runtime.interface import (
+    ARENA,
+    IMMEDIATE,
+    Call,
+    Compiler,
+    Executable,
+    Param,
+    Runtime,
+    Source,
+)
 from tinygrad.runtime.memory import HostBuffer, new_block
 from tinygrad.runtime.pool import the_pool
 from tinygrad.target import CpuTarget
@@ -59,13 +68,10 @@ class CallTable(Executable):
 
     def __init__(self, calls: Sequence[Call], params: int, arena_bytes: int) -> None:
         self._calls, self._arena_bytes = calls, arena_bytes  # the calls keep their code loaded
+        special = {ARENA: params, IMMEDIATE: params + 1}
         rows = [
             [call.kernel.addresses[0], call.items, min(call.threads, call.items), len(call.args)]
-            + [
-                n
-                for place, offset in call.args
-                for n in (params if place == ARENA else place, offset)
-            ]
+            + [n for place, offset in call.args for n in (special.get(place, place), offset)]
             for call in calls
         ]
         self._table = np.array([word for row in rows for word in row], np.uint64)
@@ -76,14 +82,14 @@ class CallTable(Executable):
             8 * max((len(call.args) for call in calls), default=0)
         )
         self._threads = max((row[2] for row in rows), default=1)
-        self._pack = struct.Struct(f"{params + 1}Q").pack
+        self._pack = struct.Struct(f"{params + 2}Q").pack
 
     def reserve(self) -> None:
         _arena.reserve(self._arena_bytes)
 
     def _bind(self, params: Sequence[Param]) -> bytes:
         words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
-        return self._pack(*words, _arena.reserve(self._arena_bytes))
+        return self._pack(*words, _arena.reserve(self._arena_bytes), 0)
 
     def run(self, params: Sequence[Param]) -> None:
         the_pool().run(

@@ -14,7 +14,7 @@ STAGGER = 320  # keeps the elements of large, equal buffers out of the same cach
 
 def plan_arena(kernels: Sequence[Kernel], alignment: int) -> tuple[dict[Slot, int], int]:
     """Each temporary's offset, and the size of the block."""
-    last_use = {s: place for place, k in enumerate(kernels) for s in k.slots if s.param is None}
+    last_use = {s: place for place, k in enumerate(kernels) for s in k.slots if s.is_temporary}
     dying: dict[int, list[Slot]] = defaultdict(list)
     for slot, place in last_use.items():
         dying[place].append(slot)
@@ -23,7 +23,7 @@ def plan_arena(kernels: Sequence[Kernel], alignment: int) -> tuple[dict[Slot, in
     holes, peak = Holes(2**64), 0
     for place, kernel in enumerate(kernels):
         for slot in kernel.slots:
-            if slot.param is None and slot not in offsets:
+            if slot.is_temporary and slot not in offsets:
                 size = _footprint(slot, alignment)
                 offsets[slot] = holes.take(size) or 0
                 peak = max(peak, offsets[slot] + size)

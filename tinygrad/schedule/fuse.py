@@ -36,6 +36,7 @@ def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
         after = [slot for slot in read if len(writers[slot]) > 1]
         after += [store.slot for store in kernel.stores if store.slot.is_rewritten]
         floor = max([latest, *(max(writers[slot], default=-1) + 1 for slot in after)])
+        floor = len(groups) if kernel.is_pinned else floor
         siblings = {place for slot in read for place in readers[slot][-MAX_SIBLINGS:]}
         for place in sorted(p for p in siblings | {latest} if p >= max(floor, 0)):
             fits = len({*groups[place].slots, *kernel.slots}) <= limits.arguments

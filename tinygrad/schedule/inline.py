@@ -34,6 +34,7 @@ class Inliner:
 
     def __init__(self, layouts: dict[UOp, Layout]) -> None:
         self.layouts = layouts
+        self.has_reread = False
         self._known: dict[Element, Expr] = {}
 
     def element(self, node: UOp, point: Point) -> Expr:
@@ -41,8 +42,11 @@ class Inliner:
 
     def region(self, node: UOp, whole: Shape, part: Shape) -> views.Region:
         """The region of `node`, with offsets that come at launch bounded by the two shapes."""
+        return self.bounded(build.region_of(node), whole, part)
+
+    def bounded(self, given: build.Region, whole: Shape, part: Shape) -> views.Region:
         region = []
-        for (start, step), outer, inner in zip(build.region_of(node), whole, part, strict=True):
+        for (start, step), outer, inner in zip(given, whole, part, strict=True):
             if isinstance(start, UOp):
                 room = outer - (inner - 1) * step - 1
                 region.append((Index.of(Data(self.element(start, ()), 0, room)), step))
@@ -58,6 +62,9 @@ class Inliner:
             return load(layout.slot, layout.index(point))
         if node.op is Op.CONST:
             return Expr(Kind.CONST, node.dtype, arg=node.arg)
+        if node.op is Op.IMMEDIATE:
+            slot = Slot(node.dtype, 1, by_value=True, immediate=node.arg)
+            return Expr(Kind.SCALAR, node.dtype, arg=slot)
         if node.op is Op.IOTA:
             return Expr(Kind.POSITION, node.dtype, index=point[0])
         if node.op in ELEMENTWISE:
@@ -67,6 +74,7 @@ class Inliner:
             return Expr(Kind.APPLY, node.dtype, src, (node.op, node.arg))
         source = node.src[0]
         if node.op in VIEWS:
+            self.has_reread |= node.op is Op.REREAD
             region: views.Region = ()
             if node.op is Op.SLICE:
                 region = self.region(node, source.shape, node.shape)

@@ -29,6 +29,7 @@ from tinygrad.schedule.spec import (
     within,
 )
 from tinygrad.schedule.views import Point
+from tinygrad.uop import build
 from tinygrad.uop.index import Index, Var, row_major
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
@@ -102,13 +103,16 @@ class _Lowering:
     def copy(self, node: UOp, place: Layout, region: views.Region | None = None) -> None:
         axes, point = _axes_for(node.shape)
         index = place.index(point if region is None else views.slice_point(point, region))
-        value = Inliner(self.layouts).element(node, point)
+        self.inliner = Inliner(self.layouts)
+        value = self.inliner.element(node, point)
         self._emit(Anchor.MAP, axes, (), Store(place.slot, index, value))
 
     def _emit(
         self, anchor: Anchor, outer: Sequence[Var], inner: Sequence[Var], store: Store, *work: Slot
     ) -> None:
-        self.kernels.append(normalize(Kernel(anchor, tuple(outer), tuple(inner), (store,), work)))
+        is_pinned = self.inliner.has_reread
+        kernel = Kernel(anchor, tuple(outer), tuple(inner), (store,), work, is_pinned)
+        self.kernels.append(normalize(kernel))
 
     def _place(self, node: UOp, order: Sequence[int] | None = None) -> Layout:
         slot = Slot(node.dtype, node.size, self.params.get(node))
@@ -165,11 +169,10 @@ class _Lowering:
         axes, point = _axes_for(node.src[0].shape)
         order = layout.order_of_reads(self.inliner.element(node.src[0], point), axes)
         place = self._place(node, order if axes[node.arg].extent > 1 else None)
-        start = 0
-        for part in node.src:
-            region = [(Index(const=start * (a == node.arg)), 1) for a in range(len(node.shape))]
-            self.copy(part, place, region)
-            start += part.shape[node.arg]
+        starts = build.starts_of([part.shape[node.arg] for part in node.src])
+        for part, start in zip(node.src, starts, strict=True):
+            region = [(start if a == node.arg else 0, 1) for a in range(len(node.shape))]
+            self.copy(part, place, self.inliner.bounded(region, node.shape, part.shape))
         return place
 
     def _copy_of_base(self, node: UOp) -> Layout:

@@ -20,6 +20,7 @@ CHEAP = 8  # about what it takes to write a vector to the L2 cache and read it b
 MAX_INLINED = 96  # bounds a kernel's body, and so its compile time
 MAX_REREAD = 1.5  # bytes read in order to recompute a value, over the value's own
 
+MAX_HELD_TERMS, LARGE_BYTES = 4, 1 << 18
 _SHARED = object()
 
 
@@ -52,9 +53,8 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
         own_depth = 1 + max(depth[source] for source in sources)
         own_reads = frozenset().union(*(reads[source] for source in sources))
         # A reader has up to three such operands, and with its result they must fit in one kernel.
-        if len(own_reads) >= limits.arguments // 3 or (
-            max(own_cost, own_depth) > MAX_INLINED and node not in repeated
-        ):
+        is_wide = len(own_reads) >= limits.arguments // 3 or _holds_many_terms(node, own_reads)
+        if is_wide or (max(own_cost, own_depth) > MAX_INLINED and node not in repeated):
             chosen.add(node)
         elif node.op not in VIEWS and (node in shared or node in repeated):
             read_bytes = sum(source.nbytes for source in own_reads if source.shape)
@@ -71,6 +71,13 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
         else:
             cost[node], depth[node], reads[node] = own_cost, own_depth, own_reads
     return {node for node in chosen if node.op not in SOURCES}
+
+
+def _holds_many_terms(node: UOp, reads: frozenset[UOp]) -> bool:
+    """Inlining a long sum, such as a shared weight's gradient, keeps each term until the last."""
+    if node.op is not Op.ADD or node.nbytes < LARGE_BYTES:
+        return False
+    return sum(x.size for x in reads if x.op is not Op.PARAM) >= MAX_HELD_TERMS * node.size
 
 
 def _can_inline(node: UOp) -> bool:

@@ -24,13 +24,18 @@ from tinygrad.uop.ops import COMPARISONS, Op
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """A flat buffer, or a scalar passed by value. It is a temporary unless it has a `param`."""
+    """A flat buffer, or a scalar passed by value. A buffer with no `param` is a temporary."""
 
     dtype: DType
     size: int
     param: int | None = None
     by_value: bool = False
+    immediate: int | None = None  # the bits of a scalar that is the same at every launch
     is_rewritten: bool = False  # whether a later kernel stores over what an earlier one did
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.param is None and not self.by_value
 
     @property
     def nbytes(self) -> int:
@@ -167,6 +172,7 @@ class Kernel:
     inner: tuple[Var, ...]
     stores: tuple[Store, ...]
     workspace: tuple[Slot, ...] = ()  # temporaries that only this kernel uses
+    is_pinned: bool = False  # it repeats earlier work to save memory, so it must not run sooner
 
     @property
     def axes(self) -> tuple[Var, ...]:

@@ -23,7 +23,7 @@ def source_point(view: UOp, point: Point, region: Region) -> tuple[Point, list[B
     match view.op:
         case Op.RESHAPE:
             return _reshape(point, view.shape, shape), []
-        case Op.EXPAND:
+        case Op.EXPAND | Op.REREAD:
             return broadcast_point(point, shape), []
         case Op.PERMUTE:
             return tuple(point[axis] for axis in build.inverse(view.arg)), []

@@ -5,6 +5,7 @@ Arguments are trusted: `Tensor` checks what users pass, and `verify` checks what
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
@@ -17,6 +18,8 @@ Start: TypeAlias = int | UOp  # a node makes the offset a launch argument
 Region: TypeAlias = Sequence[tuple[Start, int]]  # (start, step) per axis
 Steps: TypeAlias = tuple[tuple[int, int, int], ...]  # (stride, dilation, before) per windowed axis
 Labels: TypeAlias = tuple[int, ...]
+
+MAX_COMPILED_OFFSETS = 8  # a few parts are a layer's structure, and fuse better with fixed offsets
 
 
 def replaced(shape: Shape, axis: int, size: int) -> Shape:
@@ -34,6 +37,18 @@ def identity(combiner: Op, dtype: DType) -> Number:
 
 def iota(size: int, dtype: DType, device: str | None = None) -> UOp:
     return UOp(Op.IOTA, (), None, (size,), dtype, device)
+
+
+def immediate(value: int, dtype: DType) -> UOp:
+    return UOp(Op.IMMEDIATE, (), to_bits(value, dtype), (), dtype)
+
+
+def starts_of(sizes: Sequence[int]) -> list[Start]:
+    """Where each part of a concatenation starts. Many parts of one shape then share a kernel."""
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    if len(sizes) <= MAX_COMPILED_OFFSETS:
+        return list(starts)
+    return [immediate(start, index_dtype(total)) for start in starts]
 
 
 def positions(shape: Shape, axis: int, dtype: DType | None = None) -> UOp:
@@ -97,7 +112,7 @@ def take(x: UOp, region: Region, shape: Shape) -> UOp:
     return UOp(Op.SLICE, (x, *offsets), static, shape, x.dtype)
 
 
-def narrow(x: UOp, axis: int, start: int, size: int) -> UOp:
+def narrow(x: UOp, axis: int, start: Start, size: int) -> UOp:
     region = [(start if a == axis else 0, 1) for a in range(len(x.shape))]
     return take(x, region, replaced(x.shape, axis, size))
 

@@ -9,6 +9,7 @@ class Op(IntEnum):
     PARAM = auto()  # position: stands for a buffer or a scalar in a graph that is being compiled
     CONST = auto()  # bits: a number that is compiled into kernels
     SCALAR = auto()  # bits: a number that is passed at launch
+    IMMEDIATE = auto()  # bits: a constant that is passed at launch, so that kernels can be shared
     IOTA = auto()  # 0, 1, 2, ...
 
     # Elementwise. Operands broadcast, and share a dtype unless noted.
@@ -48,6 +49,7 @@ class Op(IntEnum):
 
     # Views: each element is one element of the source, or a constant
     RESHAPE = auto()
+    REREAD = auto()  # the same elements, for work that is done again on purpose
     EXPAND = auto()
     PERMUTE = auto()  # order
     FLIP = auto()  # axes

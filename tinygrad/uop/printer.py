@@ -13,7 +13,7 @@ def format_graph(roots: Sequence[UOp]) -> str:
     lines = []
     for node in toposort(roots):
         names[node] = f"%{len(names)}"
-        arg = node.value if node.op in (Op.CONST, Op.SCALAR) else node.arg
+        arg = node.value if node.op in (Op.CONST, Op.SCALAR, Op.IMMEDIATE) else node.arg
         operands = [names[source] for source in node.src] + [str(arg)] * (arg is not None)
         call = f"{node.op.name.lower()}({', '.join(operands)})"
         lines.append(f"{names[node]}: {node.dtype}{list(node.shape)} = {call}")

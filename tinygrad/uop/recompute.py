@@ -1,0 +1,37 @@
+"""Checkpoints: values whose gradient computes the forward pass again, so that none of it is kept.
+
+A checkpoint node has the value of its first operand. Its other operands bound the part of the
+graph that is to be computed again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinygrad.uop.composite import body, call
+from tinygrad.uop.node import UOp, toposort
+from tinygrad.uop.ops import Op
+
+
+@body
+def recomputed(result: UOp, *inputs: UOp) -> UOp:
+    return result
+
+
+def checkpoint(result: UOp, inputs: Sequence[UOp]) -> UOp:
+    return call("recomputed", result, *dict.fromkeys(inputs))
+
+
+def is_checkpoint(node: UOp) -> bool:
+    return node.op is Op.COMPOSITE and node.arg[0] == "recomputed"
+
+
+def computed_again(result: UOp, inputs: Sequence[UOp]) -> tuple[UOp, dict[UOp, UOp]]:
+    """A copy of `result` that the scheduler will not merge with it, and the copy of each input."""
+    fresh = {x: UOp(Op.REREAD, (x,), None, x.shape, x.dtype) for x in inputs}
+    copies = dict(fresh)
+    for node in toposort([result], lambda node: node not in fresh):
+        if node not in fresh and not copies.keys().isdisjoint(node.src):
+            copy = copies[node] = node.with_sources(copies.get(s, s) for s in node.src)
+            copy.cut, copy.marked = node.cut, node.marked
+    return copies.get(result, result), fresh
