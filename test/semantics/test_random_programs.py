@@ -1,155 +1,84 @@
-"""Random programs of views, writes and reads give what eager NumPy gives, jitted or not."""
-
-import random
+"""Random programs give what eager NumPy gives, and the search for one that does not can succeed."""
 
 import numpy as np
 import pytest
 
-from tinygrad import Context, Tensor, TinyJit
+from extra.programs.__main__ import main
+from extra.programs.compare import reads_of
+from extra.programs.search import Search
+from tinygrad import Tensor, TinyJit
 
-SHAPES = [(2, 3), (3, 2), (6,)]
-
-
-def random_key(rng, shape):
-    def item(size):
-        start = rng.randrange(size)
-        if rng.random() < 0.3:
-            return start - size * rng.randrange(2)
-        return slice(start, None, rng.choice([1, 1, 2, -1]))
-
-    return (*(item(size) for size in shape[: rng.randint(1, 2)]), ...)
+# Programs per seed, by what compiling costs on the device.
+COUNTS = {"NUMPY": 100, "CPU": 80, "C": 10, "CL": 4, "VULKAN": 15, "CUDA": 15}
 
 
-class Machine:
-    """Runs instructions on a growing list of arrays or of tensors."""
-
-    def __init__(self, values):
-        self.values, self.reads = list(values), []
-        self.is_eager = isinstance(values[0], np.ndarray)
-
-    def view(self, i, key):
-        self.values.append(self.values[i][key])
-
-    def transpose(self, i):
-        self.values.append(self.values[i].T)
-
-    def flatten(self, i):
-        self.values.append(self.values[i].reshape(-1))
-
-    def detach(self, i):
-        self.values.append(self.values[i][...] if self.is_eager else self.values[i].detach())
-
-    def clone(self, i):
-        self.values.append(self.values[i].copy() if self.is_eager else self.values[i].clone())
-
-    def subtract(self, i, j):
-        self.values.append(self.values[i] - self.values[j])
-
-    def total(self, i):
-        self.values.append(self.values[i].sum(axis=0, keepdims=True))
-
-    def assign(self, i, j):
-        self.values[i][...] = self.values[j].copy() if self.is_eager else self.values[j]
-
-    def fill(self, i, key, number):
-        self.values[i][key] = number
-
-    def scatter(self, i, rows, number):
-        self.values[i][rows] = number
-
-    def increment(self, i, j):
-        self.values[i] += self.values[j]
-
-    def realize(self, *chosen):
-        if not self.is_eager:
-            Tensor.realize(*(self.values[i] for i in chosen))
-
-    def read(self, i):
-        self.reads.append(self.values[i].tolist())
-
-    def drop(self, i):
-        self.values[i] = None
-
-    def run(self, program):
-        for name, *arguments in program:
-            getattr(self, name)(*arguments)
-        return self
-
-    def alive(self):
-        return [value for value in self.values if value is not None]
+@pytest.mark.parametrize("jit", [False, True], ids=["lazy", "jitted"])
+def test_programs_match_numpy(device, jit):
+    search = Search(device)
+    seed = 2 * list(COUNTS).index(device) + jit
+    failure = search.run(seed, COUNTS[device])
+    assert failure is None, failure
+    assert len(search.seen) == COUNTS[device]
 
 
-def starting_arrays():
-    return [
-        np.arange(6, dtype=np.float32).reshape(shape) + 10 * n for n, shape in enumerate(SHAPES)
-    ]
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("x.T.reshape(-1)[1] = 9", [[0, 1], [9, 3]]),
+        ("x.flip(0)[0] += x[0]", [[0, 1], [2, 4]]),
+        ("x[[0]][0] = 9; x.clone().zero_(); x.cast('int64').zero_()", [[0, 1], [2, 3]]),
+        ("x.cast('int32').flatten()[1:] = x.flatten()[:-1]", [[0, 0], [1, 2]]),
+        ("x[Tensor([-1, 1, 2, -3]), 0] = Tensor([5, 6, 7, 8])", [[0, 1], [6, 3]]),
+        ("x = x[1][Tensor([-2, 2, -3])]", [2, 0, 0]),
+        ("with raises(RuntimeError): x.expand((2, 2, 2)).zero_()", [[0, 1], [2, 3]]),
+        ("Tensor.manual_seed(42); x = Tensor.randint((2, 3), 5, 10)", [[6, 5, 5], [5, 7, 6]]),
+    ],
+)
+def test_the_reference_follows_the_documented_rules(lines, expected):
+    program = f"x = Tensor.arange(4).reshape(2, 2).clone()\n{lines}\nread(x)"
+    np.testing.assert_array_equal(reads_of(program, is_eager=True), [expected])
 
 
-def random_program(rng, length, reads):
-    machine, program = Machine(starting_arrays()), []
-    while len(program) < length:
-        alive = [i for i, value in enumerate(machine.values) if value is not None]
-        i = rng.choice(alive)
-        x = machine.values[i]
-        j = rng.choice([k for k in alive if machine.values[k].shape in (x.shape, x.shape[-1:], ())])
-        choices = [("detach", i), ("clone", i), ("assign", i, j), ("increment", i, j)]
-        choices += [("increment", i, j), ("realize", i, rng.choice(alive))]
-        choices += [("read", i)] * reads + [("drop", i)] * (i >= len(SHAPES))
-        if x.ndim:
-            key, number = random_key(rng, x.shape), rng.randrange(9)
-            choices += [("view", i, key), ("view", i, key), ("fill", i, key, number)]
-            choices += [("transpose", i), ("subtract", i, j), ("total", i)]
-            choices += [("scatter", i, [rng.randrange(len(x)), -1], number)]
-            choices += [("flatten", i)] * x.flags.c_contiguous  # else NumPy would copy
-        program.append(rng.choice(choices))
-        machine.run(program[-1:])
-    return program
+def make_flip_copy(patch):
+    flip = Tensor.flip
+    patch.setattr(Tensor, "flip", lambda x, axis: flip(x, axis).clone())
 
 
-def read_shuffled(rng, values):
-    order = rng.sample(range(len(values)), len(values))
-    return [value for _, value in sorted((i, values[i].tolist()) for i in order)]
+def skip_every_replay(patch):
+    call, results = TinyJit.__call__, {}
+
+    def stale(function, *args):
+        if function not in results:
+            results[function] = call(function, *args)
+        return results[function]
+
+    patch.setattr(TinyJit, "__call__", stale)
 
 
-def check_lazy(seed):
-    rng = random.Random(seed)
-    program = random_program(rng, 16, reads=2)
-    eager = Machine(starting_arrays()).run(program)
-    lazy = Machine([Tensor(array) for array in starting_arrays()]).run(program)
-    assert lazy.reads == eager.reads, program
-    assert read_shuffled(rng, lazy.alive()) == [x.tolist() for x in eager.alive()], program
+@pytest.mark.parametrize(("damage", "seed"), [(make_flip_copy, 0), (skip_every_replay, 1)])
+def test_a_fault_is_shrunk_to_a_script_that_fails_until_it_is_mended(damage, seed, monkeypatch):
+    monkeypatch.setattr("extra.programs.search.MAX_SHRINKS", 20)
+    with monkeypatch.context() as patch:
+        damage(patch)
+        script = Search("NUMPY").run(seed)
+        with pytest.raises(AssertionError, match="Arrays are not equal"):
+            exec(script, {})
+    exec(script, {})
+    assert len(script.partition("with Context")[2].splitlines()) <= 14
 
 
-def check_jitted(seed):
-    rng = random.Random(seed)
-    body = random_program(rng, 8, reads=0)
-    between = [random_program(rng, 3, reads=1) for _ in range(3)]
-    passed = rng.randint(0, len(SHAPES))
-
-    def run(state, wrap):
-        function = wrap(lambda *given: Machine([*given, *state[passed:]]).run(body).alive())
-        kept, reads = [], []
-        for program in between:
-            kept += function(*state[:passed])
-            outside = Machine(state).run(program)
-            kept += outside.alive()
-            reads += outside.reads
-        return kept, reads
-
-    expected, expected_reads = run(starting_arrays(), lambda function: function)
-    found, reads = run([Tensor(array) for array in starting_arrays()], TinyJit)
-    assert reads == expected_reads, (body, between)
-    assert read_shuffled(rng, found) == [x.tolist() for x in expected], (body, between)
+def test_a_run_goes_on_after_a_failure(monkeypatch, capsys):
+    monkeypatch.setattr("extra.programs.search.MAX_SHRINKS", 0)
+    monkeypatch.setattr(Tensor, "numpy", lambda self: 1 / 0)
+    assert main(["--device", "NUMPY", "--count", "2"]) == 1
+    output = capsys.readouterr().out
+    assert output.count("ZeroDivisionError") == 2
+    assert "2 distinct programs, 2 failed" in output
 
 
-@pytest.mark.parametrize("check", [check_lazy, check_jitted])
-def test_interpreted_programs_match_numpy(check):
-    with Context(DEV="NUMPY"):
-        for seed in range(100):
-            check(seed)
-
-
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("check", [check_lazy, check_jitted])
-def test_compiled_programs_match_numpy(check, seed):
-    check(seed)
+def test_a_resumed_run_repeats_no_program(tmp_path, capsys):
+    record = tmp_path / "record"
+    for _ in range(2):
+        assert main(["--device", "NUMPY", "--count", "5", "--record", str(record)]) == 0
+        assert "5 distinct programs, 0 failed" in capsys.readouterr().out
+    assert len(set(record.read_text().split())) == 10
