@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from tinygrad.dtype import INT64, widened
 from tinygrad.errors import GradientError
+from tinygrad.gradient.scatter import combining_scatter
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import UOp, const
 from tinygrad.uop.ops import Op
@@ -85,7 +86,7 @@ def _scatter(g: UOp, y: UOp, base: UOp, index: UOp, values: UOp) -> Shares:
     if combiner is Op.ADD:
         return g, None, taken
     if combiner is not None:
-        raise GradientError(f"a scatter that combines by {combiner.name.lower()} has no gradient")
+        return combining_scatter(g, y, base, values)
     # Of several writes to one place only the last is seen, so only it has a gradient.
     turn = build.expand(build.positions(index.shape, axis, INT64), index.shape)
     last = build.scatter(build.expand(const(-1, INT64), base.shape), index, turn, axis, None)
