@@ -1,7 +1,8 @@
-"""`x[...]` to read and to write, and gather.
+"""`x[...]` to read and to write.
 
 Ints, slices, None and `...` make a view. Index tensors then pick from that view: their axes are
-moved to the front and flattened into one, so any number of them is a single gather or scatter.
+flattened into one, so any number of them is a single gather or scatter. A mask is the index tensor
+of its true positions.
 """
 
 from __future__ import annotations
@@ -10,79 +11,54 @@ import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tinygrad.dtype import BOOL, INT64, index_dtype, promote
+from tinygrad.dtype import BOOL, index_dtype, promote
 from tinygrad.engine import views
-from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
-from tinygrad.tensor.arguments import either_spelling
-from tinygrad.tensor.base import NUMBERS, Base, Operand
-from tinygrad.tensor.reductions import Reductions
+from tinygrad.tensor.base import Base, Operand
+from tinygrad.tensor.gathering import as_index
+from tinygrad.tensor.masks import Masks
 from tinygrad.uop import build
 from tinygrad.uop.index import row_major
-from tinygrad.uop.node import Shape, UOp, const
-from tinygrad.uop.ops import Op
-
-
-@dataclass(frozen=True, eq=False)
-class _Listed:
-    """Indices that are known on the host, and so can be checked at once."""
-
-    array: np.ndarray[Any, Any]
-
-    def checked(self, axis: int, shape: Shape) -> np.ndarray[Any, Any]:
-        wrong = self.array[(self.array < -shape[axis]) | (self.array >= shape[axis])]
-        if wrong.size:
-            raise IndexError(f"index: {wrong[0]} is out of range for axis {axis} of {shape}")
-        return self.array.astype(index_dtype(shape[axis]).name)
+from tinygrad.uop.node import Shape, UOp, broadcast, const
 
 
 @dataclass(frozen=True)
-class _Picks:
-    """Index tensors over some axes of a view, as one index into those axes flattened."""
+class _Mask:
+    node: UOp
+    count: int | None  # of its true elements, if the mask came from the host
 
-    order: tuple[int, ...]  # the view's axes, the indexed ones first
-    table: Shape  # the view in that order, with the indexed axes flattened
-    index: UOp  # shaped like the table, but as long as there are picks
-    picked: Shape  # the shape of the index tensors, then the other axes
-    placing: tuple[int, ...]  # from `picked` to the order in which the result has its axes
 
-    @staticmethod
-    def of(shape: Shape, indices: dict[int, UOp]) -> _Picks:
-        axes, spread = list(indices), arguments.common_shape("index", *indices.values())
-        others = [axis for axis in range(len(shape)) if axis not in indices]
-        sizes, rest = [shape[axis] for axis in axes], [shape[axis] for axis in others]
-        flat = indices[axes[0]] if len(axes) == 1 else _flat_index(list(indices.values()), sizes)
-        count = math.prod(spread)
-        index = build.expand(build.reshape(flat, (count, *[1] * len(rest))), (count, *rest))
-        # As in NumPy, the picks take the place of the indexed axes if those lie side by side.
-        before = axes[0] if axes[-1] - axes[0] < len(axes) else 0
-        rank = len(spread)
-        placing = (
-            *range(rank, rank + before),
-            *range(rank),
-            *range(rank + before, rank + len(rest)),
-        )
-        return _Picks((*axes, *others), (math.prod(sizes), *rest), index, (*spread, *rest), placing)
+Item: TypeAlias = "int | slice | np.ndarray[Any, Any] | UOp | _Mask | None"
+Span: TypeAlias = tuple[int, int, int]  # the lowest position, the length and the step
 
-    def read(self, view: UOp) -> UOp:
-        table = build.reshape(build.permute(view, self.order), self.table)
-        return build.permute(
-            build.reshape(build.gather(table, self.index, 0), self.picked), self.placing
-        )
 
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.picked[axis] for axis in self.placing)
+def _bound(value: Any, size: int, low: int, high: int) -> int:
+    """One end of a slice, counted from the start and kept within [low, high]."""
+    position = arguments.integer("index", value, "a slice's bound")
+    if position < 0:
+        position = position + size
+    return low if position < low else high if position > high else position
 
-    def write(self, view: UOp, value: UOp) -> UOp:
-        moved = build.permute(view, self.order)
-        values = build.reshape(build.permute(value, build.inverse(self.placing)), self.index.shape)
-        table = build.scatter(build.reshape(moved, self.table), self.index, values, 0, None)
-        return build.permute(build.reshape(table, moved.shape), build.inverse(self.order))
+
+def _span(item: slice, size: int) -> Span:
+    step = 1 if item.step is None else arguments.integer("index", item.step, "a slice's step")
+    if step == 0:
+        raise ValueError(f"index: the step of {item} cannot be zero")
+    # Backwards, the stop lies one below the lowest position and the start is the highest.
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    lower, upper = (item.start, item.stop) if step > 0 else (item.stop, item.start)
+    first = low if lower is None else _bound(lower, size, low, high)
+    last = high if upper is None else _bound(upper, size, low, high)
+    length = (last - first + abs(step) - 1) // abs(step)
+    if length < 1:
+        return 0, 0, 1
+    lowest = first if step > 0 else last + (length - 1) * step
+    return lowest, length, 1 if length == 1 else step
 
 
 def _flat_index(indices: list[UOp], sizes: list[int]) -> UOp:
@@ -96,141 +72,148 @@ def _flat_index(indices: list[UOp], sizes: list[int]) -> UOp:
     return valid.where(flat, math.prod(sizes))
 
 
-class Indexing(Reductions):
-    def _index_item(self, item: Any) -> Any:
-        """An int, a slice, None, `...`, a list of ints or a node."""
-        if item is None or item is ... or isinstance(item, slice):
-            return item
-        if isinstance(item, list | tuple | np.ndarray | range):
-            array = np.asarray(item)
-            if array.dtype.kind in "iu" or not array.size:
-                return _Listed(array.astype(np.int64))
-            item = type(self)(array, self.device)
+class _Picks:
+    """Index tensors over some axes of a view, as one index into those axes flattened."""
+
+    def __init__(self, shape: Shape, indices: dict[int, UOp]) -> None:
+        try:
+            spread = broadcast(tuple(indices.values()))
+        except ShapeError:
+            shapes = " with ".join(str(index.shape) for index in indices.values())
+            raise IndexError(f"index: cannot broadcast the indices {shapes}") from None
+        others = [axis for axis in range(len(shape)) if axis not in indices]
+        # The picks take the place of the indexed axes if those lie side by side, and else come
+        # first. As in PyTorch, an index of shape () is an int, and has no say in that.
+        deciding = [axis for axis, index in indices.items() if index.shape] or list(indices)
+        places = {sum(other < axis for other in others) for axis in deciding}
+        self.axis = places.pop() if len(places) == 1 else 0
+        self.order = (*others[: self.axis], *indices, *others[self.axis :])
+
+        before = [shape[axis] for axis in others[: self.axis]]
+        after = [shape[axis] for axis in others[self.axis :]]
+        sizes, nodes, count = [shape[a] for a in indices], list(indices.values()), math.prod(spread)
+        flat = nodes[0] if len(nodes) == 1 else _flat_index(nodes, sizes)
+        line = build.reshape(flat, (*[1] * len(before), count, *[1] * len(after)))
+        self.index = build.expand(line, (*before, count, *after))
+        self.table = (*before, math.prod(sizes), *after)
+        self.shape = (*before, *spread, *after)
+
+    def read(self, view: UOp) -> UOp:
+        table = build.reshape(build.permute(view, self.order), self.table)
+        return build.reshape(build.gather(table, self.index, self.axis), self.shape)
+
+    def write(self, view: UOp, value: UOp) -> UOp:
+        moved = build.permute(view, self.order)
+        table, values = build.reshape(moved, self.table), build.reshape(value, self.index.shape)
+        written = build.scatter(table, self.index, values, self.axis, None)
+        return build.permute(build.reshape(written, moved.shape), build.inverse(self.order))
+
+
+class Indexing(Masks):
+    def _key_item(self, item: Any) -> Item:
+        if item is None or type(item) in (int, slice):
+            return item  # type: ignore[no-any-return]
         if isinstance(item, Base):
             if item.dtype.is_float:
                 raise IndexError(f"index: expected integers or a mask, got a {item.dtype} tensor")
             arguments.same_device("index", self._node, item._node)
-            return item._value
-        if isinstance(item, bool) or not hasattr(item, "__index__"):
-            raise IndexError(
-                f"index: expected an int, slice, None, ..., list or tensor, got {item!r}"
-            )
-        return operator.index(item)
-
-    def _positions_of(self, mask: UOp) -> list[UOp]:
-        """Where a mask is true, per axis. The count decides a shape, so it is read."""
-        flat = build.reshape(mask, (mask.size,))
-        dtype = index_dtype(mask.size)
-        count = self._of(build.total(flat.cast(dtype), [0]))._item("index with a mask")
-        rank = flat.where(build.scan(flat.cast(dtype), Op.ADD, 0) - 1, count)
-        found = build.scatter(
-            build.expand(const(0, dtype), (count,)), rank, build.iota(mask.size, dtype), 0, None
+            return _Mask(item._value, None) if item.dtype is BOOL else as_index(item._value)
+        if isinstance(item, bool | list | tuple | range) or hasattr(item, "__array__"):
+            try:
+                array = np.asarray(item)
+            except ValueError:
+                raise IndexError(f"index: the lists in {item!r:.60} are ragged") from None
+            if array.dtype.kind == "b":
+                return _Mask(type(self)(array, self.device)._value, int(np.count_nonzero(array)))
+            if array.dtype.kind in "iu" or not array.size:
+                return array if array.ndim else int(array)
+        elif hasattr(item, "__index__"):
+            return operator.index(item)
+        raise IndexError(
+            f"index: expected ints, slices, None, ..., integer arrays or masks, got {item!r:.60}"
         )
-        return [
-            (found / stride).apply(Op.REM, size)
-            for stride, size in zip(row_major(mask.shape), mask.shape, strict=True)
-        ]
 
-    def _select(self, key: Any) -> tuple[Self, dict[int, UOp]]:
-        """The view that the basic items of `key` make, and the index tensors for its axes."""
-        items = [self._index_item(item) for item in (key if isinstance(key, tuple) else (key,))]
-        widths = [
-            len(x.shape) if isinstance(x, UOp) and x.dtype is BOOL else x not in (None, ...)
-            for x in items
-        ]
-        if sum(widths) > self.ndim or items.count(...) > 1:
-            raise IndexError(
-                f"index: too many indices, or more than one ..., for shape {self.shape}"
-            )
-        at = items.index(...) if ... in items else len(items)
-        items[at : at + 1] = [slice(None)] * (self.ndim - sum(widths))
+    def _key_items(self, key: Any) -> list[Item]:
+        """The items of a key, with whole slices for `...` and for the axes that it leaves out."""
+        given = key if isinstance(key, tuple) else (key,)
+        ellipses = [place for place, item in enumerate(given) if item is ...]
+        items = [self._key_item(item) for item in given if item is not ...]
+        used = sum(len(x.node.shape) if isinstance(x, _Mask) else x is not None for x in items)
+        if len(ellipses) > 1:
+            raise IndexError("index: a key can hold only one ...")
+        if used > self.ndim:
+            raise IndexError(f"index: {used} indices are too many for shape {self.shape}")
+        place = ellipses[0] if ellipses else len(items)
+        items[place:place] = [slice(None)] * (self.ndim - used)
+        return items
 
-        ranges: list[range] = []
+    def _select(self, key: Any) -> tuple[Self, dict[int, UOp | _Mask]]:
+        """The view that the basic items of `key` make, and what picks from each of its axes."""
+        own = self.shape
+        spans: list[Span] = []
         shape: list[int] = []
-        indices: dict[int, UOp] = {}
-        for item in items:
+        pickers: dict[int, UOp | _Mask] = {}
+        for item in self._key_items(key):
+            axis = len(spans)
             if item is None:
                 shape.append(1)
-                continue
-            axis = len(ranges)
-            if isinstance(item, _Listed):
-                item = type(self)(item.checked(axis, self.shape), self.device)._value
-            if isinstance(item, UOp):
-                is_mask = item.dtype is BOOL
-                if is_mask and (
-                    not item.shape or item.shape != self.shape[axis : axis + len(item.shape)]
-                ):
-                    raise IndexError(
-                        f"index: the mask {item.shape} does not fit axis {axis} of {self.shape}"
-                    )
-                for index in self._positions_of(item) if is_mask else [item]:
-                    indices[len(shape)] = index
-                    shape.append(self.shape[len(ranges)])
-                    ranges.append(range(shape[-1]))
             elif isinstance(item, slice):
-                ranges.append(self._slice_range(item, axis))
-                shape.append(len(ranges[-1]))
-            elif -self.shape[axis] <= item < self.shape[axis]:
-                ranges.append(range(item % self.shape[axis], item % self.shape[axis] + 1))
+                spans.append(_span(item, own[axis]))
+                shape.append(spans[-1][1])
+            elif isinstance(item, _Mask):
+                covered = item.node.shape
+                if covered != own[axis : axis + len(covered)]:
+                    raise IndexError(f"index: the mask {covered} does not fit axis {axis} of {own}")
+                pickers[len(shape)] = item
+                spans += [(0, size, 1) for size in covered]
+                shape.append(math.prod(covered))
+            elif isinstance(item, UOp | np.ndarray):
+                index = item if isinstance(item, UOp) else self._listed_index("index", item, axis)
+                pickers[len(shape)] = index
+                spans.append((0, own[axis], 1))
+                shape.append(own[axis])
+            elif -own[axis] <= item < own[axis]:
+                spans.append((item + own[axis] if item < 0 else item, 1, 1))
             else:
-                raise IndexError(f"index: {item} is out of range for axis {axis} of {self.shape}")
+                raise IndexError(f"index: {item} is out of range for axis {axis} of {own}")
 
-        region = tuple(
-            (min(r[0], r[-1]) if r else 0, abs(r.step) if len(r) > 1 else 1) for r in ranges
-        )
-        view = self._view(views.Slice(region, tuple(map(len, ranges)), at_launch=True))
-        if backwards := tuple(axis for axis, r in enumerate(ranges) if r.step < 0):
+        region = tuple((lowest, abs(step)) for lowest, _, step in spans)
+        view = self._view(views.Slice(region, tuple(span[1] for span in spans), at_launch=True))
+        if backwards := tuple(axis for axis, (_, _, step) in enumerate(spans) if step < 0):
             view = view._child(views.Flip(backwards))
-        return (
-            view if tuple(shape) == view.shape else view._child(views.Reshape(tuple(shape)))
-        ), indices
+        if tuple(shape) != view.shape:
+            view = view._child(views.Reshape(tuple(shape)))
+        return view, pickers
 
-    def _slice_range(self, item: slice, axis: int) -> range:
-        try:
-            return range(self.shape[axis])[item]
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"index: {item} is not a valid slice: {error}") from None
+    def _picks(self, pickers: dict[int, UOp | _Mask]) -> _Picks:
+        indices = {
+            axis: self._true_positions("index", x.node, x.count) if isinstance(x, _Mask) else x
+            for axis, x in pickers.items()
+        }
+        return _Picks(self.shape, indices)
 
     def __getitem__(self, key: Any) -> Self:
-        view, indices = self._select(key)
-        return self._of(_Picks.of(view.shape, indices).read(view._value)) if indices else view
+        view, pickers = self._select(key)
+        return self._of(view._picks(pickers).read(view._value)) if pickers else view
 
     def __setitem__(self, key: Any, value: Operand) -> None:
-        is_mask = isinstance(key, Base) and key.dtype is BOOL and key.shape == self.shape
-        if is_mask and isinstance(value, NUMBERS):  # this needs no count, so it works under TinyJit
-            self._write(self.masked_fill(key, value)._value)
+        view, pickers = self._select(key)
+        if not pickers:
+            if not (isinstance(value, Base) and value._is_same_view(view)):  # as after `x[i] += 1`
+                view._write(self._fitted("setitem", value, view.shape))
             return
-        view, indices = self._select(key)
-        if indices:
-            picks = _Picks.of(view.shape, indices)
-            view._write(picks.write(view._value, self._fitted("setitem", value, picks.shape)))
-        elif not (isinstance(value, Base) and value._is_same_view(view)):  # as after `x[i] += 1`
-            view._write(self._fitted("setitem", value, view.shape))
+        source = self._of(self._operand("setitem", value, self.dtype))
+        (axis, first), *others = pickers.items()
+        from_end = view.ndim - axis
+        is_same_for_all = source.ndim < from_end or source.shape[-from_end] == 1
+        if isinstance(first, _Mask) and not others and is_same_for_all:
+            # This needs no count of the mask, so it works under TinyJit.
+            fill = self._fitted("setitem", source, build.replaced(view.shape, axis, 1))
+            test = build.reshape(first.node, (first.node.size, *[1] * (from_end - 1)))
+            view._write(test.where(fill, view._value))
+        else:
+            picks = view._picks(pickers)
+            view._write(picks.write(view._value, self._fitted("setitem", source, picks.shape)))
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
-
-    @either_spelling
-    def gather(self, dim: int, index: Base) -> Self:
-        """result[i][j] = self[index[i][j]][j] along axis 0, and likewise along the others."""
-        axis, picks = self._axis("gather", dim), self._operand("gather", index)
-        arguments.same_device("gather", self._node, picks)
-        if not picks.dtype.is_int:
-            raise DTypeError(f"gather: the index must hold integers, not {picks.dtype}")
-        shape = build.replaced(picks.shape, axis, self.shape[axis])
-        if len(picks.shape) != self.ndim or any(map(operator.gt, shape, self.shape)):
-            raise ShapeError(
-                f"gather: the index {picks.shape} does not fit {self.shape} along axis {dim}"
-            )
-        return self._of(
-            build.gather(build.take(self._value, [(0, 1)] * self.ndim, shape), picks, axis)
-        )
-
-    def one_hot(self, num_classes: int = -1) -> Self:
-        """A new last axis that is 1 at each element's value. -1 reads the largest to count."""
-        if not self.dtype.is_int:
-            raise DTypeError(f"one_hot: expected integers, got {self.dtype}")
-        count = self.max()._item("one_hot") + 1 if num_classes == -1 else num_classes
-        (count,) = arguments.new_shape("one_hot", [count])
-        labels = build.reshape(self._value, (*self.shape, 1)).cast(INT64)
-        return self._of(labels.eq(build.iota(count, INT64)).cast(index_dtype(count)))
