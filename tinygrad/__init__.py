@@ -12,7 +12,9 @@ from tinygrad.dtype import dtypes
 from tinygrad.engine.counters import GlobalCounters
 from tinygrad.engine.jit import TinyJit
 from tinygrad.tensor import Tensor
+from tinygrad.transforms import checkpoint, custom_gradient, function
 from tinygrad.uop.node import UOp
+from tinygrad.variable import Variable
 from tinygrad.version import __version__
 
 __all__ = [
@@ -22,9 +24,13 @@ __all__ = [
     "Tensor",
     "TinyJit",
     "UOp",
+    "Variable",
     "__version__",
+    "checkpoint",
+    "custom_gradient",
     "dtypes",
     "fetch",
+    "function",
     "getenv",
     "is_grad_enabled",
     "nn",

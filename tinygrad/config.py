@@ -15,7 +15,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 GPU_DEVICES = ("CUDA", "VULKAN", "CL")  # in the order in which AUTO tries them
-DEVICES = ("CPU", "C", "NUMPY", *GPU_DEVICES)
+HOST_DEVICES = ("CPU", "C", "NUMPY")
+DEVICES = (*HOST_DEVICES, *GPU_DEVICES)
 _DEVICE_ALIASES = {"LLVM": "CPU", "CPU:LLVM": "CPU", "CLANG": "C", "CPU:CLANG": "C"}
 _DEVICE_ALIASES |= {"OPENCL": "CL", "VK": "VULKAN"}
 TARGETS = ("native", "avx512", "avx2", "x86-64", "neon")
@@ -27,13 +28,22 @@ _SWITCHES = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
 def canonical_device(name: str) -> str:
     """One spelling per device: "llvm:0" is "CPU", and "clang:1" is "C:1"."""
     text = name.strip().upper() if isinstance(name, str) else ""
+    if text.startswith("DISK:") and text != "DISK:":
+        return f"DISK:{name.lstrip()[5:]}"
     kind, _, index = text.rpartition(":")
     if not (index.isascii() and index.isdigit()):
         kind, index = text, "0"
     kind = _DEVICE_ALIASES.get(kind, kind)
     if kind not in DEVICES and text != "AUTO":
-        raise DeviceError(f"unknown device {name!r}. Choose from: {', '.join(DEVICES)}, AUTO")
+        choices = ", ".join([*DEVICES, "AUTO", "DISK:path"])
+        raise DeviceError(f"unknown device {name!r}. Choose from: {choices}")
     return f"{kind}:{int(index)}" if int(index) else kind
+
+
+def _default_device(text: str) -> str:
+    if text.startswith("disk:"):
+        raise ValueError("a file cannot be the default device")
+    return canonical_device(text)
 
 
 def _level(text: str) -> int:
@@ -58,7 +68,7 @@ def _target_name(text: str) -> str:
 
 
 _PARSERS: dict[str, Callable[[str], object]] = {
-    "DEV": canonical_device,
+    "DEV": _default_device,
     "DEBUG": _level,
     "JIT": _level,
     "THREADS": _level,

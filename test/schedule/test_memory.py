@@ -17,7 +17,7 @@ from tinygrad.uop.ops import Op
 
 
 class Temporary:
-    param = None
+    is_temporary = True
 
     def __init__(self, nbytes):
         self.nbytes = nbytes

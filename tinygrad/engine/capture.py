@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
-from tinygrad.engine import trees
+from tinygrad.engine import blocks, trees
 from tinygrad.engine.cell import Cell
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.replay import Capture, Effects, Launch, Output, Place, Source
@@ -20,16 +20,29 @@ from tinygrad.engine.structure import pending, structure_of
 from tinygrad.engine.trace import Draw, Input, Trace, signature
 from tinygrad.engine.views import Step
 from tinygrad.errors import JitError
-from tinygrad.uop.node import UOp
+from tinygrad.uop.node import SymbolScalar, UOp
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import Binding, Condition, observed
 
 
 class Recording:
     """Runs a body under a trace. `inputs` and `stored` are for the replay that follows at once."""
 
-    def __init__(self, body: Callable[[Trace], Any], collect_garbage: bool) -> None:
+    def __init__(
+        self, body: Callable[[Trace], Any], bindings: tuple[Binding, ...], collect_garbage: bool
+    ) -> None:
         self._nodes: list[UOp] = []
         self._outputs: list[Output] = []
+        conditions: list[Condition] = []
+        token = observed.set(conditions)
+        try:
+            self.capture = Capture(*self._record(body, collect_garbage), bindings, conditions)
+        finally:
+            observed.reset(token)
+
+    def _record(
+        self, body: Callable[[Trace], Any], collect_garbage: bool
+    ) -> tuple[list[Source], list[Output], Effects, Launch, bool]:
         with Trace() as trace:
             sources, effects = self._note(trace, body(trace))
         self.inputs = [entry.original for entry in trace.inputs.values()]
@@ -47,8 +60,7 @@ class Recording:
             for link in trace.born
             if (cell := link()) is not None and cell._parent is None
         ]
-        launch = self._compile(trace, effects)
-        self.capture = Capture(sources, self._outputs, effects, launch, trace.differentiates)
+        return sources, self._outputs, effects, self._compile(trace, effects), trace.differentiates
 
     def _output(self, cell: Cell) -> Place:
         node = cell._value
@@ -100,7 +112,8 @@ class Recording:
         placeholders = self._placeholders
         by_input = {i: node for node, i in placeholders.items()}
         donors = {self._nodes[output]: by_input[i] for i, output in effects.writes}
-        structure, inputs = structure_of(pending(self._nodes), self._nodes, donors)
+        nodes = pending(self._nodes)
+        structure, inputs = structure_of(nodes, self._nodes, donors)
         if any(n.op is Op.BUFFER and n.buffer is None and n not in placeholders for n in inputs):
             raise JitError("TinyJit: the body uses a tensor that was made in a call that failed")
         draws = (event for event in trace.random if isinstance(event, Draw))
@@ -111,6 +124,8 @@ class Recording:
             {p: placeholders[node] for p, node in enumerate(inputs) if node in placeholders},
             {p: words[node] for p, node in enumerate(inputs) if node in words},
             [event.words if isinstance(event, Draw) else event for event in trace.random],
+            {p: (x.symbol, x.dtype) for p, x in enumerate(inputs) if isinstance(x, SymbolScalar)},
+            blocks.names_in(nodes),
         )
 
 

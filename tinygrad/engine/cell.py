@@ -13,7 +13,7 @@ from weakref import ref
 
 from tinygrad.config import Scope, settings
 from tinygrad.engine import history
-from tinygrad.engine.realize import lock, realize
+from tinygrad.engine.realize import ExternalBuffer, lock, realize, write_through
 from tinygrad.engine.views import Detach, Step
 from tinygrad.uop import composite
 from tinygrad.uop.node import UOp
@@ -55,6 +55,7 @@ class Cell:
     _grad: Self | None = None
     _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
     _pending_writes = 0
+    _home: ExternalBuffer | None = None  # memory that others see, so that a write cannot wait
     _token: object = None  # of the trace in which the cell was made
 
     def _start(self, node: UOp) -> None:
@@ -79,9 +80,13 @@ class Cell:
     @property
     def _value(self) -> UOp:
         cell = self._here()
-        if cell._base is not None and cell._base._node is not cell._base_node:
+        if (base := cell._base) is None:
+            return cell._node
+        # A realized view of shared memory is a copy, which a write from outside leaves behind.
+        is_behind = base._home is not None and any(view._node.buffer for view in cell._chain())
+        if is_behind or base._node is not cell._base_node:
             with _RECORDING:
-                for view in reversed(cell._chain(stop_at_fresh=True)):
+                for view in reversed(cell._chain(stop_at_fresh=not is_behind)):
                     view._derive()
         return cell._node
 
@@ -153,6 +158,7 @@ class Cell:
         if base._node.marked and not leaves and (is_detached or not settings().recording):
             with _RECORDING:  # as in PyTorch, gradients do not notice a write that is not recorded
                 value = composite.call("overwritten", base._node, value.detach())
+        base._update_home(value)
         for leaf in leaves:
             leaf.lost = history.OVERWRITTEN
         if base._node.buffer is not None:
@@ -167,9 +173,20 @@ class Cell:
         if self._parent is not None:
             self._write(value)
             return
+        self._update_home(value)
         if self._requires_grad:
             self._node.lost = history.OVERWRITTEN
         self._hold(value)
+
+    def _update_home(self, value: UOp) -> None:
+        if self._home is None:
+            return
+        is_same_kind = (value.dtype, value.device) == (self._node.dtype, self._node.device)
+        if is_same_kind and self._home.is_reachable:
+            self._home.check_writable()
+            write_through(self._home, self._node, value)
+        else:
+            self._home = None
 
     def _mark(self, requires_grad: bool | None) -> None:
         cell, node = self._here(), self._value
@@ -205,7 +222,7 @@ def realize_cells(cells: Iterable[Cell]) -> None:
             base = cell._root
             if base._node.buffer is not None:
                 continue
-            is_part = base is not cell and 2 * cell._node.size < base._node.size
+            is_part = base is not cell and 2 * cell._node.nbytes < base._node.nbytes
             nodes.append(cell._value if is_part and not base._pending_writes else base._node)
             if base._replaced is not None and (old := base._replaced()) is not None:
                 replaced[base._node] = old

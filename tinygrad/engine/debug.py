@@ -23,6 +23,11 @@ def show_devices(runtimes: Sequence[Runtime]) -> None:
             _say(line)
 
 
+def show_blocks(names: Sequence[str]) -> None:
+    if names:
+        _say(f"in {', '.join(names)}:")
+
+
 def show_kernels(
     device: str, kernels: Sequence[CompiledKernel], times: Sequence[float], before: int
 ) -> None:

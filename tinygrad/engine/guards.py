@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad.engine.cell import Cell
-from tinygrad.engine.trees import PLAIN
+from tinygrad.engine.trees import PLAIN, leaves
+from tinygrad.uop.symbol import Symbol, pin
 
 MAX_OBJECTS = 20_000
 MAX_ITEMS = 2_000  # a longer container holds data, not a model
@@ -136,6 +137,12 @@ class Reach:
                 self._methods[name].append(function)
             elif not name.startswith("_") and not hasattr(member, "__get__"):
                 yield from _attributes(cls, [name])
+
+    def pin_symbols(self) -> None:
+        """A symbol that is no argument keeps its value, even if an argument now shares it."""
+        for _, get in self._values if Symbol.in_use else ():
+            for leaf in leaves(get()):
+                pin(leaf)
 
     def guards(self, used: Iterable[Cell]) -> Guards:
         """Plain values are read now, after the trace, so a counter in the body is no change."""

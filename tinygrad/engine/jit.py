@@ -14,8 +14,10 @@ from tinygrad.engine.capture import Recording
 from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.guards import Guards, Reach
 from tinygrad.engine.realize import lock
+from tinygrad.engine.rebinding import Arguments, rebind
 from tinygrad.engine.replay import Capture
-from tinygrad.engine.trace import Trace, signature
+from tinygrad.engine.trace import Trace
+from tinygrad.uop.symbol import Symbol
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -46,6 +48,10 @@ class TinyJit(Generic[P, R]):
     random draws are replayed on every call. Other Python side effects, such as printing or
     counting calls, are not. A body that stores a tensor somewhere is traced on every call, and
     no body can read a tensor's value.
+
+    >>> double = TinyJit(lambda x: x * 2)
+    >>> [double(Tensor([i])).item() for i in range(3)]
+    [0, 2, 4]
     """
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -74,63 +80,60 @@ class TinyJit(Generic[P, R]):
         return bound
 
     def reset(self) -> None:
-        """Drop every capture, so that the next call traces again."""
+        """Drop every capture, so that the next call traces again.
+
+        >>> noisy = TinyJit(lambda: print("traced"))
+        >>> noisy(), noisy(), noisy.reset(), noisy()
+        traced
+        traced
+        (None, None, None, None)
+        """
         self._captures.by_key.clear()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         current = settings()
         if not current.JIT or tracer.get() is not None:
             return self._function(*self._instance, *args, **kwargs)
-        numbers: dict[int, int] = {}
-        cells: list[Cell] = []
-
-        def describe(cell: Cell) -> Hashable:
-            if id(cell) not in numbers:
-                numbers[id(cell)] = len(cells)
-                cells.append(cell)
-            return numbers[id(cell)], signature(cell)
-
+        given = Arguments((args, kwargs) if kwargs else args)
         key = (
-            trees.describe((args, kwargs) if kwargs else args, describe),
-            *(
-                bool(kwargs),
-                *map(trees.Identity, self._instance),
-                current.TRAINING,
-                current.recording,
-            ),
-            *(current.DEV, current.DEFAULT_FLOAT, current.THREADS, current.CPU_TARGET),
+            *(given.key, bool(kwargs), *map(trees.Identity, self._instance)),
+            *(current.TRAINING, current.recording, current.DEV, current.DEFAULT_FLOAT),
+            *(current.THREADS, current.CPU_TARGET),
         )
         with lock:
-            if found := self._find(key, cells):
+            if found := self._find(key, given):
                 (capture, inputs), stored = found, []
             else:
-                recording = self._trace(key, cells, args, kwargs)
+                recording = self._trace(key, given, args, kwargs)
                 capture, inputs, stored = recording.capture, recording.inputs, recording.stored
             if not capture.is_confused_by(inputs):
                 result: R = capture.replay(inputs, stored)
                 return result
         return self._function(*self._instance, *args, **kwargs)
 
-    def _find(self, key: Hashable, cells: list[Cell]) -> tuple[Capture, list[Cell]] | None:
-        for guards, capture in self._captures.by_key.get(key, ()):
-            if guards.hold() and (inputs := capture.bind(cells)) is not None:
+    def _find(self, key: Hashable, given: Arguments) -> tuple[Capture, list[Cell]] | None:
+        for guards, traced in self._captures.by_key.get(key, ()):
+            capture = rebind(traced, given.bindings) if given.bindings else traced
+            if capture and guards.hold() and (inputs := capture.bind(given.cells)) is not None:
                 self._captures.by_key.move_to_end(key)
                 return capture, inputs
         return None
 
-    def _trace(self, key: Hashable, cells: list[Cell], args: Any, kwargs: Any) -> Recording:
-        objects = (leaf for leaf in trees.leaves((args, kwargs)) if not isinstance(leaf, Cell))
+    def _trace(self, key: Hashable, given: Arguments, args: Any, kwargs: Any) -> Recording:
+        cells = given.cells
+        objects = (x for x in trees.leaves((args, kwargs)) if not isinstance(x, Cell | Symbol))
         reach = Reach(self._function, (*self._instance, *objects))
 
         def body(trace: Trace) -> R:
             proxies = {id(cell): trace.new_input(cell, argument=n) for n, cell in enumerate(cells)}
             new_args, new_kwargs = trees.map_leaves((args, kwargs), lambda x: proxies.get(id(x), x))
+            reach.pin_symbols()
             return self._function(*self._instance, *new_args, **new_kwargs)
 
         captures = self._captures
         # A first call may store tensors to set up state. From the second on that is worth a look.
         is_suspect = key in captures.by_key and not captures.has_warned
-        recording = Recording(body, collect_garbage=is_suspect)
+        recording = Recording(body, tuple(given.bindings), collect_garbage=is_suspect)
         guards = reach.guards(recording.inputs[len(cells) :])
         is_repeatable = not recording.stored and guards.hold()
         if is_suspect and not is_repeatable:

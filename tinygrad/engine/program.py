@@ -19,6 +19,7 @@ from tinygrad.runtime.registry import runtime_for
 class Program(ABC):
     def __init__(self, structure: Structure, in_place: Mapping[int, int]) -> None:
         self.in_place = in_place  # output -> the input whose buffer it takes over
+        self.kernels: list[CompiledKernel] = []  # one per launch
         self.runtimes = [runtime_for(device) for device in sorted(structure.devices)]
         self._results = [(runtime_for(device).allocate, n) for device, n in structure.results]
 
@@ -43,7 +44,6 @@ class CompiledProgram(Program):
         kernels: Mapping[str, CompiledKernel],
     ) -> None:
         super().__init__(structure, recipe.in_place)
-        self.kernels: list[CompiledKernel] = []  # one per launch
         calls = []
         for key, args in recipe.calls:
             code, record = kernels[key].code, kernels[key].record

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tinygrad.config import settings
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
-from tinygrad.engine import history
+from tinygrad.engine import blocks, debug, history
+from tinygrad.engine.kernels import Record
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES, plan_overwrites
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.structure import pending, structure_of
+from tinygrad.errors import ShapeError
+from tinygrad.runtime.external import ExternalBuffer as ExternalBuffer
+from tinygrad.runtime.external import FileBuffer
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.node import Shape, UOp, by_age
 from tinygrad.uop.ops import SOURCES, VIEWS, Op
+from tinygrad.uop.symbol import bindings_in, is_symbolic, largest
 
 # Held while anything is compiled or run. The GIL is free while kernels run.
 lock = threading.RLock()
@@ -41,12 +49,31 @@ def from_array(array: np.ndarray[Any, Any], dtype: DType, device: str) -> UOp:
     return buffer_node(buffer, array.shape, dtype, device)
 
 
+def from_file(path: Path, shape: Shape | None, dtype: DType) -> UOp:
+    """With no shape, all of the file. With one, its start, and the file is lengthened to fit."""
+    buffer = FileBuffer(path, None if shape is None else math.prod(shape) * dtype.itemsize)
+    count, rest = divmod(buffer.nbytes, dtype.itemsize)
+    if rest:
+        raise ShapeError(f"Tensor: {path} has {buffer.nbytes} bytes, which do not make {dtype}")
+    return buffer_node(buffer, (count,) if shape is None else shape, dtype, f"DISK:{path}")
+
+
+def write_through(home: ExternalBuffer, old: UOp, new: UOp) -> None:
+    """Put `new` in the shared memory where `old` lies. What was built earlier keeps a copy."""
+    with lock:
+        realize([new])
+        old.buffer = home.copy()
+        home.write(buffer_of(new).read())
+        new.buffer = home
+
+
 def to_array(node: UOp) -> np.ndarray[Any, Any]:
     with lock:
         realize([node])
-        array: np.ndarray[Any, Any] = (
-            buffer_of(node).read().view(storage(node.dtype)).reshape(node.shape)
-        )
+        stored = buffer_of(node).read().view(storage(node.dtype))
+    array: np.ndarray[Any, Any] = stored.reshape(largest(node.shape))
+    if is_symbolic(node.shape):
+        array = array[tuple(map(slice, node.shape))].copy()
     return from_bfloat16(array) if node.dtype is BFLOAT16 else array
 
 
@@ -79,12 +106,25 @@ def realize(nodes: Sequence[UOp], replaced: Mapping[UOp, UOp] | None = None) -> 
             _run(list(roots), {})
 
 
+def plan(roots: Sequence[UOp]) -> tuple[list[Record], dict[str, int]]:
+    """The kernels that would compute `roots`, and the values of their variables."""
+    with lock:
+        outputs = list({node: None for node in roots if node.buffer is None})
+        nodes = pending(outputs)
+        symbols = [x for n in nodes for x in (*n.shape, getattr(n, "symbol", None))]
+        values = {b.name: b.value for x in symbols for b in bindings_in(x)}
+        kernels = program_for(structure_of(nodes, outputs, {})[0]).kernels if outputs else []
+        return [kernel.record for kernel in kernels], values
+
+
 def _share_buffer(node: UOp) -> bool:
     """A realized value under another name or shape needs no kernel."""
     source = node
     while source.buffer is None and source.op in _SAME_BYTES:
+        if source.op is Op.RESHAPE and is_symbolic(source.shape + source.src[0].shape):
+            return False
         source = source.src[0]
-    if source.buffer is None:
+    if source.buffer is None or source.buffer.is_external:
         return False
     node.buffer, source.buffer.is_shared = source.buffer, True
     history.settle([node], [node], [source])
@@ -129,6 +169,8 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     outputs = roots + sorted(kept, key=by_age)
     structure, inputs = structure_of(nodes, outputs, donors)
     program, params = program_for(structure), params_of(inputs)
+    if settings().DEBUG >= 2:
+        debug.show_blocks(blocks.names_in(nodes))
     buffers = program.allocate(params)
     for position in program.in_place.values():  # first, so that an interruption leaves no lie
         history.forget(inputs[position])

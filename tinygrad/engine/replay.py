@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import ref
 
-from tinygrad.config import Scope
+from tinygrad.config import Scope, settings
 from tinygrad.dtype import DType
-from tinygrad.engine import history, trees
+from tinygrad.engine import debug, history, trees
 from tinygrad.engine.cell import Cell, realize_cells
 from tinygrad.engine.program import Program
 from tinygrad.engine.realize import buffer_node, buffer_of, realize
@@ -22,6 +22,7 @@ from tinygrad.engine.trace import signature
 from tinygrad.engine.views import Reshape, Step
 from tinygrad.runtime.interface import Buffer
 from tinygrad.uop.node import Shape, UOp, next_serial
+from tinygrad.uop.symbol import Binding, Condition, Symbol
 
 
 class Source(NamedTuple):
@@ -72,6 +73,8 @@ class Launch(NamedTuple):
     reads: dict[int, int]  # parameter -> input
     keys: dict[int, int]  # parameter -> a word among the replay's random keys
     random: list[int | tuple[int, int]]  # draws of so many words, and new states of the stream
+    symbols: dict[int, tuple[Symbol, DType]]  # the parameters that variables decide
+    blocks: list[str]  # the named functions that it was built in
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ class Capture:
     effects: Effects
     launch: Launch
     differentiates: bool
+    bindings: tuple[Binding, ...]  # of the variables in the arguments, when it was traced
+    conditions: list[Condition]  # what the body learnt about their values
 
     def bind(self, arguments: Sequence[Cell]) -> list[Cell] | None:
         """The real tensor for each input, or None if the trace does not hold for them."""
@@ -90,7 +95,9 @@ class Capture:
                 cell = captured()
             else:
                 cell = cells[grad_of or 0]._grad if argument is None else arguments[argument]
-            if cell is None or signature(cell) != expected or had_grad is (cell._grad is None):
+            if cell is None or had_grad is (cell._grad is None):
+                return None
+            if argument is None and signature(cell) != expected:  # an argument's is in the key
                 return None
             cells.append(cell)
         return cells
@@ -148,7 +155,7 @@ class Capture:
 
     def _run(self, cells: Sequence[Cell]) -> tuple[list[Buffer], set[UOp]]:
         """Gives the outputs, and the input nodes that gave up their buffers for them."""
-        program, params, reads, keys, random = self.launch
+        program, params, reads, keys, random, _, blocks = self.launch
         params, values = params.copy(), {p: cells[i]._value for p, i in reads.items()}
         if late := [p for p, node in values.items() if node.buffer is None]:
             realize_cells(cell for p in late if (cell := cells[reads[p]])._parent is None)
@@ -172,6 +179,8 @@ class Capture:
                 params[position] = node.buffer.copy()
             else:
                 reused.add(node)
+        if blocks and settings().DEBUG >= 2:
+            debug.show_blocks(blocks)
         buffers = program.allocate(params)
         for node in reused:  # first, so that an interruption leaves no lie
             node.buffer = None

@@ -65,6 +65,7 @@ class StagedProgram(Program):
             for node in stage:
                 node.buffer = _COMPUTED
         super().__init__(structure, in_place)
+        self.kernels = [k for program, _, _ in self._steps if program for k in program.kernels]
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         values: dict[UOp, Any] = dict(

@@ -9,8 +9,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tinygrad.engine.padding import pad_to_bounds
+from tinygrad.uop import build
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import Symbol, is_symbolic
 
 _BUFFER, _SCALAR, _PARAM = Op.BUFFER, Op.SCALAR, Op.PARAM  # looked up once: this is a hot path
 
@@ -51,6 +54,8 @@ def structure_of(
     nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
 ) -> tuple[Structure, list[UOp]]:
     """Also gives the input nodes. `donors` maps outputs to the nodes that they replace."""
+    if Symbol.in_use and any(is_symbolic(node.shape) for node in nodes):
+        return _padded_structure(nodes, outputs, donors)
     positions: dict[UOp, int] = {}
     inputs: dict[UOp, int] = {}
     entries: list[tuple[Any, ...]] = []
@@ -70,3 +75,19 @@ def structure_of(
         if (old := donors.get(new)) in inputs and (old.dtype, old.device) == (new.dtype, new.device)
     )
     return Structure(tuple(entries), tuple(positions[n] for n in outputs), pairs), list(inputs)
+
+
+def _padded_structure(
+    nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
+) -> tuple[Structure, list[UOp]]:
+    fixed = pad_to_bounds(nodes)
+    originals = {new: old for old, new in fixed.items() if new.op is _BUFFER}
+    # An output may have become a constant, which belongs to no device.
+    results = [build.on_device(fixed[node], node.device) for node in outputs]
+    pairs = {
+        result: fixed[donors[node]]
+        for node, result in zip(outputs, results, strict=True)
+        if donors.get(node) in fixed
+    }
+    structure, inputs = structure_of(pending(results), results, pairs)
+    return structure, [originals.get(node, node) for node in inputs]

@@ -12,10 +12,11 @@ from weakref import ref
 
 from tinygrad.config import Scope
 from tinygrad.dtype import UINT32
-from tinygrad.engine import history
+from tinygrad.engine import history, trees
 from tinygrad.engine.cell import C, Cell, tracer
 from tinygrad.engine.realize import buffer_node
 from tinygrad.uop.node import UOp, scalar
+from tinygrad.uop.symbol import Symbol, pin
 
 
 def signature(cell: Cell) -> tuple[object, ...]:
@@ -69,6 +70,9 @@ class Trace:
         for original in (cell._root, *reversed(cell._chain())):
             if id(original) in self._stand_ins:
                 continue
+            if Symbol.in_use:  # it is no argument, so a replay will find the same values in it
+                for leaf in trees.leaves((original._node.shape, getattr(original, "_step", ()))):
+                    pin(leaf)
             if original._parent is None:
                 proxy = self.new_input(original)
             else:

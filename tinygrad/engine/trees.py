@@ -12,20 +12,10 @@ import numpy as np
 
 from tinygrad.dtype import DType
 from tinygrad.engine.cell import Cell
+from tinygrad.uop.symbol import Symbol
 
-PLAIN = (
-    int,
-    float,
-    str,
-    bytes,
-    type(None),
-    complex,
-    enum.Enum,
-    DType,
-    np.generic,
-    range,
-    type(...),
-)
+_NUMBERS = (int, float, complex, np.generic, Symbol)
+PLAIN = (*_NUMBERS, str, bytes, type(None), enum.Enum, DType, range, type(...))
 
 
 class Identity:
@@ -53,23 +43,23 @@ def _children(tree: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
-def describe(tree: Any, describe_cell: Callable[[Cell], Hashable]) -> Hashable:
+def describe(tree: Any, describe_leaf: Callable[[Cell | Symbol], Hashable]) -> Hashable:
     """A key that differs wherever a function could tell two arguments apart."""
-    if isinstance(tree, Cell):
-        return describe_cell(tree)
+    if isinstance(tree, (Cell, Symbol)):
+        return describe_leaf(tree)
     if type(tree) is tuple:
-        return tuple([describe(item, describe_cell) for item in tree])
+        return tuple([describe(item, describe_leaf) for item in tree])
     if isinstance(tree, PLAIN):  # 1, 1.0 and True are equal, and so are 0.0 and -0.0
         exact: Any = repr(tree) if isinstance(tree, float | complex | np.generic) else tree
         return id(type(tree)), exact
     if isinstance(tree, np.ndarray):
         return np.ndarray, tree.dtype, tree.shape, tree.tobytes()
     if isinstance(tree, slice):
-        return slice, describe((tree.start, tree.stop, tree.step), describe_cell)
+        return slice, describe((tree.start, tree.stop, tree.step), describe_leaf)
     if isinstance(tree, set | frozenset):
         return type(tree), frozenset(tree)
     if (children := _children(tree)) is not None:
-        return type(tree), *((name, describe(child, describe_cell)) for name, child in children)
+        return type(tree), *((name, describe(child, describe_leaf)) for name, child in children)
     return Identity(tree)
 
 

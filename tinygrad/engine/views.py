@@ -8,6 +8,7 @@ from typing import Protocol
 from tinygrad.dtype import index_dtype
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
+from tinygrad.uop.symbol import is_symbolic
 
 
 class Step(Protocol):
@@ -75,13 +76,12 @@ class Slice:
     at_launch: bool
 
     def _region(self, base: UOp) -> build.Region:
-        return [
-            (
-                scalar(start, index_dtype(whole)) if self.at_launch and 0 < part < whole else start,
-                step,
-            )
-            for (start, step), part, whole in zip(self.region, self.shape, base.shape, strict=True)
-        ]
+        region: list[tuple[build.Start, int]] = []
+        for (start, step), part, whole in zip(self.region, self.shape, base.shape, strict=True):
+            is_prefix = start == 0 and is_symbolic([part])  # which then needs no room to spare
+            can_move = self.at_launch and part not in (0, whole) and not is_prefix
+            region.append((scalar(start, index_dtype(whole)) if can_move else start, step))
+        return region
 
     def read(self, base: UOp) -> UOp:
         return build.take(base, self._region(base), self.shape)

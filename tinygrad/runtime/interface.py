@@ -18,6 +18,7 @@ class Buffer(ABC):
     __slots__ = ("is_shared", "nbytes")
     bytes_in_use = 0  # over all devices
 
+    is_external = False  # whether others can reach it too: see external.py
     nbytes: int
     is_shared: bool  # several values lie in it, so it is never written again
 

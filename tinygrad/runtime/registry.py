@@ -12,6 +12,7 @@ from tinygrad.runtime.interface import Runtime
 _RUNTIMES = {
     "CPU": ("cpu", "LlvmRuntime"),
     "C": ("cpu", "CRuntime"),
+    "DISK": ("cpu", "LlvmRuntime"),  # a mapped file is host memory, so the CPU computes on it
     "NUMPY": ("cpu", "HostRuntime"),
     "CL": ("opencl", "OpenClRuntime"),
     "VULKAN": ("vulkan.runtime", "VulkanRuntime"),

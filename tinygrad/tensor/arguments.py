@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
+from tinygrad.uop.symbol import Symbol, as_size, largest
 
 Axes: TypeAlias = int | Sequence[int] | None
 Sizes: TypeAlias = int | Sequence[int]
@@ -52,11 +53,20 @@ def integers(op: str, args: Sequence[Any], what: str) -> tuple[int, ...]:
     return tuple(integer(op, value, what) for value in unpacked(args))
 
 
+def size(op: str, value: Any, what: str) -> int:
+    """Like `integer`, for the places that can take a symbol without fixing its value."""
+    return as_size(value) if isinstance(value, Symbol) else integer(op, value, what)
+
+
+def sizes(op: str, args: Sequence[Any], what: str) -> tuple[int, ...]:
+    return tuple(size(op, value, what) for value in unpacked(args))
+
+
 def new_shape(op: str, args: Sequence[Any]) -> Shape:
-    shape = integers(op, args, "each size")
-    if min(shape, default=0) < 0:
+    shape = sizes(op, args, "each size")
+    if any(n < 0 for n in shape):
         raise ShapeError(f"{op}: sizes cannot be negative, got {shape}")
-    if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+    if math.prod(n or 1 for n in largest(shape)) > MAX_ELEMENTS:
         raise ShapeError(f"{op}: the shape {shape} has too many elements")
     return shape
 

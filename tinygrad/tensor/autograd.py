@@ -6,16 +6,23 @@ from typing import Self
 
 from tinygrad.engine import autodiff
 from tinygrad.errors import DTypeError, GradientError, ShapeError
+from tinygrad.gradient.custom import Custom
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base
+from tinygrad.tensor.memory import Memory
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import Op
 
 
-class Autograd(Base):
+class Autograd(Memory):
     @property
     def requires_grad(self) -> bool | None:
-        """True if marked or computed from a marked tensor, False if opted out, else None."""
+        """True if marked or computed from a marked tensor, False if opted out, else None.
+
+        >>> Tensor([1.0]).requires_grad, (Tensor([1.0], requires_grad=True) * 2).requires_grad
+        (None, True)
+        """
         return True if self._value.marked else self._here()._requires_grad
 
     @requires_grad.setter
@@ -23,7 +30,11 @@ class Autograd(Base):
         self.requires_grad_(mode)
 
     def requires_grad_(self, mode: bool | None = True) -> Self:
-        """Integer and bool tensors are never differentiated, so marking one opts it out."""
+        """Mark this tensor, or opt it out. Integer and bool tensors are always opted out.
+
+        >>> Tensor([1.0]).requires_grad_().requires_grad
+        True
+        """
         node = self._value
         if not node.marked or node.leaf:
             self._mark(None if mode is None else bool(mode) and self.dtype.is_float)
@@ -34,11 +45,22 @@ class Autograd(Base):
         return self
 
     def is_param_(self, mode: bool = True) -> Self:
+        """Another name for `requires_grad_`: an optimizer leaves a tensor alone after False.
+
+        >>> Tensor([1.0]).is_param_(False).requires_grad
+        False
+        """
         return self.requires_grad_(mode)
 
     @property
     def grad(self) -> Self | None:
-        """What `backward` has added up for this tensor."""
+        """What `backward` has added up for this tensor. Set it to None to start again.
+
+        >>> x = Tensor([3.0], requires_grad=True)
+        >>> _ = (x * x).backward()
+        >>> x.grad.tolist()
+        [6.0]
+        """
         return self._get_grad()
 
     @grad.setter
@@ -84,9 +106,28 @@ class Autograd(Base):
     def backward(
         self, gradient: Base | None = None, retain_graph: bool = False, create_graph: bool = False
     ) -> Self:
-        """Add to `.grad` of each marked leaf behind this tensor.
+        """Add to `.grad` of each marked leaf behind this tensor, and return this tensor.
 
-        If there is none, do so for each unmarked float tensor that the program still holds.
+        If there is none, do so for each unmarked float tensor that the program still holds. Saved
+        activations are freed unless `retain_graph`; a second call then computes them again. With
+        `create_graph`, the gradients can be differentiated.
+
+        >>> x = Tensor([1.0, 2.0], requires_grad=True)
+        >>> (x * 3).sum().backward().item(), x.grad.tolist()
+        (9.0, [3.0, 3.0])
         """
         autodiff.backward(self._value, self._seed("backward", gradient), retain_graph, create_graph)
         return self
+
+    def contiguous_backward(self) -> Self:
+        """The same value, whose gradient is computed into memory once. See `contiguous`.
+
+        >>> x = Tensor([1.0, 2.0])
+        >>> (x.contiguous_backward() * 3).sum().gradient(x)[0].tolist()
+        [3.0, 3.0]
+        """
+        return self._of(Custom(_contiguous_share, self._value.detach(), self._value))
+
+
+def _contiguous_share(g: UOp, y: UOp, x: UOp) -> list[UOp]:
+    return [UOp(Op.CONTIGUOUS, (g,), None, g.shape, g.dtype, y.device)]

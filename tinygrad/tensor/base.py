@@ -1,31 +1,42 @@
-"""What every tensor has: making it from data, asking about it, reading it and writing it."""
+"""What every tensor has: making it from data, asking about it and writing it."""
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tinygrad.config import GPU_DEVICES, Scope, override, settings
+from tinygrad.config import Scope, override, settings
 from tinygrad.device import Device
-from tinygrad.dtype import DType, DTypeLike, Number, dtype_of, to_dtype
-from tinygrad.engine.cell import Cell, realize_cells, tracer
-from tinygrad.engine.realize import from_array, lock, to_array
+from tinygrad.dtype import (
+    BFLOAT16,
+    UINT8,
+    DType,
+    DTypeLike,
+    Number,
+    dtype_of,
+    from_bfloat16,
+    index_dtype,
+    to_dtype,
+)
+from tinygrad.engine.cell import Cell, tracer
+from tinygrad.engine.realize import buffer_node, from_array, from_file, realize
 from tinygrad.engine.views import Detach
 from tinygrad.errors import DeviceError, JitError, ShapeError
-from tinygrad.tensor import arguments
+from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.convert import as_array
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import Symbol
 
 # A tensor, or anything that `Tensor(...)` takes.
-Operand: TypeAlias = "Base | Number | np.ndarray[Any, Any] | np.generic | Sequence[Any]"
+Operand: TypeAlias = "Base | Number | Symbol | np.ndarray[Any, Any] | np.generic | Sequence[Any]"
 
-NUMBERS = (int, float, np.generic)
+NUMBERS = (int, float, np.generic, Symbol)
 
 
 class _Modes(type):
@@ -48,6 +59,31 @@ class _Modes(type):
         override(recording=not mode)
 
 
+def _node_of(data: Any, dtype: DType | None, device: str) -> UOp:
+    """A value of its own, with no history."""
+    if isinstance(data, Base):
+        node = data._value if data.device == device else build.copy(data._value, device)
+        return _snapshot(data, node.cast(dtype or data.dtype).detach())
+    is_number = type(data) in (bool, int, float) and (dtype is None or dtype.is_float)
+    if is_number or isinstance(data, Symbol):
+        return scalar(data, dtype or dtype_of(data), device)
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+        array, own = dlpack.borrow("Tensor", data)
+        data, dtype = from_bfloat16(array) if own is BFLOAT16 else array, dtype or own
+    return from_array(*as_array(data, dtype), device)
+
+
+def _snapshot(source: Base, node: UOp) -> UOp:
+    """Shared memory may change from outside at any time, so a copy of it cannot wait."""
+    if source._root._home is not None and tracer.get() is None:
+        realize([node])
+    return node
+
+
+def _kind(node: UOp) -> tuple[Shape, DType, str | None]:
+    return node.shape, node.dtype, node.device
+
+
 class Base(Cell, metaclass=_Modes):
     __array_priority__ = 1000  # so that `array + tensor` is ours to compute
 
@@ -58,14 +94,25 @@ class Base(Cell, metaclass=_Modes):
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
     ) -> None:
-        """Copies `data` at once: a number, nested lists, bytes, an array or a tensor."""
+        """Copies `data` at once: a number, nested lists, bytes, an array or a tensor.
+
+        A `Path` gives the file's contents, which stay on disk unless a device is named.
+        """
         wanted = None if dtype is None else to_dtype(dtype)
-        if isinstance(data, Base):
-            node = data.to(device or data.device)._value.cast(wanted or data.dtype).detach()
-        elif type(data) in (bool, int, float) and (wanted is None or wanted.is_float):
-            node = scalar(data, wanted or dtype_of(data), Device.canonicalize(device))
+        if isinstance(data, Path):
+            data = self._in_file(data, None, wanted or UINT8)
+            if device is None:
+                self._home, device = data._home, data.device
+        elif isinstance(data, Base) and device is None and not data.device.startswith("DISK:"):
+            device = data.device
+        name = Device.canonicalize(device)
+        if self._home is not None:
+            node = buffer_node(self._home, data.shape, data.dtype, name)
+        elif name.startswith("DISK:"):
+            stored = self._placed(_node_of(data, wanted, "CPU"), name)
+            self._home, node = stored._home, buffer_node(stored._home, *_kind(stored._node))
         else:
-            node = from_array(*as_array(data, wanted), Device.canonicalize(device))
+            node = _node_of(data, wanted, name)
         self._start(node)
         self._requires_grad = None
         if requires_grad is not None:
@@ -73,62 +120,139 @@ class Base(Cell, metaclass=_Modes):
 
     @staticmethod
     def train(mode: bool = True) -> Scope:
-        """Training mode, as a context manager or a decorator."""
+        """Training mode for this thread, as a context manager or a decorator.
+
+        >>> with Tensor.train():
+        ...     Tensor.training
+        True
+        """
         return Scope(TRAINING=int(bool(mode)))
 
     @staticmethod
     def test(mode: bool = True) -> Scope:
-        """Evaluation mode, as a context manager or a decorator."""
+        """Evaluation mode for this thread, as a context manager or a decorator.
+
+        >>> with Tensor.train(), Tensor.test():
+        ...     Tensor.training
+        False
+        """
         return Scope(TRAINING=int(not mode))
 
     # Asking
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis.
+
+        >>> Tensor.zeros(2, 3).shape
+        (2, 3)
+        """
         return self._node.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements.
+
+        >>> Tensor([1, 2]).dtype
+        dtypes.int32
+        """
         return self._node.dtype
 
     @property
     def device(self) -> str:
+        """The name of the device that the tensor is on.
+
+        >>> Tensor([1], device="numpy").device
+        'NUMPY'
+        """
         return self._node.device or ""
 
     @property
     def ndim(self) -> int:
+        """The number of axes.
+
+        >>> Tensor.zeros(2, 3).ndim
+        2
+        """
         return len(self._node.shape)
 
     @property
     def uop(self) -> UOp:
-        """The graph node of the tensor's present value."""
+        """The graph node of the tensor's present value.
+
+        >>> (Tensor([1, 2]) + 1).uop
+        <UOp ADD (2,) int32>
+        """
         return self._value
 
+    @classmethod
+    def from_uop(cls, node: UOp, device: str | None = None) -> Self:
+        """A tensor that holds a graph node, or the value of a bound `Variable`.
+
+        >>> Tensor.from_uop((Tensor([1, 2]) * 2).uop).tolist()
+        [2, 4]
+        """
+        if isinstance(node, Symbol):
+            return cls(node, device)
+        if not isinstance(node, UOp):
+            raise TypeError(f"from_uop: expected a UOp, got {type(node).__name__}")
+        return cls._placed(node.alias(), Device.canonicalize(device or node.device))
+
     def dim(self) -> int:
+        """The number of axes.
+
+        >>> Tensor.zeros(2, 3).dim()
+        2
+        """
         return self.ndim
 
+    @arguments.either_spelling
     def size(self, dim: int | None = None) -> Any:
-        """The shape, or the length of one axis."""
+        """The shape, or the size of one axis.
+
+        >>> Tensor.zeros(2, 3).size(-1)
+        3
+        """
         return (
             self.shape if dim is None else self.shape[arguments.one_axis("size", dim, self.shape)]
         )
 
     def numel(self) -> int:
+        """The number of elements.
+
+        >>> Tensor.zeros(2, 3).numel()
+        6
+        """
         return math.prod(self.shape)
 
     def element_size(self) -> int:
+        """The bytes in one element.
+
+        >>> Tensor.zeros(2, 3).element_size()
+        4
+        """
         return self.dtype.itemsize
 
     def nbytes(self) -> int:
-        return self._node.nbytes
+        """The bytes in all the elements.
+
+        >>> Tensor.zeros(2, 3).nbytes()
+        24
+        """
+        return self.numel() * self.dtype.itemsize
 
     def is_floating_point(self) -> bool:
+        """Whether the dtype is a float.
+
+        >>> Tensor([1]).is_floating_point()
+        False
+        """
         return self.dtype.is_float
 
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len: a tensor of shape () has no length")
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __repr__(self) -> str:
         return f"<Tensor {self.shape} {self.dtype} on {self.device}>"
@@ -136,120 +260,61 @@ class Base(Cell, metaclass=_Modes):
     def __hash__(self) -> int:
         return id(self)
 
-    # Reading
-
-    def realize(self, *others: Base, do_update_stats: bool = True) -> Self:
-        """Compute this tensor and `others` now, in one schedule."""
-        for other in others:
-            if not isinstance(other, Base):
-                raise TypeError(f"realize: expected tensors, got {type(other).__name__}")
-        realize_cells((self, *others))
-        return self
-
-    def _read(self, op: str) -> np.ndarray[Any, Any]:
-        if tracer.get() is not None:
-            raise JitError(
-                f"{op}: cannot read a tensor's value inside a TinyJit function, whose body is not "
-                "run again on later calls. Return the tensor and read it outside"
-            )
-        with lock:
-            if self._parent is None or self._root._pending_writes:
-                realize_cells([self])
-            return to_array(self._value)
-
-    def numpy(self) -> np.ndarray[Any, Any]:
-        """A snapshot of the value. bfloat16 comes as float32."""
-        return self._read("numpy")
-
-    def tolist(self) -> Any:
-        return self._read("tolist").tolist()
-
-    def _item(self, op: str) -> Any:
-        if self.numel() != 1:
-            raise ShapeError(f"{op}: expected one element, but the shape is {self.shape}")
-        return self._read(op).item()
-
-    def item(self) -> Any:
-        """The one element, as a Python number."""
-        return self._item("item")
-
-    def __bool__(self) -> bool:
-        return bool(self._item("bool"))
-
-    def __int__(self) -> int:
-        return int(self._item("int"))
-
-    def __index__(self) -> int:
-        if not self.dtype.is_int or self.numel() != 1:
-            raise TypeError(f"only one integer can serve as an index, not {self}")
-        return int(self._item("index"))
-
-    def __float__(self) -> float:
-        return float(self._item("float"))
-
-    def __format__(self, spec: str) -> str:
-        return format(self._item("format"), spec) if spec else repr(self)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        if copy is False:
-            raise ValueError("a tensor cannot become an array without a copy")
-        return np.asarray(self._read("asarray"), dtype)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._read("pickle"), self.device, self.dtype.name, self._requires_grad)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = type(self)(self, requires_grad=self._requires_grad)
-        twin._set_grad(copy.deepcopy(self._get_grad(), memo))
-        return twin
-
     # New values from old
 
     def clone(self) -> Self:
-        """The same value in a tensor of its own. Gradients flow through it."""
-        return self._of(self._value.alias())
+        """The same value in a tensor of its own. Gradients flow through it.
+
+        >>> x = Tensor([1, 2])
+        >>> x.clone().add_(1).tolist(), x.tolist()
+        ([2, 3], [1, 2])
+        """
+        return self._of(_snapshot(self, self._value.alias()))
 
     def contiguous(self) -> Self:
-        """The same value, computed into memory once instead of inside each kernel that reads it."""
+        """The same value, computed into memory once instead of inside each kernel that reads it.
+
+        >>> len(((Tensor([1.0, 2.0]) + 1).contiguous().flip(0) * 2).schedule())
+        2
+        """
         x = self._value
         return self._of(UOp(Op.CONTIGUOUS, (x,), None, x.shape, x.dtype))
 
     def detach(self) -> Self:
-        """A view through which no gradient flows."""
+        """A view through which no gradient flows.
+
+        >>> x = Tensor([3.0])
+        >>> (x * x.detach()).gradient(x)[0].tolist()
+        [3.0]
+        """
         return self._view(Detach())
 
     def cast(self, dtype: DTypeLike) -> Self:
+        """The values in another dtype, or this very tensor if it has that dtype. Floats truncate.
+
+        >>> Tensor([1.7, -1.7]).cast(dtypes.int32).tolist()
+        [1, -1]
+        """
         wanted = to_dtype(dtype)
         return self if wanted is self.dtype else self._of(self._value.cast(wanted))
 
-    def to(self, device: str | None) -> Self:
-        """The same value on a device. Gradients flow back across the copy."""
-        wanted = Device.canonicalize(device)
-        return self if wanted == self.device else self._of(build.copy(self._value, wanted))
+    @classmethod
+    def _placed(cls, node: UOp, device: str) -> Self:
+        """A tensor of `node`'s value on a device. On disk, it is written to the file at once."""
+        moved = node if node.device == device else build.copy(node, device)
+        if not device.startswith("DISK:"):
+            return cls._of(moved)
+        tensor = cls._in_file(Path(device[5:]), tuple(map(int, node.shape)), node.dtype)
+        tensor._write(build.on_device(build.reshape(moved, tensor.shape), tensor.device))
+        return tensor
 
-    def to_(self, device: str | None) -> Self:
-        """Move this tensor itself, and its gradient. A marked tensor stays a leaf."""
-        wanted = Device.canonicalize(device)
-        if wanted != self.device:
-            self._take_on("to_", self.to(wanted))
-            if (grad := self._get_grad()) is not None:
-                grad.to_(wanted)
-        return self
-
-    def cpu(self) -> Self:
-        return self.to("CPU")
-
-    def cuda(self) -> Self:
-        return self.to("CUDA")
-
-    def gpu(self) -> Self:
-        """This tensor if it is on a GPU device, else a copy on the best one that starts."""
-        return self if self.on_gpu else self.to(Device._best_gpu())
-
-    @property
-    def on_gpu(self) -> bool:
-        """Whether the device is CUDA, VULKAN or CL."""
-        return self.device.partition(":")[0] in GPU_DEVICES
+    @classmethod
+    def _in_file(cls, path: Path, shape: Shape | None, dtype: DType) -> Self:
+        if tracer.get() is not None:
+            raise JitError(f"cannot open {path} inside a TinyJit function. Open it outside")
+        tensor = cls._of(from_file(path, shape, dtype))
+        tensor._home = tensor._node.buffer
+        return tensor
 
     def _operand(self, op: str, other: Operand, number_type: DType | None = None) -> UOp:
         """A number becomes a launch argument, so a new one compiles nothing."""
@@ -257,10 +322,12 @@ class Base(Cell, metaclass=_Modes):
             return other._value
         if isinstance(other, NUMBERS):
             value = other.item() if isinstance(other, np.generic) else other
+            if isinstance(value, Symbol):
+                return scalar(value, number_type or index_dtype(max(value.high, -value.low)))
             if isinstance(value, int | float):
                 return scalar(value, number_type or dtype_of(value))
-        elif isinstance(other, np.ndarray | list | tuple):
-            return type(self)(other, self.device)._value
+        elif isinstance(other, list | tuple) or hasattr(other, "__array__"):
+            return _node_of(other, None, self.device)
         raise TypeError(f"{op}: expected a tensor or a number, got {type(other).__name__}")
 
     # Writing
@@ -268,6 +335,8 @@ class Base(Cell, metaclass=_Modes):
     def _fitted(self, op: str, value: Operand, shape: Shape) -> UOp:
         """`value` in this tensor's dtype, broadcast to `shape`."""
         node = self._operand(op, value, self.dtype)
+        if self.device.startswith("DISK:") and node.device not in (None, self.device):
+            node = build.copy(node, self.device)
         arguments.same_device(op, self._node, node)
         while len(node.shape) > len(shape) and node.shape[0] == 1:
             node = build.reshape(node, node.shape[1:])
@@ -278,12 +347,23 @@ class Base(Cell, metaclass=_Modes):
         return node if node.device else build.on_device(node, self.device)
 
     def assign(self, value: Operand) -> Self:
-        """Write `value` to every element. Expressions built earlier keep the old value."""
+        """Write `value` to every element. Expressions built earlier keep the old value.
+
+        >>> x = Tensor([1, 2])
+        >>> y = x * 2
+        >>> x.assign([5, 6]).tolist(), y.tolist()
+        ([5, 6], [2, 4])
+        """
         self._write(self._fitted("assign", value, self.shape))
         return self
 
     def replace(self, value: Base) -> Self:
-        """Take on the value and the dtype of a tensor of the same shape."""
+        """Take on the value, the dtype and the device of a tensor of the same shape.
+
+        >>> x = Tensor([1.0])
+        >>> x.replace(x.half()).dtype
+        dtypes.float16
+        """
         if not isinstance(value, Base):
             raise TypeError(f"replace: expected a tensor, got {type(value).__name__}")
         if value.shape != self.shape:
@@ -301,7 +381,17 @@ class Base(Cell, metaclass=_Modes):
         self._write(value._value)
 
     def fill_(self, value: Number) -> Self:
+        """Write one number to every element.
+
+        >>> Tensor.zeros(2).fill_(7).tolist()
+        [7.0, 7.0]
+        """
         return self.assign(value)
 
     def zero_(self) -> Self:
+        """Write 0 to every element.
+
+        >>> Tensor([1, 2]).zero_().tolist()
+        [0, 0]
+        """
         return self.assign(0)

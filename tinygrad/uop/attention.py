@@ -15,6 +15,7 @@ from tinygrad.uop import build
 from tinygrad.uop.composite import body, call
 from tinygrad.uop.node import UOp
 from tinygrad.uop.recompute import checkpoint
+from tinygrad.uop.symbol import is_symbolic, largest
 
 BLOCK_SCORES = 1 << 21  # elements: with fewer, the launches and the scheduling start to show
 MIN_BLOCK_ROWS = 128  # enough to pay for packing the keys
@@ -24,18 +25,23 @@ CAUSAL_LENGTHS = 4  # blocks skip the keys that they cannot see, in this many st
 @body
 def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) -> UOp:
     axis, (queries, keys) = len(q.shape) - 2, (q.shape[-2], k.shape[-2])
-    batch = math.prod(map(max, q.shape[:-2], k.shape[:-2]))
-    rows = max(MIN_BLOCK_ROWS, BLOCK_SCORES // max(1, batch * keys))
-    if queries < 2 * rows:
+    most_q, most_k = largest(q.shape), largest(k.shape)
+    batch = math.prod(map(max, most_q[:-2], most_k[:-2]))
+    rows = max(MIN_BLOCK_ROWS, BLOCK_SCORES // max(1, batch * most_k[-2]))
+    if most_q[-2] < 2 * rows:
         return build.matmul(attention_weights(q, k, *bias, scale=scale, causal=causal), v)
+    if is_symbolic([queries]):
+        q, *terms = (_with_rows(x, queries, most_q[-2]) for x in (q, *bias))
+        result = attention(q, k, v, *terms, scale=scale, causal=causal)
+        return build.narrow(result, axis, 0, queries)
 
     rows = -(-queries // -(-queries // rows))
-    stretch = -(-keys // CAUSAL_LENGTHS) or 1
+    stretch, skips = -(-most_k[-2] // CAUSAL_LENGTHS) or 1, causal and not is_symbolic([keys])
     blocks = []
     for first in range(0, queries, rows):
         count = min(rows, queries - first)
-        seen = min(keys, -(-(first + count) // stretch) * stretch) if causal else keys
-        start = build.immediate(first, index_dtype(max(queries, keys)))
+        seen = min(keys, -(-(first + count) // stretch) * stretch) if skips else keys
+        start = build.immediate(first, index_dtype(queries + keys))
         own_q = build.narrow(q, axis, start, count)
         own_k, own_v = (build.narrow(x, axis, 0, seen) for x in (k, v))
         own_bias = [_part(_part(term, -2, start, count), -1, 0, seen) for term in bias]
@@ -44,6 +50,12 @@ def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) ->
         )
         blocks.append(checkpoint(build.matmul(weights, own_v), [q, k, v, *bias]))
     return build.concat(blocks, axis)
+
+
+def _with_rows(x: UOp, rows: int, most: int) -> UOp:
+    if x.shape[-2:-1] != (rows,):
+        return x
+    return build.place(x, [(0, 1)] * len(x.shape), (*x.shape[:-2], most, x.shape[-1]))
 
 
 def _part(bias: UOp, axis: int, start: build.Start, size: int) -> UOp:

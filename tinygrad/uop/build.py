@@ -8,11 +8,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tinygrad.dtype import INT64, DType, Number, index_dtype, to_bits
-from tinygrad.uop.node import Shape, UOp, const
+from tinygrad.uop.node import Shape, UOp, const, scalar
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import Symbol, is_symbolic
 
 Start: TypeAlias = int | UOp  # a node makes the offset a launch argument
 Region: TypeAlias = Sequence[tuple[Start, int]]  # (start, step) per axis
@@ -46,7 +47,7 @@ def immediate(value: int, dtype: DType) -> UOp:
 def starts_of(sizes: Sequence[int]) -> list[Start]:
     """Where each part of a concatenation starts. Many parts of one shape then share a kernel."""
     *starts, total = itertools.accumulate(sizes, initial=0)
-    if len(sizes) <= MAX_COMPILED_OFFSETS:
+    if len(sizes) <= MAX_COMPILED_OFFSETS or is_symbolic(sizes):
         return list(starts)
     return [immediate(start, index_dtype(total)) for start in starts]
 
@@ -88,11 +89,16 @@ def permute(x: UOp, order: Sequence[int]) -> UOp:
 
 
 def flip(x: UOp, axes: Iterable[int]) -> UOp:
-    chosen = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
+    chosen = tuple(sorted(axis for axis in axes if x.shape[axis] not in (0, 1)))
     return UOp(Op.FLIP, (x,), chosen, x.shape, x.dtype) if chosen else x
 
 
+def _offset(start: Any) -> Any:
+    return scalar(start, index_dtype(start.high)) if isinstance(start, Symbol) else start
+
+
 def _split_region(region: Region) -> tuple[tuple[tuple[int | None, int], ...], list[UOp]]:
+    region = [(_offset(start), step) for start, step in region]
     static = tuple((None if isinstance(start, UOp) else start, step) for start, step in region)
     return static, [start for start, _ in region if isinstance(start, UOp)]
 

@@ -17,8 +17,9 @@ from tinygrad.config import settings
 from tinygrad.dtype import BOOL, DType, Number, from_bits, to_bits
 from tinygrad.errors import ShapeError
 from tinygrad.uop.ops import COMPARISONS, Op
+from tinygrad.uop.symbol import Symbol, largest
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[int, ...]  # a size may also be a `Size`, which behaves as an int
 Operand: TypeAlias = "UOp | Number"
 
 next_serial = itertools.count().__next__
@@ -37,6 +38,11 @@ class UOp:
     leaf     it is such a leaf itself
     lost     why a gradient can no longer pass through it, if that is so
     visits   how many schedules have computed it without keeping it
+
+    Users may hold a node and pass it to `Tensor.from_uop`. Its members are internal.
+
+    >>> isinstance(Tensor([1]).uop, UOp)
+    True
     """
 
     __slots__ = (
@@ -89,7 +95,7 @@ class UOp:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(largest(self.shape)) * self.dtype.itemsize
 
     @property
     def value(self) -> Number:
@@ -186,11 +192,25 @@ class UOp:
     __rmul__ = __mul__
 
 
-def const(value: Number, dtype: DType) -> UOp:
+class SymbolScalar(UOp):
+    """A launch argument that a replay has to work out again."""
+
+    __slots__ = ("symbol",)
+
+    def __init__(self, symbol: Symbol, dtype: DType, device: str | None) -> None:
+        super().__init__(Op.SCALAR, (), to_bits(symbol.value, dtype), (), dtype, device)
+        self.symbol = symbol
+
+
+def const(value: Number | Symbol, dtype: DType) -> UOp:
+    if isinstance(value, Symbol):
+        return SymbolScalar(value, dtype, None)
     return UOp(Op.CONST, (), to_bits(value, dtype), (), dtype)
 
 
-def scalar(value: Number, dtype: DType, device: str | None = None) -> UOp:
+def scalar(value: Number | Symbol, dtype: DType, device: str | None = None) -> UOp:
+    if isinstance(value, Symbol):
+        return SymbolScalar(value, dtype, device)
     return UOp(Op.SCALAR, (), to_bits(value, dtype), (), dtype, device)
 
 

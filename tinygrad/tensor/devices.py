@@ -1,0 +1,69 @@
+"""Moving tensors between devices."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from tinygrad.config import GPU_DEVICES
+from tinygrad.device import Device
+from tinygrad.tensor.reading import Reading
+
+
+class Devices(Reading):
+    def to(self, device: str | None) -> Self:
+        """The same value on a device. Gradients flow back across the copy.
+
+        >>> Tensor([1.0]).to("NUMPY").device
+        'NUMPY'
+        """
+        wanted = Device.canonicalize(device)
+        return self if wanted == self.device else self._placed(self._value, wanted)
+
+    def to_(self, device: str | None) -> Self:
+        """Move this tensor itself, and its gradient. A marked tensor stays a leaf.
+
+        >>> x = Tensor([1.0])
+        >>> x.to_("NUMPY") is x, x.device
+        (True, 'NUMPY')
+        """
+        wanted = Device.canonicalize(device)
+        if wanted != self.device:
+            self._take_on("to_", self.to(wanted))
+            if (grad := self._get_grad()) is not None:
+                grad.to_(wanted)
+        return self
+
+    def cpu(self) -> Self:
+        """The same value on device `CPU`.
+
+        >>> Tensor([1.0], "NUMPY").cpu().device
+        'CPU'
+        """
+        return self.to("CPU")
+
+    def cuda(self) -> Self:
+        """The same value on device `CUDA`.
+
+        >>> x = Tensor([1.0])
+        >>> (x.cuda() if "CUDA" in Device.available() else x).tolist()
+        [1.0]
+        """
+        return self.to("CUDA")
+
+    def gpu(self) -> Self:
+        """This tensor if it is on a GPU device, else a copy on the best one that starts.
+
+        >>> x = Tensor([1.0])
+        >>> (x.gpu() if "VULKAN" in Device.available() else x).tolist()
+        [1.0]
+        """
+        return self if self.on_gpu else self.to(Device._best_gpu())
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the device is `CUDA`, `VULKAN` or `CL`.
+
+        >>> Tensor([1.0], "CPU").on_gpu
+        False
+        """
+        return self.device.partition(":")[0] in GPU_DEVICES

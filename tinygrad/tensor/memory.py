@@ -1,0 +1,145 @@
+"""Tensors over memory that others can reach: files, raw addresses and other libraries' arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from tinygrad.config import HOST_DEVICES
+from tinygrad.device import Device
+from tinygrad.download import fetch
+from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloat16, to_dtype
+from tinygrad.engine import sharing, views
+from tinygrad.engine.realize import ExternalBuffer, buffer_node
+from tinygrad.errors import DeviceError
+from tinygrad.tensor import arguments, dlpack
+from tinygrad.tensor.devices import Devices
+from tinygrad.uop import build
+
+
+class Memory(Devices):
+    @classmethod
+    def _over(cls, op: str, array: np.ndarray[Any, Any], dtype: DType, device: str | None) -> Self:
+        """`array` is dense and row-major."""
+        name = Device.canonicalize(device or "CPU")
+        if name.partition(":")[0] not in HOST_DEVICES:
+            raise DeviceError(f"{op}: {name} cannot share the host's memory. Use to() afterwards")
+        home = ExternalBuffer(array.reshape(-1).view(np.uint8))
+        tensor = cls._of(buffer_node(home, array.shape, dtype, name))
+        tensor._home = home
+        return tensor
+
+    @classmethod
+    def from_blob(
+        cls,
+        ptr: int,
+        shape: Sequence[int],
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """A tensor over row-major host memory at an address, which the caller keeps alive.
+
+        Writes to the tensor reach the memory at once. Pending work reads the memory when it runs,
+        so realize what you built from the tensor before you change the memory from outside.
+
+        >>> array = np.float32([1, 2])
+        >>> _ = Tensor.from_blob(array.ctypes.data, (2,)).mul_(3)
+        >>> array.tolist()
+        [3.0, 6.0]
+        """
+        sizes = tuple(map(int, arguments.new_shape("from_blob", [shape])))
+        element = dtypes.default_float if dtype is None else to_dtype(dtype)
+        address = arguments.integer("from_blob", ptr, "the address")
+        if not 0 < address < 2**64 or address % element.itemsize:
+            raise ValueError(f"from_blob: {address:#x} is not an aligned address of {element}")
+        memory = (ctypes.c_uint8 * (math.prod(sizes) * element.itemsize)).from_address(address)
+        array = np.frombuffer(memoryview(memory), storage(element)).reshape(sizes)
+        tensor = cls._over("from_blob", array, element, device)
+        tensor._mark(None if requires_grad is None else bool(requires_grad) and element.is_float)
+        return tensor
+
+    @classmethod
+    def from_dlpack(cls, source: Any, device: str | None = None, copy: bool | None = None) -> Self:
+        """A tensor over another library's array on the CPU. It shares memory as `from_blob` does.
+
+        An array with gaps or repeats is copied, which `copy=False` makes an error.
+
+        >>> array = np.zeros(2, np.float32)
+        >>> x = Tensor.from_dlpack(array)
+        >>> array[0] = 5
+        >>> x.tolist()
+        [5.0, 0.0]
+        """
+        array, dtype = dlpack.borrow("from_dlpack", source)
+        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        dense = array.transpose(order)
+        if copy or not (dense.flags.c_contiguous and dense.flags.aligned):
+            if copy is False:
+                raise BufferError(f"from_dlpack: the strides {array.strides} need a copy")
+            return cls(source, device or "CPU")
+        tensor = cls._over("from_dlpack", dense, dtype, device)
+        is_row_major = order == sorted(order)
+        return tensor if is_row_major else tensor._child(views.Permute(build.inverse(order)))
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Shares memory as `from_blob` does. Off the CPU, or with no strides to fit, it copies."""
+        if dl_device is not None and tuple(dl_device) != dlpack.HOST:
+            raise BufferError(f"__dlpack__: can export only to the CPU, not to {dl_device}")
+        self._check_readable("__dlpack__")
+        array = None if copy else sharing.lend(self)
+        if array is None or not (array.flags.writeable or max_version):
+            if copy is False:
+                raise BufferError(f"__dlpack__: {self} cannot be exported without a copy")
+            values = self._read("__dlpack__")
+            array = to_bfloat16(values) if self.dtype is BFLOAT16 else values
+        return dlpack.to_capsule(array, self.dtype, max_version)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.HOST
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """A file's contents as uint8, or as `dtype`. With no `device` it stays on disk, mapped.
+
+        >>> import sys
+        >>> Tensor.from_file(sys.executable)
+        <Tensor (...,) uint8 on DISK:...>
+        """
+        return cls(Path(path), device, dtype, requires_grad)
+
+    @classmethod
+    def from_url(
+        cls,
+        url: str,
+        gunzip: bool = False,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """`from_file` of a download, which `fetch` caches. A local path serves as a URL.
+
+        >>> import sys
+        >>> Tensor.from_url(sys.executable).dtype
+        dtypes.uint8
+        """
+        return cls(fetch(url, gunzip=gunzip), device, dtype, requires_grad)

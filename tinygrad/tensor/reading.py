@@ -1,0 +1,145 @@
+"""Computing a tensor, and reading its value into Python."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tinygrad.engine.cell import realize_cells, tracer
+from tinygrad.engine.realize import lock, plan, to_array
+from tinygrad.errors import JitError, ShapeError
+from tinygrad.tensor.base import Base
+
+
+class Launch(NamedTuple):
+    """One kernel of a schedule."""
+
+    name: str
+    source: str
+
+
+def _tensors(op: str, values: tuple[Base, ...]) -> tuple[Base, ...]:
+    for value in values:
+        if not isinstance(value, Base):
+            raise TypeError(f"{op}: expected tensors, got {type(value).__name__}")
+    return values
+
+
+class Reading(Base):
+    def realize(self, *others: Base, do_update_stats: bool = True) -> Self:
+        """Compute this tensor and `others` now, in one schedule.
+
+        >>> (Tensor([1.0]) + 1).realize().schedule()
+        []
+        """
+        realize_cells(_tensors("realize", (self, *others)))
+        return self
+
+    def schedule(self, *others: Base) -> list[Launch]:
+        """The kernels that would compute this tensor and `others`: each `name` and `source`.
+
+        They are compiled, but nothing runs. Device `NUMPY` has none.
+
+        >>> [kernel.name for kernel in (Tensor([1.0, 2.0], "CPU") * 2 + 1).schedule()]
+        ['map_2']
+        """
+        return self.schedule_with_vars(*others)[0]
+
+    def schedule_with_vars(self, *others: Base) -> tuple[list[Launch], dict[str, int]]:
+        """`schedule`, and the value of each variable that it uses.
+
+        >>> (Tensor.ones(8) * Variable("n", 1, 8).bind(3)).schedule_with_vars()[1]
+        {'n': 3}
+        """
+        self._check_readable("schedule")
+        records, values = plan([x._value for x in _tensors("schedule", (self, *others))])
+        return [Launch(record.name, record.source) for record in records], values
+
+    def _check_readable(self, op: str) -> None:
+        if tracer.get() is not None:
+            raise JitError(
+                f"{op}: cannot read a tensor's value inside a TinyJit function, whose body is not "
+                "run again on later calls. Return the tensor and read it outside"
+            )
+
+    def _read(self, op: str) -> np.ndarray[Any, Any]:
+        self._check_readable(op)
+        with lock:
+            if self._parent is None or self._root._pending_writes:
+                realize_cells([self])
+            return to_array(self._value)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A snapshot of the value. bfloat16 comes as float32.
+
+        >>> Tensor([1, 2]).numpy()
+        array([1, 2], dtype=int32)
+        """
+        return self._read("numpy")
+
+    def data(self) -> memoryview:
+        r"""A snapshot of the value, as a typed `memoryview`. bfloat16 comes as float32.
+
+        >>> bytes(Tensor([1, 2], dtype="uint8").data())
+        b'\x01\x02'
+        """
+        return self._read("data").data
+
+    def tolist(self) -> Any:
+        """The value as nested lists, or as a number if there are no axes.
+
+        >>> Tensor.eye(2).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
+        return self._read("tolist").tolist()
+
+    def _item(self, op: str) -> Any:
+        if int(self.numel()) != 1:
+            raise ShapeError(f"{op}: expected one element, but the shape is {self.shape}")
+        return self._read(op).item()
+
+    def item(self) -> Any:
+        """The one element, as a Python number.
+
+        >>> Tensor([1, 2]).sum().item()
+        3
+        """
+        return self._item("item")
+
+    def __bool__(self) -> bool:
+        return bool(self._item("bool"))
+
+    def __int__(self) -> int:
+        return int(self._item("int"))
+
+    def __index__(self) -> int:
+        if not self.dtype.is_int or self.numel() != 1:
+            raise TypeError(f"only one integer can serve as an index, not {self}")
+        return int(self._item("index"))
+
+    def __float__(self) -> float:
+        return float(self._item("float"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._item("format"), spec) if spec else repr(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("a tensor cannot become an array without a copy. Use np.from_dlpack")
+        return np.asarray(self._read("asarray"), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = (self._read("pickle"), self._home_device, self.dtype.name, self._requires_grad)
+        return type(self), arguments
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = type(self)(self, self._home_device, requires_grad=self._requires_grad)
+        twin._set_grad(copy.deepcopy(self._get_grad(), memo))
+        return twin
+
+    @property
+    def _home_device(self) -> str:
+        """Where a copy goes. One on disk would write over the original's file."""
+        return "CPU" if self.device.startswith("DISK:") else self.device
