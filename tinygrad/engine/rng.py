@@ -45,6 +45,7 @@ def set_state(seed: int, counter: int) -> None:
 
 
 def random_words(count: int, device: str) -> UOp:
+    count = int(count)  # the stream's words depend on how many are drawn, so it cannot be symbolic
     if (active := tracer.get()) is not None:
         key = active.draw(count)
     else:

@@ -9,6 +9,7 @@ from typing import Self
 
 from tinygrad.dtype import index_dtype
 from tinygrad.errors import ShapeError
+from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import integer
 from tinygrad.tensor.padding import Padding
 from tinygrad.uop import build
@@ -68,7 +69,7 @@ class Diagonals(Padding):
         dtype = index_dtype(self.shape[-2] + self.shape[-1])
         row = build.positions(self.shape, self.ndim - 2, dtype)
         column = build.positions(self.shape, self.ndim - 1, dtype)
-        offset = integer(op, diagonal, "the diagonal")
+        offset = arguments.size(op, diagonal, "the diagonal")
         edge = scalar(max(dtype.min, min(dtype.max, offset)), dtype)
         is_kept = column - row >= edge if op == "triu" else column - row <= edge
         return self._of(is_kept.where(self._value, 0))

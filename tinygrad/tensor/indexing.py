@@ -8,7 +8,6 @@ of its true positions.
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -39,7 +38,7 @@ Span: TypeAlias = tuple[int, int, int]  # the lowest position, the length and th
 
 def _bound(value: Any, size: int, low: int, high: int) -> int:
     """One end of a slice, counted from the start and kept within [low, high]."""
-    position = arguments.integer("index", value, "a slice's bound")
+    position = arguments.size("index", value, "a slice's bound")
     if position < 0:
         position = position + size
     return low if position < low else high if position > high else position
@@ -55,7 +54,7 @@ def _span(item: slice, size: int) -> Span:
     first = low if lower is None else _bound(lower, size, low, high)
     last = high if upper is None else _bound(upper, size, low, high)
     length = (last - first + abs(step) - 1) // abs(step)
-    if length < 1:
+    if length < 0 or length == 0:  # a symbolic length stays so, even if its value is 0
         return 0, 0, 1
     lowest = first if step > 0 else last + (length - 1) * step
     return lowest, length, 1 if length == 1 else step
@@ -128,7 +127,7 @@ class Indexing(Masks):
             if array.dtype.kind in "iu" or not array.size:
                 return array if array.ndim else int(array)
         elif hasattr(item, "__index__"):
-            return operator.index(item)
+            return arguments.size("index", item, "an index")
         raise IndexError(
             f"index: expected ints, slices, None, ..., integer arrays or masks, got {item!r:.60}"
         )

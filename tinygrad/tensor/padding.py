@@ -9,7 +9,7 @@ from typing import Any, Self
 from tinygrad.dtype import BOOL, Number, index_dtype
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
-from tinygrad.tensor.arguments import Axes, Sizes, integers, one_axis
+from tinygrad.tensor.arguments import Axes, Sizes, one_axis
 from tinygrad.tensor.base import NUMBERS, Base
 from tinygrad.tensor.reshaping import SizesOrKept, sizes_or_kept
 from tinygrad.tensor.slicing import Slicing
@@ -25,9 +25,9 @@ def _pairs(padding: Any, shape: Shape) -> Pairs:
     if not isinstance(padding, Sequence):
         raise TypeError(f"pad: expected a sequence of amounts or of pairs, got {padding!r}")
     if any(pair is None or isinstance(pair, Sequence) for pair in padding):
-        pairs = [(0, 0) if p is None else integers("pad", [p], "an amount") for p in padding]
+        pairs = [(0, 0) if p is None else arguments.sizes("pad", [p], "an amount") for p in padding]
     else:
-        flat = integers("pad", [padding], "an amount")
+        flat = arguments.sizes("pad", [padding], "an amount")
         given = [flat[i : i + 2] for i in reversed(range(0, len(flat), 2))]
         pairs = [(0, 0)] * (len(shape) - len(given)) + given
     if len(pairs) != len(shape) or any(len(pair) != 2 for pair in pairs):
@@ -155,7 +155,10 @@ class Padding(Slicing):
         if len(given) > 1:
             raise TypeError("roll: give only one of dims, dim and axis")
         x = self._value if given else build.reshape(self._value, (self.numel(),))
-        amounts, axes = integers("roll", [shifts], "a shift"), arguments.unpacked(given or [0])
+        amounts, axes = (
+            arguments.sizes("roll", [shifts], "a shift"),
+            arguments.unpacked(given or [0]),
+        )
         if len(amounts) != len(axes):
             raise ShapeError(f"roll: the shifts {amounts} do not pair with the axes {tuple(axes)}")
         for shift, along in zip(amounts, axes, strict=True):

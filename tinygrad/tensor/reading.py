@@ -50,7 +50,7 @@ class Reading(Base):
     def schedule_with_vars(self, *others: Base) -> tuple[list[Launch], dict[str, int]]:
         """`schedule`, and the value of each variable that it uses.
 
-        >>> (Tensor.ones(8) * Variable("n", 1, 8).bind(3)).schedule_with_vars()[1]
+        >>> Tensor.ones(8)[: Variable("n", 1, 8).bind(3)].sum().schedule_with_vars()[1]
         {'n': 3}
         """
         self._check_readable("schedule")

@@ -22,14 +22,15 @@ def sizes_or_kept(op: str, args: Sequence[Any], own: Shape) -> Shape:
     if any(size is None for size in sizes[len(own) :]):
         raise ShapeError(f"{op}: a None in {tuple(sizes)} stands for an axis that {own} lacks")
     filled = [own[axis] if size is None else size for axis, size in enumerate(sizes)]
-    return integers(op, [filled], "each size")
+    return arguments.sizes(op, [filled], "each size")
 
 
 def _resolved(op: str, shape: Shape, size: int, source: object) -> Shape:
     """`shape` with its -1, if it has one, worked out so that it holds `size` elements."""
     known = math.prod(n for n in shape if n != -1)
     result = tuple(size // known if n == -1 and known else n for n in shape)
-    if shape.count(-1) > 1 or any(n < 0 for n in result) or math.prod(result) != size:
+    differs = bool(math.prod(result) - size)  # by value, which lets a size become symbolic or fixed
+    if shape.count(-1) > 1 or any(n < 0 for n in result) or differs:
         raise ShapeError(f"{op}: cannot arrange {source}, which has {size} elements, as {shape}")
     return result
 
@@ -71,7 +72,7 @@ class Reshaping(Autograd):
         [[1, 1, 1], [2, 2, 2]]
         """
         given = [-1 if size is None else size for size in arguments.unpacked(shape)]
-        sizes = integers("expand", [given], "each size")
+        sizes = arguments.sizes("expand", [given], "each size")
         added = len(sizes) - self.ndim
         pairs = list(zip(self.shape, sizes[added:], strict=False))
         if added < 0 or any(old != 1 and new not in (-1, old) for old, new in pairs):
@@ -171,7 +172,7 @@ class Reshaping(Autograd):
         (2, 3, 4)
         """
         axis, shape = self._axis("unflatten", dim), self.shape
-        given = integers("unflatten", [sizes], "each size")
+        given = arguments.sizes("unflatten", [sizes], "each size")
         if not given:
             raise ShapeError(f"unflatten: no sizes were given for axis {dim} of {shape}")
         parts = _resolved("unflatten", given, shape[axis], f"axis {dim} of {shape}")

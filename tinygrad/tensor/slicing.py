@@ -9,7 +9,7 @@ from typing import Self
 from tinygrad.engine import views
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
-from tinygrad.tensor.arguments import Sizes, either_spelling, integers
+from tinygrad.tensor.arguments import Sizes, either_spelling
 from tinygrad.tensor.reshaping import Reshaping
 from tinygrad.uop import build
 
@@ -31,7 +31,7 @@ class Slicing(Reshaping):
         [1, 2, 3]
         """
         axis = self._axis("narrow", dim)
-        start, length = integers("narrow", (start, length), "a bound")
+        start, length = arguments.sizes("narrow", (start, length), "a bound")
         size = self.shape[axis]
         if not -size <= start <= size:
             raise IndexError(f"narrow: {start} is out of range for axis {dim} of {self.shape}")
@@ -52,7 +52,7 @@ class Slicing(Reshaping):
             raise TypeError(f"shrink: expected (start, stop) or None for each axis, got {ranges!r}")
         region, shape = [], []
         for pair, size in zip(ranges, self.shape, strict=False):
-            bounds = (0, size) if pair is None else integers("shrink", [pair], "a bound")
+            bounds = (0, size) if pair is None else arguments.sizes("shrink", [pair], "a bound")
             if len(bounds) == 2 and 0 <= bounds[0] <= bounds[1] <= size:
                 region.append((bounds[0], 1))
                 shape.append(bounds[1] - bounds[0])
@@ -69,7 +69,10 @@ class Slicing(Reshaping):
         >>> [part.tolist() for part in Tensor.arange(5).split(2)]
         [[0, 1], [2, 3], [4]]
         """
-        axis, lengths = self._axis("split", dim), list(integers("split", [sizes], "each size"))
+        axis, lengths = (
+            self._axis("split", dim),
+            list(arguments.sizes("split", [sizes], "each size")),
+        )
         total = self.shape[axis]
         if not isinstance(sizes, Sequence) and lengths[0] > 0:
             whole, rest = total // lengths[0], total % lengths[0]

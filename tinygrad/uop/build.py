@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from tinygrad.dtype import INT64, DType, Number, index_dtype, to_bits
 from tinygrad.uop.node import Shape, UOp, const, scalar
 from tinygrad.uop.ops import Op
-from tinygrad.uop.symbol import Symbol, is_symbolic
+from tinygrad.uop.symbol import Symbol, bounds, is_symbolic
 
 Start: TypeAlias = int | UOp  # a node makes the offset a launch argument
 Region: TypeAlias = Sequence[tuple[Start, int]]  # (start, step) per axis
@@ -135,10 +135,17 @@ def pad(x: UOp, amounts: Sequence[tuple[int, int]], fill: Number = 0) -> UOp:
     """Pad the trailing axes by (before, after) each. A negative amount crops."""
     amounts = [(0, 0)] * (len(x.shape) - len(amounts)) + list(amounts)
     sides = list(zip(x.shape, amounts, strict=True))
-    kept = tuple(max(0, n + min(lo, 0) + min(hi, 0)) for n, (lo, hi) in sides)
-    x = take(x, [(min(n, max(-lo, 0)), 1) for n, (lo, _) in sides], kept)
+    kept = tuple(_positive(n - _positive(-lo) - _positive(-hi)) for n, (lo, hi) in sides)
+    x = take(x, [(n - _positive(n - _positive(-lo)), 1) for n, (lo, _) in sides], kept)
     shape = tuple(n + lo + hi for n, (lo, hi) in sides)
-    return place(x, [(max(lo, 0), 1) for lo, _ in amounts], shape, fill)
+    return place(x, [(_positive(lo), 1) for lo, _ in amounts], shape, fill)
+
+
+def _positive(amount: int) -> int:
+    """max(amount, 0), by tests that a symbol's bounds can settle even where they touch 0."""
+    if bounds(amount)[1] <= 0:
+        return 0
+    return amount if amount >= 0 else 0
 
 
 def update(base: UOp, region: Region, part: UOp) -> UOp:
