@@ -142,7 +142,7 @@ def _oracle_gradients(results, variables):
     return torch.autograd.grad(total, variables, materialize_grads=True)
 
 
-def _compare(found, expected, dtype, call, label, is_gradient=False):
+def _compare(found, expected, dtype, call, label, variable=None):
     if not isinstance(expected, torch.Tensor):
         assert found == expected, label
         return
@@ -152,9 +152,10 @@ def _compare(found, expected, dtype, call, label, is_gradient=False):
         np.testing.assert_array_equal(values, wanted.numpy().astype(dtype), err_msg=label)
         return
     wanted = rounded(wanted.double().numpy(), dtype)
-    if is_gradient:  # where PyTorch's own formula breaks down, there is nothing to compare with
-        is_smooth = all(spec.is_smooth for spec in call.inputs)
-        values = values if is_smooth else np.where(np.isnan(wanted), np.nan, values)
+    if variable is not None and not all(spec.is_smooth for spec in call.inputs):
+        # There is nothing to compare with where PyTorch's own formula breaks down, nor at a NaN,
+        # where its vector and scalar code disagree.
+        values = np.where(np.isnan(wanted) | np.isnan(call.arrays[variable]), wanted, values)
     coarsest = max(TOLERANCES.get(name, 0) for name in (dtype, *call.dtypes))
     tolerance = coarsest * call.entry.tolerance
     np.testing.assert_allclose(values, wanted, rtol=tolerance, atol=tolerance, err_msg=label)
@@ -178,8 +179,8 @@ def _comparisons(call, label):
         assert [g.dtype for g in gradients] == [x.dtype for x in variables], label
     if gradients and call.dtype not in HALVES:
         theirs = _oracle_gradients(expected, their_variables)
-        for place, (found, wanted) in enumerate(zip(gradients, theirs, strict=True)):
-            yield found, (wanted, dtype_name(found), call, f"{label}, gradient {place}", True)
+        for place, found, wanted in zip(call.variables, gradients, theirs, strict=True):
+            yield found, (wanted, dtype_name(found), call, f"{label}, gradient {place}", place)
 
 
 def _result_dtype(call, found, wanted, place):

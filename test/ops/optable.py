@@ -94,6 +94,16 @@ def positions(values):
     return Input(lambda rng: np.array(values, np.int64), "int32", is_index=True)
 
 
+def in_float64(function):
+    """For an oracle whose float32 code is less accurate than the tolerance."""
+
+    def oracle(x, *args, **kwargs):
+        result = function(x.double(), *args, **kwargs)
+        return result.to(x.dtype) if x.is_floating_point() else result.float()
+
+    return oracle
+
+
 def _host(dtype):
     return "float32" if dtype == "bfloat16" else dtype
 

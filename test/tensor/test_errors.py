@@ -31,7 +31,7 @@ MISTAKES = [
     (lambda x: x.assign(ones(4)), RuntimeError, "assign", "(4,)", "(2, 3)"),
     (lambda x: x.item(), RuntimeError, "item", "(2, 3)"),
     (lambda x: x.backward(), RuntimeError, "backward", "(2, 3)"),
-    (lambda x: x.bitcast("int8"), RuntimeError, "bitcast", "float32", "int8"),
+    (lambda x: x.bitcast("int64"), RuntimeError, "bitcast", "float32", "int64", "(2, 3)"),
     (lambda x: x.cross_entropy(Tensor([0])), RuntimeError, "cross_entropy", "(2,)", "(1,)"),
     (lambda x: x.max_pool2d(4), RuntimeError, "max_pool2d", "(4, 4)", "(2, 3)"),
     (lambda x: x[None].conv2d(ones(1, 2, 1, 1)), RuntimeError, "conv2d", "(1, 2, 1, 1)"),

@@ -11,7 +11,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from tinygrad.dtype import INT64, widened
-from tinygrad.errors import GradientError
+from tinygrad.gradient.functions import FUNCTION_RULES
+from tinygrad.gradient.scans import products_of_others, scan_rule
 from tinygrad.gradient.scatter import combining_scatter
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import UOp, const
@@ -29,9 +30,17 @@ def _extremum(g: UOp, y: UOp, a: UOp, b: UOp) -> Shares:
 
 
 def _power(g: UOp, y: UOp, base: UOp, exponent: UOp) -> Shares:
-    by_base = exponent.eq(0).where(0, exponent * base.apply(Op.POW, exponent - 1))
-    by_exponent = (base.eq(0) & (exponent >= 0)).where(0, y * base.log())
-    return g * by_base, g * by_exponent
+    """At a flat point the operands are replaced too, or the next derivative would be 0 * inf."""
+    is_constant, is_zero = exponent.eq(0), base.eq(0) & (exponent >= 0)
+    lowered = base.apply(Op.POW, is_constant.where(0, exponent - 1))
+    by_exponent = y * is_zero.where(1, base).log()
+    return g * is_constant.where(0, exponent * lowered), g * by_exponent
+
+
+def _logaddexp(g: UOp, y: UOp, a: UOp, b: UOp) -> Shares:
+    lead = a - b
+    lead = (a.eq(b) & lead.ne(lead)).where(0, lead)  # equal infinities tie
+    return g * composite.call("sigmoid", lead), g * composite.call("sigmoid", -lead)
 
 
 def _reduce(g: UOp, y: UOp, x: UOp) -> Shares:
@@ -39,21 +48,9 @@ def _reduce(g: UOp, y: UOp, x: UOp) -> Shares:
     if combiner is Op.ADD:
         return [build.expand(g, x.shape)]
     if combiner is Op.MUL:
-        # The product of the others, without dividing by a zero.
-        is_zero = x.eq(0)
-        nonzero = is_zero.where(1, x)
-        zeros = build.total(is_zero.cast(INT64), axes)
-        rest = build.reduce(nonzero, Op.MUL, axes)
-        return [g * is_zero.where(zeros.eq(1).where(rest, 0), y / nonzero)]
+        return [build.expand(g * products_of_others(x, axes), x.shape)]
     wins = (x.eq(y) | x.ne(x)).cast(widened(x.dtype))
     return [wins.cast(x.dtype) * (g / build.total(wins, axes).cast(x.dtype))]
-
-
-def _scan(g: UOp, y: UOp, x: UOp) -> Shares:
-    combiner, axis = y.arg
-    if combiner is not Op.ADD:
-        raise GradientError(f"a running {combiner.name.lower()} has no gradient")
-    return [build.flip(build.scan(build.flip(g, [axis]), Op.ADD, axis), [axis])]
 
 
 def _contract(g: UOp, y: UOp, a: UOp, b: UOp) -> Shares:
@@ -119,6 +116,7 @@ _RULES: dict[Op, Rule] = {
     Op.MUL: lambda g, y, a, b: [g * b, g * a],
     Op.DIV: lambda g, y, a, b: [g / b, -g * (y / b)],
     Op.POW: _power,
+    Op.LOGADDEXP: _logaddexp,
     Op.MAX: _extremum,
     Op.MIN: _extremum,
     Op.WHERE: lambda g, y, test, a, b: [None, test.where(g, 0), test.where(0, g)],
@@ -135,7 +133,7 @@ _RULES: dict[Op, Rule] = {
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.REDUCE: _reduce,
-    Op.SCAN: _scan,
+    Op.SCAN: scan_rule,
     Op.CONTRACT: _contract,
 }
 
@@ -175,5 +173,5 @@ def rule_for(node: UOp) -> Rule | None:
         return _RULES[node.op]
     name, parameters = node.arg
     if name not in _COMPOSITE_RULES:
-        return None
+        return FUNCTION_RULES.get(name)
     return lambda g, y, x, *others: [_COMPOSITE_RULES[name](g, y, x, **dict(parameters))]

@@ -1,19 +1,30 @@
-"""Elementwise ops of two or three operands, and the promotion of their dtypes."""
+"""Elementwise arithmetic on two or three operands, and the promotion of their dtypes."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from tinygrad.dtype import BOOL, INT32, UINT64, DType, Number, as_float, dtype_of, promote, widened
+from tinygrad.dtype import (
+    BOOL,
+    INT32,
+    UINT64,
+    DType,
+    Number,
+    as_float,
+    dtype_of,
+    promote,
+    widened,
+)
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import NUMBERS, Operand
+from tinygrad.tensor.convert import choice, flag
 from tinygrad.tensor.movement import Movement
-from tinygrad.uop import build
+from tinygrad.uop import build, division, floats
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import COMPARISONS, Op
 
@@ -38,27 +49,19 @@ def _holding(dtype: DType, number: Number) -> DType:
     return widened(dtype) if fits or dtype.is_float else promote(dtype, dtype_of(number))
 
 
-def _number(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
+    """A NumPy scalar acts as the Python number of the same value."""
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _wrong_way(a: UOp, b: UOp) -> tuple[UOp, UOp]:
-    """The truncated remainder, and whether flooring would have gone the other way."""
-    rest = a.apply(Op.REM, b)
-    return rest, rest.ne(0) & (rest < 0).ne(b < 0)
+def _not_bool(dtype: DType) -> DType | None:
+    return None if dtype is BOOL else dtype
 
 
-def _floor_divide(a: UOp, b: UOp) -> UOp:
-    return a / b - _wrong_way(a, b)[1].cast(a.dtype)
-
-
-def _floor_modulo(a: UOp, b: UOp) -> UOp:
-    rest, is_wrong = _wrong_way(a, b)
-    return is_wrong.where(rest + b, rest)
-
-
-def _integer_power(base: UOp, exponent: UOp) -> UOp:
-    """By squaring. A negative exponent gives 0, unless the base is 1 or -1."""
+def _power(base: UOp, exponent: UOp) -> UOp:
+    """Integers go by squaring. There a negative exponent gives 0, unless the base is 1 or -1."""
+    if base.dtype.is_float:
+        return base.apply(Op.POW, exponent)
     result, square = build.full_like(base, 1), base
     for bit in range(base.dtype.bits - (base.dtype.kind == "int")):
         result = (exponent & 1 << bit).ne(0).where(result * square, result)
@@ -76,6 +79,14 @@ _SIMPLE_POWERS: dict[Number, Callable[[UOp], UOp]] = {
 }
 
 
+def _at_least(x: UOp, low: UOp) -> UOp:
+    return ((x < low) | low.ne(low)).where(low, x)
+
+
+def _at_most(x: UOp, high: UOp) -> UOp:
+    return ((x > high) | high.ne(high)).where(high, x)
+
+
 class Arithmetic(Movement):
     def _binary(
         self,
@@ -86,8 +97,10 @@ class Arithmetic(Movement):
         allow: Callable[[DType], DType | None] = lambda dtype: dtype,
     ) -> Self:
         """`allow` gives the dtype to compute in, or None if the op is not defined on this one."""
-        a, number = self._value, _number(other)
+        a, number = self._value, unwrapped(other)
         if is_number := isinstance(number, int | float):
+            if isinstance(number, int) and not a.dtype.is_float and number.bit_length() > 64:
+                raise OverflowError(f"{name}: the integer {number} does not fit in 64 bits")
             met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(number))
         else:
             b = self._operand(name, other)
@@ -96,142 +109,189 @@ class Arithmetic(Movement):
         if (dtype := allow(met)) is None:
             raise DTypeError(f"{name}: not defined for {met}")
         working = _holding(dtype, number) if is_number and formula not in COMPARISONS else dtype
+        working = working if isinstance(formula, Op) else widened(working)
         a, b = a.cast(working), scalar(number, working) if is_number else b.cast(working)
-        a, b = (b, a) if reverse else (a, b)
+        if reverse is not False and flag(name, reverse, "reverse"):
+            a, b = b, a
         result = a.apply(formula, b) if isinstance(formula, Op) else formula(a, b)
         return self._of(result.cast(dtype) if result.dtype is working else result)
 
+    def _operands(self, op: str, operands: Sequence[Operand]) -> tuple[list[UOp], DType]:
+        """Nodes that broadcast with this tensor, and the dtype in which they meet."""
+        nodes = [self._operand(op, operand) for operand in operands]
+        arguments.common_shape(op, self._node, *nodes)
+        tiers: list[list[DType]] = [[], [], []]  # tensors, those of shape (), numbers
+        for operand, node in zip(operands, nodes, strict=True):
+            tiers[2 if isinstance(operand, NUMBERS) else not node.shape].append(node.dtype)
+        return nodes, functools.reduce(_meet, [functools.reduce(promote, t) for t in tiers if t])
+
+    def _operand_as(self, op: str, operand: Operand, node: UOp, dtype: DType) -> UOp:
+        """A number is rounded only once, straight to `dtype`."""
+        return (
+            self._operand(op, operand, dtype) if isinstance(operand, NUMBERS) else node.cast(dtype)
+        )
+
     def add(self, x: Operand, reverse: bool = False) -> Self:
+        """`self + x`. As in every binary op, the operands broadcast and `reverse` swaps them.
+
+        >>> Tensor([1, 2]).add(10).tolist()
+        [11, 12]
+        """
         return self._binary("add", Op.ADD, x, reverse)
 
     def sub(self, x: Operand, reverse: bool = False) -> Self:
+        """`self - x`.
+
+        >>> Tensor([1, 2]).sub(10, reverse=True).tolist()
+        [9, 8]
+        """
         return self._binary("sub", Op.SUB, x, reverse, _not_bool)
 
     def mul(self, x: Operand, reverse: bool = False) -> Self:
+        """`self * x`.
+
+        >>> Tensor([1, 2]).mul(Tensor([[1], [10]])).tolist()
+        [[1, 2], [10, 20]]
+        """
         return self._binary("mul", Op.MUL, x, reverse)
 
-    def div(self, x: Operand, reverse: bool = False) -> Self:
-        """True division, whose result is a float."""
-        return self._binary("div", Op.DIV, x, reverse, as_float)
+    def div(self, x: Operand, reverse: bool = False, rounding_mode: str | None = None) -> Self:
+        """`self / x`, as a float. With the mode "trunc" or "floor", integers stay integers.
+
+        >>> Tensor([7, -7]).div(2).tolist(), Tensor([7, -7]).div(2, rounding_mode="floor").tolist()
+        ([3.5, -3.5], [3, -4])
+        """
+        if rounding_mode is None:
+            return self._binary("div", Op.DIV, x, reverse, as_float)
+        is_floor = choice("div", rounding_mode, "rounding_mode", ("trunc", "floor")) == "floor"
+        quotient = division.floored_quotient if is_floor else division.truncated_quotient
+        return self._binary("div", quotient, x, reverse, _not_bool)
+
+    def _floor_div(self, x: Operand, reverse: bool = False) -> Self:
+        return self._binary("floordiv", division.floored_quotient, x, reverse, _not_bool)
 
     def idiv(self, x: Operand, reverse: bool = False) -> Self:
-        """Integer division that truncates. Division by zero gives 0."""
-        return self._binary("idiv", Op.DIV, x, reverse, _integers)
+        """The quotient, rounded towards zero. An integer divided by zero gives 0.
+
+        >>> Tensor([7, -7]).idiv(2).tolist()
+        [3, -3]
+        """
+        return self._binary("idiv", division.truncated_quotient, x, reverse, _not_bool)
 
     def mod(self, x: Operand, reverse: bool = False) -> Self:
-        """The integer remainder, with the sign of the divisor."""
-        return self._binary("mod", _floor_modulo, x, reverse, _integers)
+        """`self % x`: the remainder with the sign of the divisor.
+
+        >>> Tensor([7.5, -7.5]).mod(2).tolist()
+        [1.5, 0.5]
+        """
+        return self._binary("mod", division.floored_remainder, x, reverse, _not_bool)
+
+    def fmod(self, x: Operand, reverse: bool = False) -> Self:
+        """The remainder with the sign of the dividend. For floats it is exact.
+
+        >>> Tensor([7.5, -7.5]).fmod(2).tolist()
+        [1.5, -1.5]
+        """
+        return self._binary("fmod", division.truncated_remainder, x, reverse, _not_bool)
 
     def pow(self, x: Operand, reverse: bool = False) -> Self:
-        is_plain = type(x) in (int, float) and not reverse
-        if is_plain and x in _SIMPLE_POWERS and (self.dtype.is_float or (type(x) is int and x > 0)):
-            formula, node = _SIMPLE_POWERS[x], self._value  # type: ignore[index]
-            dtype = _not_bool(node.dtype) or INT32
-            return self._of(formula(node.cast(widened(dtype))).cast(dtype))
+        """`self ** x`.
 
-        def power(a: UOp, b: UOp) -> UOp:
-            return a.apply(Op.POW, b) if a.dtype.is_float else _integer_power(a, b)
-
-        return self._binary("pow", power, x, reverse, _not_bool)
+        >>> Tensor([2, 3]).pow(3).tolist()
+        [8, 27]
+        """
+        number, is_float = unwrapped(x), self.dtype.is_float
+        if type(number) in (int, float) and not reverse:
+            if not is_float and type(number) is int and number < 0:
+                raise DTypeError(f"pow: {self.dtype} cannot have the negative power {number}")
+            if number in _SIMPLE_POWERS and (is_float or type(number) is int):
+                dtype = _not_bool(self.dtype) or INT32
+                result = _SIMPLE_POWERS[number](self._value.cast(widened(dtype)))
+                return self._of(result.cast(dtype))
+        return self._binary("pow", _power, x, reverse, _not_bool)
 
     def maximum(self, x: Operand, reverse: bool = False) -> Self:
+        """The larger of each pair, or NaN if either is. A tie splits the gradient.
+
+        >>> Tensor([1, 5]).maximum(3).tolist()
+        [3, 5]
+        """
         return self._binary("maximum", Op.MAX, x, reverse)
 
     def minimum(self, x: Operand, reverse: bool = False) -> Self:
+        """The smaller of each pair, or NaN if either is. A tie splits the gradient.
+
+        >>> Tensor([1, 5]).minimum(3).tolist()
+        [1, 3]
+        """
         return self._binary("minimum", Op.MIN, x, reverse)
 
-    def clamp(self, min_: Operand | None = None, max_: Operand | None = None) -> Self:
-        """The gradient passes wherever the value lies within the bounds, ends included."""
-        if min_ is None and max_ is None:
-            raise ValueError("clamp: give min_, max_ or both")
-        result = self
-        if min_ is not None:
-            result = result._binary(
-                "clamp", lambda x, low: ((x < low) | low.ne(low)).where(low, x), min_
-            )
-        if max_ is not None:
-            result = result._binary(
-                "clamp", lambda x, high: ((x > high) | high.ne(high)).where(high, x), max_
-            )
-        return result
+    def copysign(self, x: Operand, reverse: bool = False) -> Self:
+        """The magnitudes of this tensor with the signs of `x`.
 
-    def bitwise_and(self, x: Operand, reverse: bool = False) -> Self:
-        return self._binary("bitwise_and", Op.AND, x, reverse, _not_float)
+        >>> Tensor([1.0, -2.0]).copysign(Tensor([-0.0, 5.0])).tolist()
+        [-1.0, 2.0]
+        """
 
-    def bitwise_or(self, x: Operand, reverse: bool = False) -> Self:
-        return self._binary("bitwise_or", Op.OR, x, reverse, _not_float)
+        def formula(a: UOp, b: UOp) -> UOp:
+            return floats.with_sign_of(floats.magnitude(a), b)
 
-    def bitwise_xor(self, x: Operand, reverse: bool = False) -> Self:
-        return self._binary("bitwise_xor", Op.XOR, x, reverse, _not_float)
+        return self._binary("copysign", formula, x, reverse, as_float)
 
-    def bitwise_not(self) -> Self:
+    def logaddexp(self, x: Operand, reverse: bool = False) -> Self:
+        """`log(exp(self) + exp(x))`, without overflow.
+
+        >>> Tensor([0.0, 1000.0]).logaddexp(0).tolist()[1]
+        1000.0
+        """
         return self._binary(
-            "bitwise_not",
-            Op.XOR,
-            -1 if self.dtype.kind == "int" else self.dtype.max,
-            allow=_not_float,
+            "logaddexp", lambda a, b: a.apply(Op.LOGADDEXP, b), x, reverse, as_float
         )
 
-    def lshift(self, x: Operand, reverse: bool = False) -> Self:
-        return self._binary("lshift", Op.SHL, x, reverse, _integers)
+    def lerp(self, end: Operand, weight: Operand) -> Self:
+        """`self + weight * (end - self)`, exact at the weights 0 and 1.
 
-    def rshift(self, x: Operand, reverse: bool = False) -> Self:
-        return self._binary("rshift", Op.SHR, x, reverse, _integers)
-
-    def _compare(self, name: str, op: Op, other: Operand, reverse: bool) -> Self:
-        """An integer tensor is compared with a number by value, even one that its dtype lacks."""
-        value, dtype = _number(other), self.dtype
-        if dtype.is_float or not isinstance(value, int | float):
-            return self._binary(name, op, other, reverse)
-        if not dtype.min <= value <= dtype.max or (value % 1 and op in (Op.EQ, Op.NE)):
-            a, b = (value, 0) if reverse else (0, value)
-            always = {Op.LT: a < b, Op.LE: a <= b, Op.EQ: False, Op.NE: True}[op]
-            return self._of(
-                build.on_device(build.expand(scalar(always, BOOL), self.shape), self.device)
-            )
-        whole = math.ceil(value) if (op is Op.LT) != reverse else math.floor(value)
-        return self._binary(name, op, bool(whole) if dtype is BOOL else whole, reverse)
-
-    def eq(self, x: Operand, reverse: bool = False) -> Self:
-        return self._compare("eq", Op.EQ, x, reverse)
-
-    def ne(self, x: Operand, reverse: bool = False) -> Self:
-        return self._compare("ne", Op.NE, x, reverse)
-
-    def lt(self, x: Operand, reverse: bool = False) -> Self:
-        return self._compare("lt", Op.LT, x, reverse)
-
-    def le(self, x: Operand, reverse: bool = False) -> Self:
-        return self._compare("le", Op.LE, x, reverse)
-
-    def gt(self, x: Operand, reverse: bool = False) -> Self:
-        return self._compare("gt", Op.LT, x, not reverse)
-
-    def ge(self, x: Operand, reverse: bool = False) -> Self:
-        return self._compare("ge", Op.LE, x, not reverse)
-
-    def where(self, x: Operand, y: Operand) -> Self:
-        """`x` where this tensor is true, else `y`."""
-        test, choices = self._value.cast(BOOL), (x, y)
-        nodes = [self._operand("where", choice) for choice in choices]
-        arguments.common_shape("where", test, *nodes)
-        is_x, is_y = (isinstance(choice, NUMBERS) for choice in choices)
-        dtype = result_type(*nodes) if is_x == is_y else _meet(nodes[is_x].dtype, nodes[is_y].dtype)
-        yes, no = (
-            self._operand("where", choice, dtype)
-            if isinstance(choice, NUMBERS)
-            else node.cast(dtype)
-            for choice, node in zip(choices, nodes, strict=True)
+        >>> Tensor([0.0, 10.0]).lerp(20, 0.25).tolist()
+        [5.0, 12.5]
+        """
+        operands = (self, end, weight)
+        nodes, met = self._operands("lerp", operands)
+        dtype = as_float(met)
+        a, b, share = (
+            self._operand_as("lerp", operand, node, widened(dtype))
+            for operand, node in zip(operands, nodes, strict=True)
         )
-        return self._of(test.where(yes, no))
+        is_near_start = floats.magnitude(share) < 0.5
+        step = is_near_start.where(share, share - 1) * (b - a)
+        return self._of((is_near_start.where(a, b) + step).cast(dtype))
 
-    def masked_fill(self, mask: Operand, value: Operand) -> Self:
-        test, fill = (
-            self._operand("masked_fill", mask),
-            self._operand("masked_fill", value, self.dtype),
-        )
-        arguments.common_shape("masked_fill", self._node, test, fill)
-        return self._of(test.cast(BOOL).where(fill.cast(self.dtype), self._value))
+    def clamp(
+        self,
+        min_: Operand | None = None,
+        max_: Operand | None = None,
+        *,
+        min: Operand | None = None,
+        max: Operand | None = None,
+    ) -> Self:
+        """Limit each element to the bounds, which may also be named `min` and `max`.
+
+        The gradient passes wherever the value lies within the bounds, ends included.
+
+        >>> Tensor([-5, 1, 5]).clamp(0, 3).tolist()
+        [0, 1, 3]
+        """
+        result = self
+        for name, limit, spellings in (
+            ("min", _at_least, (min_, min)),
+            ("max", _at_most, (max_, max)),
+        ):
+            bounds = [bound for bound in spellings if bound is not None]
+            if len(bounds) > 1:
+                raise TypeError(f"clamp: got both {name}_ and {name}")
+            result = result._binary("clamp", limit, bounds[0]) if bounds else result
+        if result is self:
+            raise ValueError("clamp: give min_, max_ or both")
+        return result
 
     def _update(self, name: str, result: Self) -> Self:
         if result.shape != self.shape:
@@ -244,28 +304,33 @@ class Arithmetic(Movement):
         return self
 
     def add_(self, x: Operand) -> Self:
-        return self._update("add_", self.add(x))
+        """`self += x`. Expressions built earlier keep the old value.
+
+        >>> Tensor([1, 2]).add_(10).tolist()
+        [11, 12]
+        """
+        return self._update("add_", self._binary("add_", Op.ADD, x))
 
     def sub_(self, x: Operand) -> Self:
-        return self._update("sub_", self.sub(x))
+        """`self -= x`.
+
+        >>> Tensor([1, 2]).sub_(10).tolist()
+        [-9, -8]
+        """
+        return self._update("sub_", self._binary("sub_", Op.SUB, x, allow=_not_bool))
 
     def mul_(self, x: Operand) -> Self:
-        return self._update("mul_", self.mul(x))
+        """`self *= x`.
 
-    def div_(self, x: Operand) -> Self:
-        return self._update("div_", self.div(x))
+        >>> Tensor([1, 2]).mul_(10).tolist()
+        [10, 20]
+        """
+        return self._update("mul_", self._binary("mul_", Op.MUL, x))
 
-    def _floor_div(self, x: Operand, reverse: bool = False) -> Self:
-        return self._binary("floordiv", _floor_divide, x, reverse, _integers)
+    def div_(self, x: Operand, rounding_mode: str | None = None) -> Self:
+        """`self /= x`.
 
-
-def _not_bool(dtype: DType) -> DType | None:
-    return None if dtype is BOOL else dtype
-
-
-def _not_float(dtype: DType) -> DType | None:
-    return None if dtype.is_float else dtype
-
-
-def _integers(dtype: DType) -> DType | None:
-    return dtype if dtype.is_int else None
+        >>> Tensor([1.0, 2.0]).div_(4).tolist()
+        [0.25, 0.5]
+        """
+        return self._update("div_", self.div(x, rounding_mode=rounding_mode))

@@ -1,13 +1,69 @@
-"""Turn Python data into an array of a dtype that we have, or say why it cannot be."""
+"""Turn what users pass into the arrays, numbers and options that we have, or say why not."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tinygrad.dtype import BFLOAT16, INT32, DType, dtypes, storage, to_bfloat16, to_dtype
+from tinygrad.dtype import (
+    BFLOAT16,
+    BOOL,
+    INT32,
+    UINT64,
+    DType,
+    DTypeLike,
+    Number,
+    dtypes,
+    storage,
+    to_bfloat16,
+    to_dtype,
+)
 from tinygrad.errors import DTypeError, ShapeError
+
+T = TypeVar("T")
+
+
+def real(
+    op: str, value: Any, what: str, least: float | None = None, most: float = math.inf
+) -> Number:
+    """A Python or NumPy number as a Python one, checked to lie within the bounds if given."""
+    number = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(number, int | float):
+        raise TypeError(f"{op}: {what} must be a number, not {value!r}")
+    if least is not None and not least <= number <= most:
+        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{op}: {what} must be {bounds}, not {number}")
+    return number
+
+
+def flag(op: str, value: Any, what: str) -> bool:
+    """This catches `x.sum(1, 2)`, which would otherwise take an axis for `keepdim`."""
+    if not (isinstance(value, int | np.bool_ | np.integer) and value in (0, 1)):
+        raise TypeError(f"{op}: {what} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(op: str, value: Any, what: str, known: Sequence[str]) -> str:
+    if not (isinstance(value, str) and value in known):
+        raise ValueError(f"{op}: unknown {what} {value!r}. Choose from: {', '.join(known)}")
+    return value
+
+
+def known_dtype(op: str, dtype: DTypeLike) -> DType:
+    try:
+        return to_dtype(dtype)
+    except DTypeError as error:
+        raise DTypeError(f"{op}: {error}") from None
+
+
+def representable(op: str, value: T, dtype: DType) -> T:
+    """An integer dtype wraps what is beyond it, but has no value for NaN or an infinity."""
+    if dtype.is_int and isinstance(value, float | np.floating) and not math.isfinite(value):
+        raise DTypeError(f"{op}: {dtype} cannot hold {value}")
+    return value
 
 
 def as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType]:
@@ -16,13 +72,11 @@ def as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTyp
         dtype = dtype or dtypes.uint8
         if len(data) % dtype.itemsize:
             raise ShapeError(f"Tensor: {len(data)} bytes are not a whole number of {dtype} values")
-        return np.frombuffer(data, storage(dtype)), dtype
-    try:
-        array = np.asarray(data)
-    except ValueError:
-        raise ShapeError(
-            "Tensor: the nested lists are ragged: they differ in length or depth"
-        ) from None
+        array = np.frombuffer(data, np.uint8)
+        return (array != 0 if dtype is BOOL else array.view(storage(dtype))), dtype
+    array = _read(data, dtype)
+    if array.dtype.name == "bfloat16":  # as JAX has it
+        array, dtype = array.astype(np.float32), dtype or BFLOAT16
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         found = {"U": "text", "S": "text", "c": "complex numbers"}.get(array.dtype.kind)
         raise DTypeError(
@@ -34,12 +88,45 @@ def as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTyp
             fits = dtype.is_int and array.min() >= INT32.min and array.max() <= INT32.max
             dtype = dtypes.default_float if dtype.is_float else INT32 if fits else dtype
     elif dtype.is_int and dtype.itemsize == 8 and array.dtype.kind == "f" and _is_python(data):
-        # NumPy reads a mix of small and very large ints as floats, which rounds them.
-        array = np.array(data, storage(dtype))
+        # Among floats, large ints have been rounded.
+        array = np.array(data, storage(dtype)) if (abs(array) < 2.0**63).all() else array
     with np.errstate(all="ignore"):
         return (
             to_bfloat16(array) if dtype is BFLOAT16 else array.astype(storage(dtype), copy=False)
         ), dtype
+
+
+def _read(data: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        if hasattr(data, "__array__"):
+            raise
+        raise ShapeError(
+            "Tensor: the nested lists are ragged: they differ in length or depth"
+        ) from None
+    if array.dtype.kind == "O" and hasattr(data, "columns") and array.ndim == 2 and array.size:
+        # pandas makes objects of a table that mixes bools with numbers, or has nullable columns.
+        return np.stack([np.asarray(column) for _, column in data.items()], 1)
+    if array.dtype.kind in "fO" and not isinstance(data, np.generic) and _is_python(data):
+        return _with_huge_ints(data, array, dtype)
+    return array
+
+
+def _with_huge_ints(
+    data: Any, array: np.ndarray[Any, Any], dtype: DType | None
+) -> np.ndarray[Any, Any]:
+    """NumPy turns ints that no signed type holds into floats or objects, whatever was meant."""
+    if array.dtype.kind == "f" and not (array >= 2.0**63).any():
+        return array
+    items = np.array(data, object)
+    if not all(isinstance(item, int | float) for item in items.flat):
+        return array
+    if (dtype and dtype.is_float) or any(isinstance(item, float) for item in items.flat):
+        return items.astype(np.float64)
+    if not 0 <= items.min() <= items.max() <= UINT64.max:
+        raise DTypeError(f"Tensor: no integer dtype holds all of {items.min()} to {items.max()}")
+    return items.astype(np.uint64)
 
 
 def _is_python(data: Any) -> bool:
@@ -51,5 +138,5 @@ def _is_python(data: Any) -> bool:
 def _culprit(array: np.ndarray[Any, Any]) -> str:
     if array.dtype.kind != "O":
         return str(array.dtype)
-    odd = (x for x in array.flat if not isinstance(x, int | float) or not -(2**63) <= x < 2**64)
-    return repr(next(odd, array))[:60]
+    odd = (repr(x)[:60] for x in array.flat if not isinstance(x, int | float))
+    return next(odd, "an array of objects. Convert it with astype")

@@ -9,10 +9,10 @@ from typing import Self, TypedDict, Unpack
 from tinygrad import dtype as types
 from tinygrad.config import Scope
 from tinygrad.device import Device
-from tinygrad.dtype import FLOAT32, DType, DTypeLike, Number, dtype_of, dtypes, to_dtype
+from tinygrad.dtype import FLOAT32, FLOAT64, DType, DTypeLike, Number, dtype_of, dtypes
 from tinygrad.errors import ShapeError
-from tinygrad.tensor.arguments import Sizes, new_shape
-from tinygrad.tensor.base import NUMBERS
+from tinygrad.tensor.arguments import Sizes, integer, new_shape
+from tinygrad.tensor.convert import known_dtype, real, representable
 from tinygrad.tensor.indexing import Indexing
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
@@ -26,13 +26,6 @@ class Options(TypedDict, total=False):
     requires_grad: bool | None
 
 
-def _numbers(op: str, *values: Number) -> list[Number]:
-    for value in values:
-        if not isinstance(value, NUMBERS):
-            raise TypeError(f"{op}: expected a number, got {value!r}")
-    return [value.item() if hasattr(value, "item") else value for value in values]
-
-
 class Creation(Indexing):
     @classmethod
     def _make(
@@ -42,10 +35,8 @@ class Creation(Indexing):
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"{op}: unknown keyword {min(unknown)!r}")
         given = options.get("dtype")
-        dtype, device = (
-            default if given is None else to_dtype(given),
-            Device.canonicalize(options.get("device")),
-        )
+        dtype = default if given is None else known_dtype(op, given)
+        device = Device.canonicalize(options.get("device"))
         with Scope(recording=False):
             tensor = cls._of(build.on_device(formula(dtype, device).cast(dtype), device))
         return tensor.requires_grad_(options.get("requires_grad"))
@@ -59,50 +50,96 @@ class Creation(Indexing):
 
     @classmethod
     def _filled(cls, op: str, shape: tuple[Sizes, ...], value: Number, options: Options) -> Self:
-        sizes, (value,) = new_shape(op, shape), _numbers(op, value)
+        sizes, value = new_shape(op, shape), real(op, value, "the value")
         default = dtypes.default_float if options.get("dtype") else dtype_of(value)
-        return cls._make(
-            op, options, default, lambda dtype, _: build.expand(scalar(value, dtype), sizes)
-        )
+
+        def formula(dtype: DType, device: str) -> UOp:
+            return build.expand(scalar(representable(op, value, dtype), dtype), sizes)
+
+        return cls._make(op, options, default, formula)
 
     @classmethod
     def full(
         cls, shape: Sizes, fill_value: Number, buffer: bool = True, **options: Unpack[Options]
     ) -> Self:
+        """A tensor of one value. Every factory also takes `device`, `dtype` and `requires_grad`.
+
+        >>> Tensor.full((2, 2), 7).tolist()
+        [[7, 7], [7, 7]]
+        """
         return cls._filled("full", (shape,), fill_value, options)
 
     @classmethod
     def zeros(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
+        """A tensor of zeros. The shape is a tuple or separate sizes.
+
+        >>> Tensor.zeros(1, 2).tolist()
+        [[0.0, 0.0]]
+        """
         return cls._filled("zeros", shape, 0.0, options)
 
     @classmethod
     def ones(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
+        """A tensor of ones.
+
+        >>> Tensor.ones(3, dtype="int32").tolist()
+        [1, 1, 1]
+        """
         return cls._filled("ones", shape, 1.0, options)
 
     @classmethod
     def empty(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
-        """A tensor whose contents are not specified."""
+        """A tensor whose contents are not specified.
+
+        >>> Tensor.empty(2, 3).shape
+        (2, 3)
+        """
         return cls._filled("empty", shape, 0.0, options)
 
     def full_like(self, fill_value: Number, **options: Unpack[Options]) -> Self:
+        """`full` with this tensor's shape, and by default its dtype and device.
+
+        >>> Tensor([1, 2]).full_like(7).tolist()
+        [7, 7]
+        """
         return self._filled("full_like", (self.shape,), fill_value, self._like(options))
 
     def zeros_like(self, **options: Unpack[Options]) -> Self:
-        return self.full_like(0, **options)
+        """`zeros` with this tensor's shape, and by default its dtype and device.
+
+        >>> Tensor([1, 2]).zeros_like().tolist()
+        [0, 0]
+        """
+        return self._filled("zeros_like", (self.shape,), 0, self._like(options))
 
     def ones_like(self, **options: Unpack[Options]) -> Self:
-        return self.full_like(1, **options)
+        """`ones` with this tensor's shape, and by default its dtype and device.
+
+        >>> Tensor([5.0, 6.0]).ones_like().tolist()
+        [1.0, 1.0]
+        """
+        return self._filled("ones_like", (self.shape,), 1, self._like(options))
 
     def empty_like(self, **options: Unpack[Options]) -> Self:
-        return self.full_like(0, **options)
+        """`empty` with this tensor's shape, and by default its dtype and device.
+
+        >>> Tensor([1, 2]).empty_like().shape
+        (2,)
+        """
+        return self._filled("empty_like", (self.shape,), 0, self._like(options))
 
     @classmethod
     def arange(
         cls, start: Number, stop: Number | None = None, step: Number = 1, **options: Unpack[Options]
     ) -> Self:
-        """From `start` up to but not including `stop`. With one number, from 0 up to that."""
-        start, stop, step = _numbers(
-            "arange", *((0, start) if stop is None else (start, stop)), step
+        """From `start` up to but not including `stop`. With one number, from 0 up to that.
+
+        >>> Tensor.arange(3).tolist(), Tensor.arange(1, 0, -0.5).tolist()
+        ([0, 1, 2], [1.0, 0.5])
+        """
+        start, stop = (0, start) if stop is None else (start, stop)
+        start, stop, step = (
+            real("arange", number, "each argument") for number in (start, stop, step)
         )
         if step == 0 or not all(map(math.isfinite, (start, stop, step))):
             raise ShapeError(f"arange: cannot go from {start} to {stop} in steps of {step}")
@@ -117,14 +154,40 @@ class Creation(Indexing):
         )
 
         def formula(dtype: DType, device: str) -> UOp:
-            working = default if not is_float else types.FLOAT64 if dtype.itemsize == 8 else FLOAT32
+            working = default if not is_float else FLOAT64 if dtype.itemsize == 8 else FLOAT32
             line = build.iota(count, working)
             return (line if step == 1 else line * scalar(step, working)) + scalar(start, working)
 
         return cls._make("arange", options, default, formula)
 
     @classmethod
+    def linspace(cls, start: Number, stop: Number, steps: int, **options: Unpack[Options]) -> Self:
+        """`steps` evenly spaced numbers from `start` to `stop`, both included.
+
+        >>> Tensor.linspace(0, 1, 5).tolist()
+        [0.0, 0.25, 0.5, 0.75, 1.0]
+        """
+        start, stop = real("linspace", start, "start"), real("linspace", stop, "stop")
+        (count,) = new_shape("linspace", [integer("linspace", steps, "steps")])
+
+        def formula(dtype: DType, device: str) -> UOp:
+            # Each half counts from its own end, so both ends are exact.
+            working = types.widened(dtype) if dtype.is_float else FLOAT64
+            step = scalar((stop - start) / max(1, count - 1), working)
+            place = build.iota(count, types.index_dtype(count))
+            rising = scalar(start, working) + place.cast(working) * step
+            falling = scalar(stop, working) - (count - 1 - place).cast(working) * step
+            return (place < max(1, count // 2)).where(rising, falling)
+
+        return cls._make("linspace", options, dtypes.default_float, formula)
+
+    @classmethod
     def eye(cls, n: int, m: int | None = None, **options: Unpack[Options]) -> Self:
+        """A matrix of `n` rows and `m` columns, with ones on its diagonal.
+
+        >>> Tensor.eye(2, 3).tolist()
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+        """
         shape = new_shape("eye", (n, n if m is None else m))
         row, column = (
             build.positions(shape, axis, types.index_dtype(max(shape))) for axis in (0, 1)

@@ -1,4 +1,4 @@
-"""Elementwise functions of one tensor, activations among them."""
+"""Exact elementwise functions of one tensor: signs, rounding, tests and bits."""
 
 from __future__ import annotations
 
@@ -6,12 +6,30 @@ import math
 from collections.abc import Callable
 from typing import Self
 
-from tinygrad.dtype import BOOL, DTypeLike, as_float, to_dtype, widened
-from tinygrad.errors import DTypeError
+from tinygrad.dtype import BOOL, UNSIGNED, DType, DTypeLike, as_float, widened
+from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.tensor.convert import flag, known_dtype
 from tinygrad.tensor.operators import Operators
-from tinygrad.uop import composite
-from tinygrad.uop.node import UOp, scalar
+from tinygrad.uop import build, floats
+from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
+
+
+def _split_words(words: UOp, narrow: DType) -> UOp:
+    """Each unsigned integer as several narrower ones along the last axis, lowest first."""
+    parts = words.dtype.itemsize // narrow.itemsize
+    shifts = build.iota(parts, words.dtype) * narrow.bits
+    pieces = build.reshape(words, (*words.shape, 1)).apply(Op.SHR, shifts).cast(narrow)
+    return build.reshape(pieces, (*words.shape[:-1], words.shape[-1] * parts))
+
+
+def _join_words(words: UOp, wide: DType) -> UOp:
+    """The inverse of `_split_words`."""
+    parts = wide.itemsize // words.dtype.itemsize
+    shape = (*words.shape[:-1], words.shape[-1] // parts)
+    shifts = build.iota(parts, wide) * words.dtype.bits
+    pieces = build.reshape(words, (*shape, parts)).cast(wide).apply(Op.SHL, shifts)
+    return build.reshape(build.total(pieces, [len(shape)]), shape)
 
 
 class Functions(Operators):
@@ -22,11 +40,21 @@ class Functions(Operators):
         return self._of((x.apply(formula) if isinstance(formula, Op) else formula(x)).cast(dtype))
 
     def neg(self) -> Self:
+        """`-self`.
+
+        >>> Tensor([1, -2]).neg().tolist()
+        [-1, 2]
+        """
         if self.dtype is BOOL:
             raise DTypeError("neg: not defined for bool. Use ~ to invert a mask")
         return self._of(-self._value)
 
     def abs(self) -> Self:
+        """The magnitude of each element. Its gradient at 0 is 0.
+
+        >>> Tensor([1, -2]).abs().tolist()
+        [1, 2]
+        """
         return self._of(self._value.apply(Op.ABS))
 
     def __neg__(self) -> Self:
@@ -38,75 +66,111 @@ class Functions(Operators):
     def __abs__(self) -> Self:
         return self.abs()
 
+    def sign(self) -> Self:
+        """1 for a positive element, -1 for a negative one, and otherwise 0.
+
+        >>> Tensor([-3, 0, 5]).sign().tolist()
+        [-1, 0, 1]
+        """
+        return self._of(floats.sign(self._value)) if self.dtype is not BOOL else self.clone()
+
     def square(self) -> Self:
-        return self._of(self._value * self._value)
+        """`self * self`.
+
+        >>> Tensor([-3, 4]).square().tolist()
+        [9, 16]
+        """
+        return self.pow(2)
+
+    def _rounded(self, formula: Callable[[UOp], UOp]) -> Self:
+        return self._in_float(formula) if self.dtype.is_float else self.clone()
 
     def floor(self) -> Self:
-        return self._in_float(Op.FLOOR) if self.dtype.is_float else self.clone()
+        """Round down. Integers stay as they are.
+
+        >>> Tensor([-1.5, 0.7, 2.5]).floor().tolist()
+        [-2.0, 0.0, 2.0]
+        """
+        return self._rounded(floats.floor)
 
     def ceil(self) -> Self:
-        return (
-            self._in_float(lambda x: -(-x).apply(Op.FLOOR)) if self.dtype.is_float else self.clone()
-        )
+        """Round up.
+
+        >>> Tensor([-1.5, 0.7, 2.5]).ceil().tolist()
+        [-1.0, 1.0, 3.0]
+        """
+        return self._rounded(floats.ceil)
+
+    def trunc(self) -> Self:
+        """Round towards zero.
+
+        >>> Tensor([-1.5, 0.7, 2.5]).trunc().tolist()
+        [-1.0, 0.0, 2.0]
+        """
+        return self._rounded(floats.trunc)
+
+    def round(self) -> Self:
+        """Round to the nearest whole number, and a half to the even one.
+
+        >>> Tensor([-1.5, 0.7, 2.5]).round().tolist()
+        [-2.0, 1.0, 2.0]
+        """
+        return self._rounded(floats.nearest)
 
     def isnan(self) -> Self:
+        """Where an element is NaN.
+
+        >>> Tensor([1.0, np.inf, np.nan]).isnan().tolist()
+        [False, False, True]
+        """
         return self._of(self._value.ne(self._value))
 
+    def isinf(self, detect_positive: bool = True, detect_negative: bool = True) -> Self:
+        """Where an element is infinite, of the signs that are asked for.
+
+        >>> Tensor([np.inf, -np.inf, np.nan]).isinf(detect_negative=False).tolist()
+        [True, False, False]
+        """
+        x = self._value
+        found = build.full_like(x.eq(0), False)
+        if flag("isinf", detect_positive, "detect_positive") and self.dtype.is_float:
+            found = found | x.eq(math.inf)
+        if flag("isinf", detect_negative, "detect_negative") and self.dtype.is_float:
+            found = found | x.eq(-math.inf)
+        return self._of(found)
+
+    def isfinite(self) -> Self:
+        """Where an element is neither infinite nor NaN.
+
+        >>> Tensor([1.0, np.inf, np.nan]).isfinite().tolist()
+        [True, False, False]
+        """
+        x = self._value
+        return self._of(floats.is_finite(x) if x.dtype.is_float else x.eq(x))
+
     def logical_not(self) -> Self:
+        """Where an element is zero or false.
+
+        >>> Tensor([0, 2]).logical_not().tolist()
+        [True, False]
+        """
         return self._of(self._value.eq(0))
 
     def bitcast(self, dtype: DTypeLike) -> Self:
-        """The same bits, read as another dtype of the same size."""
-        wanted = to_dtype(dtype)
-        if wanted.itemsize != self.dtype.itemsize or (wanted is BOOL) != (self.dtype is BOOL):
-            raise DTypeError(f"bitcast: cannot read {self.dtype} as {wanted}")
-        return self._of(self._value.bitcast(wanted))
+        """The same bits, read as another dtype. One of another size changes the last axis.
 
-    def sqrt(self) -> Self:
-        return self._in_float(Op.SQRT)
-
-    def rsqrt(self) -> Self:
-        return self._in_float(lambda x: 1 / x.sqrt())
-
-    def reciprocal(self) -> Self:
-        return self._in_float(lambda x: 1 / x)
-
-    def exp(self) -> Self:
-        return self._in_float(Op.EXP)
-
-    def log(self) -> Self:
-        return self._in_float(Op.LOG)
-
-    def sin(self) -> Self:
-        return self._in_float(Op.SIN)
-
-    def cos(self) -> Self:
-        return self._in_float(Op.COS)
-
-    def tanh(self) -> Self:
-        return self._in_float(Op.TANH)
-
-    def erf(self) -> Self:
-        return self._in_float(Op.ERF)
-
-    def relu(self) -> Self:
-        return self._of(composite.call("relu", self._value))
-
-    def leaky_relu(self, neg_slope: float = 0.01) -> Self:
-        return self._in_float(lambda x: (x > 0).where(x, x * scalar(neg_slope, x.dtype)))
-
-    def sigmoid(self) -> Self:
-        return self._in_float(lambda x: composite.call("sigmoid", x))
-
-    def silu(self) -> Self:
-        return self._in_float(lambda x: x * composite.call("sigmoid", x))
-
-    def gelu(self, approximate: str = "tanh") -> Self:
-        """The tanh approximation, or with `approximate="none"` the exact form."""
-        if approximate == "tanh":
-            return self._in_float(lambda x: composite.call("gelu", x))
-        if approximate != "none":
-            raise ValueError(
-                f"gelu: unknown approximation {approximate!r}. Choose from: tanh, none"
+        >>> Tensor([1.0]).bitcast("int32").tolist(), Tensor([1.0]).bitcast("uint8").tolist()
+        ([1065353216], [0, 0, 128, 63])
+        """
+        own, wanted = self.dtype, known_dtype("bitcast", dtype)
+        if (wanted is BOOL) != (own is BOOL):
+            raise DTypeError(f"bitcast: cannot read {own} as {wanted}")
+        if wanted.itemsize == own.itemsize:
+            return self._of(self._value.bitcast(wanted).detach())
+        if not self.shape or self.shape[-1] * own.itemsize % wanted.itemsize != 0:
+            raise ShapeError(
+                f"bitcast: the last axis of {own} {self.shape} is no whole number of {wanted}"
             )
-        return self._in_float(lambda x: x * 0.5 * (1 + (x * math.sqrt(0.5)).apply(Op.ERF)))
+        resize = _split_words if wanted.itemsize < own.itemsize else _join_words
+        words = resize(self._value.bitcast(UNSIGNED[own.itemsize]), UNSIGNED[wanted.itemsize])
+        return self._of(words.bitcast(wanted))

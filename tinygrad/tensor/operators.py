@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-import numpy as np
-
-from tinygrad.tensor.arithmetic import Arithmetic
 from tinygrad.tensor.base import NUMBERS, Base, Operand
+from tinygrad.tensor.logic import Logic
 
-_COMPARABLE = (Base, *NUMBERS, np.ndarray, list, tuple)
+
+def _is_comparable(x: Any) -> bool:
+    """Anything else, such as None, is simply not equal to a tensor."""
+    return isinstance(x, (*NUMBERS, list, tuple)) or hasattr(x, "__array__")
 
 
-class Operators(Arithmetic):
+class Operators(Logic):
+    __pandas_priority__ = 5000  # above a DataFrame's, so that `series + tensor` is ours to compute
+
     def __add__(self, x: Operand) -> Self:
         return self.add(x)
 
@@ -20,7 +23,7 @@ class Operators(Arithmetic):
         return self.add(x, reverse=True)
 
     def __iadd__(self, x: Operand) -> Self:
-        return self._update("add_", self.add(x))
+        return self.add_(x)
 
     def __sub__(self, x: Operand) -> Self:
         return self.sub(x)
@@ -29,7 +32,7 @@ class Operators(Arithmetic):
         return self.sub(x, reverse=True)
 
     def __isub__(self, x: Operand) -> Self:
-        return self._update("sub_", self.sub(x))
+        return self.sub_(x)
 
     def __mul__(self, x: Operand) -> Self:
         return self.mul(x)
@@ -38,7 +41,7 @@ class Operators(Arithmetic):
         return self.mul(x, reverse=True)
 
     def __imul__(self, x: Operand) -> Self:
-        return self._update("mul_", self.mul(x))
+        return self.mul_(x)
 
     def __truediv__(self, x: Operand) -> Self:
         return self.div(x)
@@ -47,7 +50,7 @@ class Operators(Arithmetic):
         return self.div(x, reverse=True)
 
     def __itruediv__(self, x: Operand) -> Self:
-        return self._update("div_", self.div(x))
+        return self.div_(x)
 
     def __floordiv__(self, x: Operand) -> Self:
         return self._floor_div(x)
@@ -56,7 +59,7 @@ class Operators(Arithmetic):
         return self._floor_div(x, reverse=True)
 
     def __ifloordiv__(self, x: Operand) -> Self:
-        return self._update("floor_div_", self._floor_div(x))
+        return self._update("floordiv_", self._floor_div(x))
 
     def __mod__(self, x: Operand) -> Self:
         return self.mod(x)
@@ -66,6 +69,12 @@ class Operators(Arithmetic):
 
     def __imod__(self, x: Operand) -> Self:
         return self._update("mod_", self.mod(x))
+
+    def __divmod__(self, x: Operand) -> tuple[Self, Self]:
+        return self._floor_div(x), self.mod(x)
+
+    def __rdivmod__(self, x: Operand) -> tuple[Self, Self]:
+        return self._floor_div(x, reverse=True), self.mod(x, reverse=True)
 
     def __pow__(self, x: Operand) -> Self:
         return self.pow(x)
@@ -134,10 +143,10 @@ class Operators(Arithmetic):
         return self.ge(x)
 
     def __eq__(self, x: Any) -> Self:  # type: ignore[override]
-        return self.eq(x) if isinstance(x, _COMPARABLE) else NotImplemented
+        return self.eq(x) if _is_comparable(x) else NotImplemented
 
     def __ne__(self, x: Any) -> Self:  # type: ignore[override]
-        return self.ne(x) if isinstance(x, _COMPARABLE) else NotImplemented
+        return self.ne(x) if _is_comparable(x) else NotImplemented
 
     def __invert__(self) -> Self:
         return self.bitwise_not()

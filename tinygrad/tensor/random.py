@@ -12,15 +12,20 @@ from tinygrad.dtype import (
     INT32,
     INT64,
     MANTISSA_BITS,
+    UINT32,
     UINT64,
     UNSIGNED,
     DType,
+    as_float,
     dtypes,
+    index_dtype,
     widened,
 )
 from tinygrad.engine import rng
-from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.engine.cell import tracer
+from tinygrad.errors import DTypeError, JitError, ShapeError
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
+from tinygrad.tensor.convert import flag, real
 from tinygrad.tensor.creation import Creation, Options
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, const, scalar
@@ -45,17 +50,22 @@ def _bits(op: str, shape: Shape, width: int, device: str) -> UOp:
     return build.reshape(words, shape)
 
 
-def _uniform(op: str, shape: Shape, dtype: DType, device: str) -> UOp:
-    """Random bits in the mantissa of 1.0 give [1, 2)."""
+def _require_float(op: str, dtype: DType) -> None:
     if not dtype.is_float:
         raise DTypeError(f"{op}: expected a float dtype, got {dtype}")
+
+
+def _uniform(op: str, shape: Shape, dtype: DType, device: str) -> UOp:
+    """Random bits in the mantissa of 1.0 give [1, 2)."""
+    _require_float(op, dtype)
     bits = _bits(op, shape, dtype.itemsize, device)
     mantissa = bits.apply(Op.SHR, dtype.bits - MANTISSA_BITS[dtype])
     return (mantissa | const(1, dtype).bitcast(bits.dtype)).bitcast(dtype) - 1
 
 
-def _normal(op: str, shape: Shape, device: str) -> UOp:
-    """By the Box-Muller transform."""
+def _normal(op: str, shape: Shape, dtype: DType, device: str) -> UOp:
+    """By the Box-Muller transform, in float32 whatever `dtype` it is meant for."""
+    _require_float(op, dtype)
     both = _uniform(op, (2, *shape), FLOAT32, device)
     turn, size = (build.reshape(build.narrow(both, 0, i, 1), shape) for i in (0, 1))
     return (turn * (2 * math.pi)).apply(Op.COS) * ((1 - size).log() * -2).sqrt()
@@ -70,11 +80,75 @@ def _fan_in(op: str, shape: tuple[Sizes, ...]) -> int:
     return max(1, math.prod(new_shape(op, shape)[1:]))
 
 
+def _kaiming_variance(op: str, shape: tuple[Sizes, ...], slope: float) -> float:
+    return 2 / (1 + real(op, slope, "a") ** 2) / _fan_in(op, shape)
+
+
+def _count_at_most(ordered: UOp, limits: UOp) -> UOp:
+    """For each limit, how many elements along the last axis do not exceed it: a binary search.
+
+    The last element is never counted, so the result is always a position.
+    """
+    last, size = len(ordered.shape) - 1, ordered.shape[-1]
+    found = build.on_device(
+        build.expand(const(0, index_dtype(2 * size)), limits.shape), limits.device
+    )
+    for bit in reversed(range((size - 1).bit_length())):
+        more = found + (1 << bit)
+        is_passed = (more < size) & (build.gather(ordered, more - 1, last) <= limits)
+        found = is_passed.where(more, found)
+    return found.cast(index_dtype(size))
+
+
+def _with_replacement(weights: UOp, chances: UOp) -> UOp:
+    last, size = len(weights.shape) - 1, weights.shape[-1]
+    # A sum that is computed in blocks may step up or down by a rounding error at a weight of 0.
+    running = (weights > 0).where(build.scan(weights, Op.ADD, last), 0)
+    running = build.scan(running, Op.MAX, last)
+    limits = chances.cast(weights.dtype) * build.narrow(running, last, size - 1, 1)
+    if chances.shape[-1] > 1:
+        return _count_at_most(running, limits)
+    is_passed = build.narrow(running, last, 0, size - 1) <= limits
+    return build.total(is_passed.cast(index_dtype(size)), [last])
+
+
 class Random(Creation):
     @staticmethod
     def manual_seed(seed: int = 0) -> None:
-        """Start the random stream again from a 32-bit seed."""
+        """Start the random stream again from a 32-bit seed.
+
+        >>> Tensor.manual_seed(42)
+        >>> Tensor.rand(2).numpy()
+        array([0.7549, 0.8611], dtype=float32)
+        """
         rng.set_state(integer("manual_seed", seed, "the seed"), 0)
+
+    @classmethod
+    def get_rng_state(cls) -> Self:
+        """The random stream's seed, and the low and high words of its counter, as three uint32.
+
+        >>> Tensor.manual_seed(7)
+        >>> Tensor.get_rng_state().tolist()
+        [7, 0, 0]
+        """
+        if tracer.get() is not None:
+            raise JitError("get_rng_state: a TinyJit function cannot read the state. Do so outside")
+        seed, counter = rng.stream.state
+        return cls([seed, counter % 2**32, counter >> 32], dtype=UINT32)
+
+    @staticmethod
+    def set_rng_state(state: Creation) -> None:
+        """Go on from where the random stream was at `get_rng_state`.
+
+        >>> state, first = Tensor.get_rng_state(), Tensor.rand(3)
+        >>> Tensor.set_rng_state(state)
+        >>> Tensor.rand(3).tolist() == first.tolist()
+        True
+        """
+        if not (isinstance(state, Creation) and state.shape == (3,) and state.dtype is UINT32):
+            raise TypeError(f"set_rng_state: expected what get_rng_state gives, not {state!r}")
+        seed, low, high = state._read("set_rng_state").tolist()
+        rng.set_state(seed, high << 32 | low)
 
     @classmethod
     def _draw(
@@ -92,56 +166,98 @@ class Random(Creation):
             default or dtypes.default_float,
             lambda dtype, device: formula(sizes, dtype, device),
         )
-        tensor._node.visits = (
-            1  # if a tensor still holds the draw when it is first used, it is kept
-        )
+        # If a tensor still holds the draw when it is first used, it is kept.
+        tensor._node.visits = 1
         return tensor
 
     @classmethod
     def rand(cls, *shape: Sizes, contiguous: bool = True, **options: Unpack[Options]) -> Self:
-        """Uniform in [0, 1)."""
+        """Uniform in [0, 1).
+
+        >>> Tensor.rand(3).numpy()
+        array([0.5334, 0.6702, 0.7631], dtype=float32)
+        """
         return cls._draw("rand", shape, options, lambda *place: _uniform("rand", *place))
 
     @classmethod
     def randn(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
-        """Normal, with mean 0 and deviation 1."""
-        return cls._draw(
-            "randn", shape, options, lambda sizes, _, device: _normal("randn", sizes, device)
-        )
+        """Normal, with mean 0 and deviation 1.
 
-    def rand_like(self, **options: Unpack[Options]) -> Self:
-        return self.rand(self.shape, **self._like(options))
+        >>> Tensor.randn(2, 3).numpy()
+        array([[ 1.9576, -0.1859,  1.6404],
+               [-0.7647, -0.8695, -0.4379]], dtype=float32)
+        """
+        return cls._draw("randn", shape, options, lambda *place: _normal("randn", *place))
+
+    def _like_in_float(self, options: Options) -> Options:
+        return self._like({**options, "dtype": options.get("dtype") or as_float(self.dtype)})
+
+    def rand_like(self, contiguous: bool = True, **options: Unpack[Options]) -> Self:
+        """`rand` with this tensor's shape, and by default its device and its float dtype.
+
+        >>> Tensor.zeros(3).rand_like().numpy()
+        array([0.5334, 0.6702, 0.7631], dtype=float32)
+        """
+        op, like = "rand_like", self._like_in_float(options)
+        return self._draw(op, (self.shape,), like, lambda *place: _uniform(op, *place))
 
     def randn_like(self, **options: Unpack[Options]) -> Self:
-        return self.randn(self.shape, **self._like(options))
+        """`randn` with this tensor's shape, and by default its device and its float dtype.
+
+        >>> Tensor.zeros(3).randn_like().numpy()
+        array([-0.367 ,  1.1843,  0.7324], dtype=float32)
+        """
+        op, like = "randn_like", self._like_in_float(options)
+        return self._draw(op, (self.shape,), like, lambda *place: _normal(op, *place))
+
+    @classmethod
+    def _draw_uniform(
+        cls, op: str, shape: tuple[Sizes, ...], low: float, high: float, options: Options
+    ) -> Self:
+        return cls._draw(
+            op, shape, options, lambda *place: _scaled(_uniform(op, *place), high - low, low)
+        )
+
+    @classmethod
+    def _draw_normal(
+        cls, op: str, shape: tuple[Sizes, ...], mean: float, std: float, options: Options
+    ) -> Self:
+        return cls._draw(op, shape, options, lambda *place: _scaled(_normal(op, *place), std, mean))
 
     @classmethod
     def uniform(
         cls, *shape: Sizes, low: float = 0.0, high: float = 1.0, **options: Unpack[Options]
     ) -> Self:
-        return cls._draw(
-            "uniform",
-            shape,
-            options,
-            lambda *place: _scaled(_uniform("uniform", *place), high - low, low),
-        )
+        """Uniform from `low` to `high`.
+
+        >>> Tensor.uniform(3, low=2, high=10).numpy()
+        array([6.2674, 7.3612, 8.1046], dtype=float32)
+        """
+        low = real("uniform", low, "low")
+        high = real("uniform", high, "high", least=low)
+        return cls._draw_uniform("uniform", shape, low, high, options)
 
     @classmethod
     def normal(
         cls, *shape: Sizes, mean: float = 0.0, std: float = 1.0, **options: Unpack[Options]
     ) -> Self:
-        return cls._draw(
-            "normal",
-            shape,
-            options,
-            lambda sizes, _, device: _scaled(_normal("normal", sizes, device), std, mean),
-        )
+        """Normal, with the given mean and deviation.
+
+        >>> Tensor.normal(3, mean=10, std=2).numpy()
+        array([ 9.2659, 12.3686, 11.4649], dtype=float32)
+        """
+        mean, std = real("normal", mean, "mean"), real("normal", std, "std", least=0)
+        return cls._draw_normal("normal", shape, mean, std, options)
 
     @classmethod
     def randint(
         cls, *shape: Sizes, low: int = 0, high: int = 10, **options: Unpack[Options]
     ) -> Self:
-        """Integers from `low` up to but not including `high`."""
+        """Integers from `low` up to but not including `high`.
+
+        >>> Tensor.randint(6, low=5, high=10).tolist()
+        [6, 5, 5, 5, 7, 6]
+        """
         low, high = integer("randint", low, "low"), integer("randint", high, "high")
         if not INT64.min <= low < high <= INT64.max:
             raise ValueError(f"randint: expected low < high within int64, got {low} and {high}")
@@ -162,6 +278,12 @@ class Random(Creation):
 
     @classmethod
     def randperm(cls, n: int, **options: Unpack[Options]) -> Self:
+        """The integers below `n`, in random order.
+
+        >>> Tensor.randperm(6).tolist()
+        [1, 2, 3, 5, 0, 4]
+        """
+
         def formula(sizes: Shape, dtype: DType, device: str) -> UOp:
             return build.argsort(_uniform("randperm", sizes, FLOAT32, device), 0, False, sizes[0])
 
@@ -169,46 +291,76 @@ class Random(Creation):
 
     @classmethod
     def scaled_uniform(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
+        """Uniform within `prod(shape) ** -0.5` of zero.
+
+        >>> Tensor.scaled_uniform(1, 3).numpy()
+        array([[0.0386, 0.1965, 0.3038]], dtype=float32)
+        """
         bound = max(1, math.prod(new_shape("scaled_uniform", shape))) ** -0.5
-        return cls.uniform(*shape, low=-bound, high=bound, **options)
+        return cls._draw_uniform("scaled_uniform", shape, -bound, bound, options)
 
     @classmethod
     def glorot_uniform(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
+        """Uniform within `sqrt(6 / (shape[0] + prod(shape[1:])))` of zero.
+
+        >>> Tensor.glorot_uniform(1, 3).numpy()
+        array([[0.0819, 0.4168, 0.6444]], dtype=float32)
+        """
         fan_out = sum(new_shape("glorot_uniform", shape)[:1])
         bound = math.sqrt(6 / (fan_out + _fan_in("glorot_uniform", shape)))
-        return cls.uniform(*shape, low=-bound, high=bound, **options)
+        return cls._draw_uniform("glorot_uniform", shape, -bound, bound, options)
 
     @classmethod
     def kaiming_uniform(cls, *shape: Sizes, a: float = 0.01, **options: Unpack[Options]) -> Self:
-        bound = math.sqrt(6 / (1 + a**2) / _fan_in("kaiming_uniform", shape))
-        return cls.uniform(*shape, low=-bound, high=bound, **options)
+        """Uniform within `sqrt(6 / (1 + a * a) / prod(shape[1:]))` of zero.
+
+        >>> Tensor.kaiming_uniform(1, 3).numpy()
+        array([[0.0945, 0.4812, 0.7441]], dtype=float32)
+        """
+        bound = math.sqrt(3 * _kaiming_variance("kaiming_uniform", shape, a))
+        return cls._draw_uniform("kaiming_uniform", shape, -bound, bound, options)
 
     @classmethod
     def kaiming_normal(cls, *shape: Sizes, a: float = 0.01, **options: Unpack[Options]) -> Self:
-        return cls.normal(
-            *shape, std=math.sqrt(2 / (1 + a**2) / _fan_in("kaiming_normal", shape)), **options
-        )
+        """Normal, with mean 0 and deviation `sqrt(2 / (1 + a * a) / prod(shape[1:]))`.
+
+        >>> Tensor.kaiming_normal(1, 3).numpy()
+        array([[-0.2997,  0.9669,  0.598 ]], dtype=float32)
+        """
+        std = math.sqrt(_kaiming_variance("kaiming_normal", shape, a))
+        return cls._draw_normal("kaiming_normal", shape, 0, std, options)
 
     def multinomial(self, num_samples: int = 1, replacement: bool = False) -> Self:
-        """Draw positions along the last axis, with chances in proportion to its weights."""
-        count = integer("multinomial", num_samples, "num_samples")
-        if self.ndim not in (1, 2) or count < 1 or self.shape[-1] < (1 if replacement else count):
-            raise ShapeError(f"multinomial: cannot draw {count} samples from shape {self.shape}")
-        weights, (*rows, size), last = self._value.cast(FLOAT32), self.shape, self.ndim - 1
-        if count > 1 and not replacement:  # a race between exponential clocks
-            waits = -(1 - _uniform("multinomial", self.shape, FLOAT32, self.device)).log()
-            return self._of(
-                build.argsort((weights > 0).where(waits / weights, math.inf), last, False, count)
-            )
-        running = build.reshape(build.scan(weights, Op.ADD, last), (*rows, 1, size))
-        shares = running / build.narrow(running, last + 1, size - 1, 1)
-        passed = shares <= _uniform("multinomial", (*rows, count, 1), FLOAT32, self.device)
-        return self._of(build.reshape(build.total(passed.cast(INT32), [last + 1]), (*rows, count)))
+        """Draw positions along the last axis, with chances in proportion to its weights.
+
+        A negative or NaN weight counts as 0. Such a position is drawn only when no other is left.
+
+        >>> Tensor([1.0, 0.0, 3.0]).multinomial(6, replacement=True).tolist()
+        [2, 0, 0, 0, 2, 2]
+        """
+        op = "multinomial"
+        count = integer(op, num_samples, "num_samples")
+        may_repeat = flag(op, replacement, "replacement")
+        if self.ndim not in (1, 2) or count < 1 or self.shape[-1] < (1 if may_repeat else count):
+            raise ShapeError(f"{op}: cannot draw {count} samples from shape {self.shape}")
+        weights = self._value.detach().cast(widened(as_float(self.dtype)))
+        weights = (weights > 0).where(weights, 0)
+        if may_repeat or count == 1:
+            chances = _uniform(op, (*self.shape[:-1], count), FLOAT32, self.device)
+            return self._of(_with_replacement(weights, chances))
+        # A race between exponential clocks, in logarithms so that no tiny weight ties with 0.
+        waits = -(1 - _uniform(op, self.shape, FLOAT32, self.device)).log()
+        times = (weights > 0).where(waits.log().cast(weights.dtype) - weights.log(), math.inf)
+        return self._of(build.argsort(times, self.ndim - 1, False, count))
 
     def dropout(self, p: float = 0.5) -> Self:
-        """In training mode, zero each element with chance `p` and scale the rest to make up."""
-        if not 0 <= p <= 1:
-            raise ValueError(f"dropout: p must be from 0 to 1, not {p}")
+        """In training mode, zero each element with chance `p` and scale the rest to make up.
+
+        >>> with Tensor.train():
+        ...     Tensor.ones(5).dropout(0.5).tolist()
+        [0.0, 0.0, 0.0, 0.0, 2.0]
+        """
+        p = real("dropout", p, "p", least=0, most=1)
         if not settings().TRAINING or p == 0:
             return self
         kept = _uniform("dropout", self.shape, FLOAT32, self.device) >= scalar(p, FLOAT32)

@@ -1,4 +1,4 @@
-"""Ops along axes: reductions, softmax, running sums and sorting."""
+"""Reductions over any set of axes, and softmax."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Self
 
-from tinygrad.dtype import BOOL, DTypeLike, as_float, sum_dtype, to_dtype, widened
-from tinygrad.errors import ShapeError
-from tinygrad.tensor.arguments import Axes, either_spelling, integer, many_axes, one_axis
-from tinygrad.tensor.functions import Functions
+from tinygrad.dtype import BOOL, DTypeLike, as_float, widened
+from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
+from tinygrad.tensor.base import Operand
+from tinygrad.tensor.convert import flag, known_dtype, real
+from tinygrad.tensor.scans import Scans, accumulated
 from tinygrad.uop import build, composite
-from tinygrad.uop.node import UOp
+from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
 
 Formula = Callable[[UOp, tuple[int, ...]], UOp]
@@ -21,22 +23,14 @@ def _count(x: UOp, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-def accumulated(x: UOp, count: int, dtype: DTypeLike | None, formula: Callable[[UOp], UOp]) -> UOp:
-    """`formula` in the type in which `count` elements add up, then in the type of the result."""
-    if dtype is not None:
-        wanted = to_dtype(dtype)
-        return formula(x.cast(wanted).cast(widened(wanted))).cast(wanted)
-    result = formula(x.cast(sum_dtype(x.dtype, count)))
-    return result.cast(x.dtype) if x.dtype.is_float else result
-
-
 def _in_float(formula: Formula) -> Formula:
     return lambda x, axes: formula(x.cast(widened(as_float(x.dtype))), axes).cast(as_float(x.dtype))
 
 
 def _variance(x: UOp, axes: tuple[int, ...], correction: float) -> UOp:
     centred = x - build.mean(x, axes)
-    return build.total(centred * centred, axes) / max(0, _count(x, axes) - correction)
+    freedom = x.like(_count(x, axes)) - scalar(correction, x.dtype)
+    return build.total(centred * centred, axes) / freedom.apply(Op.MAX, 0)
 
 
 def _deviation(variance: UOp) -> UOp:
@@ -51,68 +45,116 @@ def _logsumexp(x: UOp, axes: tuple[int, ...]) -> UOp:
     return build.total((x - top).exp(), axes).log() + top
 
 
-class Reductions(Functions):
+def _softmax(x: UOp, axes: tuple[int, ...]) -> UOp:
+    return composite.call("softmax", x, axes=axes)
+
+
+def _log_softmax(x: UOp, axes: tuple[int, ...]) -> UOp:
+    return composite.call("log_softmax", x, axes=axes)
+
+
+class Reductions(Scans):
     def _reduce(
         self, op: str, axis: Axes, keepdim: bool, formula: Formula, needs_elements: bool = False
     ) -> Self:
         axes = tuple(sorted(many_axes(op, axis, self.shape)))
-        if needs_elements and not _count(self._node, axes):
+        if needs_elements and _count(self._node, axes) == 0:
             raise ShapeError(f"{op}: there are no elements along axis {axis} of {self.shape}")
         result = formula(self._value, axes)
-        shape = (
-            result.shape
-            if keepdim
-            else tuple(n for a, n in enumerate(result.shape) if a not in axes)
-        )
-        return self._of(build.reshape(result, shape))
+        if not flag(op, keepdim, "keepdim"):
+            kept = tuple(size for axis, size in enumerate(result.shape) if axis not in axes)
+            result = build.reshape(result, kept)
+        return self._of(result)
+
+    def _as_float(self, op: str, dtype: DTypeLike | None) -> Self:
+        if dtype is None:
+            return self
+        if not (wanted := known_dtype(op, dtype)).is_float:
+            raise DTypeError(f"{op}: expected a float dtype, got {wanted}")
+        return self.cast(wanted)
 
     @either_spelling
     def sum(self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Self:
-        return self._reduce(
-            "sum",
-            axis,
-            keepdim,
-            lambda x, axes: accumulated(x, _count(x, axes), dtype, lambda y: build.total(y, axes)),
-        )
+        """The sum over the axes, by default all. 16-bit floats and small ints add up in 32 bits.
+
+        >>> Tensor([[1, 2], [3, 4]]).sum(0).tolist()
+        [4, 6]
+        """
+
+        def formula(x: UOp, axes: tuple[int, ...]) -> UOp:
+            return accumulated("sum", x, _count(x, axes), dtype, lambda y: build.total(y, axes))
+
+        return self._reduce("sum", axis, keepdim, formula)
 
     @either_spelling
     def prod(
         self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
     ) -> Self:
-        return self._reduce(
-            "prod",
-            axis,
-            keepdim,
-            lambda x, axes: accumulated(x, 1, dtype, lambda y: build.reduce(y, Op.MUL, axes)),
-        )
+        """The product over the axes.
+
+        >>> Tensor([[1, 2], [3, 4]]).prod(1).tolist()
+        [2, 12]
+        """
+
+        def formula(x: UOp, axes: tuple[int, ...]) -> UOp:
+            return accumulated("prod", x, 1, dtype, lambda y: build.reduce(y, Op.MUL, axes))
+
+        return self._reduce("prod", axis, keepdim, formula)
 
     @either_spelling
     def max(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """The largest value, or NaN if there is one. Equal values share the gradient.
+
+        >>> Tensor([[1, 2], [3, 4]]).max(1, keepdim=True).tolist()
+        [[2], [4]]
+        """
         return self._reduce(
             "max", axis, keepdim, lambda x, axes: build.reduce(x, Op.MAX, axes), True
         )
 
     @either_spelling
     def min(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """The smallest value, or NaN if there is one. Equal values share the gradient.
+
+        >>> Tensor([[1, 2], [3, 4]]).min().item()
+        1
+        """
         return self._reduce(
             "min", axis, keepdim, lambda x, axes: build.reduce(x, Op.MIN, axes), True
         )
 
     @either_spelling
     def any(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """Whether some element is not zero.
+
+        >>> Tensor([[0, 1], [0, 0]]).any(1).tolist()
+        [True, False]
+        """
         return self._reduce(
             "any", axis, keepdim, lambda x, axes: build.reduce(x.cast(BOOL), Op.MAX, axes)
         )
 
     @either_spelling
     def all(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """Whether no element is zero.
+
+        >>> Tensor([[0, 1], [1, 1]]).all(1).tolist()
+        [False, True]
+        """
         return self._reduce(
             "all", axis, keepdim, lambda x, axes: build.reduce(x.cast(BOOL), Op.MIN, axes)
         )
 
+    def __contains__(self, value: Operand) -> bool:
+        return bool(self.eq(value).any())
+
     @either_spelling
     def argmax(self, axis: Axes = None, keepdim: bool = False) -> Self:
-        """The first position of the largest element. With no axis, in the flattened tensor."""
+        """The first position of the largest element. With no axis, in the flattened tensor.
+
+        >>> Tensor([1, 5, 5]).argmax().item()
+        1
+        """
         return self._reduce(
             "argmax",
             axis,
@@ -123,6 +165,11 @@ class Reductions(Functions):
 
     @either_spelling
     def argmin(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """The first position of the smallest element. With no axis, in the flattened tensor.
+
+        >>> Tensor([4, 1, 1]).argmin().item()
+        1
+        """
         return self._reduce(
             "argmin",
             axis,
@@ -132,74 +179,101 @@ class Reductions(Functions):
         )
 
     @either_spelling
-    def mean(self, axis: Axes = None, keepdim: bool = False) -> Self:
-        return self._reduce("mean", axis, keepdim, _in_float(build.mean))
+    def mean(
+        self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
+    ) -> Self:
+        """The average, as a float.
+
+        >>> Tensor([[1, 2], [3, 4]]).mean(1).tolist()
+        [1.5, 3.5]
+        """
+        return self._as_float("mean", dtype)._reduce("mean", axis, keepdim, _in_float(build.mean))
+
+    def _spread(self, op: str, axis: Axes, keepdim: bool, correction: float, root: bool) -> Self:
+        def formula(x: UOp, axes: tuple[int, ...]) -> UOp:
+            variance = _variance(x, axes, real(op, correction, "correction"))
+            return _deviation(variance) if root else variance
+
+        return self._reduce(op, axis, keepdim, _in_float(formula))
 
     @either_spelling
     def var(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
-        return self._reduce(
-            "var", axis, keepdim, _in_float(lambda x, axes: _variance(x, axes, correction))
-        )
+        """The sum of squared distances from the mean, over their count minus `correction`.
+
+        >>> Tensor([1.0, 3.0, 5.0]).var().item()
+        4.0
+        """
+        return self._spread("var", axis, keepdim, correction, root=False)
 
     @either_spelling
     def std(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
-        return self._reduce(
-            "std",
-            axis,
-            keepdim,
-            _in_float(lambda x, axes: _deviation(_variance(x, axes, correction))),
-        )
+        """The square root of `var`.
+
+        >>> Tensor([1.0, 3.0, 5.0]).std().item()
+        2.0
+        """
+        return self._spread("std", axis, keepdim, correction, root=True)
+
+    @either_spelling
+    def var_mean(
+        self, axis: Axes = None, keepdim: bool = False, correction: float = 1
+    ) -> tuple[Self, Self]:
+        """Both `var` and `mean`.
+
+        >>> [t.item() for t in Tensor([1.0, 3.0, 5.0]).var_mean()]
+        [4.0, 3.0]
+        """
+        variance = self._spread("var_mean", axis, keepdim, correction, root=False)
+        return variance, self.mean(axis, keepdim)
+
+    @either_spelling
+    def std_mean(
+        self, axis: Axes = None, keepdim: bool = False, correction: float = 1
+    ) -> tuple[Self, Self]:
+        """Both `std` and `mean`.
+
+        >>> [t.item() for t in Tensor([1.0, 3.0, 5.0]).std_mean()]
+        [2.0, 3.0]
+        """
+        deviation = self._spread("std_mean", axis, keepdim, correction, root=True)
+        return deviation, self.mean(axis, keepdim)
 
     @either_spelling
     def logsumexp(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """`log(sum(exp(self)))`, without overflow.
+
+        >>> Tensor([[0.0, 0.0], [1000.0, 0.0]]).logsumexp(1).numpy()
+        array([   0.6931, 1000.    ], dtype=float32)
+        """
         return self._reduce("logsumexp", axis, keepdim, _in_float(_logsumexp))
 
-    def _along(self, op: str, axis: Axes, dtype: DTypeLike | None) -> Self:
+    def _along(self, op: str, axis: Axes, dtype: DTypeLike | None, formula: Formula) -> Self:
         axes = tuple(sorted(many_axes(op, axis, self.shape)))
-        return self.cast(dtype or self.dtype)._in_float(lambda x: composite.call(op, x, axes=axes))
+        return self._as_float(op, dtype)._in_float(lambda x: formula(x, axes))
 
     @either_spelling
     def softmax(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
-        return self._along("softmax", axis, dtype)
+        """`exp(self)`, scaled to add up to 1 along the axes.
+
+        >>> Tensor([1.0, 2.0]).softmax().numpy()
+        array([0.2689, 0.7311], dtype=float32)
+        """
+        return self._along("softmax", axis, dtype, _softmax)
+
+    @either_spelling
+    def softmin(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
+        """The softmax of `-self`.
+
+        >>> Tensor([1.0, 2.0]).softmin().numpy()
+        array([0.7311, 0.2689], dtype=float32)
+        """
+        return self._along("softmin", axis, dtype, lambda x, axes: _softmax(-x, axes))
 
     @either_spelling
     def log_softmax(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
-        return self._along("log_softmax", axis, dtype)
+        """The logarithm of `softmax`, precise where that is tiny.
 
-    def _with_an_axis(self, op: str, axis: int) -> tuple[UOp, int]:
-        return build.reshape(self._value, self.shape or (1,)), one_axis(op, axis, self.shape)
-
-    @either_spelling
-    def cumsum(self, axis: int = 0, dtype: DTypeLike | None = None) -> Self:
-        x, axis = self._with_an_axis("cumsum", axis)
-        result = accumulated(x, x.shape[axis], dtype, lambda y: build.scan(y, Op.ADD, axis))
-        return self._of(build.reshape(result, self.shape))
-
-    def _sorted(
-        self, op: str, dim: int, descending: bool, count: int | None = None
-    ) -> tuple[Self, Self]:
-        x, axis = self._with_an_axis(op, dim)
-        count = x.shape[axis] if count is None else integer(op, count, "k")
-        if not 0 <= count <= x.shape[axis]:
-            raise ShapeError(f"{op}: cannot take {count} elements along axis {dim} of {self.shape}")
-        order = build.argsort(x, axis, bool(descending), count)
-        shape = order.shape if self.shape else ()
-        return self._of(build.reshape(build.gather(x, order, axis), shape)), self._of(
-            build.reshape(order, shape)
-        )
-
-    @either_spelling
-    def sort(self, dim: int = -1, descending: bool = False) -> tuple[Self, Self]:
-        """The values in order, and where they came from. It is stable, and NaN is largest."""
-        return self._sorted("sort", dim, descending)
-
-    @either_spelling
-    def argsort(self, dim: int = -1, descending: bool = False) -> Self:
-        return self._sorted("argsort", dim, descending)[1]
-
-    @either_spelling
-    def topk(
-        self, k: int, dim: int = -1, largest: bool = True, sorted_: bool = True
-    ) -> tuple[Self, Self]:
-        """The `k` largest values and where they came from, always in order."""
-        return self._sorted("topk", dim, largest, k)
+        >>> Tensor([1.0, 2.0]).log_softmax().numpy()
+        array([-1.3133, -0.3133], dtype=float32)
+        """
+        return self._along("log_softmax", axis, dtype, _log_softmax)

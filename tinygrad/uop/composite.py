@@ -12,7 +12,7 @@ from typing import Any
 
 from tinygrad.dtype import DType, index_dtype
 from tinygrad.uop import build
-from tinygrad.uop.node import Shape, UOp
+from tinygrad.uop.node import Shape, UOp, broadcast
 from tinygrad.uop.ops import Op
 
 Axes = tuple[int, ...]
@@ -31,6 +31,12 @@ def call(name: str, *src: UOp, shape: Shape | None = None, **parameters: Any) ->
     """A composite node with the dtype of its first operand and, by default, its shape too."""
     arg = (name, tuple(parameters.items()))
     return UOp(Op.COMPOSITE, src, arg, src[0].shape if shape is None else shape, src[0].dtype)
+
+
+def elementwise(formula: Callable[..., UOp]) -> Callable[..., UOp]:
+    """Makes `formula` a body, and gives a function that calls it on operands that broadcast."""
+    body(formula)
+    return lambda *src: call(formula.__name__, *src, shape=broadcast(src))
 
 
 def expand(node: UOp) -> UOp:
@@ -109,6 +115,12 @@ def position_of_best(x: UOp, combiner: Op, axes: Axes) -> UOp:
     return build.reduce(
         is_best.where(flat_positions(x.shape, axes, dtype), dtype.max), Op.MIN, axes
     )
+
+
+def latest_best(x: UOp, running: UOp, axis: int) -> UOp:
+    """Where each element of a running maximum or minimum comes from: the last of equal ones."""
+    is_best = x.eq(running) | x.ne(x)
+    return build.scan(is_best.where(build.positions(x.shape, axis), 0), Op.MAX, axis)
 
 
 @body
