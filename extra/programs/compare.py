@@ -13,7 +13,7 @@ import numpy as np
 
 from extra.programs.eager import Eager
 from extra.programs.storage import Array, Shape
-from tinygrad import Context, Tensor, TinyJit
+from tinygrad import Context, Tensor, TinyJit, no_grad
 
 HEADER = """\
 from copy import deepcopy
@@ -21,7 +21,7 @@ from copy import deepcopy
 import numpy as np
 from pytest import raises
 
-from tinygrad import Context, Tensor, TinyJit
+from tinygrad import Context, Tensor, TinyJit, no_grad
 
 
 def data(shape, seed):
@@ -59,6 +59,7 @@ def namespace(reads: list[Array], is_eager: bool) -> dict[str, Any]:
         "TinyJit": (lambda function: function) if is_eager else TinyJit,
         "data": data,
         "deepcopy": copy.deepcopy,
+        "no_grad": no_grad,
         "raises": raises,
         "read": lambda tensor: reads.append(tensor.numpy()),
     }

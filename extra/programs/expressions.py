@@ -7,7 +7,6 @@ Sizes and arguments come from small pools, so that kernels recur and few need co
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,12 +14,12 @@ from hypothesis import strategies as st
 
 from extra.programs.eager import COMBINERS, PAD_MODES, Eager
 from extra.programs.storage import DTYPES, Shape, Unspecified
-from tinygrad import Tensor
 
 T = TypeVar("T")
 
 # 36 elements span several vectors, so a kernel that overwrites its own input reads a new value.
-SHAPES = ((4,), (4, 4), (36,), (4, 4), (2, 3, 4), (2, 36))
+# A 20 by 20 product spans several tiles.
+SHAPES = ((4,), (4, 4), (36,), (4, 4), (2, 3, 4), (2, 36), (20, 20))
 TRIES = 3
 
 
@@ -173,12 +172,7 @@ class Expressions:
     def op(self, x: str) -> str:
         """An expression that makes a new value from `x`."""
         kinds = [self.arithmetic] * 5 + [self.elementwise] * 2 + [self.along_axis] * 2
-        source = self.pick([*kinds, *[self.rearranged, self.indexed] * 2])(x)
-        if not all(hasattr(Tensor, name) for name in re.findall(r"\.(\w+)", source)):
-            raise Unspecified  # an op that Tensor does not have yet
-        if "mode=" in source and not hasattr(Tensor, "roll"):
-            raise Unspecified
-        return source
+        return self.pick([*kinds, *[self.rearranged, self.indexed] * 2])(x)
 
     def arithmetic(self, x: str) -> str:
         value = self.value(x)
@@ -217,7 +211,7 @@ class Expressions:
             lambda: f"{x}.{reduction}({axis}, keepdim=True)",
             lambda: f"({x} - {x}.{reduction}({axis}, keepdim=True))",
             lambda: f"{x}.cumsum({axis})",
-            lambda: f"({x} @ {self.shaped((last, last) if last <= 4 else (last,), x)})",
+            lambda: f"({x} @ {self.shaped((last, last) if last <= 20 else (last,), x)})",
             lambda: (
                 self.pick(
                     (

@@ -42,13 +42,14 @@ class Statements(Expressions):
         try:
             exec(line, self.names)
         except RuntimeError:  # a write to a repeated element, which must raise and change nothing
-            if self.is_jitted or "step(" in line:
+            if self.is_jitted or "step(" in line or line.startswith("with"):
                 raise Unspecified from None
             line = f"with raises(RuntimeError): {line}"
         self.lines.append(line)
 
     def steps(self, count: int) -> None:
         kinds: list[Callable[[], str]] = [self.nothing, self.realize, self.realize, self.drop]
+        kinds += [self.mark_or_unrecorded_write]
         kinds += [self.define_view] * 3 + [self.define_value] * 6
         kinds += [self.write] * 3 + [self.write_items] * 3 + [self.write_overlapping] * 2
         if not self.is_jitted:
@@ -143,6 +144,11 @@ class Statements(Expressions):
             pairs += [(x, f"{x}.T"), (x, f"({x} @ {x})")] if len(shape) == 2 else [(x, f"{x}.T")]
         target, operand = self.pick(pairs)
         return self.updated(target, x, operand)
+
+    def mark_or_unrecorded_write(self) -> str:
+        if self.below(2):
+            return f"{self.tensor()}.requires_grad_()"
+        return f"with no_grad(): {self.pick((self.write, self.write_items))()}"
 
     def realize(self) -> str:
         return f"{self.tensor()}.realize({', '.join(self.tensor() for _ in range(self.below(3)))})"

@@ -62,6 +62,12 @@ class Stored:
     def realize(self, *others: Stored) -> Self:
         return self
 
+    def requires_grad_(self) -> Self:
+        """A mark changes which buffers are kept and which are reused, but no value."""
+        if "float" not in self.dtype:
+            raise Unspecified
+        return self
+
     # Views
 
     def _view(self, positions: Any) -> Self:
