@@ -8,13 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from extra.bench import options, speed
+from extra.bench import cost, options, speed
 from extra.bench.engines import CL, CL_NAIVE, CPU, CPU_ENGINES, CUDA, JAX, NUMPY, PEERS, C
+from extra.bench.limits import Limits
+from extra.bench.report import Report
 from extra.bench.rows.base import Goal
 from extra.bench.rows.conv import Conv
+from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS
 from extra.bench.rows.gpu import GpuMatmul
 from extra.bench.rows.matmul import Matmul
 from extra.bench.worker import Worker
+from tinygrad import Context
 
 
 def test_a_goal_is_judged_against_the_fastest_rival_that_ran():
@@ -80,3 +84,34 @@ def test_the_baseline_has_one_thread_per_output_and_the_same_answer(opencl, monk
             answer = worker.call(speed._prepare, row, worker.engine, inputs)
             np.testing.assert_allclose(answer, inputs[0] @ inputs[1], atol=1e-4)
             assert f"plan: {plan}" in capfd.readouterr().err
+
+
+def test_cost_rows_are_chosen_by_name_and_run_by_default():
+    everything, chosen = options.parse(["--engines", "C,CL"]), options.parse(["cost gather"])
+    assert everything.scaling_rows and everything.attention_rows and everything.counts_compiles
+    assert everything.cost_engines == [C]
+    assert [row.name for row in chosen.scaling_rows] == ["cost gather", "cost gather gradient"]
+    assert not (chosen.speed_rows or chosen.attention_rows or chosen.counts_compiles)
+
+
+@pytest.mark.parametrize("row", [*SCALING_ROWS, *ATTENTION_ROWS], ids=lambda row: row.name)
+def test_each_cost_row_gives_values(row):
+    with Context(DEV="NUMPY"):
+        for result in row.prepare(cost.MIN_SIZE)():
+            assert np.isfinite(result.numpy()).all() and result.numpy().any()
+
+
+def test_peak_memory_counts_the_result_and_not_the_inputs():
+    gather = options.parse(["cost gather"]).scaling_rows[0]
+    assert 4_000_000 <= cost.peak(gather, CPU, 1_000_000) < 8_000_000
+
+
+def test_growth_beyond_the_limit_is_missed_and_a_wrong_answer_is_not_judged():
+    report = Report(Limits("cpu", 1, 1))
+    report.growth("slow", 15, cost.Growth((1, 10), [(1.0, 16.0)], (4, 40), error=0))
+    report.growth("wrong", 15, cost.Growth((1, 10), [(1.0, 10.0)], (4, 40), error=np.nan))
+    report.attention("half", 2 * cost.TOKENS**2)
+    with report.section("broken"):
+        raise MemoryError
+    assert [line.split(":")[0] for line in report.missed] == ["slow", "half"]
+    assert (report.met, report.unsound) == (1, ["wrong", "broken"])

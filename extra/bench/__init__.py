@@ -7,6 +7,7 @@
     drivers    which GPU engines start here, and on what
     speed      times a row on each engine in turn, and checks that their answers agree
     memory     peak and growth of resident memory while training
+    cost       how time and memory grow with size
     limits     the machine's FMA peak and memory bandwidth
     report     the tables
 

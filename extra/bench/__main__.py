@@ -3,10 +3,23 @@
 import sys
 from contextlib import ExitStack
 
-from extra.bench import drivers, limits, memory, options, speed
-from extra.bench.engines import GPU_ENGINES
+from extra.bench import cost, drivers, limits, memory, options, speed
+from extra.bench.engines import GPU_ENGINES, Engine
 from extra.bench.report import Report
+from extra.bench.rows import scalars
 from extra.bench.worker import Worker, level_the_field
+
+
+def measure_costs(chosen: options.Options, engine: Engine, report: Report) -> None:
+    for row in chosen.scaling_rows:
+        with report.section(f"{row.name} on {engine.name}") as name:
+            report.growth(name, row.limit, cost.growth(row, engine, chosen.size, chosen.rounds))
+    for attention in chosen.attention_rows:
+        with report.section(f"{attention.name} on {engine.name}") as name:
+            report.attention(name, cost.peak(attention, engine, cost.TOKENS))
+    if chosen.counts_compiles:
+        with report.section(f"{scalars.NAME} on {engine.name}") as name, Worker(engine) as worker:
+            report.compiles(name, worker.call(scalars.count_all))
 
 
 def main() -> int:
@@ -35,6 +48,9 @@ def main() -> int:
             report.memory(name, chosen.steps, footprints)
         else:
             print(f"\n{name}\n  not measured: it needs Linux, and the engine CPU or torch")
+
+    for engine in chosen.cost_engines:
+        measure_costs(chosen, engine, report)
 
     report.summary()
     return 1 if report.unsound else 0

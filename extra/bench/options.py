@@ -4,11 +4,14 @@ import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, Engine
+from extra.bench import cost
+from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, C, Engine
 from extra.bench.memory import EARLY_STEP, LATE_STEP
+from extra.bench.rows import scalars
 from extra.bench.rows.base import Row
 from extra.bench.rows.catalogue import SPEED_ROWS, TRAINING_ROWS
 from extra.bench.rows.conv import Conv
+from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS, Attention, Scaling
 from extra.bench.rows.matmul import Matmul
 from extra.bench.rows.training import TrainingRow
 from extra.bench.worker import usable_cpus
@@ -18,10 +21,14 @@ from extra.bench.worker import usable_cpus
 class Options:
     speed_rows: list[Row]
     memory_rows: dict[str, TrainingRow]
+    scaling_rows: list[Scaling]
+    attention_rows: list[Attention]
+    counts_compiles: bool
     named_engines: list[Engine] | None
     threads: int
     rounds: int
     steps: int
+    size: int
 
     def engines_for(self, row: Row) -> list[Engine]:
         return list(filter(row.runs_on, self.named_engines or row.default_engines))
@@ -29,6 +36,10 @@ class Options:
     @property
     def memory_engines(self) -> list[Engine]:
         return [engine for engine in self.named_engines or ENGINES if engine in (CPU, TORCH)]
+
+    @property
+    def cost_engines(self) -> list[Engine]:
+        return [engine for engine in self.named_engines or [CPU] if engine in (CPU, C)]
 
     @property
     def engines(self) -> list[Engine]:
@@ -41,6 +52,8 @@ class Options:
 def parse(arguments: Sequence[str] | None = None) -> Options:
     memory_rows = {row.name.replace("train", "memory", 1): row for row in TRAINING_ROWS}
     names = [row.name for row in SPEED_ROWS] + list(memory_rows)
+    names += [row.name for row in SCALING_ROWS] + [row.name for row in ATTENTION_ROWS]
+    names.append(scalars.NAME)
     parser = _parser(names)
     args = parser.parse_args(arguments)
 
@@ -51,15 +64,21 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         parser.error(f"--threads must be from 1 to {len(usable_cpus())}")
     if args.rounds < 1 or args.steps <= EARLY_STEP:
         parser.error(f"--rounds must be at least 1, and --steps above {EARLY_STEP}")
+    if args.size < cost.MIN_SIZE:
+        parser.error(f"--size must be at least {cost.MIN_SIZE}")
 
     starts = tuple(args.rows) if args.rows or args.shaped else ("",)
     chosen = Options(
         [row for row in SPEED_ROWS if row.name.startswith(starts)] + args.shaped,
         {name: row for name, row in memory_rows.items() if name.startswith(starts)},
+        [row for row in SCALING_ROWS if row.name.startswith(starts)],
+        [row for row in ATTENTION_ROWS if row.name.startswith(starts)],
+        scalars.NAME.startswith(starts),
         args.engines,
         args.threads,
         args.rounds,
         args.steps,
+        args.size,
     )
     for engine in chosen.engines:
         if engine not in GPU_ENGINES and not engine.is_installed:
@@ -77,7 +96,9 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add(
-        "rows", nargs="*", help="how row names start: matmul, conv, train, gpu, memory, 'train gpt'"
+        "rows",
+        nargs="*",
+        help="how row names start: matmul, conv, train, gpu, memory, cost, 'train gpt'",
     )
     for flag, kind, form, meaning in (
         ("--matmul", _row_from_sizes(Matmul), "MxKxN", "an (M, K) by (K, N) product"),
@@ -90,6 +111,7 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     add("--threads", type=int, default=len(usable_cpus()), help="default: %(default)s")
     add("--rounds", type=int, default=9, help="turns for each engine (default: %(default)s)")
     add("--steps", type=int, default=LATE_STEP, help="in memory rows (default: %(default)s)")
+    add("--size", type=int, default=cost.SIZE, help="in cost rows (default: %(default)s elements)")
     parser.set_defaults(shaped=[])
     return parser
 

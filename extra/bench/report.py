@@ -1,7 +1,9 @@
 """Print each row's figures as it finishes, and the goals that were missed at the end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
+from extra.bench import cost
 from extra.bench.drivers import Driver
 from extra.bench.engines import CPU, TORCH, Engine
 from extra.bench.limits import Limits
@@ -10,6 +12,11 @@ from extra.bench.speed import Timing
 
 MIB = 1 << 20
 SOFTWARE = "software driver on a CPU"
+
+
+def _failed(error: Exception) -> str:
+    reason = str(error).strip().partition("\n")[0]
+    return f"FAILED: {type(error).__name__}: {reason}"
 
 
 class Report:
@@ -42,8 +49,7 @@ class Report:
         for engine in timing.turns:
             print(f"  {engine.name:<14}{self._speed_figures(timing, engine)}")
         for engine, error in timing.failures.items():
-            reason = str(error).strip().partition("\n")[0]
-            print(f"  {engine.name:<14}FAILED: {type(error).__name__}: {reason}")
+            print(f"  {engine.name:<14}{_failed(error)}")
         if not timing.is_sound:
             self.unsound.append(name)
         for goal in timing.row.goals:
@@ -67,6 +73,40 @@ class Report:
         if ours:
             claim = f"CPU grows {ours.late / ours.early - 1:+.2%}; goal at most {FLAT_SHARE:.0%}"
             self._goal(name, claim, ours.is_flat)
+
+    @contextmanager
+    def section(self, name: str) -> Iterator[str]:
+        """A row whose failure must not cost the later rows' figures."""
+        print(f"\n{name}")
+        try:
+            yield name
+        except Exception as error:
+            print(f"  {_failed(error)}")
+            self.unsound.append(name)
+
+    def growth(self, name: str, limit: int, growth: cost.Growth) -> None:
+        if not growth.error <= cost.TOLERANCE:  # also for NaN
+            print(f"  DISAGREES: error {growth.error:.1e}, over {cost.TOLERANCE:.0e}")
+            self.unsound.append(name)
+            return
+        for size, seconds, peak in zip(growth.sizes, growth.seconds, growth.peaks, strict=True):
+            print(f"  {size:>12,} elements {seconds * 1e3:9.3f} ms {peak / MIB:8.2f} MiB")
+        for what, ratio in (("time", growth.time_ratio), ("memory", growth.memory_ratio)):
+            self._goal(name, f"{ratio:.1f}x the {what}; goal at most {limit}x", ratio <= limit)
+
+    def attention(self, name: str, peak: int) -> None:
+        scores = 4 * cost.TOKENS**2
+        claim = (
+            f"{cost.TOKENS:,} tokens peak at {peak / MIB:.1f} MiB, {peak / scores:.2f}x the score "
+            f"matrix of {scores // MIB} MiB; goal at most {cost.MAX_SHARE_OF_SCORES}x"
+        )
+        self._goal(name, claim, peak <= cost.MAX_SHARE_OF_SCORES * scores)
+
+    def compiles(self, name: str, counts: Mapping[str, int]) -> None:
+        for use in filter(counts.get, counts):
+            print(f"  {use}: {counts[use]}")
+        total = sum(counts.values())
+        self._goal(name, f"{total} compiles over {len(counts)} uses; goal 0", total == 0)
 
     def summary(self) -> None:
         print(f"\n{self.met} of {self.met + len(self.missed)} measured goals met")

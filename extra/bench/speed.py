@@ -76,13 +76,13 @@ def compare(answers: Mapping[Engine, Array]) -> dict[Engine, float]:
         return {}
     reference = next(engine for engine in (*PEERS, TORCH_CUDA, *answers) if engine in answers)
     return {
-        engine: _relative_error(answer, answers[reference])
+        engine: relative_error(answer, answers[reference])
         for engine, answer in answers.items()
         if engine != reference
     }
 
 
-def _relative_error(answer: Array, expected: Array) -> float:
+def relative_error(answer: Array, expected: Array) -> float:
     if answer.shape != expected.shape:
         return float("inf")
     return float(np.abs(answer - expected).max() / np.abs(expected).max())
@@ -96,14 +96,18 @@ def _prepare(row: Row, engine: Engine, inputs: Any) -> Array:
 
 
 def _take_turn() -> float:
+    return time_calls(_run)
+
+
+def time_calls(run: Callable[[], object]) -> float:
     """The median time of one call."""
     start = time.perf_counter()
-    _run()  # wakes the threads and refills the caches
+    run()  # wakes the threads and refills the caches
     if (first := time.perf_counter() - start) > LONG_CALL_SECONDS:
         return first
     times: list[float] = []
     deadline = time.perf_counter() + TURN_SECONDS
     while (start := time.perf_counter()) < deadline or len(times) < MIN_CALLS:
-        _run()
+        run()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
