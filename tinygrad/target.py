@@ -20,6 +20,7 @@ class Limits:
     scan_length: int | None = None
     scatter_length: int | None = None  # a longer scatter is made parallel by sorting it
     multiplies_halves: bool = False  # whether a contraction should get 16-bit floats as they are
+    attends: bool = False  # whether attention can be a single kernel
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class CpuTarget:
 
     @property
     def limits(self) -> Limits:
-        return Limits()
+        return Limits(attends=True)
 
     def __str__(self) -> str:
         return (

@@ -25,6 +25,10 @@ def conv_gradients(x, w):
     return x.conv2d(w, stride=2, padding=1).square().sum().gradient(x, w)
 
 
+def attend(q, k, v, bias):
+    return (q / 8).scaled_dot_product_attention(k, v, bias, is_causal=True, enable_gqa=True)
+
+
 def lookup_gradient(table, keys):
     return table[keys.int()].square().sum().gradient(table)
 
@@ -49,6 +53,7 @@ KERNELS = {
     "split K": (lambda a, b: a @ b, (13, 9001), (9001, 35)),
     "convolution's gradients": (conv_gradients, (2, 5, 13, 11), (19, 5, 3, 3)),
     "flat filters, blocked": (lambda x, w: x.conv2d(w), (1, 139, 7, 7), (67, 139, 3, 3)),
+    "attention": (attend, (2, 4, 70, 5), (2, 2, 203, 5), (2, 2, 203, 13), (70, 203)),
     "depthwise": (lambda x, w: x.conv2d(w, groups=6, padding=1), (2, 6, 9, 21), (6, 1, 3, 3)),
 }
 
@@ -78,7 +83,7 @@ def reference(name):
 def specs(name):
     roots = [output.uop for output in build(name)]
     structure, _ = structure_of(pending(roots), roots, {})
-    return make_schedule(structure.graph(), structure.inputs, {}).kernels
+    return make_schedule(structure.graph(), structure.inputs, {}, NEON.limits).kernels
 
 
 def neon_assembly(kernel):
@@ -89,7 +94,8 @@ def neon_assembly(kernel):
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_kernel_agrees_with_the_interpreter(cpu_target, name):
     for got, wanted in zip(run(name), reference(name), strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=2e-6 if name == "softmax" else 0)
+        rtol, atol = {"softmax": (2e-6, 0), "attention": (0, 4e-6)}.get(name, (0, 0))
+        np.testing.assert_allclose(got, wanted, rtol, atol)
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -145,6 +145,12 @@ def test_moving_to_disk_writes_the_file_and_copies_stay_off_it(tmp_path):
     assert np.fromfile(tmp_path / "y", np.int32).tolist() == [7]
 
 
+def test_empty_on_disk_opens_the_file_and_other_factories_fill_it(tmp_path):
+    name = f"DISK:{tmp_path / 'x'}"
+    Tensor.arange(3, device=name).zeros_like()
+    assert Tensor.empty(4, device=name, dtype="int32").tolist() == [0, 1, 2, 0]
+
+
 def test_bad_files_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         Tensor(tmp_path / "absent")

@@ -22,7 +22,7 @@ from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import ARENA, IMMEDIATE, Compiler, Source
 from tinygrad.schedule import Schedule, make_schedule
 from tinygrad.schedule.printer import format_kernel
-from tinygrad.schedule.spec import Kernel, Kind, Slot, extent
+from tinygrad.schedule.spec import Anchor, Kernel, Kind, Slot, extent
 from tinygrad.target import CpuTarget
 from tinygrad.uop.ops import Op
 
@@ -88,6 +88,9 @@ def render(function: Function, language: str, target: Any) -> tuple[str, bytes]:
 
 def _flops(kernel: Kernel) -> int:
     """Each op counts once for each point at which it can change, whatever it is made of."""
+    if kernel.anchor is Anchor.ATTEND:
+        keys, depth, columns = (axis.extent for axis in kernel.inner)
+        return 2 * extent(kernel.outer) * keys * (depth + columns)
     total = 0
     for expr in kernel.exprs:
         if expr.kind is Kind.APPLY and expr.arg[0] not in (Op.CAST, Op.BITCAST):

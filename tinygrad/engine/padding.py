@@ -9,11 +9,12 @@ so every op that would mix elements masks it first. True sizes come as launch ar
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Generator, Iterable, Sequence
 
 from tinygrad.dtype import Number, from_bits, index_dtype, promote
 from tinygrad.uop import build, composite
-from tinygrad.uop.node import Shape, UOp, const
+from tinygrad.uop.node import Shape, UOp, const, scalar
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import evaluate
 from tinygrad.uop.symbol import bounds, is_symbolic, largest
@@ -29,7 +30,7 @@ def pad_to_bounds(nodes: Sequence[UOp]) -> dict[UOp, UOp]:
         if node.op is Op.SCALAR:
             return node
         has_symbols = any(is_symbolic(x.shape) for x in (node, *node.src))
-        if has_symbols and node.op is Op.COMPOSITE:
+        if has_symbols and node.op is Op.COMPOSITE and node.arg[0] != "attention":
             return (yield composite.expand(node)).alias()
         src = []
         for source in node.src:
@@ -90,8 +91,31 @@ def _pad(node: UOp, x: UOp, *offsets: UOp) -> UOp:
 
 
 def _update(node: UOp, base: UOp, part: UOp, *offsets: UOp) -> UOp:
+    """A part of symbolic size is written with the old elements around it, as a fixed window.
+
+    The window moves back where it would leave the base, so the base can still be written in place.
+    """
     shape = node.src[1].shape
     region, room = _region(node, offsets, node.shape, shape)
+    if not is_symbolic(shape):
+        return build.update(base, region, part)
+    if any(step != 1 for _, step in region) or any(map(operator.gt, part.shape, base.shape)):
+        return _merged(base, region, room, part, shape)
+    window: list[tuple[build.Start, int]] = []
+    within: list[tuple[build.Start, int]] = []
+    for (start, _), outer, inner, needed in zip(region, base.shape, part.shape, room, strict=True):
+        last = outer - inner
+        first = start.apply(Op.MIN, last) if isinstance(start, UOp) else min(start, last)
+        window.append((first, 1))
+        within.append((start - first if needed > outer else 0, 1))
+    old = UOp(Op.CONTIGUOUS, (build.take(base, window, part.shape),), None, part.shape, base.dtype)
+    spare = tuple(
+        n + needed - outer for n, needed, outer in zip(part.shape, room, base.shape, strict=True)
+    )
+    return build.update(base, window, _merged(old, within, spare, part, shape))
+
+
+def _merged(base: UOp, region: build.Region, room: Shape, part: UOp, shape: Shape) -> UOp:
     grown = _grown(base, room)
     part = _masked(part, shape, range(len(shape)), build.take(grown, region, part.shape))
     return _cropped(build.update(grown, region, part), base.shape)
@@ -191,6 +215,15 @@ def _windowed(node: UOp, x: UOp) -> UOp:
     return _same(node, _masked(x, node.src[0].shape, range(len(x.shape))[-spatial:], 0))
 
 
+def _attention(node: UOp, q: UOp, k: UOp, v: UOp, *bias: UOp) -> UOp:
+    """It stays whole, so that a kernel can skip the queries and keys that are not there."""
+    lengths = (x.shape[-2] for x in node.src[:2])
+    q, k = (_masked(x, node.src[0].shape, [len(x.shape) - 1], 0) for x in (q, k))
+    queries, keys = (scalar(length, index_dtype(length)) for length in lengths)
+    src, shape = (q, k, v, queries, keys, *bias), largest(node.shape)
+    return composite.call("attention_of_prefixes", *src, shape=shape, **dict(node.arg[1]))
+
+
 _RULES: dict[Op, Callable[..., UOp]] = {
     Op.SLICE: _slice,
     Op.PAD: _pad,
@@ -203,6 +236,7 @@ _RULES: dict[Op, Callable[..., UOp]] = {
     Op.ARGSORT: _argsort,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
+    Op.COMPOSITE: _attention,
     Op.WINDOW: _windowed,
     Op.FOLD: _windowed,
 }

@@ -57,5 +57,7 @@ def rebind(capture: Capture, bindings: dict[Binding, int]) -> Capture | None:
         result=trees.map_leaves(capture.effects.result, swapped),
         grads=trees.map_leaves(capture.effects.grads, swapped),
     )
-    launch = capture.launch._replace(params=params)
+    launch = capture.launch._replace(
+        params=params, random=list(map(swapped, capture.launch.random))
+    )
     return replace(capture, outputs=outputs, effects=effects, launch=launch)

@@ -164,10 +164,10 @@ class Capture:
             params[position] = node.buffer or buffer_of(node)
         words: list[int] = []
         for event in random:
-            if isinstance(event, int):
-                words += stream.next_key(event)
-            else:
+            if isinstance(event, tuple):
                 stream.state = event
+            else:
+                words += stream.next_key(event)
         for position, word in keys.items():
             params[position] = words[word]
 

@@ -14,6 +14,7 @@ from tinygrad.engine.cell import tracer
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import value_of
 from tinygrad.uop.threefry import threefry
 
 MAX_WORDS = 2**32 - 1  # in one draw, since positions are 32-bit
@@ -29,7 +30,7 @@ class Stream:
     def next_key(self, words: int) -> tuple[int, int]:
         with self._lock:
             seed, counter = self.state
-            self.state = (seed, (counter + words) % 2**64)
+            self.state = (seed, (counter + value_of(words, {})) % 2**64)
         return threefry(_KEY_PREFIX, seed, counter & _WORD, counter >> 32, lambda x: x & _WORD)
 
 
@@ -45,7 +46,6 @@ def set_state(seed: int, counter: int) -> None:
 
 
 def random_words(count: int, device: str) -> UOp:
-    count = int(count)  # the stream's words depend on how many are drawn, so it cannot be symbolic
     if (active := tracer.get()) is not None:
         key = active.draw(count)
     else:

@@ -12,8 +12,8 @@ from dataclasses import replace
 from tinygrad.schedule.spec import Anchor, Kernel, axes_in, extent
 from tinygrad.uop.index import ZERO, Div, Index, Mod, Var
 
-# These run along their one inner axis in order, so it stays as it is.
-_ORDERED = (Anchor.SCAN, Anchor.SCATTER, Anchor.SORT)
+# Each inner axis of these has a meaning of its own, so it stays as it is.
+_ORDERED = (Anchor.SCAN, Anchor.SCATTER, Anchor.SORT, Anchor.ATTEND)
 
 
 def normalize(kernel: Kernel) -> Kernel:
@@ -26,7 +26,9 @@ def normalize(kernel: Kernel) -> Kernel:
         tuple(sorted((axis for axis in axes if axis.extent > 1), key=lambda a: -steps[a]))
         for axes in (kernel.outer, kernel.inner)
     )
-    if kernel.inner and not inner:
+    if kernel.anchor in _ORDERED:
+        inner = kernel.inner
+    elif kernel.inner and not inner:
         inner = (Var(1),)
     if (outer, inner) != (kernel.outer, kernel.inner):
         kernel = replace(kernel, outer=outer, inner=inner)
@@ -90,7 +92,7 @@ def _find_split(kernel: Kernel) -> tuple[Var, int] | None:
 def _find_merge(kernel: Kernel) -> tuple[Var, Var] | None:
     """Two axes that every index steps through as if they were one."""
     sums = [part.terms for index in kernel.indices for part in index.sums()]
-    for axes in (kernel.outer, kernel.inner):
+    for axes in (kernel.outer, () if kernel.anchor in _ORDERED else kernel.inner):
         for high, low in itertools.permutations(axes, 2):
             if all(terms.get(high, 0) == terms.get(low, 0) * low.extent for terms in sums):
                 return high, low

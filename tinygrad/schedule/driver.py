@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tinygrad.schedule.arena import plan_arena
+from tinygrad.schedule.attention import keep_attention_whole
 from tinygrad.schedule.donate import donate
 from tinygrad.schedule.fuse import fuse
 from tinygrad.schedule.halves import widen_late
@@ -38,6 +39,8 @@ def make_schedule(
 
     `donors` names, for some outputs, an input that nothing will read afterwards.
     """
+    if limits.attends:
+        outputs = keep_attention_whole(outputs)
     outputs = parallelize(simplify(outputs), limits)
     if limits.multiplies_halves:
         outputs = widen_late(outputs)

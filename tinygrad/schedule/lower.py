@@ -24,6 +24,7 @@ from tinygrad.schedule.spec import (
     Slot,
     Store,
     apply,
+    constant,
     extent,
     walk,
     within,
@@ -97,6 +98,7 @@ class _Lowering:
             Op.SCATTER_ONCE: self._scatter,
             Op.SCAN: self._scan,
             Op.ARGSORT: self._sort,
+            Op.ATTEND: self._attend,
         }.get(node.op, self._map)
         self.layouts[node] = lower_as(node)
 
@@ -164,6 +166,24 @@ class _Lowering:
         value = Expr(Kind.REDUCE, node.dtype, [apply(Op.MUL, *factors)], Op.ADD)
         outer = [axes.pop(label) for label in node.arg[2]]
         return self._finish(node, Anchor.CONTRACT, outer, list(axes.values()), value)
+
+    def _attend(self, node: UOp) -> Layout:
+        q, k, v, visible, *bias = node.src
+        (*outer, column), (*batch, i, e) = _axes_for(node.shape)
+        (key, depth), (j, d) = _axes_for(k.shape[-2:])
+
+        def at(x: UOp, row: Index, last: Index) -> Expr:
+            return self.inliner.element(x, views.broadcast_point((*batch, row, last), x.shape))
+
+        dot = Expr(Kind.DOT, node.dtype, [at(q, i, d), at(k, j, d)])
+        score = apply(Op.MUL, dot, constant(node.arg, node.dtype))
+        for term in bias:
+            score = apply(Op.ADD, score, at(term, i, j))
+        value = Expr(Kind.ATTEND, node.dtype, [score, at(v, j, e), at(visible, i, j)])
+        place = self._place(node)
+        store = Store(place.slot, place.index((*batch, i, e)), value)
+        self._emit(Anchor.ATTEND, outer, (key, depth, column), store)
+        return place
 
     def _concat(self, node: UOp) -> Layout:
         axes, point = _axes_for(node.src[0].shape)

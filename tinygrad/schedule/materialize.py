@@ -39,6 +39,8 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
         if node.op is Op.CONTRACT:
             is_half = limits.multiplies_halves and all(map(is_widened_half, node.src))
             chosen.update(_operand_in_memory(x.src[0] if is_half else x) for x in node.src)
+        if node.op is Op.ATTEND:
+            chosen.update(map(_operand_in_memory, node.src[:3]))
     shared, repeated = _find_reuse(nodes, chosen)
 
     cost: Counter[UOp] = Counter()

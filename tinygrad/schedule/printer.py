@@ -38,6 +38,8 @@ def format_kernel(kernel: Kernel) -> str:
                 return f"{op.name.lower()}{'' if arg is None else arg}({operands})"
             case Kind.SORT:
                 return f"argsort({operands}, descending={expr.arg})"
+            case Kind.DOT | Kind.ATTEND:
+                return f"{expr.kind.name.lower()}({operands})"
         return f"{expr.kind.name.lower()}_{expr.arg.name.lower()}({operands})"
 
     arguments = (f"{names[s]}: {s.dtype}" + f"[{s.size}]" * (not s.by_value) for s in kernel.slots)

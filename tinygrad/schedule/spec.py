@@ -54,6 +54,8 @@ class Kind(Enum):
     REDUCE = auto()  # combiner
     SCAN = auto()  # combiner: the reduction so far
     SORT = auto()  # descending: the position of the element that sorts to this place
+    DOT = auto()  # nothing: the sum of its two sources' product, along the second inner axis
+    ATTEND = auto()  # nothing: of (score, value, count), the first values weighed by softmax
 
 
 class Expr:
@@ -160,6 +162,7 @@ class Anchor(Enum):
     SCAN = auto()
     SCATTER = auto()  # stores to places that data chooses, in the order of the inner axis
     SORT = auto()
+    ATTEND = auto()  # the inner axes are the keys, their width, and the width of the values
 
 
 Access = tuple[Slot, Index]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from tinygrad.dtype import (
     to_dtype,
 )
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.uop.symbol import Symbol
 
 T = TypeVar("T")
 
@@ -31,12 +32,12 @@ def real(
 ) -> Number:
     """A Python or NumPy number as a Python one, checked to lie within the bounds if given."""
     number = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(number, int | float):
+    if not isinstance(number, int | float | Symbol):
         raise TypeError(f"{op}: {what} must be a number, not {value!r}")
     if least is not None and not least <= number <= most:
         bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
         raise ValueError(f"{op}: {what} must be {bounds}, not {number}")
-    return number
+    return cast(Number, number)
 
 
 def flag(op: str, value: Any, what: str) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Self, TypedDict, Unpack
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
 
 from tinygrad import dtype as types
 from tinygrad.config import Scope
@@ -16,6 +18,7 @@ from tinygrad.tensor.convert import known_dtype, real, representable
 from tinygrad.tensor.indexing import Indexing
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
+from tinygrad.uop.symbol import bounds
 
 
 class Options(TypedDict, total=False):
@@ -38,13 +41,18 @@ class Creation(Indexing):
         dtype = default if given is None else known_dtype(op, given)
         device = Device.canonicalize(options.get("device"))
         with Scope(recording=False):
-            tensor = cls._of(build.on_device(formula(dtype, device).cast(dtype), device))
+            host = "CPU" if device.startswith("DISK:") else device
+            node = build.on_device(formula(dtype, host).cast(dtype), host)
+            if host != device and op == "empty":  # the file keeps what it holds
+                tensor = cls._in_file(Path(device[5:]), node.shape, dtype)
+            else:
+                tensor = cls._placed(node, device)
         return tensor.requires_grad_(options.get("requires_grad"))
 
     def _like(self, options: Options) -> Options:
         return {
             **options,
-            "device": options.get("device") or self.device,
+            "device": options.get("device") or self._home_device,
             "dtype": options.get("dtype") or self.dtype,
         }
 
@@ -89,7 +97,7 @@ class Creation(Indexing):
 
     @classmethod
     def empty(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
-        """A tensor whose contents are not specified.
+        """A tensor whose contents are not specified. On `DISK:path` they are those of the file.
 
         >>> Tensor.empty(2, 3).shape
         (2, 3)
@@ -141,20 +149,19 @@ class Creation(Indexing):
         start, stop, step = (
             real("arange", number, "each argument") for number in (start, stop, step)
         )
-        if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+        floats = [number for number in (start, stop, step) if isinstance(number, float)]
+        if step == 0 or not all(map(math.isfinite, floats)):
             raise ShapeError(f"arange: cannot go from {start} to {stop} in steps of {step}")
-        is_float = any(isinstance(number, float) for number in (start, stop, step))
-        count = math.ceil((stop - start) / step) if is_float else -((start - stop) // step)
-        (count,) = new_shape("arange", [max(0, int(count))])
-        last = start + step * max(0, count - 1)
-        default = (
-            dtypes.default_float
-            if is_float
-            else types.promote(dtype_of(int(start)), dtype_of(int(last)))
-        )
+        steps: Any = math.ceil((stop - start) / step) if floats else -((start - stop) // step)
+        (count,) = new_shape("arange", [steps if steps >= 0 else 0])
+        default = dtypes.default_float
+        if not floats:
+            first: Any = start
+            ends = (*bounds(first), *bounds(first + step * (count - 1) if count != 0 else first))
+            default = functools.reduce(types.promote, map(dtype_of, ends))
 
         def formula(dtype: DType, device: str) -> UOp:
-            working = default if not is_float else FLOAT64 if dtype.itemsize == 8 else FLOAT32
+            working = default if not floats else FLOAT64 if dtype.itemsize == 8 else FLOAT32
             line = build.iota(count, working)
             return (line if step == 1 else line * scalar(step, working)) + scalar(start, working)
 
@@ -190,6 +197,6 @@ class Creation(Indexing):
         """
         shape = new_shape("eye", (n, n if m is None else m))
         row, column = (
-            build.positions(shape, axis, types.index_dtype(max(shape))) for axis in (0, 1)
+            build.positions(shape, axis, types.index_dtype(sum(shape))) for axis in (0, 1)
         )
         return cls._make("eye", options, dtypes.default_float, lambda dtype, device: row.eq(column))

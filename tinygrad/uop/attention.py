@@ -13,7 +13,7 @@ import math
 from tinygrad.dtype import index_dtype
 from tinygrad.uop import build
 from tinygrad.uop.composite import body, call
-from tinygrad.uop.node import UOp
+from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.recompute import checkpoint
 from tinygrad.uop.symbol import is_symbolic, largest
 
@@ -22,20 +22,38 @@ MIN_BLOCK_ROWS = 128  # enough to pay for packing the keys
 CAUSAL_LENGTHS = 4  # blocks skip the keys that they cannot see, in this many steps
 
 
+def _block_rows(q: Shape, k: Shape) -> int:
+    scores_per_row = math.prod(map(max, q[:-2], k[:-2])) * k[-2]
+    return max(MIN_BLOCK_ROWS, BLOCK_SCORES // max(1, scores_per_row))
+
+
+def is_blocked(q: Shape, k: Shape) -> bool:
+    return q[-2] >= 2 * _block_rows(q, k)
+
+
+@body
+def attention_of_prefixes(
+    q: UOp, k: UOp, v: UOp, queries: UOp, keys: UOp, *bias: UOp, scale: float, causal: bool
+) -> UOp:
+    """Only the first `queries` and `keys` count. The rest may hold anything."""
+    is_key = build.iota(k.shape[-2], keys.dtype) < keys
+    k, v = (build.reshape(is_key, (k.shape[-2], 1)).where(x, 0) for x in (k, v))
+    mask = is_key.where(sum(bias, q.like(0)), -math.inf)
+    return attention(q, k, v, mask, scale=scale, causal=causal)
+
+
 @body
 def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) -> UOp:
     axis, (queries, keys) = len(q.shape) - 2, (q.shape[-2], k.shape[-2])
     most_q, most_k = largest(q.shape), largest(k.shape)
-    batch = math.prod(map(max, most_q[:-2], most_k[:-2]))
-    rows = max(MIN_BLOCK_ROWS, BLOCK_SCORES // max(1, batch * most_k[-2]))
-    if most_q[-2] < 2 * rows:
+    if not is_blocked(most_q, most_k):
         return build.matmul(attention_weights(q, k, *bias, scale=scale, causal=causal), v)
     if is_symbolic([queries]):
         q, *terms = (_with_rows(x, queries, most_q[-2]) for x in (q, *bias))
         result = attention(q, k, v, *terms, scale=scale, causal=causal)
         return build.narrow(result, axis, 0, queries)
 
-    rows = -(-queries // -(-queries // rows))
+    rows = -(-queries // -(-queries // _block_rows(most_q, most_k)))
     stretch, skips = -(-most_k[-2] // CAUSAL_LENGTHS) or 1, causal and not is_symbolic([keys])
     blocks = []
     for first in range(0, queries, rows):
@@ -76,4 +94,4 @@ def attention_weights(
         dtype = first_query.dtype if first_query else index_dtype(sum(scores.shape[-2:]))
         key, query = (build.positions(scores.shape, axis, dtype) for axis in (last, last - 1))
         scores = (key <= (query + first_query if first_query else query)).where(scores, -math.inf)
-    return call("softmax", scores, axes=(last,), zero_if_masked=bool(bias))
+    return call("softmax", scores, axes=(last,), zero_if_masked=True)

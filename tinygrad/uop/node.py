@@ -177,10 +177,10 @@ class UOp:
         return self.apply(Op.LE, other)
 
     def __gt__(self, other: Operand) -> UOp:
-        return self.like(other) < self
+        return self.like(other).apply(Op.LT, self)
 
     def __ge__(self, other: Operand) -> UOp:
-        return self.like(other) <= self
+        return self.like(other).apply(Op.LE, self)
 
     def __rsub__(self, other: Number) -> UOp:
         return self.like(other) - self

@@ -71,6 +71,7 @@ class Op(IntEnum):
     SCAN = auto()  # (combiner, axis)
     ARGSORT = auto()  # (axis, descending); keeps as many positions as its shape says
     CONTRACT = auto()  # axis labels of the two operands and of the result, as in einsum
+    ATTEND = auto()  # scale; operands are q, k, v, how many keys each query sees, and any bias
     COMPOSITE = auto()  # (name, parameters): see composite.py
 
 

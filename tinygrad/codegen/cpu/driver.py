@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tinygrad.codegen.builder import Builder
+from tinygrad.codegen.cpu.attention import emit_attention, plan_attention
 from tinygrad.codegen.cpu.ordered import emit_scan, emit_scatter, emit_sort
-from tinygrad.codegen.cpu.plan import Plan, TilePlan
+from tinygrad.codegen.cpu.plan import AttentionPlan, Plan, TilePlan
 from tinygrad.codegen.cpu.plan_loops import body_cost, plan_loops
 from tinygrad.codegen.cpu.plan_tiles import plan_tiles
 from tinygrad.codegen.cpu.rows import emit_rows
@@ -23,11 +24,17 @@ _EMITTERS = {Anchor.SCAN: emit_scan, Anchor.SCATTER: emit_scatter, Anchor.SORT: 
 
 
 def default_plan(kernel: Kernel, target: CpuTarget) -> Plan:
+    if kernel.anchor is Anchor.ATTEND:
+        return plan_attention(kernel, target)
     tiled = plan_tiles(kernel, target) if kernel.anchor is Anchor.CONTRACT else None
     return tiled or plan_loops(kernel, target)
 
 
 def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
+    if isinstance(plan, AttentionPlan):
+        keys, depth, columns = (axis.extent for axis in kernel.inner)
+        steps = keys * (depth + columns) * extent(kernel.outer) // plan.lanes
+        return max(1, min(target.threads, steps // CYCLES_PER_THREAD))
     per_vector = 0.5 if isinstance(plan, TilePlan) else body_cost(kernel)
     cycles = extent(kernel.axes) * per_vector / plan.lanes
     return max(1, min(target.threads, int(cycles / CYCLES_PER_THREAD)))
@@ -38,6 +45,8 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Func
     em = Emitter(kernel, Builder(target.has_fma))
     if isinstance(plan, TilePlan):
         items = emit_tiles(em, plan)
+    elif isinstance(plan, AttentionPlan):
+        items = emit_attention(em, plan)
     else:
         items = _EMITTERS.get(kernel.anchor, emit_rows)(em, plan)
     if em.builder.scratch_bytes > SCRATCH_BYTES:

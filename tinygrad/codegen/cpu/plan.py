@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 @dataclass(frozen=True)
 class LoopPlan:
-    """For every kernel but a tiled contraction."""
+    """For every kernel but a tiled contraction and attention."""
 
     order: tuple[int, ...]  # the outer axes, outermost first
     block: tuple[int, ...]  # the size of one work item along each of them
@@ -44,4 +44,15 @@ class TilePlan:
     pack_b: Packing
 
 
-Plan: TypeAlias = LoopPlan | TilePlan
+@dataclass(frozen=True)
+class AttentionPlan:
+    """A work item is `vectors` vectors of queries. A register tile has `rows` keys or columns."""
+
+    across: int | None  # the axis of the queries, unless each has keys of its own
+    lanes: int
+    vectors: int
+    rows: int
+    keys: int  # in one block of the online softmax
+
+
+Plan: TypeAlias = LoopPlan | TilePlan | AttentionPlan

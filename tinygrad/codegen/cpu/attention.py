@@ -1,0 +1,221 @@
+"""Emit attention with an online softmax, so that only one block of scores exists at a time.
+
+    for each work item (a batch element, some queries):
+        pack the queries
+        for each block of the keys that they can see:
+            scores = keys @ queries;  weights = exp(scores - the largest so far)
+            results = results * (what the new largest takes away) + values.T @ weights
+
+Queries lie across the lanes. So keys and values are broadcast from where they are, with no packing,
+and each lane has a softmax of its own. (Milakov and Gimelshein, 2018; Dao et al., 2022.)
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+from tinygrad.codegen import elementwise, maths
+from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.plan import AttentionPlan
+from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.ir import Memory, Value
+from tinygrad.codegen.loops import Blocks, Position, ceil_div, for_items, repeat
+from tinygrad.schedule.spec import Expr, Kernel, Kind
+from tinygrad.target import CpuTarget
+from tinygrad.uop.index import Index, Var
+from tinygrad.uop.ops import Op
+
+MAX_ROWS = 12  # of a register tile: each needs an address register
+TILES_PER_BLOCK = 16  # a block's weights stay in L1, and it outlasts rescaling the results
+
+
+def _parts(kernel: Kernel) -> tuple[Expr, Expr, Expr, Expr]:
+    """The score, the product of a query and a key within it, the value, and how many are seen."""
+    score, value, visible = kernel.stores[0].value.src
+    return score, next(e for e in kernel.exprs if e.kind is Kind.DOT), value, visible
+
+
+def plan_attention(kernel: Kernel, target: CpuTarget) -> AttentionPlan:
+    _, dot, value, _ = _parts(kernel)
+    per_batch = kernel.depends[dot.src[1]] | kernel.depends[value]
+    free = [axis for axis in kernel.outer if axis not in per_batch]
+    across = max(free, key=lambda axis: axis.extent, default=None)
+    lanes = target.vector_bytes // dot.dtype.itemsize
+    vectors = min(target.registers // 8, ceil_div(across.extent if across else 1, lanes))
+    rows = min(MAX_ROWS, (target.registers - 2) // vectors - 1)
+    place = None if across is None else kernel.axes.index(across)
+    return AttentionPlan(place, lanes, vectors, rows, rows * TILES_PER_BLOCK)
+
+
+def emit_attention(em: Emitter, plan: AttentionPlan) -> int:
+    attention = _Attention(em, plan)
+    for_items(em, attention.items.count, attention.item)
+    return attention.items.count
+
+
+class _Attention:
+    def __init__(self, em: Emitter, plan: AttentionPlan) -> None:
+        kernel, b = em.kernel, em.builder
+        self.em, self.plan, self.b = em, plan, b
+        self.score, self.dot, self.value, self.visible = _parts(kernel)
+        self.key, self.depth, self.column = kernel.inner
+        self.across = Var(1) if plan.across is None else kernel.axes[plan.across]
+        self.width = min(plan.vectors * plan.lanes, self.across.extent)
+        batch = [axis for axis in kernel.outer if axis is not self.across]
+        self.items = Blocks([*batch, self.across], [*[1] * len(batch), self.width])
+        self.columns = ceil_div(self.column.extent, plan.rows) * plan.rows
+        self.queries, self.weights, self.results = (
+            b.scratch(self.dot.dtype, count * plan.vectors * plan.lanes)
+            for count in (self.depth.extent, plan.keys, self.columns)
+        )
+
+    def _load(self, memory: Memory, row: Index) -> list[Value]:
+        return [self.b.load(memory, place, self.plan.lanes) for place in self._places(row)]
+
+    def _store(self, memory: Memory, row: Index, vectors: Values) -> None:
+        for place, vector in zip(self._places(row), vectors, strict=True):
+            self.b.store(memory, place, vector)
+
+    def _places(self, row: Index) -> list[Value]:
+        vectors, lanes = self.plan.vectors, self.plan.lanes
+        return [self.em.index((row * vectors + i) * lanes) for i in range(vectors)]
+
+    def _filled(self, number: float) -> list[Value]:
+        return [self.b.const(number, self.dot.dtype, self.plan.lanes)] * self.plan.vectors
+
+    def _sites(self, position: Position) -> list[Site]:
+        lanes, first = self.plan.lanes, position[self.across]
+        return [
+            Site(self.em, position | {self.across: first + i}, self.across, lanes, count)
+            for i in range(0, self.width, lanes)
+            for count in [min(lanes, self.width - i)]
+        ]
+
+    def _clamped(self, index: Index, stop: Value | int, axis: Var) -> Index:
+        """A tile that hangs over the end repeats the last row, and those results go unused."""
+        return self.em.bind(self.em.index(index).min(self.b.index(stop) - 1), axis.extent)
+
+    def item(self, number: Index) -> None:
+        em, b, plan = self.em, self.b, self.plan
+        here = {span.axis: span.start for span in self.items.spans(number)}
+        own_first, last_first = here[self.across], self.across.extent - self.width
+        if self.across.extent % self.width:  # the last block moves up, so that it is whole
+            here[self.across] = em.bind(em.index(own_first).min(last_first), last_first + 1)
+
+        def pack(d: Index) -> None:
+            sites = self._sites(here | {self.depth: d})
+            self._store(self.queries, d, [site.vector(self.dot.src[0]) for site in sites])
+
+        repeat(em, self.depth.extent, self.depth.extent, pack)
+        zeros = self._filled(0)
+        repeat(em, self.columns, self.columns, lambda e: self._store(self.results, e, zeros))
+        seen = [(site.value(self.visible), site.count) for site in self._sites(here)]
+        counts = {b.extract(vector, i): None for vector, count in seen for i in range(count)}
+        most = reduce(Value.max, counts).to(b.index_dtype)
+
+        def block(turn: Value, carried: Values) -> Values:
+            first = em.bind(turn, ceil_div(self.key.extent, plan.keys)) * plan.keys
+            count = (most - em.index(first)).min(plan.keys)
+            self._multiply_keys(here, first, count, most)
+            return self._weigh_values(here, first, count, carried)
+
+        start = self._filled(-math.inf) + zeros
+        totals = b.loop(0, (most + (plan.keys - 1)) / plan.keys, block, start)[plan.vectors :]
+        self._finish(here, own_first, [total.eq(0).select(0, 1 / total) for total in totals])
+
+    def _tile(
+        self, steps: Value | int, most: int, wide: Memory, narrow: Callable[[Index], Values]
+    ) -> list[Values]:
+        """The sums of `narrow(step)[row] * wide[step]`, row by row."""
+        vectors = self.plan.vectors
+
+        def step(counter: Value, sums: Values) -> Values:
+            at, old = self.em.bind(counter, most), iter(sums)
+            row = self._load(wide, at)
+            return [self.b.fma(x, vector, next(old)) for x in narrow(at) for vector in row]
+
+        sums = self.b.loop(0, steps, step, self._filled(0) * self.plan.rows)
+        return [sums[i : i + vectors] for i in range(0, len(sums), vectors)]
+
+    def _multiply_keys(self, here: Position, first: Index, count: Value, most: Value) -> None:
+        em, rows, depth = self.em, self.plan.rows, self.depth
+
+        def tile(number: Index) -> None:
+            top = number * rows
+            keys = [self._clamped(first + top + i, most, self.key) for i in range(rows)]
+
+            def elements(d: Index) -> Values:
+                sites = (Site(em, here | {self.key: key, depth: d}) for key in keys)
+                return [site.value(self.dot.src[1]) for site in sites]
+
+            for i, row in enumerate(self._tile(depth.extent, depth.extent, self.queries, elements)):
+                self._store(self.weights, top + i, row)
+
+        repeat(em, (count + (rows - 1)) / rows, self.plan.keys // rows, tile)
+
+    def _weigh_values(self, here: Position, first: Index, count: Value, carried: Values) -> Values:
+        """Takes and gives each query's largest score so far, and then its total weight."""
+        em, b, plan = self.em, self.b, self.plan
+
+        def key_at(j: Index) -> Position:
+            return here | {self.key: em.bind(em.index(first + j), self.key.extent)}
+
+        def finish_scores(counter: Value, largest: Values) -> Values:
+            j, scores = em.bind(counter, plan.keys), []
+            for site, dot in zip(self._sites(key_at(j)), self._load(self.weights, j), strict=True):
+                site.known[self.dot] = dot
+                visible = site.value(self.visible)
+                is_seen = em.index(first + j).to(visible.dtype) < visible
+                scores.append(is_seen.select(site.vector(self.score), -math.inf))
+            self._store(self.weights, j, scores)
+            pairs = zip(largest, scores, strict=True)
+            return [elementwise.apply(Op.MAX, self.dot.dtype, pair) for pair in pairs]
+
+        old_largest, old_totals = carried[: plan.vectors], carried[plan.vectors :]
+        largest = b.loop(0, count, finish_scores, old_largest)
+        shifts = [top.eq(-math.inf).select(0, top) for top in largest]
+        fading = [maths.exp(old - new) for old, new in zip(old_largest, shifts, strict=True)]
+
+        def exponentiate(counter: Value, totals: Values) -> Values:
+            j = em.bind(counter, plan.keys)
+            scores = zip(self._load(self.weights, j), shifts, strict=True)
+            weights = [maths.exp(score - shift) for score, shift in scores]
+            self._store(self.weights, j, weights)
+            return [total + weight for total, weight in zip(totals, weights, strict=True)]
+
+        totals = b.loop(0, count, exponentiate, self._filled(0))
+
+        def tile(number: Index) -> None:
+            top, size = number * plan.rows, self.column.extent
+            columns = [top + i for i in range(plan.rows)]
+            columns = [e if e.high < size else self._clamped(e, size, self.column) for e in columns]
+
+            def elements(j: Index) -> Values:
+                return [Site(em, key_at(j) | {self.column: e}).value(self.value) for e in columns]
+
+            for i, row in enumerate(self._tile(count, plan.keys, self.weights, elements)):
+                old = self._load(self.results, top + i)
+                self._store(self.results, top + i, list(map(b.fma, old, fading, row)))
+
+        repeat(em, self.columns // plan.rows, self.columns // plan.rows, tile)
+        return [*largest, *map(b.fma, old_totals, fading, totals)]
+
+    def _finish(self, here: Position, own_first: Index, scales: Values) -> None:
+        em, (store,), size = self.em, self.em.kernel.stores, self.column.extent
+
+        def scale(e: Index) -> None:
+            sums = zip(self._load(self.results, e), scales, strict=True)
+            self._store(self.results, e, [total * factor for total, factor in sums])
+
+        def query(i: Index) -> None:
+            def write(e: Index) -> None:
+                result = self.b.load(self.results, self._places(e)[0] + em.index(i))
+                site = Site(em, here | {self.across: here[self.across] + i, self.column: e})
+                site.write(store.slot, store.index, result)
+
+            repeat(em, size, size, write)
+
+        repeat(em, size, size, scale)
+        repeat(em, self.width, self.width, query, start=em.index(own_first - here[self.across]))
