@@ -30,6 +30,7 @@ from tinygrad.tensor.creation import Creation, Options
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, const, scalar
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import bounds
 
 MAX_FLOAT_RANGE = 1 << 16  # above this, a float32 has too few bits to pick an integer evenly
 
@@ -93,7 +94,7 @@ def _count_at_most(ordered: UOp, limits: UOp) -> UOp:
     found = build.on_device(
         build.expand(const(0, index_dtype(2 * size)), limits.shape), limits.device
     )
-    for bit in reversed(range((size - 1).bit_length())):
+    for bit in reversed(range((bounds(size)[1] - 1).bit_length())):
         more = found + (1 << bit)
         is_passed = (more < size) & (build.gather(ordered, more - 1, last) <= limits)
         found = is_passed.where(more, found)

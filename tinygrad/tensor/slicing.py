@@ -77,7 +77,7 @@ class Slicing(Reshaping):
         if not isinstance(sizes, Sequence) and lengths[0] > 0:
             whole, rest = total // lengths[0], total % lengths[0]
             lengths = lengths * whole + ([rest] if rest or not whole else [])
-        if sum(lengths) != total or any(length < 0 for length in lengths):
+        if bool(sum(lengths) - total) or any(length < 0 for length in lengths):
             raise ShapeError(f"split: cannot cut axis {dim} of {self.shape} into {sizes}")
         at_launch = len(lengths) > MAX_COMPILED_PARTS
         starts = itertools.accumulate(lengths, initial=0)
