@@ -24,7 +24,7 @@ test: $(VENV)/.installed-test $(WITH_EXTRAS)
 	$(BIN)/python -m pytest -n auto -rfEs $(ARGS)
 
 test-ops: $(VENV)/.installed-test $(WITH_EXTRAS)
-	$(BIN)/python -m pytest -n auto -rfEs --everywhere test/ops $(ARGS)
+	$(BIN)/python -m pytest -n auto -rfEs --everywhere test/ops test/codegen/test_maths.py $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check

@@ -67,7 +67,7 @@ def cast(name, dtype):
     return Entry(name, samples, halves=False)
 
 
-ENTRIES = [
+FUNCTIONS = [
     unary("neg", dtypes=INTS, errors=[Error(RuntimeError, bools(3))]),
     unary("abs", dtypes=INTS),
     unary("sign"),
@@ -129,6 +129,14 @@ ENTRIES = [
         errors=[Error(ValueError, floats(3), 0), not_a_number("1")],
     ),
     unary("softsign", in_float(F.softsign)),
+]
+ENTRIES = [
+    *FUNCTIONS,
+    *(
+        Entry(name, [Sample(strided(3, 5)), Sample(special(3, 5))], oracle=torch.clone, dtypes=INTS)
+        for name in ("clone", "contiguous", "contiguous_backward")
+    ),
+    Entry("detach", [Sample(special(3, 5))]),
     cast("float", "float32"),
     cast("half", "float16"),
     cast("bfloat16", "bfloat16"),

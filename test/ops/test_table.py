@@ -38,7 +38,7 @@ def test_float32_matches_pytorch(device, entry):
 
 
 @each(ENTRIES)
-@sampled("NUMPY")
+@sampled("NUMPY", "CPU")
 def test_other_dtypes_match_pytorch(device, entry):
     dtypes = ["float64", *(HALVES if entry.halves else ()), *entry.dtypes]
     check_against_pytorch(entry, entry.samples[:1], dtypes)

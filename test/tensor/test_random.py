@@ -1,9 +1,11 @@
 """The random stream: its published values, and the distributions drawn from it."""
 
+import pickle
+
 import numpy as np
 import pytest
 
-from tinygrad import Tensor
+from tinygrad import Tensor, TinyJit
 
 VECTORS = {
     "rand": (
@@ -74,3 +76,46 @@ def test_dropout_uses_one_mask_for_value_and_gradient_and_only_in_training(devic
     assert set(y.tolist()) == {0, 4} and y.numpy().mean() == pytest.approx(1, abs=0.1)
     assert y.sum().gradient(x)[0].tolist() == y.tolist()
     assert set(x.dropout(0.75).tolist()) == {1}
+
+
+def test_a_restored_state_repeats_the_draws():
+    Tensor.rand(3)
+    state, first = Tensor.get_rng_state(), Tensor.randn(4)
+    Tensor.manual_seed(1)
+    Tensor.set_rng_state(pickle.loads(pickle.dumps(state)))
+    assert Tensor.randn(4).tolist() == first.tolist()
+
+
+def test_the_state_holds_a_counter_of_64_bits():
+    Tensor.set_rng_state(Tensor([5, 2**32 - 1, 7], dtype="uint32"))
+    Tensor.rand(3)
+    assert Tensor.get_rng_state().tolist() == [5, 2, 8]
+
+
+def test_a_refused_call_leaves_the_stream_where_it_was():
+    with pytest.raises(TypeError, match=r"^set_rng_state: "):
+        Tensor.set_rng_state(Tensor([1, 2, 3]))
+    with pytest.raises(TypeError, match=r"^randn: "):
+        Tensor.randn(2, dtype="int32")
+    assert Tensor.get_rng_state().tolist() == [42, 0, 0]
+
+
+def test_a_jitted_function_cannot_read_the_state():
+    with pytest.raises(RuntimeError, match=r"^get_rng_state: "):
+        TinyJit(Tensor.get_rng_state)()
+
+
+def test_many_samples_of_many_classes_never_hit_a_zero_weight(device):
+    """Comparing each sample with each class would take 4e10 steps, and 40 GB on NUMPY."""
+    weights = np.random.default_rng(0).random(200_000, np.float32)
+    weights[::2] = 0
+    drawn = Tensor(weights).multinomial(200_000, replacement=True).numpy()
+    assert (drawn % 2 == 1).all()
+    assert weights[drawn].mean() == pytest.approx(2 / 3, abs=0.005)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_multinomial_gives_a_position_whatever_the_weights(count):
+    weights = Tensor([[0, 0, 0], [np.nan, -1, 1e-30], [np.inf, 1, 1]])
+    drawn = weights.multinomial(count, replacement=True).numpy()
+    assert ((drawn >= 0) & (drawn < 3)).all() and (drawn[1] == 2).all()
