@@ -91,7 +91,7 @@ def exact(name: str, dtype: str, count: int) -> tuple[Array, Array]:
     rest = np.zeros_like(nearest)
     if dtype == "float64":
         mpmath = importlib.import_module("mpmath")  # it comes with PyTorch, and has no types
-        is_ordinary = np.isfinite([nearest, *inputs]).all(0) & (nearest != 0)
+        is_ordinary = np.isfinite(np.stack([nearest, *inputs])).all(0) & (nearest != 0)
         with mpmath.workprec(ORACLE_BITS):
             for place in np.flatnonzero(is_ordinary):
                 value = FORMULAS[name](mpmath, *(mpmath.mpf(x[place]) for x in inputs))
