@@ -63,7 +63,7 @@ def arguments(dtype: str, count: int) -> Array:
     special = [0.0, 0.5, 1.0, 2.0, math.inf, math.nan, info.max, info.tiny, info.smallest_subnormal]
     overflow = float(np.log(info.max))
     any_bits = np.frombuffer(rng.bytes(2 * share * info.bits // 8), dtype)
-    parts = [
+    parts: list[Array] = [
         np.array([special, np.negative(special)]).ravel(),
         any_bits[np.isfinite(any_bits)],
         *(rng.uniform(-limit, limit, share) for limit in (1, 3, 20, 1.5 * overflow)),

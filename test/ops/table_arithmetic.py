@@ -162,7 +162,11 @@ ENTRIES = [
         Sample(ints(3, 5), floats(3, 5)),
         Sample(ints(3, 5), 0.5),
         Sample(floats(3, 5, dtype="float32"), floats(dtype="float64")),
-        errors=[Error(TypeError, floats(3), 1, 2), Error(OverflowError, ints(3), 2**70)],
+        errors=[
+            Error(TypeError, floats(3), 1, 2),
+            Error(OverflowError, ints(3), 2**70),
+            Error(OverflowError, floats(3), 10**400),
+        ],
     ),
     binary("sub", dtypes=INTS, errors=[ON_BOOLS]),
     binary("mul"),
@@ -262,7 +266,11 @@ ENTRIES = [
             Sample(bools(0, 5), floats(5), 0),
         ],
         oracle=torch.where,
-        errors=[Error(RuntimeError, bools(3), floats(4), 0), Error(TypeError, bools(3), "a", 0)],
+        errors=[
+            Error(RuntimeError, bools(3), floats(4), 0),
+            Error(TypeError, bools(3), "a", 0),
+            Error(RuntimeError, bools(3), 2**40, ints(3)).saying("int32"),
+        ],
         dtypes=INTS_AND_BOOL,
     ),
     Entry(

@@ -95,6 +95,7 @@ ENTRIES = [
             Sample((0, 5), 2.9, dtype="int16"),
         ],
         [
+            Error(RuntimeError, (2,), 300, dtype="uint8").saying("300"),
             Error(TypeError, (2,), "7").saying("'7'"),
             Error(RuntimeError, (2,), math.nan, dtype="int32").saying("nan"),
         ],
@@ -158,7 +159,11 @@ ENTRIES = [
         "randperm",
         [Sample(15), Sample(0)],
         oracle=lambda n: unit(n).argsort(),
-        errors=[Error(RuntimeError, -1), Error(TypeError, 2.5)],
+        errors=[
+            Error(RuntimeError, -1),
+            Error(TypeError, 2.5),
+            Error(RuntimeError, 300, dtype="uint8"),
+        ],
     ),
     drawn("scaled_uniform", within(lambda n, m: (n * m) ** -0.5), errors=[NOT_FLOAT]),
     drawn("glorot_uniform", within(lambda n, m: math.sqrt(6 / (n + m))), errors=[NOT_FLOAT]),

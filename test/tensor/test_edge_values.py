@@ -64,6 +64,15 @@ INTEGERS = {
         [False] * 6 + [True] * 4,
     ),
     "comparison by value": (lambda: Tensor([255], dtype="uint8") != -1, [True]),
+    "uint64 against signed": (
+        lambda: Tensor.stack(
+            [
+                getattr(Tensor([2**63, 2**64 - 1, 5, 5]), name)([1, -1, 5, 6])
+                for name in ("gt", "le", "eq")
+            ]
+        ),
+        [[1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 1, 0]],
+    ),
     "comparison with a fraction": (lambda: Tensor([1, 2]) > 1.5, [False, True]),
     "first argmax": (lambda: Tensor([[1, 3, 3], [1, nan, nan]]).argmax(1), [1, 1]),
     "stable argsort": (lambda: Tensor([1, 2, 1, 2]).argsort(descending=True), [1, 3, 0, 2]),

@@ -22,7 +22,7 @@ from tinygrad.dtype import (
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import NUMBERS, Operand
-from tinygrad.tensor.convert import choice, flag
+from tinygrad.tensor.convert import choice, flag, representable
 from tinygrad.tensor.movement import Movement
 from tinygrad.uop import build, division, floats
 from tinygrad.uop.node import UOp, scalar
@@ -99,7 +99,7 @@ class Arithmetic(Movement):
         """`allow` gives the dtype to compute in, or None if the op is not defined on this one."""
         a, number = self._value, unwrapped(other)
         if is_number := isinstance(number, int | float):
-            if isinstance(number, int) and not a.dtype.is_float and number.bit_length() > 64:
+            if isinstance(number, int) and number.bit_length() > (1023 if a.dtype.is_float else 64):
                 raise OverflowError(f"{name}: the integer {number} does not fit in 64 bits")
             met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(number))
         else:
@@ -127,9 +127,9 @@ class Arithmetic(Movement):
 
     def _operand_as(self, op: str, operand: Operand, node: UOp, dtype: DType) -> UOp:
         """A number is rounded only once, straight to `dtype`."""
-        return (
-            self._operand(op, operand, dtype) if isinstance(operand, NUMBERS) else node.cast(dtype)
-        )
+        if isinstance(operand, NUMBERS):
+            return self._operand(op, representable(op, operand, dtype), dtype)
+        return node.cast(dtype)
 
     def add(self, x: Operand, reverse: bool = False) -> Self:
         """`self + x`. As in every binary op, the operands broadcast and `reverse` swaps them.

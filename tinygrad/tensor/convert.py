@@ -61,8 +61,10 @@ def known_dtype(op: str, dtype: DTypeLike) -> DType:
 
 
 def representable(op: str, value: T, dtype: DType) -> T:
-    """An integer dtype wraps what is beyond it, but has no value for NaN or an infinity."""
-    if dtype.is_int and isinstance(value, float | np.floating) and not math.isfinite(value):
+    """A value to fill with must fit. As in PyTorch, -1 may stand for the largest unsigned one."""
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    is_checked = dtype.is_int and isinstance(number, int | float)
+    if is_checked and not min(dtype.min, -dtype.max) <= number <= dtype.max:
         raise DTypeError(f"{op}: {dtype} cannot hold {value}")
     return value
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Self
 
-from tinygrad.dtype import BOOL, UNSIGNED, DType, as_float, widened
+from tinygrad.dtype import BOOL, UINT64, UNSIGNED, DType, as_float, widened
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arithmetic import Arithmetic, unwrapped
-from tinygrad.tensor.base import Operand
+from tinygrad.tensor.base import NUMBERS, Base, Operand
 from tinygrad.tensor.convert import flag, real, representable
 from tinygrad.uop import build, floats
 from tinygrad.uop.node import UOp, scalar
@@ -21,6 +21,13 @@ def _not_float(dtype: DType) -> DType | None:
 
 def _integers(dtype: DType) -> DType | None:
     return dtype if dtype.is_int else None
+
+
+def _compare_across_signs(op: Op, a: UOp, b: UOp) -> UOp:
+    """No dtype holds both a uint64 and a negative number, so the signs are compared first."""
+    a_sign, b_sign = ((x >= 0).cast(UINT64) for x in (a, b))
+    by_bits = a.cast(UINT64).apply(op, b.cast(UINT64))
+    return a_sign.eq(b_sign).where(by_bits, a_sign.apply(op, b_sign))
 
 
 class Logic(Arithmetic):
@@ -76,6 +83,13 @@ class Logic(Arithmetic):
     def _compare(self, name: str, op: Op, other: Operand, reverse: bool) -> Self:
         """An integer tensor is compared with a number by value, even one that its dtype lacks."""
         value, dtype = unwrapped(other), self.dtype
+        if dtype.is_int and not isinstance(value, NUMBERS):
+            node = self._operand(name, other)
+            if UINT64 in (dtype, node.dtype) and "int" in (dtype.kind, node.dtype.kind):
+                arguments.common_shape(name, self._node, node)
+                pair = (node, self._value) if reverse else (self._value, node)
+                return self._of(_compare_across_signs(op, *pair))
+            other = other if isinstance(other, Base) else self._of(node)
         if dtype.is_float or not isinstance(value, int | float):
             return self._binary(name, op, other, reverse)
         if not dtype.min <= value <= dtype.max or (value % 1 and op in (Op.EQ, Op.NE)):

@@ -25,7 +25,7 @@ from tinygrad.engine import rng
 from tinygrad.engine.cell import tracer
 from tinygrad.errors import DTypeError, JitError, ShapeError
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
-from tinygrad.tensor.convert import flag, real
+from tinygrad.tensor.convert import flag, real, representable
 from tinygrad.tensor.creation import Creation, Options
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, const, scalar
@@ -286,6 +286,7 @@ class Random(Creation):
         """
 
         def formula(sizes: Shape, dtype: DType, device: str) -> UOp:
+            representable("randperm", max(0, sizes[0] - 1), dtype)
             return build.argsort(_uniform("randperm", sizes, FLOAT32, device), 0, False, sizes[0])
 
         return cls._draw("randperm", (integer("randperm", n, "n"),), options, formula, INT32)
