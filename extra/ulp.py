@@ -60,10 +60,11 @@ LOWEST = {("mish", "float32"): -87.0, ("mish", "float64"): -708.0}
 def arguments(dtype: str, count: int) -> Array:
     """Special values, every magnitude, ordinary ranges, and the neighbours of 1 and of n pi/2."""
     rng, info, share = np.random.default_rng(0), np.finfo(dtype), count // 8
-    special = [0.0, 0.5, 1.0, 2.0, math.inf, math.nan, info.max, info.tiny, info.smallest_subnormal]
+    limits = map(float, (info.max, info.tiny, info.smallest_subnormal))
+    special = [0.0, 0.5, 1.0, 2.0, math.inf, math.nan, *limits]
     overflow = float(np.log(info.max))
     any_bits = np.frombuffer(rng.bytes(2 * share * info.bits // 8), dtype)
-    parts: list[Array] = [
+    parts = [
         np.array([special, np.negative(special)]).ravel(),
         any_bits[np.isfinite(any_bits)],
         *(rng.uniform(-limit, limit, share) for limit in (1, 3, 20, 1.5 * overflow)),

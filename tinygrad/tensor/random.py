@@ -11,65 +11,25 @@ from tinygrad.dtype import (
     FLOAT32,
     INT32,
     INT64,
-    MANTISSA_BITS,
     UINT32,
     UINT64,
-    UNSIGNED,
     DType,
     as_float,
     dtypes,
-    index_dtype,
     widened,
 )
 from tinygrad.engine import rng
 from tinygrad.engine.cell import tracer
 from tinygrad.errors import DTypeError, JitError, ShapeError
+from tinygrad.tensor import draws
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import flag, real, representable
 from tinygrad.tensor.creation import Creation, Options
 from tinygrad.uop import build
-from tinygrad.uop.node import Shape, UOp, const, scalar
+from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
-from tinygrad.uop.symbol import bounds
 
 MAX_FLOAT_RANGE = 1 << 16  # above this, a float32 has too few bits to pick an integer evenly
-
-
-def _bits(op: str, shape: Shape, width: int, device: str) -> UOp:
-    """Unsigned integers of `width` bytes: the stream's words, read in little-endian order."""
-    count = math.prod(shape)
-    if (needed := -(-count * width // 4)) > rng.MAX_WORDS:
-        raise ShapeError(f"{op}: {shape} is too large for one draw. Draw it in parts")
-    words = rng.random_words(needed, device)
-    if width == 8:
-        pairs = build.reshape(words, (count, 2))
-        low, high = (build.narrow(pairs, 1, i, 1).cast(UINT64) for i in (0, 1))
-        words = low | high.apply(Op.SHL, 32)
-    elif width == 2:
-        halves = build.reshape(words, (needed, 1)).apply(Op.SHR, build.iota(2, words.dtype) * 16)
-        words = build.narrow(build.reshape(halves, (2 * needed,)), 0, 0, count).cast(UNSIGNED[2])
-    return build.reshape(words, shape)
-
-
-def _require_float(op: str, dtype: DType) -> None:
-    if not dtype.is_float:
-        raise DTypeError(f"{op}: expected a float dtype, got {dtype}")
-
-
-def _uniform(op: str, shape: Shape, dtype: DType, device: str) -> UOp:
-    """Random bits in the mantissa of 1.0 give [1, 2)."""
-    _require_float(op, dtype)
-    bits = _bits(op, shape, dtype.itemsize, device)
-    mantissa = bits.apply(Op.SHR, dtype.bits - MANTISSA_BITS[dtype])
-    return (mantissa | const(1, dtype).bitcast(bits.dtype)).bitcast(dtype) - 1
-
-
-def _normal(op: str, shape: Shape, dtype: DType, device: str) -> UOp:
-    """By the Box-Muller transform, in float32 whatever `dtype` it is meant for."""
-    _require_float(op, dtype)
-    both = _uniform(op, (2, *shape), FLOAT32, device)
-    turn, size = (build.reshape(build.narrow(both, 0, i, 1), shape) for i in (0, 1))
-    return (turn * (2 * math.pi)).apply(Op.COS) * ((1 - size).log() * -2).sqrt()
 
 
 def _scaled(x: UOp, scale: float, shift: float) -> UOp:
@@ -83,34 +43,6 @@ def _fan_in(op: str, shape: tuple[Sizes, ...]) -> int:
 
 def _kaiming_variance(op: str, shape: tuple[Sizes, ...], slope: float) -> float:
     return 2 / (1 + real(op, slope, "a") ** 2) / _fan_in(op, shape)
-
-
-def _count_at_most(ordered: UOp, limits: UOp) -> UOp:
-    """For each limit, how many elements along the last axis do not exceed it: a binary search.
-
-    The last element is never counted, so the result is always a position.
-    """
-    last, size = len(ordered.shape) - 1, ordered.shape[-1]
-    found = build.on_device(
-        build.expand(const(0, index_dtype(2 * size)), limits.shape), limits.device
-    )
-    for bit in reversed(range((bounds(size)[1] - 1).bit_length())):
-        more = found + (1 << bit)
-        is_passed = (more < size) & (build.gather(ordered, more - 1, last) <= limits)
-        found = is_passed.where(more, found)
-    return found.cast(index_dtype(size))
-
-
-def _with_replacement(weights: UOp, chances: UOp) -> UOp:
-    last, size = len(weights.shape) - 1, weights.shape[-1]
-    # A sum that is computed in blocks may step up or down by a rounding error at a weight of 0.
-    running = (weights > 0).where(build.scan(weights, Op.ADD, last), 0)
-    running = build.scan(running, Op.MAX, last)
-    limits = chances.cast(weights.dtype) * build.narrow(running, last, size - 1, 1)
-    if chances.shape[-1] > 1:
-        return _count_at_most(running, limits)
-    is_passed = build.narrow(running, last, 0, size - 1) <= limits
-    return build.total(is_passed.cast(index_dtype(size)), [last])
 
 
 class Random(Creation):
@@ -178,7 +110,7 @@ class Random(Creation):
         >>> Tensor.rand(3).numpy()
         array([0.5334, 0.6702, 0.7631], dtype=float32)
         """
-        return cls._draw("rand", shape, options, lambda *place: _uniform("rand", *place))
+        return cls._draw("rand", shape, options, lambda *place: draws.uniform("rand", *place))
 
     @classmethod
     def randn(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
@@ -188,7 +120,7 @@ class Random(Creation):
         array([[ 1.9576, -0.1859,  1.6404],
                [-0.7647, -0.8695, -0.4379]], dtype=float32)
         """
-        return cls._draw("randn", shape, options, lambda *place: _normal("randn", *place))
+        return cls._draw("randn", shape, options, lambda *place: draws.normal("randn", *place))
 
     def _like_in_float(self, options: Options) -> Options:
         return self._like({**options, "dtype": options.get("dtype") or as_float(self.dtype)})
@@ -200,7 +132,7 @@ class Random(Creation):
         array([0.5334, 0.6702, 0.7631], dtype=float32)
         """
         op, like = "rand_like", self._like_in_float(options)
-        return self._draw(op, (self.shape,), like, lambda *place: _uniform(op, *place))
+        return self._draw(op, (self.shape,), like, lambda *place: draws.uniform(op, *place))
 
     def randn_like(self, **options: Unpack[Options]) -> Self:
         """`randn` with this tensor's shape, and by default its device and its float dtype.
@@ -209,21 +141,23 @@ class Random(Creation):
         array([-0.367 ,  1.1843,  0.7324], dtype=float32)
         """
         op, like = "randn_like", self._like_in_float(options)
-        return self._draw(op, (self.shape,), like, lambda *place: _normal(op, *place))
+        return self._draw(op, (self.shape,), like, lambda *place: draws.normal(op, *place))
 
     @classmethod
     def _draw_uniform(
         cls, op: str, shape: tuple[Sizes, ...], low: float, high: float, options: Options
     ) -> Self:
         return cls._draw(
-            op, shape, options, lambda *place: _scaled(_uniform(op, *place), high - low, low)
+            op, shape, options, lambda *place: _scaled(draws.uniform(op, *place), high - low, low)
         )
 
     @classmethod
     def _draw_normal(
         cls, op: str, shape: tuple[Sizes, ...], mean: float, std: float, options: Options
     ) -> Self:
-        return cls._draw(op, shape, options, lambda *place: _scaled(_normal(op, *place), std, mean))
+        return cls._draw(
+            op, shape, options, lambda *place: _scaled(draws.normal(op, *place), std, mean)
+        )
 
     @classmethod
     def uniform(
@@ -268,11 +202,13 @@ class Random(Creation):
             if not dtype.min <= low <= high - 1 <= dtype.max:
                 raise DTypeError(f"randint: {dtype} cannot hold all of {low} to {high - 1}")
             if high - low > MAX_FLOAT_RANGE:
-                offset = _bits("randint", sizes, 8, device).apply(
+                offset = draws.bits("randint", sizes, 8, device).apply(
                     Op.REM, scalar(high - low, UINT64)
                 )
             else:
-                offset = _uniform("randint", sizes, FLOAT32, device) * scalar(high - low, FLOAT32)
+                offset = draws.uniform("randint", sizes, FLOAT32, device) * scalar(
+                    high - low, FLOAT32
+                )
             return offset.cast(default) + scalar(low, default)
 
         return cls._draw("randint", shape, options, formula, default)
@@ -287,7 +223,9 @@ class Random(Creation):
 
         def formula(sizes: Shape, dtype: DType, device: str) -> UOp:
             representable("randperm", max(0, sizes[0] - 1), dtype)
-            return build.argsort(_uniform("randperm", sizes, FLOAT32, device), 0, False, sizes[0])
+            return build.argsort(
+                draws.uniform("randperm", sizes, FLOAT32, device), 0, False, sizes[0]
+            )
 
         return cls._draw("randperm", (integer("randperm", n, "n"),), options, formula, INT32)
 
@@ -348,10 +286,10 @@ class Random(Creation):
         weights = self._value.detach().cast(widened(as_float(self.dtype)))
         weights = (weights > 0).where(weights, 0)
         if may_repeat or count == 1:
-            chances = _uniform(op, (*self.shape[:-1], count), FLOAT32, self.device)
-            return self._of(_with_replacement(weights, chances))
+            chances = draws.uniform(op, (*self.shape[:-1], count), FLOAT32, self.device)
+            return self._of(draws.with_replacement(weights, chances))
         # A race between exponential clocks, in logarithms so that no tiny weight ties with 0.
-        waits = -(1 - _uniform(op, self.shape, FLOAT32, self.device)).log()
+        waits = -(1 - draws.uniform(op, self.shape, FLOAT32, self.device)).log()
         times = (weights > 0).where(waits.log().cast(weights.dtype) - weights.log(), math.inf)
         return self._of(build.argsort(times, self.ndim - 1, False, count))
 
@@ -365,7 +303,7 @@ class Random(Creation):
         p = real("dropout", p, "p", least=0, most=1)
         if not settings().TRAINING or p == 0:
             return self
-        kept = _uniform("dropout", self.shape, FLOAT32, self.device) >= scalar(p, FLOAT32)
+        kept = draws.uniform("dropout", self.shape, FLOAT32, self.device) >= scalar(p, FLOAT32)
         return self._in_float(
             lambda x: kept.where(x * scalar(1 / (1 - p) if p < 1 else 0, x.dtype), 0)
         )
