@@ -1,223 +1,80 @@
-"""Convolution, pooling and normalisation, in any number of spatial axes."""
+"""The remaining ops of a network's layers: normalisation, resizing, and running layers in turn."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
-from tinygrad.dtype import DTypeLike
 from tinygrad.errors import ShapeError
-from tinygrad.tensor import arguments
+from tinygrad.tensor import arguments, resizing
 from tinygrad.tensor.arguments import Axes, Sizes, either_spelling, many_axes, per_axis
 from tinygrad.tensor.base import Operand
-from tinygrad.tensor.products import Products, multiplied
+from tinygrad.tensor.convert import real
+from tinygrad.tensor.pooling import Pooling
 from tinygrad.uop import build, composite
-from tinygrad.uop.node import Shape, UOp
+from tinygrad.uop.node import UOp, scalar
+from tinygrad.uop.ops import Op
+
+RESIZING_MODES = ("linear", "nearest", "nearest-exact")
 
 
-@dataclass(frozen=True)
-class _Windows:
-    """How a kernel slides over the trailing axes of an image."""
+class Networks(Pooling):
+    def interpolate(self, size: Sizes, mode: str = "linear", align_corners: bool = False) -> Self:
+        """Resize the last `len(size)` axes. An int resizes all after the batch and the channels.
 
-    kernel: Shape
-    counts: Shape
-    steps: build.Steps
-    padding: list[tuple[int, int]]
+        `mode` is "linear", "nearest" or "nearest-exact". With `align_corners`, linear resizing
+        keeps the centres of the outermost elements in place, instead of their edges.
 
-    @staticmethod
-    def of(
-        op: str,
-        shape: Shape,
-        kernel: Shape,
-        stride: Sizes,
-        dilation: Sizes,
-        padding: Sizes,
-        ceil_mode: bool = False,
-    ) -> _Windows:
-        rank = len(kernel)
-        if not 0 < rank <= len(shape):
-            raise ShapeError(f"{op}: a kernel of size {kernel} does not fit shape {shape}")
-        strides, dilations = (
-            per_axis(op, stride, rank, "stride"),
-            per_axis(op, dilation, rank, "dilation"),
-        )
-        amounts = arguments.integers(op, [padding], "padding") * (
-            1 if isinstance(padding, Sequence) else rank
-        )
-        if len(amounts) not in (rank, 2 * rank):
-            raise ShapeError(
-                f"{op}: padding must be an int, or {rank} or {2 * rank} ints, not {padding}"
-            )
-        two_each = list(zip(amounts[-2::-2], amounts[::-2], strict=False))
-        pairs = [(n, n) for n in amounts] if len(amounts) == rank else two_each
-        counts = []
-        for size, k, s, d, (before, after) in zip(
-            shape[-rank:], kernel, strides, dilations, pairs, strict=True
-        ):
-            room = size + before + after - d * (k - 1) - 1
-            count = (room + (s - 1) * ceil_mode) // s + 1
-            # An extra window must still start inside the image or its leading padding.
-            counts.append(count - (ceil_mode and (count - 1) * s >= size + before))
-        if min(*counts, *kernel) < 1:
-            raise ShapeError(
-                f"{op}: a kernel of size {kernel} does not fit shape {shape} with padding {padding}"
-            )
-        steps = tuple(
-            (s, d, before) for s, d, (before, _) in zip(strides, dilations, pairs, strict=True)
-        )
-        return _Windows(kernel, tuple(counts), steps, pairs)
-
-    def over(self, x: UOp) -> UOp:
-        """The windows, which read zeros outside of `x`."""
-        return build.window(x, self.counts, self.kernel, self.steps)
-
-    def over_padded(self, x: UOp, fill: float, beyond: float) -> UOp:
-        """The windows, which read `fill` in the padding and `beyond` past its end."""
-        x = build.pad(x, self.padding, fill)
-        sizes = zip(x.shape[-len(self.kernel) :], self.counts, self.kernel, self.steps, strict=True)
-        extra = [
-            (0, max(0, (n - 1) * s + (k - 1) * d + 1 - size)) for size, n, k, (s, d, _) in sizes
-        ]
-        steps = tuple((stride, dilation, 0) for stride, dilation, _ in self.steps)
-        return build.window(build.pad(x, extra, beyond), self.counts, self.kernel, steps)
-
-
-class Networks(Products):
-    @either_spelling
-    def conv2d(
-        self,
-        weight: Operand,
-        bias: Operand | None = None,
-        groups: int = 1,
-        stride: Sizes = 1,
-        dilation: Sizes = 1,
-        padding: Sizes = 0,
-        dtype: DTypeLike | None = None,
-    ) -> Self:
-        """Convolve (batch, channels, *image) with a weight (out, channels / groups, *kernel).
-
-        Padding is an int, one per axis, or two per axis with the last axis first.
+        >>> Tensor([0.0, 4.0]).interpolate((4,)).tolist()
+        [0.0, 1.0, 3.0, 4.0]
         """
-        x, w = self._value, self._operand("conv2d", weight)
-        arguments.same_device("conv2d", x, w)
-        (groups,), rank = per_axis("conv2d", groups, 1, "groups"), len(w.shape) - 2
-        problem = f"conv2d: cannot convolve {x.shape} with a weight of shape {w.shape}"
-        if rank < 1 or len(x.shape) - rank not in (1, 2):
-            raise ShapeError(
-                f"{problem}: expected (batch, channels, *image) and (out, channels, *kernel)"
+        op = "interpolate"
+        if mode not in RESIZING_MODES:
+            raise ValueError(
+                f"{op}: unknown mode {mode!r}. Choose from: {', '.join(RESIZING_MODES)}"
             )
-        *batch, channels = x.shape[:-rank]
-        if channels != w.shape[1] * groups or w.shape[0] % groups:
-            raise ShapeError(
-                f"{problem}: {channels} channels do not make {groups} group(s) of {w.shape[1]}, "
-                f"for {w.shape[0]} outputs"
-            )
-        windows = _Windows.of("conv2d", x.shape, w.shape[2:], stride, dilation, padding)
+        if align_corners and mode != "linear":
+            raise ValueError(f"{op}: align_corners has no meaning in mode {mode}")
+        rank = len(size) if isinstance(size, Sequence) else max(self.ndim - 2, 1)
+        sizes = per_axis(op, size, rank, "size")
+        if not 0 < rank <= self.ndim or 0 in self.shape[-rank:]:
+            raise ShapeError(f"{op}: cannot resize the last axes of {self.shape} to {sizes}")
 
-        def convolve(x: UOp, w: UOp) -> UOp:
-            n, g, c, o = range(4)
-            places, taps = range(4, 4 + rank), range(4 + rank, 4 + 2 * rank)
-            image = windows.over(
-                build.reshape(x, (math.prod(batch), groups, w.shape[1], *x.shape[-rank:]))
-            )
-            filters = build.reshape(w, (groups, w.shape[0] // groups, *w.shape[1:]))
-            result = build.contract(
-                image, filters, (n, g, c, *places, *taps), (g, o, c, *taps), (n, g, o, *places)
-            )
-            return build.reshape(result, (*batch, w.shape[0], *windows.counts))
+        def resized(x: UOp) -> UOp:
+            for axis, new in enumerate(sizes, self.ndim - rank):
+                if mode == "linear":
+                    x = resizing.linear(x, axis, new, bool(align_corners))
+                else:
+                    x = resizing.nearest(x, axis, new, from_centres=mode == "nearest-exact")
+            return x
 
-        result = self._of(multiplied(x, w, math.prod(w.shape[1:]), dtype, convolve))
-        if bias is None:
-            return result
-        offsets = self._operand("conv2d", bias)
-        if offsets.shape != w.shape[:1]:
-            raise ShapeError(
-                f"conv2d: a bias of shape {offsets.shape} does not fit {w.shape[0]} outputs"
-            )
-        arguments.same_device("conv2d", x, offsets)
-        return result.add(self._of(build.reshape(offsets, (w.shape[0], *[1] * rank))))
-
-    def _pooling(
-        self,
-        op: str,
-        kernel_size: Sizes,
-        stride: Sizes | None,
-        dilation: Sizes,
-        padding: Sizes,
-        ceil_mode: bool,
-    ) -> tuple[_Windows, tuple[int, ...], Shape]:
-        """The windows, the axes of their taps, and the shape of the result."""
-        rank = len(kernel_size) if isinstance(kernel_size, Sequence) else 2
-        kernel = per_axis(op, kernel_size, rank, "kernel_size")
-        windows = _Windows.of(
-            op,
-            self.shape,
-            kernel,
-            kernel if stride is None else stride,
-            dilation,
-            padding,
-            ceil_mode,
-        )
-        return (
-            windows,
-            tuple(range(self.ndim, self.ndim + rank)),
-            self.shape[:-rank] + windows.counts,
-        )
-
-    def max_pool2d(
-        self,
-        kernel_size: Sizes = (2, 2),
-        stride: Sizes | None = None,
-        dilation: Sizes = 1,
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-    ) -> Self:
-        """The largest element of each window. The stride is the kernel's size unless given."""
-        windows, taps, shape = self._pooling(
-            "max_pool2d", kernel_size, stride, dilation, padding, ceil_mode
-        )
-        spread = windows.over_padded(self._value, self.dtype.min, self.dtype.min)
-        return self._of(
-            build.reshape(
-                composite.call("first_max", spread, shape=shape + (1,) * len(taps), axes=taps),
-                shape,
-            )
-        )
-
-    def avg_pool2d(
-        self,
-        kernel_size: Sizes = (2, 2),
-        stride: Sizes | None = None,
-        dilation: Sizes = 1,
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-    ) -> Self:
-        """The mean of each window. The stride is the kernel's size unless given."""
-        windows, taps, shape = self._pooling(
-            "avg_pool2d", kernel_size, stride, dilation, padding, ceil_mode
-        )
-
-        def average(x: UOp) -> UOp:
-            sums = build.reshape(build.total(windows.over(x), taps), shape)
-            if count_include_pad and not ceil_mode:
-                return sums / math.prod(windows.kernel)
-            ones = build.expand(x.like(1), x.shape[-len(taps) :])
-            counts = build.total(
-                windows.over_padded(ones, count_include_pad, 0), range(len(taps), 2 * len(taps))
-            )
-            return sums / build.reshape(counts, windows.counts)
-
-        return self._in_float(average)
+        return self._in_float(resized) if mode == "linear" else self._of(resized(self._value))
 
     @either_spelling
     def layernorm(self, axis: Axes = -1, eps: float = 1e-5) -> Self:
-        """Shift and scale to mean 0 and variance 1 along `axis`."""
+        """Shift and scale to mean 0 and variance 1 along `axis`.
+
+        >>> print(Tensor([1.0, 2.0, 3.0]).layernorm().numpy())
+        [-1.2247  0.      1.2247]
+        """
         axes = tuple(sorted(many_axes("layernorm", axis, self.shape)))
-        return self._in_float(lambda x: composite.call("normalize", x, axes=axes, eps=float(eps)))
+        eps = float(real("layernorm", eps, "eps"))
+        return self._in_float(lambda x: composite.call("normalize", x, axes=axes, eps=eps))
+
+    def rms_norm(self, weight: Operand | None = None, eps: float = 1e-6) -> Self:
+        """Scale the last axis to a mean square of 1, and multiply by `weight`.
+
+        >>> print(Tensor([3.0, 4.0]).rms_norm().numpy())
+        [0.8485 1.1314]
+        """
+        axes, eps = many_axes("rms_norm", -1, self.shape), real("rms_norm", eps, "eps")
+
+        def scaled(x: UOp) -> UOp:
+            return x * (1 / (build.mean(x * x, axes) + scalar(eps, x.dtype)).sqrt())
+
+        result = self._in_float(scaled)
+        return result if weight is None else result._binary("rms_norm", Op.MUL, weight)
 
     @either_spelling
     def batchnorm(
@@ -228,23 +85,38 @@ class Networks(Products):
         invstd: Operand,
         axis: Sizes = 1,
     ) -> Self:
-        """(self - mean) * invstd * weight + bias, where each of those runs along `axis`."""
+        """`(self - mean) * invstd * weight + bias`, where each of those runs along `axis`.
+
+        >>> Tensor([[3.0, 8.0]]).batchnorm(None, None, Tensor([1, 2]), Tensor([1, 0.5])).tolist()
+        [[2.0, 3.0]]
+        """
         axes = many_axes("batchnorm", axis, self.shape)
         shape = tuple(size if a in axes else 1 for a, size in enumerate(self.shape))
 
         def along(operand: Operand) -> Any:
             node = self._operand("batchnorm", operand)
+            arguments.same_device("batchnorm", self._node, node)
             if node.size != math.prod(shape):
                 raise ShapeError(
                     f"batchnorm: shape {node.shape} does not fit axis {axis} of {self.shape}"
                 )
             return self._of(build.reshape(node, shape))
 
-        result: Self = (self - along(mean)) * (
-            along(invstd) if weight is None else along(invstd) * along(weight)
-        )
+        scale = along(invstd) if weight is None else along(invstd) * along(weight)
+        result: Self = (self - along(mean)) * scale
         return result if bias is None else result + along(bias)
 
     def sequential(self, layers: Iterable[Callable[[Any], Any]]) -> Any:
-        """Pass this tensor through each layer in turn."""
-        return functools.reduce(lambda x, layer: layer(x), layers, self)
+        """Pass this tensor through each layer in turn.
+
+        >>> Tensor([-1.0, 2.0]).sequential([Tensor.relu, lambda x: x * 3]).tolist()
+        [0.0, 6.0]
+        """
+        if not isinstance(layers, Iterable):
+            raise TypeError(f"sequential: expected a list of layers, got {layers!r}")
+        x = self
+        for place, layer in enumerate(layers):
+            if not callable(layer):
+                raise TypeError(f"sequential: layer {place} is {layer!r}, which cannot be called")
+            x = layer(x)
+        return x

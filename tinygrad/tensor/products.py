@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from tinygrad.config import settings
@@ -12,7 +12,7 @@ from tinygrad.dtype import BOOL, DTypeLike, as_float, promote, sum_dtype, to_dty
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling
-from tinygrad.tensor.base import Operand
+from tinygrad.tensor.base import NUMBERS, Operand
 from tinygrad.tensor.random import Random
 from tinygrad.uop import build, composite
 from tinygrad.uop.attention import attention_weights
@@ -21,15 +21,15 @@ from tinygrad.uop.ops import Op
 
 
 def multiplied(
-    a: UOp, b: UOp, terms: int, dtype: DTypeLike | None, product: Callable[[UOp, UOp], UOp]
+    factors: Sequence[UOp], terms: int, dtype: DTypeLike | None, product: Callable[..., UOp]
 ) -> UOp:
     """`product` in the type in which its terms add up, then in the type of the result."""
-    met = promote(a.dtype, b.dtype)
+    met = functools.reduce(promote, (x.dtype for x in factors))
     result = (
         to_dtype(dtype) if dtype is not None else met if met.is_float else sum_dtype(met, terms)
     )
     working = sum_dtype(promote(met, result), terms)
-    return product(a.cast(working), b.cast(working)).cast(result)
+    return product(*(x.cast(working) for x in factors)).cast(result)
 
 
 def _with_rank(x: UOp, rank: int) -> UOp:
@@ -58,13 +58,17 @@ class Products(Random):
             raise ShapeError(f"{problem}: the leading axes do not broadcast")
         rank = len(batch) + 2
         result = multiplied(
-            _with_rank(a, rank), _with_rank(right, rank), a.shape[-1], dtype, build.matmul
+            (_with_rank(a, rank), _with_rank(right, rank)), a.shape[-1], dtype, build.matmul
         )
         return self._of(build.reshape(result, (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])))
 
     @either_spelling
     def matmul(self, x: Operand, reverse: bool = False, dtype: DTypeLike | None = None) -> Self:
-        """The matrix product over the last two axes. The others broadcast."""
+        """The matrix product over the last two axes. The others broadcast.
+
+        >>> Tensor([[1, 2]]).matmul(Tensor([[3], [4]])).tolist()
+        [[11]]
+        """
         a, b = self._value, self._operand("matmul", x)
         return (
             self._matmul("matmul", b, a, dtype) if reverse else self._matmul("matmul", a, b, dtype)
@@ -72,6 +76,11 @@ class Products(Random):
 
     @either_spelling
     def dot(self, w: Operand, dtype: DTypeLike | None = None) -> Self:
+        """The same as `matmul`. Of two vectors, that is their inner product.
+
+        >>> Tensor([1, 2]).dot(Tensor([3, 4])).item()
+        11
+        """
         return self._matmul("dot", self._value, self._operand("dot", w), dtype)
 
     def __matmul__(self, x: Operand) -> Self:
@@ -81,7 +90,11 @@ class Products(Random):
         return self._matmul("matmul", self._operand("matmul", x), self._value)
 
     def linear(self, weight: Operand, bias: Operand | None = None) -> Self:
-        """`self @ weight + bias`, for a weight of shape (in, out). One of shape (in,) scales."""
+        """`self @ weight + bias`, for a weight of shape (in, out). One of shape (in,) scales.
+
+        >>> Tensor([1, 2]).linear(Tensor([[1, 0, 1], [0, 1, 1]]), Tensor([0, 0, 10])).tolist()
+        [1, 2, 13]
+        """
         w = self._operand("linear", weight)
         result = (
             self._binary("linear", Op.MUL, weight)
@@ -102,6 +115,10 @@ class Products(Random):
         """softmax(self @ key.T / sqrt(width) + mask) @ value, over the last two axes.
 
         A bool mask is true where a query may look. A query that may look nowhere gives zeros.
+
+        >>> q, values = Tensor.ones(2, 4), Tensor([[2.0], [4.0]])
+        >>> q.scaled_dot_product_attention(q, values, is_causal=True).tolist()
+        [[2.0], [3.0]]
         """
         op = "scaled_dot_product_attention"
         q, k, v = self._value, self._operand(op, key), self._operand(op, value)
@@ -132,8 +149,8 @@ class Products(Random):
                 )
             bias = [mask.where(q.like(0), -math.inf) if mask.dtype is BOOL else mask.cast(q.dtype)]
         scale, causal = 1 / math.sqrt(q.shape[-1] or 1), bool(is_causal)
-        if not 0 <= dropout_p <= 1:
-            raise ValueError(f"{op}: dropout_p must be from 0 to 1, not {dropout_p}")
+        if not (isinstance(dropout_p, NUMBERS) and 0 <= dropout_p <= 1):
+            raise ValueError(f"{op}: dropout_p must be from 0 to 1, not {dropout_p!r}")
         if dropout_p and settings().TRAINING:
             weights = self._of(attention_weights(q, k, *bias, scale=scale, causal=causal))
             return self._of(build.matmul(weights.dropout(dropout_p)._value, v).cast(dtype))

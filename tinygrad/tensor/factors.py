@@ -1,0 +1,164 @@
+"""QR and the singular value decomposition of a batch of matrices, in plain graph ops.
+
+Both repeat one step many times: a Householder reflection, or a round of Jacobi rotations. Every
+step has the same shapes, and takes its number at launch, so all steps share a few kernels.
+Gradients do not pass through the steps: see gradient/factors.py.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tinygrad.config import Scope
+from tinygrad.dtype import FLOAT32, FLOAT64, MANTISSA_BITS
+from tinygrad.engine.cell import tracer
+from tinygrad.engine.realize import realize
+from tinygrad.gradient.factors import qr_of, svd_of
+from tinygrad.uop import build
+from tinygrad.uop.matrices import grid, product, transposed, upper, upper_inverse
+from tinygrad.uop.node import UOp, scalar
+from tinygrad.uop.ops import Op
+
+# Steps run this many at a time, as one program that is compiled once. Fewer cost more launches,
+# and more a longer compilation.
+STEPS_PER_RUN = 8
+# Jacobi sweeps beyond log2 of the size. Random, graded, clustered, singular and triangular matrices
+# of up to 128 columns all reached full accuracy with two fewer.
+EXTRA_SWEEPS = {FLOAT32: 3, FLOAT64: 5}
+
+
+def qr(a: UOp, complete: bool) -> tuple[UOp, UOp]:
+    """With `complete`, q is square. No gradient passes through the columns that this adds."""
+    _, rows, columns = a.shape
+    if rows < columns:
+        q, r = qr(build.narrow(a, 2, 0, rows), complete)
+        rest = product(transposed(q), build.narrow(a, 2, rows, columns - rows))
+        return q, build.concat([r, rest], 2)
+    with Scope(recording=False):
+        basis = _orthonormal_basis(a, rows if complete else columns)
+        q = build.narrow(basis, 2, 0, columns)
+        r = upper(product(transposed(q), a))
+    q, r = qr_of(a, q, r)
+    return _completed(q, basis), build.pad(r, [(0, basis.shape[2] - columns), (0, 0)])
+
+
+def svd(a: UOp, complete: bool) -> tuple[UOp, UOp, UOp]:
+    """u, a row s and v, where `a = (u * s) @ v.T`. `complete` is as for `qr`."""
+    _, rows, columns = a.shape
+    if rows < columns:
+        v, s, u = svd(transposed(a), complete)
+        return u, s, v
+    with Scope(recording=False):
+        v = _right_singular_vectors(a / _largest(a, [1, 2]))
+        # These columns are orthogonal already. Reflections keep that true for those of length 0.
+        stretched = product(a, v)
+        basis = _orthonormal_basis(stretched, rows if complete else columns)
+        u = build.narrow(basis, 2, 0, columns)
+        lengths = build.total(u * stretched, [1])
+        u = (lengths < 0).where(-u, u)
+        s = build.scan(lengths.apply(Op.ABS), Op.MIN, 2)  # rounding must not disturb the order
+    u, s, v = svd_of(a, u, s, v)
+    return _completed(u, basis), s, v
+
+
+def _completed(first: UOp, basis: UOp) -> UOp:
+    known, added = first.shape[2], basis.shape[2] - first.shape[2]
+    return build.concat([first, build.narrow(basis, 2, known, added)], 2) if added else first
+
+
+def _epsilon(x: UOp) -> float:
+    return math.ldexp(1, -MANTISSA_BITS[x.dtype])
+
+
+def _largest(x: UOp, axes: list[int]) -> UOp:
+    """What to divide by, so that no square overflows."""
+    top = build.reduce(x.apply(Op.ABS), Op.MAX, axes)
+    return (top <= 0).where(1, top)
+
+
+def _dot(a: UOp, b: UOp) -> UOp:
+    return build.total(a * b, [len(a.shape) - 1])
+
+
+def _repeat(step: Callable[[UOp, int], UOp], state: UOp, count: int) -> UOp:
+    """`step(state, number)`, `count` times over. Under a trace the graph has to hold them all."""
+    for number in range(count + 1 if state.size else 0):
+        state = UOp(Op.CONTIGUOUS, (state,), None, state.shape, state.dtype)
+        if number % STEPS_PER_RUN == 0 and count > STEPS_PER_RUN and tracer.get() is None:
+            realize([state])
+        if number < count:
+            state = step(state, number)
+    return state
+
+
+def _orthonormal_basis(a: UOp, width: int) -> UOp:
+    """The first `width` columns of the q of `a`, which is not wide. The signs are LAPACK's."""
+    normals = _repeat(_reflect, transposed(a / _largest(a, [1])), a.shape[2])
+    # The product of the reflections I - n n.T is I - N.T T N, where T is triangular.
+    overlaps = product(normals, transposed(normals))
+    row, column = grid(overlaps)
+    weights = upper_inverse(row.eq(column).where(1, upper(overlaps)))
+    change = product(transposed(normals), product(weights, build.narrow(normals, 2, 0, width)))
+    row, column = grid(change)
+    return row.eq(column).cast(a.dtype) - change
+
+
+def _reflect(vectors: UOp, number: int) -> UOp:
+    """Reflect the later rows in the plane that makes row `number` end at the diagonal.
+
+    That row is then replaced by the plane's normal, of length sqrt(2), or 0 for no reflection.
+    """
+    row, column = grid(vectors)
+    turn = scalar(number, row.dtype)
+    x = build.narrow(vectors, 1, turn, 1)
+    head, tail = build.narrow(x, 2, turn, 1), (column > turn).where(x, 0)
+    rest = _dot(tail, tail)
+    length = (head * head + rest).sqrt()
+    normal = column.eq(turn).where(head + (head < 0).where(-length, length), tail)
+    normal = normal / (length * (length + head.apply(Op.ABS))).sqrt()
+    # Far below the rounding error of the first step, and still far above underflow.
+    normal = (rest <= _epsilon(x) ** 4).where(0, normal)
+    reflected = vectors - _dot(vectors, normal) * normal
+    return (row < turn).where(vectors, row.eq(turn).where(normal, reflected))
+
+
+def _right_singular_vectors(a: UOp) -> UOp:
+    """One-sided Jacobi: rotate pairs of rows until all are orthogonal, and sort them by length.
+
+    It runs on the r of a QR with the longest columns first, which is square and converges sooner.
+    The number of sweeps is fixed, so that no value is read. Those that are not needed turn nothing.
+    """
+    size = a.shape[2]
+    q = _orthonormal_basis(transposed(_longest_first(transposed(a))), size)
+    vectors, levels = product(transposed(q), a), max(size - 1, 0).bit_length()
+    for _ in range(levels + EXTRA_SWEEPS[a.dtype]):
+        vectors = _repeat(_rotate, _longest_first(vectors), 2**levels - 1)
+    return _orthonormal_basis(transposed(_longest_first(vectors)), size)
+
+
+def _longest_first(vectors: UOp) -> UOp:
+    order = build.argsort(_dot(vectors, vectors), 1, True, vectors.shape[1])
+    return build.gather(vectors, build.expand(order, vectors.shape), 1)
+
+
+def _rotate(own: UOp, number: int) -> UOp:
+    """Make each row i orthogonal to row i ^ (number + 1). Each does its half of the rotation.
+
+    So a sweep meets every pair, and those that are near in length first. A row that is missing
+    reads as zeros.
+    """
+    size, epsilon, (row, _) = own.shape[2], _epsilon(own), grid(own)
+    partner = row.apply(Op.XOR, scalar(number + 1, row.dtype))
+    other = build.gather(own, build.expand(partner, own.shape), 1)
+    own_square, other_square, overlap = _dot(own, own), _dot(other, other), _dot(own, other)
+    gap = own_square - other_square
+    reach = gap.apply(Op.ABS) + (gap * gap + 4 * overlap * overlap).sqrt()
+    tangent = (gap < 0).where(-overlap, overlap) * 2 / reach
+    is_orthogonal = overlap * overlap <= own_square * other_square * (size * epsilon**2 / 4)
+    is_noise = own_square.apply(Op.MIN, other_square) <= epsilon**2 / size
+    tangent = (is_orthogonal | is_noise).where(0, tangent)
+    # The first of a pair decides, since the two may have rounded their way to different angles.
+    agreed = build.gather(tangent, build.expand(row.apply(Op.MIN, partner), tangent.shape), 1)
+    tangent = (row < partner).where(agreed, -agreed)
+    return (own + tangent * other) / (1 + tangent * tangent).sqrt()

@@ -1,0 +1,45 @@
+"""Resize one axis of an image, by gathering from the places that each new element lies at."""
+
+from __future__ import annotations
+
+from tinygrad.dtype import FLOAT32, FLOAT64, index_dtype
+from tinygrad.uop import build
+from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import Op
+
+FLOAT32_HALVES = 2**23  # float32 holds each multiple of 0.5 up to here
+
+
+def _read(x: UOp, axis: int, places: UOp) -> UOp:
+    shape = build.replaced(x.shape, axis, places.shape[axis])
+    return build.gather(x, build.expand(places.apply(Op.MIN, x.shape[axis] - 1), shape), axis)
+
+
+def nearest(x: UOp, axis: int, size: int, from_centres: bool) -> UOp:
+    """Each element takes the old one under its start, or with `from_centres` under its centre."""
+    old, shape = x.shape[axis], build.replaced(x.shape, axis, size)
+    if size % old == 0:
+        before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
+        copies = build.expand(
+            build.reshape(x, (*before, 1, *after)), (*before, size // old, *after)
+        )
+        return build.reshape(copies, shape)
+    # PyTorch scales in floats, and their rounding decides at the border between two elements.
+    real = FLOAT64 if x.dtype is FLOAT64 or max(old, size) > FLOAT32_HALVES else FLOAT32
+    places = (build.positions(shape, axis).cast(real) + 0.5 * from_centres) * (old / size)
+    return _read(x, axis, places.cast(index_dtype(old)))
+
+
+def linear(x: UOp, axis: int, size: int, align_corners: bool) -> UOp:
+    """Places are fractions of integers, so that they are exact along an axis of any length."""
+    old = x.shape[axis]
+    if size == old:
+        return x
+    place = build.positions(build.replaced(x.shape, axis, size), axis, index_dtype(2 * old * size))
+    if align_corners:
+        numerator, denominator = place * (old - 1), max(size - 1, 1)
+    else:
+        numerator, denominator = (place * (2 * old) + (old - size)).apply(Op.MAX, 0), 2 * size
+    below = numerator / denominator
+    weight = numerator.apply(Op.REM, denominator).cast(x.dtype) / denominator
+    return _read(x, axis, below) * (1 - weight) + _read(x, axis, below + 1) * weight
