@@ -1,5 +1,7 @@
 import gzip
+import io
 import struct
+import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -7,9 +9,9 @@ import numpy as np
 import platformdirs
 import pytest
 
-from tinygrad import dtypes
+from tinygrad import download, dtypes
 from tinygrad.nn import datasets
-from tinygrad.nn.datasets import DatasetError, mnist
+from tinygrad.nn.datasets import DatasetError, cifar, mnist
 
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
 
@@ -25,6 +27,24 @@ def make_arrays(seed):
 
 
 DIGITS, CLOTHES, LOCAL = make_arrays(0), make_arrays(1), make_arrays(2)
+
+
+PHOTOS = np.random.default_rng(3).integers(256, size=(12, 3, 32, 32), dtype=np.uint8)
+KINDS = np.arange(12, dtype=np.uint8) % 10
+CIFAR = dict(enumerate([PHOTOS[:10], KINDS[:10], PHOTOS[10:], KINDS[10:]]))
+RECORDS = [bytes([kind]) + photo.tobytes() for kind, photo in zip(KINDS, PHOTOS, strict=True)]
+BATCHES = {f"data_batch_{n + 1}.bin": RECORDS[2 * n] + RECORDS[2 * n + 1] for n in range(5)}
+BATCHES["test_batch.bin"] = RECORDS[10] + RECORDS[11]
+
+
+def archive_of(files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, content in reversed(files.items()):  # the real one is not in order either
+            member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
 
 
 def idx(array):
@@ -45,21 +65,24 @@ def assert_holds(tensors, arrays):
         np.testing.assert_array_equal(tensor.numpy(), expected, strict=True)
 
 
-def error_of(**arguments):
+def error_of(load=mnist, **arguments):
     with pytest.raises(DatasetError) as caught:
-        mnist(**arguments)
+        load(**arguments)
     assert "\n" not in str(caught.value)
     return str(caught.value)
 
 
 class Mirror(BaseHTTPRequestHandler):
-    """Serves both datasets, with `server.fault` applied to the training labels."""
+    """Serves every dataset, with `server.fault` applied to one file of each."""
 
     def do_GET(self):
         self.server.requests.append(self.path)
         _, dataset, name = self.path.removesuffix(".gz").split("/")
-        body = gzip.compress(idx({"mnist": DIGITS, "fashion-mnist": CLOTHES}[dataset][name]))
-        fault = self.server.fault if name == LABELS else None
+        if dataset == "cifar-10":
+            body = archive_of(BATCHES)
+        else:
+            body = gzip.compress(idx({"mnist": DIGITS, "fashion-mnist": CLOTHES}[dataset][name]))
+        fault = self.server.fault if name in (LABELS, "cifar-10-binary.tar") else None
         if fault == "stalls":
             self.server.finished.wait()
         elif fault == "not found":
@@ -85,6 +108,7 @@ def server(monkeypatch, tmp_path):
         urls = {name: f"http://127.0.0.1:{server.server_port}/{name}/" for name in datasets._URLS}
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(datasets, "_URLS", urls)
+        monkeypatch.setattr(download, "_FIRST_PAUSE_SECONDS", 0)
         monkeypatch.setattr(datasets, "_DEBIAN_FASHION_FOLDER", tmp_path / "debian")
         monkeypatch.setattr(platformdirs, "user_cache_path", lambda app, **_: tmp_path / app)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -166,7 +190,7 @@ def test_debians_copy_serves_fashion_only(tmp_path):
 def test_a_failed_download_keeps_only_whole_files(tmp_path, monkeypatch, server, fault):
     cache = tmp_path / "tinygrad-forge" / "datasets" / "mnist"
     server.fault = fault
-    monkeypatch.setattr(datasets, "_TIMEOUT_SECONDS", 2.0)
+    monkeypatch.setattr(datasets, "TIMEOUT_SECONDS", 0.7)
     message = error_of()
     assert f"cannot download {datasets._URLS['mnist']}{LABELS}.gz" in message
     assert f"put the four IDX files in {cache}" in message
@@ -175,3 +199,40 @@ def test_a_failed_download_keeps_only_whole_files(tmp_path, monkeypatch, server,
     server.fault = None
     assert_holds(mnist(), DIGITS)
     assert server.requests.count(f"/mnist/{IMAGES}.gz") == 1
+
+
+def test_cifar_is_downloaded_once_and_only_if_it_is_sound(tmp_path, server):
+    server.fault = "wrong content"
+    assert "not a whole tar archive" in error_of(cifar)
+    assert list((tmp_path / "tinygrad-forge" / "datasets" / "cifar-10").iterdir()) == []
+    server.fault, server.requests = None, []
+    for _ in range(2):
+        assert_holds(cifar(), CIFAR)
+    assert server.requests == ["/cifar-10/cifar-10-binary.tar.gz"]
+
+
+@pytest.mark.parametrize("inner", [".", "cifar-10-batches-bin"])
+def test_cifar_reads_an_unpacked_folder(tmp_path, server, inner):
+    (tmp_path / inner).mkdir(exist_ok=True)
+    for name, content in BATCHES.items():
+        (tmp_path / inner / name).write_bytes(content)
+    tensors = cifar("NUMPY", tmp_path)
+    assert_holds(tensors, CIFAR)
+    assert ({tensor.device for tensor in tensors}, server.requests) == ({"NUMPY"}, [])
+
+
+BAD_ARCHIVES = {
+    "has neither": None,
+    "cut short": archive_of(BATCHES)[:-99],
+    "not the binary version": archive_of({"data_batch_1": b"a pickle"}),
+    "records of 3073": archive_of(BATCHES | {"test_batch.bin": bytes(3000)}),
+    "the label 10": archive_of(BATCHES | {"test_batch.bin": bytes([10]) * 3073}),
+}
+
+
+@pytest.mark.parametrize("explanation", BAD_ARCHIVES)
+def test_a_bad_cifar_folder_is_explained(tmp_path, server, explanation):
+    if (content := BAD_ARCHIVES[explanation]) is not None:
+        (tmp_path / "cifar-10-binary.tar.gz").write_bytes(content)
+    assert explanation in error_of(cifar, folder=tmp_path)
+    assert server.requests == []

@@ -1,9 +1,9 @@
-"""Layers have PyTorch's weights, and compute their formulas."""
+"""How layers start, their formulas, and what they say of bad input."""
 
 import numpy as np
 import pytest
 
-from tinygrad import Tensor, TinyJit, nn
+from tinygrad import Tensor, nn
 
 X = np.random.default_rng(0).standard_normal((4, 3, 5), np.float32)
 
@@ -26,6 +26,7 @@ def seeded():
     [
         (lambda: nn.Linear(25, 40), (40, 25), 1 / 5),
         (lambda: nn.Conv2d(8, 40, 3, groups=2), (40, 4, 3, 3), 1 / 6),
+        (lambda: nn.ConvTranspose1d(30, 50, 1, groups=2), (30, 25, 1), 1 / 5),
         (lambda: nn.Embedding(50, 46), (50, 46), 1 / 4),
     ],
 )
@@ -63,7 +64,6 @@ def test_layer_norm_covers_all_of_its_axes():
     assert_close(layer(Tensor(X)), 2 * expected + 1)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, TinyJit], ids=["plain", "jit"])
 def test_batch_norm_tracks_in_training_and_uses_the_result_after(wrap):
     layer = nn.BatchNorm(3, momentum=0.5)
     call, batch = wrap(layer), {"axis": (0, 2), "keepdims": True}
@@ -76,7 +76,49 @@ def test_batch_norm_tracks_in_training_and_uses_the_result_after(wrap):
     assert layer.running_mean.requires_grad is False
 
 
-@pytest.mark.parametrize("name", ["LayerNorm", "BatchNorm"])
-def test_a_norm_of_the_wrong_size_names_the_shape(name):
+def test_each_weight_of_an_lstm_cell_starts_by_its_own_fan():
+    largest = [abs(t.numpy()).max() for t in nn.state.get_parameters(nn.LSTMCell(4, 25))]
+    np.testing.assert_allclose(largest, [1 / 2, 1 / 5, 1 / 2, 1 / 5], rtol=0.1)
+
+
+def test_weights_are_drawn_before_biases():
+    layer = nn.Linear(4, 3)
+    Tensor.manual_seed(0)
+    assert_close(layer.weight, Tensor.uniform(3, 4, low=-0.5, high=0.5).numpy())
+    assert_close(layer.bias, Tensor.uniform(3, low=-0.5, high=0.5).numpy())
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        *((name, [7]) for name in ("LayerNorm", "BatchNorm", "RMSNorm", "InstanceNorm")),
+        ("LayerNorm2d", [3]),
+        ("GroupNorm", [2, 6]),
+        ("LSTMCell", [7, 2]),
+    ],
+)
+def test_an_input_of_the_wrong_shape_is_named(name, sizes):
     with pytest.raises(RuntimeError, match=rf"{name}: .*\(4, 3, 5\)"):
-        getattr(nn, name)(7)(Tensor(X))
+        getattr(nn, name)(*sizes)(Tensor(X))
+
+
+BAD_CALLS = {
+    "Linear: in_features must be an int": lambda: nn.Linear(2.5, 3),
+    "Embedding: vocab_size must be at least 0": lambda: nn.Embedding(-1, 3),
+    "Embedding: expected integer indices": lambda: nn.Embedding(2, 3)(Tensor([0.0])),
+    "Conv2d: 2 groups do not divide 3": lambda: nn.Conv2d(3, 4, 1, groups=2),
+    "Conv2d: kernel_size must be at least 1": lambda: nn.Conv2d(3, 4, (3, 0)),
+    "Conv2d: unknown padding 'full'": lambda: nn.Conv2d(3, 4, 3, padding="full"),
+    "Conv2d: .* needs a stride of 1": lambda: nn.Conv2d(3, 4, 3, 2, "same"),
+    "Conv1d: stride .* does not fit": lambda: nn.Conv1d(3, 4, 3, (1, 2)),
+    "ConvTranspose2d: padding must be": lambda: nn.ConvTranspose2d(3, 4, 3, 1, "same"),
+    "GroupNorm: 2 groups do not divide 3": lambda: nn.GroupNorm(2, 3),
+    "RMSNorm: eps must be at least 0": lambda: nn.RMSNorm(2, eps=-1),
+    "LSTMCell: expected h and c": lambda: nn.LSTMCell(5, 2)(Tensor(X[0]), [Tensor.ones(1, 2)] * 2),
+}
+
+
+@pytest.mark.parametrize("message", BAD_CALLS)
+def test_a_bad_argument_is_named(message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        BAD_CALLS[message]()

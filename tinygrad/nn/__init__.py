@@ -1,8 +1,18 @@
 """Layers, optimizers and model state. A model is any Python object that holds tensors."""
 
 from tinygrad.nn import datasets, optim, state
-from tinygrad.nn.layers import Conv1d, Conv2d, Embedding, Linear
-from tinygrad.nn.norms import BatchNorm, BatchNorm2d, BatchNorm3d, LayerNorm
+from tinygrad.nn.convolutions import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from tinygrad.nn.layers import Embedding, Linear, LSTMCell
+from tinygrad.nn.norms import (
+    BatchNorm,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+    LayerNorm2d,
+    RMSNorm,
+)
 
 __all__ = [
     "BatchNorm",
@@ -10,9 +20,16 @@ __all__ = [
     "BatchNorm3d",
     "Conv1d",
     "Conv2d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
     "Embedding",
+    "GroupNorm",
+    "InstanceNorm",
+    "LSTMCell",
     "LayerNorm",
+    "LayerNorm2d",
     "Linear",
+    "RMSNorm",
     "datasets",
     "optim",
     "state",

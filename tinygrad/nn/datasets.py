@@ -1,49 +1,53 @@
-"""MNIST and Fashion-MNIST as tensors: read from a folder, or downloaded once into the user's cache.
+"""MNIST, Fashion-MNIST and CIFAR-10 as tensors: read from a folder, or downloaded once."""
 
-Both come as four IDX files. Such a file is two zero bytes, a type code, the number of axes, one
-big-endian 32-bit size per axis, and then the values in row-major order.
-"""
-
-import gzip
-import math
+import functools
 import os
-import struct
-import tempfile
-import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-import platformdirs
-from numpy.typing import NDArray
 
+from tinygrad.download import TIMEOUT_SECONDS, cache_folder, download
+from tinygrad.nn.dataset_formats import (
+    CIFAR_BATCHES,
+    Bytes,
+    parse_cifar_archive,
+    parse_cifar_batch,
+    parse_idx,
+)
 from tinygrad.tensor import Tensor
 
-__all__ = ["DatasetError", "mnist"]
+__all__ = ["DatasetError", "cifar", "mnist"]
+
+_T = TypeVar("_T")
 
 _URLS = {
     "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist/",
     "fashion-mnist": (
         "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/"
     ),
+    "cifar-10": "https://www.cs.toronto.edu/~kriz/",
 }
 _DEBIAN_FASHION_FOLDER = Path("/usr/share/datasets/fashion-mnist")
-_TIMEOUT_SECONDS = 30.0  # for each wait on the server, so a slow but steady download finishes
-_CHUNK_BYTES = 1 << 16
 
 # Each file with the shape of one of its items, in the order that mnist() returns them.
-_FILES: dict[str, tuple[int, ...]] = {
+_IDX_FILES: dict[str, tuple[int, ...]] = {
     "train-images-idx3-ubyte": (28, 28),
     "train-labels-idx1-ubyte": (),
     "t10k-images-idx3-ubyte": (28, 28),
     "t10k-labels-idx1-ubyte": (),
 }
-_CLASSES = 10
-_GZIP_MAGIC = b"\x1f\x8b"
-_IDX_UINT8_MAGIC = b"\0\0\x08"
+_CIFAR_ARCHIVE, _CIFAR_FOLDER = "cifar-10-binary.tar.gz", "cifar-10-batches-bin"
 
 
 class DatasetError(OSError):
-    """A dataset is missing, damaged or cannot be downloaded. The message says what to do."""
+    """A dataset is missing, damaged or cannot be downloaded. The message says what to do.
+
+    >>> nn.datasets.mnist(folder="absent")
+    Traceback (most recent call last):
+    tinygrad.nn.datasets.DatasetError: mnist: there is no folder absent...
+    """
 
 
 def mnist(
@@ -54,29 +58,87 @@ def mnist(
     `folder` holds the four IDX files, gzipped or plain, and is only read. Without it, Fashion-MNIST
     comes from Debian's dataset-fashion-mnist if that is installed. Otherwise the files come from
     the user's cache folder, and are downloaded into it when absent.
+
+    >>> import pathlib, struct, tempfile
+    >>> images, labels = struct.pack(">4I784x", 0x803, 1, 28, 28), struct.pack(">2Ix", 0x801, 1)
+    >>> with tempfile.TemporaryDirectory() as folder:  # a stand-in, of one blank image per split
+    ...     for split in ("train", "t10k"):
+    ...         _ = pathlib.Path(folder, f"{split}-images-idx3-ubyte").write_bytes(images)
+    ...         _ = pathlib.Path(folder, f"{split}-labels-idx1-ubyte").write_bytes(labels)
+    ...     X_train, Y_train, X_test, Y_test = nn.datasets.mnist(folder=folder)
+    >>> X_train.shape, Y_train.shape
+    ((1, 1, 28, 28), (1,))
     """
-    source = _default_folder(fashion) if folder is None else Path(folder).expanduser()
-    if not os.path.isdir(source):
-        raise DatasetError(
-            f"mnist: there is no folder {source}. "
-            "Name the folder that holds the four IDX files, or name none to download them"
-        )
-    train_images, train_labels, test_images, test_labels = _FILES
+    source = _mnist_folder(fashion) if folder is None else _existing("mnist", folder)
+    train_images, train_labels, test_images, test_labels = _IDX_FILES
     return (
         *_read_split(source, train_images, train_labels, device),
         *_read_split(source, test_images, test_labels, device),
     )
 
 
-def _default_folder(fashion: bool) -> Path:
-    if fashion and all(_find(_DEBIAN_FASHION_FOLDER, name) for name in _FILES):
+def cifar(
+    device: str | None = None, folder: str | os.PathLike[str] | None = None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return CIFAR-10's X_train, Y_train, X_test, Y_test as uint8, with images (N, 3, 32, 32).
+
+    `folder` holds cifar-10-binary.tar.gz or what it unpacks to, and is only read. Without it, the
+    archive comes from the user's cache folder, and is downloaded into it when absent.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:  # a stand-in, of one blank image per file
+    ...     for name in [f"data_batch_{n}.bin" for n in range(1, 6)] + ["test_batch.bin"]:
+    ...         _ = pathlib.Path(folder, name).write_bytes(bytes(3073))
+    ...     X_train, Y_train, X_test, Y_test = nn.datasets.cifar(folder=folder)
+    >>> X_train.shape, Y_test.shape
+    ((5, 3, 32, 32), (1,))
+    """
+    source = _cache("cifar-10") if folder is None else _existing("cifar", folder)
+    places = (source, source / _CIFAR_FOLDER)
+    if unpacked := next((p for p in places if os.path.isfile(p / CIFAR_BATCHES[0])), None):
+        batches = [_read("cifar", unpacked / name, parse_cifar_batch) for name in CIFAR_BATCHES]
+    else:
+        archive = source / _CIFAR_ARCHIVE
+        if not os.path.isfile(archive):
+            if folder is not None:
+                raise DatasetError(
+                    f"cifar: {source} has neither {_CIFAR_ARCHIVE} nor {CIFAR_BATCHES[0]}. "
+                    "Put it there, or name no folder to download it"
+                )
+            _download("cifar", "cifar-10", archive.name, parse_cifar_archive, "that file")
+        batches = _read("cifar", archive, parse_cifar_archive)
+    *training, (test_images, test_labels) = batches
+    images, labels = (np.concatenate(parts) for parts in zip(*training, strict=True))
+    return (
+        Tensor(images, device),
+        Tensor(labels, device),
+        Tensor(test_images, device),
+        Tensor(test_labels, device),
+    )
+
+
+def _cache(dataset: str) -> Path:
+    return cache_folder() / "datasets" / dataset
+
+
+def _existing(op: str, folder: str | os.PathLike[str]) -> Path:
+    if not os.path.isdir(path := Path(folder).expanduser()):
+        raise DatasetError(
+            f"{op}: there is no folder {path}. "
+            "Name the folder that holds the files, or name none to download them"
+        )
+    return path
+
+
+def _mnist_folder(fashion: bool) -> Path:
+    if fashion and all(_find(_DEBIAN_FASHION_FOLDER, name) for name in _IDX_FILES):
         return _DEBIAN_FASHION_FOLDER
     dataset = "fashion-mnist" if fashion else "mnist"
-    folder = platformdirs.user_cache_path("tinygrad-forge") / "datasets" / dataset
-    for name, item_shape in _FILES.items():
-        if _find(folder, name) is None:
-            _download(f"{_URLS[dataset]}{name}.gz", folder / f"{name}.gz", item_shape)
-    return folder
+    for name, item_shape in _IDX_FILES.items():
+        if _find(_cache(dataset), name) is None:
+            parse = functools.partial(parse_idx, item_shape=item_shape)
+            _download("mnist", dataset, f"{name}.gz", parse, "the four IDX files")
+    return _cache(dataset)
 
 
 def _find(folder: Path, name: str) -> Path | None:
@@ -88,7 +150,7 @@ def _find(folder: Path, name: str) -> Path | None:
 def _read_split(
     folder: Path, images_name: str, labels_name: str, device: str | None
 ) -> tuple[Tensor, Tensor]:
-    images, labels = _read(folder, images_name), _read(folder, labels_name)
+    images, labels = _read_idx(folder, images_name), _read_idx(folder, labels_name)
     if len(images) != len(labels):
         raise DatasetError(
             f"mnist: in {folder}, {images_name} has {len(images)} images but {labels_name} has "
@@ -97,71 +159,33 @@ def _read_split(
     return Tensor(images[:, None], device=device), Tensor(labels, device=device)
 
 
-def _read(folder: Path, name: str) -> NDArray[np.uint8]:
+def _read_idx(folder: Path, name: str) -> Bytes:
     path = _find(folder, name)
     if path is None:
         raise DatasetError(
             f"mnist: {folder} has neither {name} nor {name}.gz. "
             "Put it there, or name no folder to download it"
         )
+    return _read("mnist", path, functools.partial(parse_idx, item_shape=_IDX_FILES[name]))
+
+
+def _read(op: str, path: Path, parse: Callable[[bytes], _T]) -> _T:
     try:
-        return _parse_idx(path.read_bytes(), _FILES[name])
+        return parse(path.read_bytes())
     except (OSError, ValueError) as error:
         raise DatasetError(
-            f"mnist: cannot read {path}: {error}. Replace it with a good copy"
+            f"{op}: cannot read {path}: {error}. Replace it with a good copy"
         ) from error
 
 
-def _parse_idx(data: bytes, item_shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """The items of an IDX file, gzipped or plain. Raises ValueError saying what is wrong."""
-    if data.startswith(_GZIP_MAGIC):
-        try:
-            data = gzip.decompress(data)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError("its gzip data is cut short or damaged") from error
-    axes = 1 + len(item_shape)
-    header = struct.Struct(f">4s{axes}I")
-    if len(data) < header.size or not data.startswith(_IDX_UINT8_MAGIC + bytes([axes])):
-        raise ValueError(f"it is not an IDX file of {'images' if item_shape else 'labels'}")
-    shape = header.unpack_from(data)[1:]
-    if shape[1:] != item_shape:
-        raise ValueError(f"its images have the shape {shape[1:]}, not {item_shape}")
-    values = np.frombuffer(data, np.uint8, offset=header.size)
-    if values.size != math.prod(shape):
-        raise ValueError(f"it holds {values.size} values, but its header says {math.prod(shape)}")
-    if not values.size:
-        raise ValueError("it holds no items")
-    if not item_shape and values.max() >= _CLASSES:
-        raise ValueError(f"it holds the label {values.max()}, but there are {_CLASSES} classes")
-    return values.reshape(shape)
-
-
-def _download(url: str, path: Path, item_shape: tuple[int, ...]) -> None:
-    """Fetch one file. It appears at `path` whole and checked, or not at all."""
-    # Imported on use, since every import of tinygrad loads this module.
-    from http.client import HTTPException
-    from urllib.request import urlopen
-
-    from tqdm import tqdm
-
+def _download(
+    op: str, dataset: str, name: str, parse: Callable[[bytes], object], wanted: str
+) -> None:
+    """Fetch one file into the cache. It appears there whole and checked, or not at all."""
+    url, folder = _URLS[dataset] + name, _cache(dataset)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            chunks = []
-            size = response.length
-            with tqdm(desc=path.name, total=size, unit="B", unit_scale=True, leave=False) as bar:
-                while chunk := response.read(_CHUNK_BYTES):
-                    chunks.append(chunk)
-                    bar.update(len(chunk))
-        data = b"".join(chunks)
-        _parse_idx(data, item_shape)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            staged = Path(scratch, path.name)
-            staged.write_bytes(data)
-            staged.replace(path)
-    except (OSError, ValueError, HTTPException) as error:
-        reason = " ".join(str(getattr(error, "reason", error)).split())
+        download(url, folder / name, lambda received: parse(received.read_bytes()), TIMEOUT_SECONDS)
+    except (OSError, ValueError) as error:
         raise DatasetError(
-            f"mnist: cannot download {url}: {reason}. "
-            f"Try again, or put the four IDX files in {path.parent}"
+            f"{op}: cannot download {url}: {error}. Try again, or put {wanted} in {folder}"
         ) from error

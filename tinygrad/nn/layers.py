@@ -5,86 +5,87 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tinygrad.dtype import promote, widened
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.nn import checks
 from tinygrad.tensor import Tensor
 
 
-def _weight_and_bias(shape: Sequence[int], bias: bool) -> tuple[Tensor, Tensor | None]:
-    bound = max(1, math.prod(shape[1:])) ** -0.5
-    weight = Tensor.uniform(shape, low=-bound, high=bound)
-    return weight, Tensor.uniform(shape[0], low=-bound, high=bound) if bias else None
+def initial(shape: Sequence[int], weight_shape: Sequence[int]) -> Tensor:
+    """Uniform within `fan_in ** -0.5`, where the fan is that of the layer's weight."""
+    bound = max(1, math.prod(weight_shape[1:])) ** -0.5
+    return Tensor.uniform(shape, low=-bound, high=bound)
 
 
 class Linear:
-    """`x @ weight.T + bias`, over the last axis."""
+    """`x @ weight.T + bias`, over the last axis.
+
+    >>> layer = nn.Linear(3, 5)
+    >>> layer.weight.shape, layer(Tensor.ones(2, 3)).shape
+    ((5, 3), (2, 5))
+    """
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        self.weight, self.bias = _weight_and_bias((out_features, in_features), bias)
+        self.in_features = checks.count(self, "in_features", in_features)
+        self.out_features = checks.count(self, "out_features", out_features)
+        shape = (out_features, in_features)
+        self.weight = initial(shape, shape)
+        self.bias = initial(shape[:1], shape) if bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.linear(self.weight.transpose(), self.bias)
 
 
-class Conv2d:
-    """A convolution. `padding="same"` keeps the size of the image."""
-
-    _RANK = 2
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: int | Sequence[int],
-        stride: int | Sequence[int] = 1,
-        padding: int | Sequence[int] | str = 0,
-        dilation: int | Sequence[int] = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        name = type(self).__name__
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ShapeError(
-                f"{name}: {groups} groups do not divide {in_channels} and {out_channels} channels"
-            )
-        kernel = _each(kernel_size, self._RANK)
-        if isinstance(padding, str):
-            if padding != "same" or set(_each(stride, 1)) != {1}:
-                raise ValueError(
-                    f'{name}: only "same" at stride 1 is known, not {padding!r} at {stride}'
-                )
-            totals = [
-                d * (k - 1) for k, d in zip(kernel, _each(dilation, len(kernel)), strict=True)
-            ]
-            padding = tuple(
-                n for total in reversed(totals) for n in (total // 2, total - total // 2)
-            )
-        self.kernel_size, self.stride, self.padding = kernel, stride, padding
-        self.dilation, self.groups = dilation, groups
-        self.weight, self.bias = _weight_and_bias(
-            (out_channels, in_channels // groups, *kernel), bias
-        )
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return x.conv2d(
-            self.weight, self.bias, self.groups, self.stride, self.dilation, self.padding
-        )
-
-
-class Conv1d(Conv2d):
-    _RANK = 1
-
-
-def _each(value: int | Sequence[int], count: int) -> tuple[int, ...]:
-    return tuple(value) if isinstance(value, Sequence) else (value,) * count
-
-
 class Embedding:
-    """A table with one row for each integer."""
+    """A table with one row for each integer. It starts Glorot-uniform.
+
+    >>> nn.Embedding(10, 4)(Tensor([[1, 2, 9]])).shape
+    (1, 3, 4)
+    """
 
     def __init__(self, vocab_size: int, embed_size: int) -> None:
+        self.vocab_size = checks.count(self, "vocab_size", vocab_size)
+        self.embed_size = checks.count(self, "embed_size", embed_size)
         self.weight = Tensor.glorot_uniform(vocab_size, embed_size)
 
     def __call__(self, idx: Tensor) -> Tensor:
         if not idx.dtype.is_int:
             raise DTypeError(f"Embedding: expected integer indices, got {idx.dtype}")
         return self.weight[idx]
+
+
+class LSTMCell:
+    """One step of an LSTM: from an input and the pair `(h, c)`, zeros if absent, to the next pair.
+
+    The weights stack the input, forget, cell and output gates, in that order.
+
+    >>> cell = nn.LSTMCell(3, 5)
+    >>> h, c = cell(Tensor.ones(2, 3))
+    >>> cell(Tensor.ones(2, 3), (h, c))[0].shape
+    (2, 5)
+    """
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
+        self.input_size = checks.count(self, "input_size", input_size)
+        self.hidden_size = checks.count(self, "hidden_size", hidden_size, least=1)
+        from_input, from_hidden = (4 * hidden_size, input_size), (4 * hidden_size, hidden_size)
+        self.weight_ih = initial(from_input, from_input)
+        self.weight_hh = initial(from_hidden, from_hidden)
+        self.bias_ih = initial(from_input[:1], from_input) if bias else None
+        self.bias_hh = initial(from_hidden[:1], from_hidden) if bias else None
+
+    def __call__(self, x: Tensor, hc: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        if x.shape[-1:] != (self.input_size,):
+            raise ShapeError(f"LSTMCell: shape {x.shape} does not end in {self.input_size}")
+        shape = (*x.shape[:-1], self.hidden_size)
+        if hc is None:
+            hc = [Tensor.zeros(shape, device=x.device, dtype=self.weight_hh.dtype)] * 2
+        if (found := [state.shape for state in hc]) != [shape, shape]:
+            raise ShapeError(f"LSTMCell: expected h and c of shape {shape}, got {found}")
+        h, c = hc
+        gates = x.linear(self.weight_ih.transpose(), self.bias_ih)
+        gates = gates + h.linear(self.weight_hh.transpose(), self.bias_hh)
+        dtype = promote(gates.dtype, c.dtype)
+        admit, keep, candidate, show = gates.cast(widened(dtype)).chunk(4, dim=-1)
+        c = keep.sigmoid() * c + admit.sigmoid() * candidate.tanh()
+        return (show.sigmoid() * c.tanh()).cast(dtype), c.cast(dtype)

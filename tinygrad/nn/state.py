@@ -39,21 +39,36 @@ def _walk(item: Any, name: str, above: frozenset[int]) -> Iterator[tuple[str, Te
 
 
 def get_state_dict(model: Any, prefix: str = "") -> dict[str, Tensor]:
-    """Each tensor among a model's attributes, lists, tuples and dicts, by its dotted name."""
+    """Each tensor among a model's attributes, lists, tuples and dicts, by its dotted name.
+
+    An optimizer's holds its parameters and all its state, and a schedule's holds its optimizer's.
+
+    >>> list(nn.state.get_state_dict({"layers": [nn.Linear(2, 3)]}))
+    ['layers.0.weight', 'layers.0.bias']
+    """
     return dict(_walk(model, prefix.rstrip("."), frozenset()))
 
 
 def get_parameters(model: Any) -> list[Tensor]:
-    """Each tensor in a model, once."""
+    """Each tensor in a model, once. An optimizer sets aside those that are not to be trained.
+
+    >>> [tensor.shape for tensor in nn.state.get_parameters(nn.Linear(2, 3))]
+    [(3, 2), (3,)]
+    """
     return list({id(tensor): tensor for tensor in get_state_dict(model).values()}.values())
 
 
 def load_state_dict(
     model: Any, state: Mapping[str, Any], strict: bool = True, verbose: bool = True
 ) -> None:
-    """Write `state` to a model's tensors, which keep their devices. On an error nothing is written.
+    """Write `state` to a model's tensors, which keep their devices and dtypes.
 
-    Without `strict`, tensors that `state` lacks are left as they are. `verbose` shows progress.
+    On an error nothing is written. Without `strict`, tensors that `state` lacks are left as they
+    are. A key that the model lacks gives a warning. `verbose` shows progress.
+
+    >>> nn.state.load_state_dict(layer := nn.Linear(1, 1), {"weight": [[2.0]], "bias": [1.0]})
+    >>> layer(Tensor([3.0])).item()
+    7.0
     """
     tensors = get_state_dict(model)
     if strict and (missing := [name for name in tensors if name not in state]):

@@ -1,0 +1,54 @@
+"""Check what users pass to layers, optimizers and schedules. An error opens with their name."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tinygrad.errors import ShapeError
+from tinygrad.tensor import Tensor
+
+
+def _name(owner: object) -> str:
+    return owner if isinstance(owner, str) else type(owner).__name__
+
+
+def number(owner: object, what: str, value: Any, below: float = math.inf) -> float:
+    """A real number from 0 up to, but not including, `below`."""
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{_name(owner)}: {what} must be a number, not {value!r}")
+    if not 0 <= float(value) < below:
+        limit = "finite" if below == math.inf else f"below {below}"
+        raise ValueError(f"{_name(owner)}: {what} must be at least 0 and {limit}, not {value}")
+    return float(value)
+
+
+def count(owner: object, what: str, value: Any, least: int = 0) -> int:
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{_name(owner)}: {what} must be an int, not {value!r}") from None
+    if whole < least:
+        raise ShapeError(f"{_name(owner)}: {what} must be at least {least}, not {value}")
+    return whole
+
+
+def counts(owner: object, what: str, value: Any, length: int, least: int = 0) -> tuple[int, ...]:
+    """One int stands for `length` of them."""
+    values = value if isinstance(value, Sequence) else [value] * length
+    return tuple(count(owner, what, each, least) for each in values)
+
+
+def distinct_tensors(owner: object, tensors: Iterable[Tensor]) -> list[Tensor]:
+    if isinstance(tensors, Tensor):
+        raise TypeError(f"{_name(owner)}: expected a list of tensors, got one tensor")
+    items = list(tensors) if isinstance(tensors, Iterable) else [tensors]
+    for item in items:
+        if not isinstance(item, Tensor):
+            raise TypeError(
+                f"{_name(owner)}: expected tensors, got {type(item).__name__}. "
+                "Use nn.state.get_parameters(model)"
+            )
+    return list({id(tensor): tensor for tensor in items}.values())

@@ -1,0 +1,119 @@
+"""Optimizers that keep running averages of the gradient and its square: Adam, AdamW and LAMB."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tinygrad.nn import checks
+from tinygrad.nn.optim.base import Optimizer, length
+from tinygrad.tensor import Tensor
+
+
+class AdamW(Optimizer):
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    >>> opt = nn.optim.AdamW([w := Tensor([1.0, 2.0])], lr=0.1, weight_decay=0.5)
+    >>> with Tensor.train():
+    ...     loss = w.square().sum().backward().realize(*opt.schedule_step())
+    >>> print(w.numpy())
+    [0.85 1.8 ]
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        b1: float = 0.9,
+        b2: float = 0.999,
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        self.b1 = checks.number(self, "b1", b1, below=1)
+        self.b2 = checks.number(self, "b2", b2, below=1)
+        self.eps = checks.number(self, "eps", eps)
+        self.weight_decay = checks.number(self, "weight_decay", weight_decay)
+        super().__init__(params, lr)
+        self.m, self.v = self._zeros_per_param(), self._zeros_per_param()
+        # For each parameter, the same two averages taken of the constant 1. They are the bias
+        # corrections 1 - b^t, which float32 would otherwise lose to cancellation.
+        self.corrections = self._zeros((len(self.params), 2), self.lr.dtype)
+
+    def _begin(self, is_updated: list[bool]) -> list[Tensor]:
+        old = self.corrections
+        is_first = Tensor.arange(2, device=old.device) == 0
+        new = is_first.where(old * self.b1 + (1 - self.b1), old * self.b2 + (1 - self.b2))
+        if not all(is_updated):
+            new = Tensor(is_updated, old.device)[:, None].where(new, old)
+        return [old.assign(new)]
+
+    def _adapted(self, number: int, grad: Tensor, scale: Tensor | float) -> Tensor:
+        """Write both averages, and give `scale` times Adam's step."""
+        m, v = self.m[number], self.v[number]
+        m_weight, v_weight = (self.corrections[number, i].cast(grad.dtype) for i in (0, 1))
+        m.assign(m * self.b1 + grad * (1 - self.b1))
+        v.assign(v * self.b2 + grad * grad * (1 - self.b2))
+        return m * (scale / m_weight) / (v.sqrt() * v_weight.rsqrt() + self.eps)
+
+    def _update(
+        self, number: int, value: Tensor, grad: Tensor, lr: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        if self.weight_decay:
+            value = value * (1 - lr * self.weight_decay)
+        return value - self._adapted(number, grad, lr), [self.m[number], self.v[number]]
+
+
+class Adam(AdamW):
+    """Adam (Kingma and Ba, 2015).
+
+    >>> opt = nn.optim.Adam([w := Tensor([1.0, 2.0])], lr=0.1)
+    >>> with Tensor.train():
+    ...     loss = w.square().sum().backward().realize(*opt.schedule_step())
+    >>> print(w.numpy())
+    [0.9 1.9]
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        b1: float = 0.9,
+        b2: float = 0.999,
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(params, lr, b1, b2, eps, weight_decay=0.0)
+
+
+class LAMB(AdamW):
+    """AdamW with each parameter's step scaled to `lr` times its norm (You and others, 2020).
+
+    A step is not scaled where it or the parameter is all zeros, nor anywhere if `adam` is set.
+
+    >>> opt = nn.optim.LAMB([w := Tensor([10.0, 10.0])], lr=0.1)
+    >>> with Tensor.train():
+    ...     loss = w.square().sum().backward().realize(*opt.schedule_step())
+    >>> print(w.numpy())
+    [9. 9.]
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        b1: float = 0.9,
+        b2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+        adam: bool = False,
+    ) -> None:
+        super().__init__(params, lr, b1, b2, eps, weight_decay)
+        self.adam = adam
+
+    def _update(
+        self, number: int, value: Tensor, grad: Tensor, lr: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        if self.adam:
+            return super()._update(number, value, grad, lr)
+        step = self._adapted(number, grad, 1.0) + value * self.weight_decay
+        size, stride = length(value), length(step)
+        trust = ((size > 0) & (stride > 0)).where(size / stride, 1)
+        return value - step * (lr * trust), [self.m[number], self.v[number]]
