@@ -152,21 +152,39 @@ class Scope:
 
 
 class Context(Scope):
-    """Overrides settings in a `with` block or a decorated function: `Context(DEBUG=2)`."""
+    """Overrides settings in a `with` block or a decorated function, for this thread.
+
+    >>> with Context(DEV="NUMPY", DEFAULT_FLOAT="half"):
+    ...     print(Tensor([1.0]))
+    <Tensor (1,) float16 on NUMPY>
+    """
 
     def __init__(self, **values: object) -> None:
         super().__init__(**{name: _parse(name, value) for name, value in values.items()})
 
 
 class no_grad(Scope):
-    """Values made inside keep no history, so no gradient flows through them."""
+    """Values made inside keep no history, so no gradient flows through them.
+
+    It is a context manager, and as `@no_grad()` a decorator.
+
+    >>> w = Tensor([1.0], requires_grad=True)
+    >>> with no_grad():
+    ...     print(bool((w * 2).requires_grad))
+    False
+    """
 
     def __init__(self) -> None:
         super().__init__(recording=False)
 
 
 class set_grad_enabled:
-    """Turns history on or off at once. Used in a `with`, it is undone at the end of the block."""
+    """Turns history on or off at once. Used in a `with`, it is undone at the end of the block.
+
+    >>> with set_grad_enabled(False):
+    ...     print(is_grad_enabled())
+    False
+    """
 
     def __init__(self, mode: bool) -> None:
         self._before = settings().recording
@@ -180,6 +198,11 @@ class set_grad_enabled:
 
 
 def is_grad_enabled() -> bool:
+    """Whether new values in this thread keep the history that a gradient needs.
+
+    >>> is_grad_enabled()
+    True
+    """
     return settings().recording
 
 
@@ -188,7 +211,11 @@ def getenv(name: str) -> int: ...
 @overload
 def getenv(name: str, default: T) -> T: ...
 def getenv(name: str, default: Any = 0) -> Any:
-    """An environment variable, converted to the type of `default`."""
+    """An environment variable, converted to the type of `default`.
+
+    >>> getenv("A_VARIABLE_THAT_IS_NOT_SET", 0.5)
+    0.5
+    """
     text = os.environ.get(name, "")
     if default is None or isinstance(default, str):
         return os.environ.get(name, default)

@@ -11,12 +11,21 @@ __all__ = ["Device"]
 
 
 class _Handle:
+    """What `Device[name]` gives.
+
+    >>> Device["llvm"].device
+    'CPU'
+    """
+
     def __init__(self, name: str) -> None:
         self._runtime = registry.runtime_for(name)
         self.device = name
 
     def synchronize(self) -> None:
-        """Wait until all the work that was launched on the device is done."""
+        """Wait until all the work that was launched on the device is done.
+
+        >>> Device["CPU"].synchronize()
+        """
         with lock:
             self._runtime.synchronize()
 
@@ -29,9 +38,22 @@ def _resolved(name: str) -> str:
 
 
 class _Devices:
+    """The default device, those that are available, and a handle on each as `Device[name]`.
+
+    >>> Device["CPU"]
+    <Device CPU: ...>
+    """
+
     @property
     def DEFAULT(self) -> str:
-        """Where new tensors go: the DEV setting. AUTO is a real GPU if there is one, else CPU."""
+        """Where new tensors go: the DEV setting. AUTO is a real GPU if there is one, else CPU.
+
+        Setting it changes DEV for the process.
+
+        >>> with Context(DEV="NUMPY"):
+        ...     print(Device.DEFAULT)
+        NUMPY
+        """
         return _resolved(settings().DEV)
 
     @DEFAULT.setter
@@ -39,7 +61,11 @@ class _Devices:
         settings().change("DEV", canonical_device(name))
 
     def canonicalize(self, name: str | None) -> str:
-        """The usual spelling of a device's name. Raises if the device cannot start."""
+        """The usual spelling of a device's name. Raises if the device cannot start.
+
+        >>> Device.canonicalize("llvm:0"), Device.canonicalize("cpu:1")
+        ('CPU', 'CPU:1')
+        """
         device = _resolved(settings().DEV if name is None else canonical_device(str(name)))
         registry.runtime_for(device)
         return device
@@ -48,7 +74,11 @@ class _Devices:
         return _Handle(self.canonicalize(name))
 
     def available(self) -> list[str]:
-        """The devices that start on this machine."""
+        """The devices that start on this machine.
+
+        >>> "CPU" in Device.available()
+        True
+        """
         return registry.available()
 
     def _best_gpu(self) -> str:

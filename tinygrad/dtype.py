@@ -20,7 +20,13 @@ _BY_NAME: dict[str, DType] = {}
 
 
 class DType:
-    """One element type. There is one object per type, so `is` compares them."""
+    """One element type. There is one object per type, so `is` compares them.
+
+    It has a `name`, an `itemsize` in bytes, and the `min` and `max` of its values.
+
+    >>> dtypes.int8.itemsize, dtypes.int8.min, dtypes.int8.max
+    (1, -128, 127)
+    """
 
     __slots__ = ("bits", "is_float", "is_half", "is_int", "itemsize", "kind", "max", "min", "name")
 
@@ -64,6 +70,11 @@ class _Defaults(type):
 
     @property
     def default_float(cls) -> DType:
+        """The dtype of Python floats. Setting it changes DEFAULT_FLOAT for the process.
+
+        >>> dtypes.default_float
+        dtypes.float32
+        """
         return _BY_NAME[settings().DEFAULT_FLOAT]
 
     @default_float.setter
@@ -72,7 +83,14 @@ class _Defaults(type):
 
 
 class dtypes(metaclass=_Defaults):
-    """Every dtype, by its NumPy name and by its C name."""
+    """Every dtype, by its NumPy name and by its C name.
+
+    Wherever a dtype is expected, its name or a NumPy dtype will do. `default_int` is int32, and
+    `default_float` follows the DEFAULT_FLOAT setting.
+
+    >>> Tensor([1], dtype="half").dtype is dtypes.float16
+    True
+    """
 
     bool = BOOL
     int8 = char = INT8
@@ -90,14 +108,29 @@ class dtypes(metaclass=_Defaults):
 
     @staticmethod
     def is_float(dtype: DTypeLike) -> builtins.bool:
+        """Whether it is float16, bfloat16, float32 or float64.
+
+        >>> dtypes.is_float(dtypes.bfloat16), dtypes.is_float("int8")
+        (True, False)
+        """
         return to_dtype(dtype).is_float
 
     @staticmethod
     def is_int(dtype: DTypeLike) -> builtins.bool:
+        """Whether it is a signed or an unsigned integer, which bool is not.
+
+        >>> dtypes.is_int(dtypes.uint8), dtypes.is_int(dtypes.bool)
+        (True, False)
+        """
         return to_dtype(dtype).is_int
 
     @staticmethod
     def is_unsigned(dtype: DTypeLike) -> builtins.bool:
+        """Whether it is an unsigned integer.
+
+        >>> dtypes.is_unsigned(dtypes.uint8), dtypes.is_unsigned(dtypes.int8)
+        (True, False)
+        """
         return to_dtype(dtype).kind == "uint"
 
 

@@ -2,28 +2,63 @@
 
 
 class ShapeError(RuntimeError, ValueError):
-    """Shapes do not fit an op. PyTorch raises RuntimeError here and NumPy ValueError."""
+    """Shapes do not fit an op. PyTorch raises RuntimeError here and NumPy ValueError.
+
+    >>> Tensor.ones(2) + Tensor.ones(3)
+    Traceback (most recent call last):
+    tinygrad.errors.ShapeError: add: cannot broadcast (2,) with (3,)
+    """
 
 
 class DTypeError(RuntimeError, TypeError):
-    """A dtype is unknown, or an op is not defined on it."""
+    """A dtype is unknown, or an op is not defined on it.
+
+    >>> Tensor([1], dtype="int7")
+    Traceback (most recent call last):
+    tinygrad.errors.DTypeError: unknown dtype 'int7'...
+    """
 
 
 class DeviceError(RuntimeError, ValueError):
-    """A device is unknown or cannot start, or operands lie on different devices."""
+    """A device is unknown or cannot start, or operands lie on different devices.
+
+    >>> Tensor([1], device="TPU")
+    Traceback (most recent call last):
+    tinygrad.errors.DeviceError: unknown device 'TPU'...
+    """
 
 
 class SettingError(ValueError):
-    """A setting such as DEBUG has a value that we do not understand."""
+    """A setting such as DEBUG has a value that we do not understand.
+
+    >>> Context(DEBUG="loud")
+    Traceback (most recent call last):
+    tinygrad.errors.SettingError: DEBUG=loud: expected a whole number...
+    """
 
 
 class GradientError(RuntimeError):
-    """A gradient cannot be computed."""
+    """A gradient cannot be computed.
+
+    >>> (Tensor([1.0], requires_grad=True) * 2).requires_grad_(False)
+    Traceback (most recent call last):
+    tinygrad.errors.GradientError: requires_grad_: this tensor is computed from a marked one...
+    """
 
 
 class JitError(RuntimeError):
-    """The body of a TinyJit function did something that cannot be replayed."""
+    """The body of a TinyJit function did something that cannot be replayed.
+
+    >>> TinyJit(lambda x: x.item())(Tensor([1]))
+    Traceback (most recent call last):
+    tinygrad.errors.JitError: item: cannot read a tensor's value inside a TinyJit function...
+    """
 
 
 class CompilerError(RuntimeError):
-    """Generated code failed a verifier or did not compile: a fault of ours, not the user's."""
+    """Generated code failed a verifier or did not compile: a fault of ours, not the user's.
+
+    >>> from tinygrad.errors import CompilerError
+    >>> issubclass(CompilerError, RuntimeError)
+    True
+    """

@@ -6,12 +6,27 @@ from tinygrad.runtime.interface import Buffer
 
 
 class _Counters:
-    """`time_sum_s` grows only under DEBUG=2 or more, which times each kernel."""
+    """Totals since `reset`: of kernels, their arithmetic, their bytes and their seconds.
+
+    They are `kernel_count`, `global_ops`, `global_mem` and `time_sum_s`. The last grows only under
+    DEBUG=2 or more, which times each kernel.
+
+    >>> GlobalCounters.reset()
+    >>> y = (Tensor([1.0, 2.0], "CPU") * 2 + 1).realize()
+    >>> GlobalCounters.kernel_count
+    1
+    """
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
+        """Set the totals to 0.
+
+        >>> GlobalCounters.reset()
+        >>> GlobalCounters.global_ops
+        0
+        """
         self.kernel_count = 0
         self.global_ops = 0
         self.global_mem = 0
@@ -19,7 +34,12 @@ class _Counters:
 
     @property
     def mem_used(self) -> int:
-        """The bytes in the buffers of live tensors. `reset` leaves it alone."""
+        """The bytes in the buffers of live tensors. `reset` leaves it alone.
+
+        >>> x = Tensor.rand(1000).realize()
+        >>> GlobalCounters.mem_used >= x.nbytes()
+        True
+        """
         return Buffer.bytes_in_use
 
 
