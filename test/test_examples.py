@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
-from examples import train_gpt
+from examples import pinn, train_gpt, vae
 
 ROOT = Path(__file__).parents[1]
 # What follows a letter depends on the letters before it, so a bigram model cannot learn this.
@@ -120,3 +121,35 @@ def test_cnn_learns_to_tell_stripes_apart(tmp_path):
 def test_cnn_explains_a_missing_folder_in_one_line(tmp_path):
     result = run("mnist.py", "--data", tmp_path / "absent")
     assert_fails_with_one_line(result, f"no folder {tmp_path / 'absent'}")
+
+
+def test_pinn_finds_the_solution_and_plots_it(tmp_path):
+    result = run("pinn.py", "--steps", 1500, "--out", tmp_path / "u.png")
+    assert figure(result, "largest error") < 0.01
+    assert imread(tmp_path / "u.png")[..., :3].std() > 0
+
+
+def test_the_exact_oscillation_solves_the_equation():
+    t, h = np.linspace(0, 1, 50), 1e-5
+    before, u, after = (pinn.exact(t + shift) for shift in (-h, 0, h))
+    velocity, acceleration = (after - before) / (2 * h), (after - 2 * u + before) / h**2
+    force = -2 * pinn.DAMPING * velocity - pinn.FREQUENCY**2 * u
+    np.testing.assert_allclose(acceleration, force, atol=1e-4)
+    assert (u[0], velocity[0]) == pytest.approx((1, 0), abs=1e-6)
+
+
+def test_vae_draws_new_stripes_at_the_heights_that_it_saw(tmp_path):
+    write_stripes(tmp_path, "train", 300)
+    write_stripes(tmp_path, "t10k", 130)
+    result = run("vae.py", "--data", tmp_path, "--steps", 300, "--out", tmp_path / "drawn.png")
+    assert figure(result, "test loss") < 320  # the noise alone costs 283, and grey guesses 543
+    picture = imread(tmp_path / "drawn.png")[:: vae.ZOOM, :: vae.ZOOM, 0]
+    rows = picture.reshape(vae.ROWS, 28, vae.COLUMNS, 28).mean(axis=3)
+    assert set(rows.argmax(axis=1).flat) == set(range(4, 24, 2))
+    assert np.median(rows.max(axis=1)) > 0.4  # the average image's brightest row has 0.21
+
+
+@pytest.mark.parametrize("example", ["pinn.py", "vae.py"])
+def test_a_picture_with_no_place_to_go_is_refused_before_training(tmp_path, example):
+    path = tmp_path / "absent" / "out.png"
+    assert_fails_with_one_line(run(example, "--out", path), f"cannot write {path}")
