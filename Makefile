@@ -6,13 +6,14 @@ BIN := $(VENV)/bin
 EXTRAS ?=
 WITH_EXTRAS := $(EXTRAS:%=$(VENV)/.installed-%)
 
-.PHONY: help demo test test-ops lint bench check-gpu
+.PHONY: help demo test test-ops lint docs bench check-gpu
 
 help:
 	@echo 'make demo [TEXT=file]    train a small transformer and print a sample'
 	@echo 'make test [ARGS=...]     run the tests; EXTRAS='opencl cuda' first installs those'
 	@echo 'make test-ops            run the whole table of ops on every device'
 	@echo 'make lint                run ruff, mypy and import-linter'
+	@echo 'make docs                build the manual and the API reference into build/site'
 	@echo 'make bench [ARGS=...]    compare with NumPy, PyTorch and JAX (ARGS=--help for options)'
 	@echo 'make check-gpu           run the op tests and the benchmark on each real GPU'
 
@@ -31,6 +32,9 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 bench: $(VENV)/.installed-bench $(WITH_EXTRAS)
 	@$(BIN)/python -m extra.bench $(ARGS)

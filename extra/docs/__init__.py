@@ -1,0 +1,1 @@
+"""Builds the API reference: `public` lists the names, and `hooks` hands them to MkDocs."""
