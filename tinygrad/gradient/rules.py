@@ -144,7 +144,7 @@ def _gelu(g: UOp, y: UOp, x: UOp) -> UOp:
     return g * (gate * (1 + x * (1 - gate) * slope))
 
 
-def _normalize(g: UOp, y: UOp, x: UOp, axes: composite.Axes, eps: float) -> UOp:
+def _normalize(g: UOp, y: UOp, x: UOp, eps: UOp, axes: composite.Axes) -> UOp:
     projected = g - build.mean(g, axes) - y * build.mean(g * y, axes)
     return projected * composite.inverse_deviation(x, axes, eps)
 
@@ -157,7 +157,7 @@ def _first_max(g: UOp, y: UOp, x: UOp, axes: composite.Axes) -> UOp:
 # These take the composite's parameters too, and give the share of its first operand.
 _COMPOSITE_RULES: dict[str, Callable[..., UOp]] = {
     "relu": lambda g, y, x: (y <= 0).where(0, g),
-    "overwritten": lambda g, y, x: g,
+    "overwritten": lambda g, y, old, new: g,
     "sigmoid": lambda g, y, x: g * (y * (1 - y)),
     "gelu": _gelu,
     "softmax": lambda g, y, x, axes, **_: y * (g - build.total(g * y, axes)),
@@ -174,4 +174,4 @@ def rule_for(node: UOp) -> Rule | None:
     name, parameters = node.arg
     if name not in _COMPOSITE_RULES:
         return FUNCTION_RULES.get(name)
-    return lambda g, y, x, *others: [_COMPOSITE_RULES[name](g, y, x, **dict(parameters))]
+    return lambda g, y, *src: [_COMPOSITE_RULES[name](g, y, *src, **dict(parameters))]

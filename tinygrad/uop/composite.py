@@ -92,12 +92,12 @@ def variance(x: UOp, axes: Axes) -> UOp:
     return build.mean(centred * centred, axes)
 
 
-def inverse_deviation(x: UOp, axes: Axes, eps: float) -> UOp:
+def inverse_deviation(x: UOp, axes: Axes, eps: UOp) -> UOp:
     return 1 / (variance(x, axes) + eps).sqrt()
 
 
 @body
-def normalize(x: UOp, axes: Axes, eps: float) -> UOp:
+def normalize(x: UOp, eps: UOp, axes: Axes) -> UOp:
     """Zero mean and unit variance over `axes`: the heart of layer norm and batch norm."""
     return (x - build.mean(x, axes)) * inverse_deviation(x, axes, eps)
 
