@@ -60,7 +60,6 @@ plugins:
             extensions: [extra.docs.extension]
             docstring_style: null
             members: false # extra/docs/hooks.py lists them
-            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true

@@ -40,6 +40,8 @@ def _resolved(name: str) -> str:
 class _Devices:
     """The default device, those that are available, and a handle on each as `Device[name]`.
 
+    `Device[name].synchronize()` waits until the work that was launched there is done.
+
     >>> Device["CPU"]
     <Device CPU: ...>
     """

@@ -85,6 +85,10 @@ class _Defaults(type):
 class dtypes(metaclass=_Defaults):
     """Every dtype, by its NumPy name and by its C name.
 
+    They are bool, int8 to int64 (char, short, int, long), uint8 to uint64 (uchar, ushort, uint,
+    ulong), float16 (half), bfloat16, float32 (float) and float64 (double). Each has an `itemsize`
+    in bytes, and the `min` and `max` of its values.
+
     Wherever a dtype is expected, its name or a NumPy dtype will do. `default_int` is int32, and
     `default_float` follows the DEFAULT_FLOAT setting.
 

@@ -31,6 +31,7 @@ def _block(name: public.Name, level: int) -> str:
         f"      heading: {spelling!r}\n"
         f"      toc_label: {spelling.rpartition('.')[2]!r}\n"
         f"      heading_level: {level}\n"
+        f"      merge_init_into_class: {name.has_signature}\n"
     )
 
 

@@ -58,6 +58,7 @@ class Name:
     source: str  # where it is defined: tinygrad.tensor.activations.Activations.relu
     doc: str
     members: tuple[Name, ...] = ()
+    has_signature: bool = True  # an object such as Device is not called
 
 
 def _is_ours(value: Any) -> bool:
@@ -89,8 +90,12 @@ def _name(path: str, value: Any, listed: Collection[Any] = ()) -> Name:
     if inspect.isroutine(value):
         return Name(path, _source(value), _own_doc(value))
     cls = value if isinstance(value, type) else type(value)  # as for Device
-    members = () if cls.__name__ in OPAQUE else tuple(_members(path, cls, listed))
-    return Name(path, _source(cls), _own_doc(cls), members)
+    if cls.__name__ in OPAQUE:
+        return Name(path, _source(cls), _own_doc(cls), has_signature=False)
+    members = tuple(_members(path, cls, listed))
+    constructor = inspect.getattr_static(cls, "__init__")
+    docs = [_own_doc(cls), _own_doc(constructor) if _is_ours(constructor) else ""]
+    return Name(path, _source(cls), "\n\n".join(filter(None, docs)), members, cls is value)
 
 
 def _names(module: ModuleType) -> list[Name]:
