@@ -224,7 +224,7 @@ def test_adam_counts_only_the_steps_that_a_parameter_takes_part_in(wrap):
     assert [early.item(), late.item()] == pytest.approx([0.625, 0.875])
 
 
-@pytest.mark.filterwarnings("ignore:TinyJit")  # the one step that makes the velocity stores it
+@pytest.mark.filterwarnings("error:TinyJit")  # storing the velocity once deserves no warning
 def test_momentum_can_be_turned_on_later(wrap):
     w = Tensor([0.0])
     optimizer, w.grad = SGD([w], lr=1), Tensor([1.0])

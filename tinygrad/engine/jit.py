@@ -30,11 +30,12 @@ MAX_VARIANTS = 4  # captures per kind: with and without gradients to add to, for
 class _Captures:
     """The captures of one function, least recently used first. A copy or pickle starts empty."""
 
-    __slots__ = ("by_key", "has_warned")
+    __slots__ = ("by_key", "has_warned", "last_stored")
 
     def __init__(self) -> None:
         self.by_key: OrderedDict[Hashable, list[tuple[Guards, Capture]]] = OrderedDict()
         self.has_warned = False
+        self.last_stored = False  # whether the last trace stored or rebound a tensor
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Captures, ()
@@ -131,11 +132,12 @@ class TinyJit(Generic[P, R]):
             return self._function(*self._instance, *new_args, **new_kwargs)
 
         captures = self._captures
-        # A first call may store tensors to set up state. From the second on that is worth a look.
-        is_suspect = key in captures.by_key and not captures.has_warned
+        # One call may store tensors to set up state. Two in a row are worth a look.
+        is_suspect = key in captures.by_key and captures.last_stored and not captures.has_warned
         recording = Recording(body, tuple(given.bindings), collect_garbage=is_suspect)
         guards = reach.guards(recording.inputs[len(cells) :])
         is_repeatable = not recording.stored and guards.hold()
+        captures.last_stored = not is_repeatable
         if is_suspect and not is_repeatable:
             captures.has_warned = True
             warnings.warn(

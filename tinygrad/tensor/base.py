@@ -44,6 +44,11 @@ class _Modes(type):
 
     @property
     def training(cls) -> bool:
+        """Whether this thread is in training mode. It can be set.
+
+        >>> Tensor.training
+        False
+        """
         return bool(settings().TRAINING)
 
     @training.setter
@@ -52,6 +57,12 @@ class _Modes(type):
 
     @property
     def no_grad(cls) -> bool:
+        """Whether this thread keeps no history for gradients. It can be set.
+
+        >>> with no_grad():
+        ...     Tensor.no_grad
+        True
+        """
         return not settings().recording
 
     @no_grad.setter
