@@ -11,6 +11,7 @@ import numpy as np
 from extra.programs.storage import DTYPES, Array, Shape, Stored, Unspecified, exact, plain
 from extra.programs.stream import Stream
 
+NUMBER_DTYPES = {bool: "bool", int: "int32", float: "float32"}
 PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 COMBINERS: dict[str, Callable[[Any, Any], Any]] = {
     "sum": np.add,
@@ -20,11 +21,15 @@ COMBINERS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def promoted(*operands: Any) -> str:
-    """A Python number counts only if it is of a higher kind than the tensors."""
-    dtype = max((x.dtype for x in operands if isinstance(x, Stored)), key=DTYPES.index)
-    if any(isinstance(x, float) for x in operands) and "float" not in dtype:
-        return "float32"
-    return "int32" if dtype == "bool" and any(type(x) is int for x in operands) else dtype
+    """As in PyTorch, a number or a tensor of shape () counts only if it is of a higher kind."""
+
+    def rank(x: Any) -> tuple[int, int, int]:
+        is_tensor = isinstance(x, Stored)
+        dtype = x.dtype if is_tensor else NUMBER_DTYPES[type(x)]
+        strength = 1 + (x.ndim > 0) if is_tensor else 0
+        return "bif".index(dtype[0]), strength, DTYPES.index(dtype)
+
+    return DTYPES[max(map(rank, operands))[-1]]
 
 
 def wide(x: Any) -> Array:

@@ -78,6 +78,9 @@ USES: dict[str, tuple[Use, tuple[float, ...]]] = {
     "leaky_relu slope": (lambda x, c: (x - 4).leaky_relu(c), FLOATS),
     "elu alpha": (lambda x, c: (x - 4).elu(c), FLOATS),
     "softplus beta": (lambda x, p: x.softplus(p), SHARES),
+    "layernorm eps": (lambda x, p: x.layernorm(eps=p), SHARES),
+    "rms_norm eps": (lambda x, p: x.rms_norm(eps=p), SHARES),
+    "normalize eps": (lambda x, p: x.normalize(eps=p), SHARES),
     "label smoothing": (lambda x, p: x.cross_entropy(x.argmax(1), label_smoothing=p), SHARES),
     "dropout p": (lambda x, p: x.dropout(p), SHARES),
     "uniform bounds": (lambda x, c: type(x).uniform(16, low=c - 1, high=c), FLOATS),
@@ -85,6 +88,8 @@ USES: dict[str, tuple[Use, tuple[float, ...]]] = {
     "gradient of mul": (lambda x, c: _gradient(x, lambda x: (x * c).tanh()), FLOATS),
     "gradient of a slice": (lambda x, n: _gradient(x, lambda x: x[n : n + 4].square()), INTS),
     "SGD lr": (lambda x, p: _trained(x, "SGD", lr=p), SHARES),
+    "LAMB lr": (lambda x, p: _trained(x, "LAMB", lr=p), SHARES),
+    "Muon lr": (lambda x, p: _trained(x, "Muon", lr=p), SHARES),
     "AdamW lr": (lambda x, p: _trained(x, "AdamW", lr=p), SHARES),
 }
 
