@@ -197,6 +197,8 @@ ENTRIES = [
             Error(TypeError, MATRIX, 1),
             Error(TypeError, MATRIX, (1.0, 1)),
             Error(ValueError, ints(3), (1, 1), value=math.nan),
+            Error(ValueError, ints(3), (1, 1), value=2**31),
+            Error(RuntimeError, MATRIX, (2**62, 0)).saying("too many"),
         ],
     ),
     pad_mode("reflect", Error(RuntimeError, MATRIX, (4, 0), "reflect")),
@@ -300,6 +302,7 @@ ENTRIES = [
         ],
         errors=[
             Error(RuntimeError, MATRIX, -1),
+            Error(RuntimeError, MATRIX, 2**62).saying("too many"),
             Error(RuntimeError, MATRIX, 2, 0, output_size=5),
             Error(RuntimeError, MATRIX, positions([1, 2]), 0),
             Error(RuntimeError, MATRIX, positions([1, -1, 2]), 0).saying("negative"),

@@ -101,6 +101,7 @@ def pooling_errors():
         Error(RuntimeError, IMAGE, 2, stride=0),
         Error(RuntimeError, IMAGE, 2, padding=(1, 1, 1)),
         Error(TypeError, IMAGE, 2.0),
+        Error(TypeError, IMAGE, ceil_mode="no"),
     ]
 
 

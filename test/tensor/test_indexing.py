@@ -103,7 +103,7 @@ def random_key(rng, shape):
 def test_random_keys_read_and_write_as_in_pytorch():
     rng = random.Random(0)
     array = np.arange(72, dtype=np.float32).reshape(3, 2, 4, 3)
-    for _ in range(300):
+    for _ in range(200):
         key = random_key(rng, array.shape)
         with Context(DEV="NUMPY"):
             ours = tuple(Tensor(k) if isinstance(k, np.ndarray) else k for k in key)

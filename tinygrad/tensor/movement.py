@@ -119,7 +119,8 @@ class Movement(Diagonals):
             raise ShapeError(f"{op}: cannot repeat {size} elements {count} times{wanted}")
         before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
         copies = build.expand(build.reshape(x, (*before, 1, *after)), (*before, count, *after))
-        return self._of(build.reshape(copies, build.replaced(x.shape, axis, size * count)))
+        shape = arguments.new_shape(op, [build.replaced(x.shape, axis, size * count)])
+        return self._of(build.reshape(copies, shape))
 
     def _repeated_positions(self, op: str, counts: UOp, size: int, total: int | None) -> UOp:
         """Each position below `size`, as often as its count says."""

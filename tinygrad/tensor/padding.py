@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -77,7 +76,7 @@ class Padding(Slicing):
             return value._value.cast(self.dtype)
         if not isinstance(value, NUMBERS):
             raise TypeError(f"{op}: the value must be a number, not {value!r}")
-        if self.dtype.is_int and not math.isfinite(value):
+        if self.dtype.is_int and not self.dtype.min <= value <= self.dtype.max:
             raise ValueError(f"{op}: a tensor of {self.dtype} cannot hold the value {value}")
         return self._operand(op, value, self.dtype)
 
@@ -107,6 +106,7 @@ class Padding(Slicing):
         limits = _crops(pairs) if crops_first else pairs
         if any(size + sum(pair) < 0 for size, pair in zip(self.shape, limits, strict=True)):
             raise ShapeError(f"pad: {padding} drops more elements than shape {self.shape} has")
+        arguments.new_shape("pad", [[n + sum(p) for n, p in zip(self.shape, pairs, strict=True)]])
         if mode == "constant":
             return self._padded("pad", pairs, value)
         if not isinstance(value, NUMBERS) or value != 0:

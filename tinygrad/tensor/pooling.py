@@ -11,6 +11,7 @@ from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, per_axis
 from tinygrad.tensor.base import Operand
+from tinygrad.tensor.convert import flag
 from tinygrad.tensor.convolution import Convolution
 from tinygrad.tensor.gathering import as_index
 from tinygrad.tensor.windows import Slide, Windows, slides_of
@@ -69,7 +70,7 @@ class Pooling(Convolution):
         shape, taps = spread.shape[:-rank], _taps(spread, windows)
         best = composite.call("first_max", spread, shape=shape + (1,) * rank, axes=taps)
         result = self._of(build.reshape(best, shape))
-        if not return_indices:
+        if not flag("max_pool2d", return_indices, "return_indices"):
             return result
         return result, self._of(_places_of_best(spread, best, self.shape[-rank:], windows))
 

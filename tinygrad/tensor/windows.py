@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, per_axis
+from tinygrad.tensor.convert import flag
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp
 
@@ -67,6 +68,7 @@ class Windows:
 
     @staticmethod
     def of(op: str, shape: Shape, slides: Sequence[Slide], ceil_mode: bool = False) -> Windows:
+        ceil_mode = flag(op, ceil_mode, "ceil_mode")
         sizes = zip(slides, shape[-len(slides) :], strict=True)
         windows = Windows(slides, tuple(slide.count(size, ceil_mode) for slide, size in sizes))
         if any(count < 1 for count in windows.counts):
