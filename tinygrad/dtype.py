@@ -239,6 +239,8 @@ def to_bits(value: Number, dtype: DType) -> int:
     """
     if not dtype.is_float:
         return int(bool(value)) if dtype is BOOL else int(value) & (1 << dtype.bits) - 1
+    if isinstance(value, int) and value.bit_length() > 1023:
+        value = math.inf if value > 0 else -math.inf
     if dtype.is_half:
         with np.errstate(over="ignore"):
             if dtype is BFLOAT16:

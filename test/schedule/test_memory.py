@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tinygrad import Tensor
+from tinygrad import GlobalCounters, Tensor
 from tinygrad.dtype import FLOAT32
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.arena import plan_arena
@@ -95,3 +95,15 @@ def test_a_pending_reader_sees_the_value_from_before_an_update(compiled_device):
     total = x.sum()
     x.assign(x * 10).realize()
     assert (total.item(), x.tolist()) == (6, [10, 20, 30])
+
+
+def test_writes_through_reshapes_are_in_place(compiled_device):
+    x, wanted = Tensor(np.zeros((300, 300), np.int32)), np.zeros((300, 300), np.int32)
+    before = GlobalCounters.global_mem
+    for array, index in ((x, Tensor), (wanted, np.array)):
+        array[index([1, 5]), index([2, 7])] = 3
+        array[4] = 1
+        array.reshape(-1)[index([9, 1201])] = 8
+    x.realize()
+    assert GlobalCounters.global_mem - before < x.nbytes() / 10
+    np.testing.assert_array_equal(x.numpy(), wanted)

@@ -45,7 +45,7 @@ _WRITES = (Op.UPDATE, Op.SCATTER, Op.SCATTER_ONCE)
 def lower(
     nodes: Sequence[UOp], materialized: set[UOp], outputs: Sequence[UOp], inputs: int
 ) -> list[Kernel]:
-    lowering = _Lowering(nodes, outputs, inputs)
+    lowering = _Lowering(nodes, materialized, outputs, inputs)
     for node in nodes:
         if node.op is Op.PARAM:
             position, by_value = node.arg
@@ -72,18 +72,23 @@ def _without(axes: Sequence[Var], axis: int) -> list[Var]:
 
 
 class _Lowering:
-    def __init__(self, nodes: Sequence[UOp], outputs: Sequence[UOp], inputs: int) -> None:
+    def __init__(
+        self, nodes: Sequence[UOp], materialized: set[UOp], outputs: Sequence[UOp], inputs: int
+    ) -> None:
         self.layouts: dict[UOp, Layout] = {}
         self.kernels: list[Kernel] = []
         self.params = {node: position for position, node in enumerate(outputs, inputs)}
-        # A write whose only reader is the next write shares its buffer with that one.
+        # A write whose only reader is the next write, or an output in another shape, shares its
+        # buffer with that one.
         uses = Counter([*outputs, *(source for node in nodes for source in node.src)])
-        self.continued: set[UOp] = set()
+        self.continued: dict[UOp, UOp] = {}
         for node in reversed(nodes):
-            if node.op in _WRITES:
+            if node.op in _WRITES or (node.op is Op.RESHAPE and node in self.params):
                 base = node.src[0]
+                if base.op is Op.RESHAPE and uses[base] == 1 and base not in materialized:
+                    base = base.src[0]
                 if base.op in _WRITES and uses[base] == 1:
-                    self.continued.add(node)
+                    self.continued[node] = base
                     if node in self.params:
                         self.params[base] = self.params[node]
 
@@ -136,6 +141,8 @@ class _Lowering:
         return place
 
     def _map(self, node: UOp) -> Layout:
+        if node in self.continued:
+            return self._copy_of_base(node)
         axes, point = _axes_for(node.shape)
         return self._finish(node, Anchor.MAP, axes, (), self.inliner.element(node, point))
 
@@ -197,7 +204,7 @@ class _Lowering:
 
     def _copy_of_base(self, node: UOp) -> Layout:
         if node in self.continued:
-            return self.layouts[node.src[0]]
+            return Layout(self.layouts[self.continued[node]].slot, row_major(node.shape))
         slot = Slot(node.dtype, node.size, self.params.get(node), is_rewritten=True)
         place = Layout(slot, row_major(node.shape))
         self.copy(node.src[0], place)
