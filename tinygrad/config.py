@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -54,6 +56,13 @@ def _level(text: str) -> int:
     return int(text)
 
 
+def _reserved(name: str, text: str) -> str:
+    """Settings of the API that change no value, and that nothing here acts on."""
+    if _SWITCHES.get(text, text != "0"):
+        warnings.warn(f"{name}={text} has no effect in this version", stacklevel=1)
+    return text
+
+
 def _float_name(text: str) -> str:
     name = _FLOATS.get(text, text)
     if name not in _FLOATS.values():
@@ -74,6 +83,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "THREADS": _level,
     "TRAINING": _level,
     "CACHE": _level,
+    **{name: functools.partial(_reserved, name) for name in ("BEAM", "NOOPT", "VIZ")},
     "DEFAULT_FLOAT": _float_name,
     "CPU_TARGET": _target_name,
 }
@@ -148,7 +158,25 @@ class Scope:
             with self:
                 return function(*args, **kwargs)
 
-        return scoped
+        @functools.wraps(function)
+        def scoped_generator(*args: P.args, **kwargs: P.kwargs) -> Any:
+            return (yield from self._resumed_within(function(*args, **kwargs)))
+
+        return scoped_generator if inspect.isgeneratorfunction(function) else scoped
+
+    def _resumed_within(self, generator: Any) -> Generator[Any, Any, Any]:
+        """The values hold while the generator runs, and not while its caller does."""
+        resume, sent = generator.send, None
+        while True:
+            try:
+                with self:
+                    item = resume(sent)
+            except StopIteration as end:
+                return end.value
+            try:
+                resume, sent = generator.send, (yield item)
+            except BaseException as error:
+                resume, sent = generator.throw, error
 
 
 class Context(Scope):

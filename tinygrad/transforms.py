@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
-from tinygrad.config import no_grad, settings
+from tinygrad.config import Scope, no_grad, settings
 from tinygrad.engine import blocks, trees
 from tinygrad.errors import GradientError
 from tinygrad.gradient.custom import Custom
@@ -56,6 +56,7 @@ def custom_gradient(
             shares = functools.partial(_shares, name, rule, holes, kwargs)
             return Tensor._of(Custom(shares, result._value.detach(), *inputs))
 
+        vars(wrapper)["_rule"] = rule  # where TinyJit looks for the values that it reads
         return wrapper
 
     return decorate
@@ -67,17 +68,18 @@ _HOLE = object()
 def _shares(
     name: str, rule: Callable[..., Any], holes: Any, kwargs: Any, g: UOp, y: UOp, *inputs: UOp
 ) -> Sequence[UOp | None]:
-    grad, result, *tensors = (Tensor._of(_on(node, y).alias()) for node in (g, y, *inputs))
-    given = iter(tensors)
-    args = trees.map_leaves(holes, lambda x: next(given) if x is _HOLE else x)
-    shares = trees.leaves(rule(grad, result, *args, **kwargs))
+    with Scope(recording=True):  # the rule may take a gradient itself
+        grad, result, *tensors = (Tensor._of(_on(node, y).alias()) for node in (g, y, *inputs))
+        given = iter(tensors)
+        args = trees.map_leaves(holes, lambda x: next(given) if x is _HOLE else x)
+        shares = trees.leaves(rule(grad, result, *args, **kwargs))
     if len(shares) != len(tensors):
         raise GradientError(f"{name}: the rule gave {len(shares)} gradients, not {len(tensors)}")
     nodes = []
     for share, tensor in zip(shares, tensors, strict=True):
         if share is not None:
             tensor._check_like(name, share)
-        nodes.append(None if share is None else share._value.cast(tensor.dtype))
+        nodes.append(None if share is None else share._value.cast(tensor.dtype).alias())
     return nodes
 
 
@@ -101,17 +103,15 @@ def checkpoint(forward: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) ->
     def is_inside(node: UOp) -> bool:
         return node.serial > start and bool(node.src) and not node.leaf and not node.lost
 
-    @functools.cache
-    def wrapped(tensor: Tensor) -> Tensor:
-        value = tensor._value
-        if value.cut or not is_inside(value) or tensor._root._node.serial < start:
-            return tensor
-        edge = [node for node in toposort([value], is_inside) if not is_inside(node)]
-        inputs = [node for node in edge if node.device is not None]
-        return Tensor._of(recompute.checkpoint(value, inputs))
-
-    new: R = trees.map_leaves(results, lambda x: wrapped(x) if isinstance(x, Tensor) else x)
-    return new
+    tensors = (x._here()._root for x in trees.leaves(results) if isinstance(x, Tensor))
+    behind = {x: toposort([x._node], is_inside) for x in tensors if is_inside(x._node)}
+    # A result that another is computed from stays as it is, so that a gradient can find it.
+    used = {source for nodes in behind.values() for node in nodes for source in node.src}
+    for tensor, nodes in behind.items():
+        if not (tensor._node.cut or tensor._node in used or tensor._home):
+            edge = [node for node in nodes if node.device and not is_inside(node)]
+            tensor._hold(recompute.checkpoint(tensor._node, edge))
+    return results
 
 
 @overload

@@ -22,7 +22,7 @@ NOT_OPS = {
     *("realize", "schedule", "schedule_with_vars", "data", "item", "tolist", "numpy"),
     *("assign", "replace", "fill_", "zero_", "to", "to_", "cpu", "gpu", "cuda"),
     *("from_blob", "from_dlpack", "from_file", "from_uop", "from_url"),
-    *("backward", "gradient", "grad", "requires_grad", "requires_grad_", "is_param_"),
+    *("backward", "gradient", "grad", "requires_grad", "requires_grad_", "is_param_", "is_leaf"),
     *("rand", "manual_seed", "get_rng_state", "set_rng_state"),
 }
 SAMPLED_ONE_IN = 25  # C and CL take five to ten times as long as CPU to compile a kernel

@@ -161,3 +161,24 @@ def test_bad_files_are_named(tmp_path):
         Tensor([1], "DISK")
     (tmp_path / "empty").touch()
     assert Tensor(tmp_path / "empty").tolist() == []
+
+
+def test_a_write_through_one_tensor_spares_what_was_built_from_another(tmp_path):
+    x = Tensor([1.0, 2.0])
+    twin, doubled = Tensor.from_dlpack(x), x * 2
+    twin += 1
+    assert (doubled.tolist(), x.tolist(), type(x.numpy())) == ([2, 4], [2, 3], np.ndarray)
+    (path := tmp_path / "x").write_bytes(b"ab")
+    loaded = Tensor(path).to("CPU")
+    Tensor(path).assign(0)
+    assert (bytes(loaded.data()), path.read_bytes()) == (b"ab", bytes(2))
+
+
+def test_memory_cannot_become_shared_inside_a_jitted_body():
+    with pytest.raises(JitError, match="from_dlpack: cannot share"):
+        TinyJit(lambda: Tensor.from_dlpack(np.ones(1)))()
+
+
+def test_numpy_functions_take_tensors():
+    x = Tensor([1.0, 3.0])
+    assert (np.mean(x), np.concatenate([x, x]).tolist()) == (2, [1, 3, 1, 3])

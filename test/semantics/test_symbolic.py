@@ -198,6 +198,12 @@ def test_arguments_and_results_may_have_symbolic_shapes():
         lambda x, n: sum(x * i for i in range(n)),
         lambda x, n: x * math.sqrt(n) / n**2,
         lambda x, n: x[:n].reshape(int(n)).sum() + len(x[:n]),
+        lambda x, n: (x[:, None] * x + x)[:n, :n].diagonal().diag().sum(0).pad_to(7),
+        lambda x, n: (x.cast("uint8") > n - 4) * 2 + (x.cast("uint8") == n + 253),
+        lambda x, n: (x * 20).cast("int8") // (n * 50) + x.cast("uint8").clamp(0, n + 252),
+        lambda x, n: (x / 1000).half() * (n * 30000),
+        lambda x, n: x * 2**n + (n & 1) + (n >> 1) + sum(divmod(+n, 2)) + round(n) + (n in {3}),
+        lambda x, n: Tensor([n, 1]) + len(f"{n * 3:d}"),
         lambda x, n: x[: N.bind(3)].sum() + x[:n].sum(),
         lambda x, n: x[: n + 3].mean() + x[n - 3].sum(),
     ],
@@ -219,6 +225,15 @@ def test_a_symbol_from_outside_keeps_its_value_when_an_argument_shared_it():
 def test_an_empty_prefix_reduces_to_the_identity():
     length, f = Variable("length", 0, 4), TinyJit(lambda x, n: x[:n].sum() + x[n:].prod())
     assert [f(Tensor([1, 2, 3, 4]), length.bind(i)).item() for i in (0, 2, 4)] == [24, 15, 11]
+
+
+def test_an_empty_prefix_has_no_maximum_and_can_be_rolled():
+    length, x = Variable("length", 0, 4), Tensor([1, 2, 3, 4])
+    top, roll = TinyJit(lambda n: x[:n].max()), TinyJit(lambda n: x[:n].roll(1))
+    assert (top(length.bind(3)).item(), roll(length.bind(3)).tolist()) == (3, [3, 1, 2])
+    assert roll(length.bind(0)).tolist() == []
+    with pytest.raises(ShapeError, match="max: there are no elements"):
+        top(length.bind(0))
 
 
 def test_a_model_trains_on_batches_of_changing_size():

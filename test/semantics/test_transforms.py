@@ -154,3 +154,20 @@ def test_the_parts_of_a_long_cat_share_their_kernels(device):
     assert len({kernel.source for kernel in joined.schedule(*grads)}) <= 4
     joined.realize(*grads)
     assert joined.tolist()[-4:] == [38, -1, 39, -1] and grads[17].tolist() == [34, -2]
+
+
+def test_a_gradient_by_a_tensor_inside_a_checkpoint():
+    view = Tensor([1.0, 2.0]).reshape(2, 1)
+    view += 1
+    assert checkpoint(lambda a: (a * a).sum(), view).gradient(view)[0].tolist() == [[4], [6]]
+    inner, outer, part = checkpoint(lambda x: (a := x * 2, b := a * a, b[:1]), Tensor([1.0, 2.0]))
+    assert outer.sum().gradient(inner)[0].tolist() == [4, 8]
+    part.zero_()
+    assert outer.tolist() == [0, 16]
+
+
+def test_a_rule_may_take_a_gradient_itself():
+    cube = custom_gradient(lambda grad, y, x: (x**3).gradient(x, gradient=grad))(Tensor.clone)
+    x = Tensor([3.0], requires_grad=True)
+    cube(x).backward()
+    assert (x.grad.item(), x.grad.requires_grad) == (27, None)

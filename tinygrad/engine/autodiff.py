@@ -18,7 +18,7 @@ def _differentiate(
 ) -> dict[UOp, UOp]:
     check_history(name, nodes, targets)
     if (active := tracer.get()) is not None:
-        active.differentiates = True
+        active.gradients.append((set(nodes), set(targets)))
     found = gradients(nodes, seed, targets)
     # A gradient that is the same everywhere may have been built from constants alone.
     return {t: g if g.device else build.on_device(g, t.device) for t, g in found.items()}

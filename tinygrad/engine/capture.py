@@ -15,7 +15,7 @@ from weakref import ref
 from tinygrad.engine import blocks, trees
 from tinygrad.engine.cell import Cell
 from tinygrad.engine.programs import program_for
-from tinygrad.engine.replay import Capture, Effects, Launch, Output, Place, Source
+from tinygrad.engine.replay import Capture, Differentiated, Effects, Launch, Output, Place, Source
 from tinygrad.engine.structure import pending, structure_of
 from tinygrad.engine.trace import Draw, Input, Trace, signature
 from tinygrad.engine.views import Step
@@ -42,7 +42,7 @@ class Recording:
 
     def _record(
         self, body: Callable[[Trace], Any], collect_garbage: bool
-    ) -> tuple[list[Source], list[Output], Effects, Launch, bool]:
+    ) -> tuple[list[Source], list[Output], Effects, Launch, list[Differentiated]]:
         with Trace() as trace:
             sources, effects = self._note(trace, body(trace))
         self.inputs = [entry.original for entry in trace.inputs.values()]
@@ -60,7 +60,12 @@ class Recording:
             for link in trace.born
             if (cell := link()) is not None and cell._parent is None
         ]
-        return sources, self._outputs, effects, self._compile(trace, effects), trace.differentiates
+        inputs = self._placeholders.items()
+        gradients = [
+            Differentiated(*([i for node, i in inputs if node in nodes] for nodes in pair))
+            for pair in trace.gradients
+        ]
+        return sources, self._outputs, effects, self._compile(trace, effects), gradients
 
     def _output(self, cell: Cell) -> Place:
         node = cell._value

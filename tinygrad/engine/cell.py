@@ -13,7 +13,8 @@ from weakref import ref
 
 from tinygrad.config import Scope, settings
 from tinygrad.engine import history
-from tinygrad.engine.realize import ExternalBuffer, lock, realize, write_through
+from tinygrad.engine.external import ExternalBuffer, attach, write_through
+from tinygrad.engine.realize import lock, realize
 from tinygrad.engine.views import Detach, Step
 from tinygrad.uop import composite
 from tinygrad.uop.node import UOp
@@ -30,7 +31,7 @@ class Tracer(Protocol):
 
     token: object
     born: list[ref[Cell]]
-    differentiates: bool
+    gradients: list[tuple[set[UOp], set[UOp]]]  # the history and the targets of each
 
     def stand_in(self, cell: C) -> C: ...
 
@@ -177,6 +178,11 @@ class Cell:
         if self._requires_grad:
             self._node.lost = history.OVERWRITTEN
         self._hold(value)
+
+    def _move_in(self, home: ExternalBuffer) -> None:
+        """`home` holds the present value, and will hold every later one."""
+        self._home = home
+        attach(self._node, home)
 
     def _update_home(self, value: UOp) -> None:
         if self._home is None:

@@ -2,9 +2,9 @@
 
 Before a trace we walk what the function can reach: its arguments, closure and globals, and the
 attributes and items of those. A replay then checks each link on a path to a tensor that the trace
-used, so `layer.weight = new` causes a new trace. It also checks the plain values that the code
-names, such as a global rate or `self.temperature`. Values that it does not name, such as a step
-counter beside the model, may change freely.
+used, so `layer.weight = new` causes a new trace. It also checks whatever lies on a path that the
+code names, such as a global rate or `self.layers[0]`. What it does not name, such as a step counter
+beside the model, may change freely.
 """
 
 from __future__ import annotations
@@ -52,6 +52,11 @@ def _item(container: Any, key: object, length: int) -> object:
     return container.get(key, _MISSING) if isinstance(container, dict) else container[key]
 
 
+def _parts(owner: object, names: Iterable[str]) -> Iterator[Link]:
+    """Attributes that any call of `owner` reads."""
+    return ((None, get) for _, get in _attributes(owner, (n for n in names if hasattr(owner, n))))
+
+
 def _attributes(owner: object, names: Iterable[str]) -> Iterator[Link]:
     return ((name, functools.partial(getattr, owner, name, _MISSING)) for name in names)
 
@@ -77,25 +82,41 @@ class Reach:
         self._named = {"__call__"}
         self._methods: dict[str, list[object]] = defaultdict(list)  # seen, but not yet named
         self._links_to: dict[int, list[tuple[object, Getter, object]]] = defaultdict(list)
-        self._values: list[Link] = []
+        self._links_from: dict[int, list[tuple[Link, object]]] = defaultdict(list)
         self._seen = {id(function), id(arguments)}
-        queue = [function, arguments]
+        queue, roots = [function, arguments], [function, arguments]
         while queue:
             queue = [child for owner in queue for child in self._visit(owner)]
             for name in self._named & self._methods.keys():
+                roots += self._methods[name]
                 queue += self._methods.pop(name)
+        self._readable = list(self._named_links(roots))
 
     def _visit(self, owner: object) -> Iterator[object]:
         """Note the links from one object, and give the new objects among their ends."""
         for name, get in self._links(owner):
             child = get()
-            if _is_plain(child) or isinstance(child, np.ndarray):
-                self._values.append((name, get))
-            elif not isinstance(child, types.ModuleType) and len(self._seen) < MAX_OBJECTS:
+            if isinstance(child, types.ModuleType):
+                continue
+            self._links_from[id(owner)].append(((name, get), child))
+            if not (_is_plain(child) or isinstance(child, np.ndarray)):
                 self._links_to[id(child)].append((owner, get, child))
-                if id(child) not in self._seen and not isinstance(child, Cell):
+                is_new = id(child) not in self._seen and len(self._seen) < MAX_OBJECTS
+                if is_new and not isinstance(child, Cell):
                     self._seen.add(id(child))
                     yield child
+
+    def _named_links(self, roots: list[object]) -> Iterator[tuple[Getter, object]]:
+        """The links that the code can follow by the names in it, with their present ends."""
+        stack = [id(root) for root in roots]
+        seen = set(stack)
+        while stack:
+            for (name, get), child in self._links_from.get(stack.pop(), ()):
+                if (name is None or name in self._named) and not isinstance(child, Cell):
+                    yield get, child
+                    if id(child) not in seen:
+                        seen.add(id(child))
+                        stack.append(id(child))
 
     def _links(self, owner: Any) -> Iterator[Link]:
         if isinstance(owner, types.FunctionType):
@@ -107,17 +128,19 @@ class Reach:
                 yield from (
                     (None, functools.partial(self._home.get, n)) for n in names & self._home.keys()
                 )
-            yield from _attributes(owner, ("__wrapped__", "__defaults__"))
+            yield from _parts(owner, ("__wrapped__", "__defaults__", "_rule"))
         elif isinstance(owner, types.MethodType | functools.partial):
-            yield from _attributes(owner, ("__self__", "__func__", "func", "args", "keywords"))
+            yield from _parts(owner, ("__self__", "__func__", "func", "args", "keywords"))
         elif isinstance(owner, dict | list | tuple):
             size = len(owner) * (len(owner) <= MAX_ITEMS)
             keys = list(owner)[:size] if isinstance(owner, dict) else range(size)
-            yield from ((f"{key}", functools.partial(_item, owner, key, size)) for key in keys)
+            yield from ((None, functools.partial(_item, owner, key, size)) for key in keys)
+            if not isinstance(owner, tuple):
+                yield None, functools.partial(len, owner)
         elif isinstance(owner, type):
             yield from self._class_links(owner)
         elif type(owner).__module__.startswith("tinygrad.engine"):  # another jitted function
-            yield from _attributes(owner, ("__wrapped__", "_instance"))
+            yield from _parts(owner, ("__wrapped__", "_instance"))
         else:
             if isinstance(state := getattr(owner, "__dict__", None), dict):
                 yield from ((name, functools.partial(state.get, name)) for name in list(state))
@@ -125,7 +148,7 @@ class Reach:
             yield from _attributes(
                 owner, (n for s in slots for n, v in s if isinstance(v, types.MemberDescriptorType))
             )
-            yield "__class__", functools.partial(type, owner)
+            yield None, functools.partial(type, owner)
 
     def _class_links(self, cls: type) -> Iterator[Link]:
         """A method is walked only once some code that may run names it."""
@@ -140,12 +163,15 @@ class Reach:
 
     def pin_symbols(self) -> None:
         """A symbol that is no argument keeps its value, even if an argument now shares it."""
-        for _, get in self._values if Symbol.in_use else ():
-            for leaf in leaves(get()):
+        for _, value in self._readable if Symbol.in_use else ():
+            for leaf in leaves(value) if _is_plain(value) else ():
                 pin(leaf)
 
     def guards(self, used: Iterable[Cell]) -> Guards:
-        """Plain values are read now, after the trace, so a counter in the body is no change."""
+        """What the body itself changed, such as a counter or a log, is no reason to trace again.
+
+        A flag that it set is, since it may take another path the next time.
+        """
         links, stack = [], [id(cell) for cell in used]
         seen = set(stack)
         while stack:
@@ -154,25 +180,35 @@ class Reach:
                 if id(owner) not in seen:
                     seen.add(id(owner))
                     stack.append(id(owner))
-        return Guards(
-            links, [get for name, get in self._values if name is None or name in self._named]
-        )
+        values = [
+            (get, before)
+            for get, before in self._readable
+            if _is_same(get(), before) or before is None or isinstance(before, bool)
+        ]
+        return Guards(links, values)
+
+
+def _is_same(now: object, before: object) -> bool:
+    return now is before or (type(now) is type(before) and _is_plain(now) and now == before)
 
 
 class Guards:
-    def __init__(self, links: list[tuple[Getter, object]], getters: list[Getter]) -> None:
-        self._links, self._values = links, [(get, get()) for get in getters]
-        arrays = (value for _, value in self._values if isinstance(value, np.ndarray))
+    def __init__(
+        self, links: list[tuple[Getter, object]], values: list[tuple[Getter, object]]
+    ) -> None:
+        checked = {get for get, _ in links}
+        self._links, self._values = links, [pair for pair in values if pair[0] not in checked]
+        arrays = (value for _, value in values if isinstance(value, np.ndarray))
         self._arrays = [(a, a.tobytes()) for a in arrays if a.nbytes <= MAX_COMPARED_BYTES]
 
-    def hold(self) -> bool:
-        for get, child in self._links:
+    def links_hold(self) -> bool:
+        for get, child in self._links:  # noqa: SIM110 - a generator is slower, on every replay
             if get() is not child:
                 return False
+        return True
+
+    def hold(self) -> bool:
         for get, value in self._values:
-            now = get()
-            if now is not value and not (
-                type(now) is type(value) and _is_plain(now) and now == value
-            ):
+            if (now := get()) is not value and not _is_same(now, value):
                 return False
-        return all(array.tobytes() == contents for array, contents in self._arrays)
+        return self.links_hold() and all(a.tobytes() == contents for a, contents in self._arrays)

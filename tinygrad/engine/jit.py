@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, SupportsIndex, TypeVar, overload
 
 from tinygrad.config import settings
 from tinygrad.engine import trees
@@ -80,6 +81,12 @@ class TinyJit(Generic[P, R]):
             bound._captures = state.get(name) or state.setdefault(name, _Captures())
         return bound
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """One that decorates a module's function is pickled by name, as a function is."""
+        name = getattr(self, "__qualname__", "")
+        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_global else super().__reduce_ex__(protocol)
+
     def reset(self) -> None:
         """Drop every capture, so that the next call traces again.
 
@@ -125,18 +132,23 @@ class TinyJit(Generic[P, R]):
         objects = (x for x in trees.leaves((args, kwargs)) if not isinstance(x, Cell | Symbol))
         reach = Reach(self._function, (*self._instance, *objects))
 
+        changes_arguments = False
+
         def body(trace: Trace) -> R:
+            nonlocal changes_arguments
             proxies = {id(cell): trace.new_input(cell, argument=n) for n, cell in enumerate(cells)}
-            new_args, new_kwargs = trees.map_leaves((args, kwargs), lambda x: proxies.get(id(x), x))
+            call = trees.Substitution((args, kwargs), proxies)
             reach.pin_symbols()
-            return self._function(*self._instance, *new_args, **new_kwargs)
+            result = self._function(*self._instance, *call.tree[0], **call.tree[1])
+            changes_arguments = call.write_back()
+            return result
 
         captures = self._captures
         # One call may store tensors to set up state. Two in a row are worth a look.
         is_suspect = key in captures.by_key and captures.last_stored and not captures.has_warned
         recording = Recording(body, tuple(given.bindings), collect_garbage=is_suspect)
         guards = reach.guards(recording.inputs[len(cells) :])
-        is_repeatable = not recording.stored and guards.hold()
+        is_repeatable = not (recording.stored or changes_arguments) and guards.links_hold()
         captures.last_stored = not is_repeatable
         if is_suspect and not is_repeatable:
             captures.has_warned = True

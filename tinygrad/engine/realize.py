@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,9 +16,6 @@ from tinygrad.engine.kernels import Record
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES, plan_overwrites
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.structure import pending, structure_of
-from tinygrad.errors import ShapeError
-from tinygrad.runtime.external import ExternalBuffer as ExternalBuffer
-from tinygrad.runtime.external import FileBuffer
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.node import Shape, UOp, by_age
@@ -47,24 +42,6 @@ def from_array(array: np.ndarray[Any, Any], dtype: DType, device: str) -> UOp:
         buffer = runtime_for(device).allocate(array.nbytes)
         buffer.write(array)
     return buffer_node(buffer, array.shape, dtype, device)
-
-
-def from_file(path: Path, shape: Shape | None, dtype: DType) -> UOp:
-    """With no shape, all of the file. With one, its start, and the file is lengthened to fit."""
-    buffer = FileBuffer(path, None if shape is None else math.prod(shape) * dtype.itemsize)
-    count, rest = divmod(buffer.nbytes, dtype.itemsize)
-    if rest:
-        raise ShapeError(f"Tensor: {path} has {buffer.nbytes} bytes, which do not make {dtype}")
-    return buffer_node(buffer, (count,) if shape is None else shape, dtype, f"DISK:{path}")
-
-
-def write_through(home: ExternalBuffer, old: UOp, new: UOp) -> None:
-    """Put `new` in the shared memory where `old` lies. What was built earlier keeps a copy."""
-    with lock:
-        realize([new])
-        old.buffer = home.copy()
-        home.write(buffer_of(new).read())
-        new.buffer = home
 
 
 def to_array(node: UOp) -> np.ndarray[Any, Any]:

@@ -21,7 +21,7 @@ from tinygrad.engine.rng import stream
 from tinygrad.engine.trace import signature
 from tinygrad.engine.views import Reshape, Step
 from tinygrad.runtime.interface import Buffer
-from tinygrad.uop.node import Shape, UOp, next_serial
+from tinygrad.uop.node import Shape, UOp, next_serial, toposort
 from tinygrad.uop.symbol import Binding, Condition, Symbol
 
 
@@ -67,6 +67,25 @@ class Effects(NamedTuple):
     marks: list[tuple[int, bool | None]]
 
 
+class Differentiated(NamedTuple):
+    """The inputs that one gradient in the body reached, and those that it was taken by."""
+
+    reached: list[int]
+    targets: list[int]
+
+    def misses_a_path(self, cells: Sequence[Cell]) -> bool:
+        """Whether an input was computed from a target, which the trace could not see."""
+        values = (cells[i]._value for i in self.reached)
+        derived = [node for node in values if node.src and not (node.cut or node.leaf)]
+        if not (derived and self.targets):
+            return False
+        targets = {cells[i]._value for i in self.targets}
+        oldest = min(target.serial for target in targets)
+        sources = (source for node in derived for source in node.src)
+        behind = toposort(sources, lambda node: not node.cut and node.serial > oldest)
+        return not targets.isdisjoint(behind)
+
+
 class Launch(NamedTuple):
     program: Program
     params: list[Any]  # scalars and the body's own buffers are filled in; the rest come at replay
@@ -83,7 +102,7 @@ class Capture:
     outputs: list[Output]
     effects: Effects
     launch: Launch
-    differentiates: bool
+    gradients: list[Differentiated]
     bindings: tuple[Binding, ...]  # of the variables in the arguments, when it was traced
     conditions: list[Condition]  # what the body learnt about their values
 
@@ -103,7 +122,9 @@ class Capture:
         return cells
 
     def is_confused_by(self, cells: Sequence[Cell]) -> bool:
-        """The trace took its inputs to be separate. Says if they overlap where that matters."""
+        """The trace took its inputs to be separate. Says if they are not, where that matters."""
+        if self.gradients and any(gradient.misses_a_path(cells) for gradient in self.gradients):
+            return True
         bases = [
             id(c._root) for c, source in zip(cells, self.sources, strict=True) if source.is_base
         ]
@@ -113,7 +134,7 @@ class Capture:
         changed = [
             cells[i] for i, _ in (*self.effects.writes, *self.effects.grads, *self.effects.marks)
         ]
-        if self.differentiates:
+        if self.gradients:
             changed += [cell for cell in cells if cell._node.dtype.is_float and cell._base is None]
         return any(id(cell._root) in repeated for cell in changed)
 

@@ -10,9 +10,8 @@ import numpy as np
 from tinygrad.dtype import storage
 from tinygrad.engine import views
 from tinygrad.engine.cell import Cell, realize_cells
-from tinygrad.engine.overwrite import plan_overwrites
-from tinygrad.engine.realize import buffer_of, lock, realize
-from tinygrad.runtime.external import ExternalBuffer
+from tinygrad.engine.external import ExternalBuffer, finish_readers
+from tinygrad.engine.realize import buffer_of, lock
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.uop.symbol import is_symbolic
 
@@ -26,8 +25,7 @@ def lend(cell: Cell) -> Array | None:
         return None
     with lock:
         realize_cells([base])
-        # What has been built so far must not see what the borrower writes.
-        realize(plan_overwrites([], {base._node: base._node}).readers)
+        finish_readers(base._node)
         home = base._home or _lendable(base)
         if home is None:
             return None
@@ -37,7 +35,7 @@ def lend(cell: Cell) -> Array | None:
         is_copy = array.size and not np.may_share_memory(array, home.array)
         if is_copy or min(array.strides, default=0) < 0:
             return None
-        base._home = base._node.buffer = home
+        base._move_in(home)
         home.borrowers.append(ref(array := array.view()))
         return array
 

@@ -48,7 +48,7 @@ class Trace:
     def __init__(self) -> None:
         self.token = object()
         self.born: list[ref[Cell]] = []
-        self.differentiates = False
+        self.gradients: list[tuple[set[UOp], set[UOp]]] = []
         self.inputs: dict[int, Input] = {}  # by the id of the stand-in
         self.random: list[Draw | tuple[int, int]] = []
         self._stand_ins: dict[int, tuple[Cell, Cell]] = {}  # by the id of the original

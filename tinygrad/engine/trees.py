@@ -54,6 +54,9 @@ def describe(tree: Any, describe_leaf: Callable[[Cell | Symbol], Hashable]) -> H
         return id(type(tree)), exact
     if isinstance(tree, np.ndarray):
         return np.ndarray, tree.dtype, tree.shape, tree.tobytes()
+    if isinstance(tree, bytearray) or hasattr(tree, "__array__"):
+        array = np.asarray(tree.detach() if hasattr(tree, "detach") else tree)
+        return id(type(tree)), describe(array, describe_leaf)
     if isinstance(tree, slice):
         return slice, describe((tree.start, tree.stop, tree.step), describe_leaf)
     if isinstance(tree, set | frozenset):
@@ -61,6 +64,43 @@ def describe(tree: Any, describe_leaf: Callable[[Cell | Symbol], Hashable]) -> H
     if (children := _children(tree)) is not None:
         return type(tree), *((name, describe(child, describe_leaf)) for name, child in children)
     return Identity(tree)
+
+
+class Substitution:
+    """A copy of a tree with some leaves swapped, whose changes can be made to the tree itself."""
+
+    def __init__(self, tree: Any, swaps: dict[int, Any]) -> None:
+        self.tree = map_leaves(tree, lambda leaf: swaps.get(id(leaf), leaf))
+        self._originals: dict[int, Any] = {}
+        self._copies: list[tuple[Any, list[tuple[Any, Any]]]] = []
+        stack = [(tree, self.tree)]
+        while stack:
+            original, twin = stack.pop()
+            if twin is not original:
+                self._originals[id(twin)] = original
+                if (children := _children(twin)) is not None:
+                    self._copies.append((twin, children))
+                    pairs = zip(_children(original) or (), children, strict=True)
+                    stack += [(old, new) for (_, old), (_, new) in pairs]
+
+    def write_back(self) -> bool:
+        """Says whether any container was changed."""
+        changed = False
+        for twin, before in self._copies:
+            now = _children(twin) or []
+            if [(k, id(x)) for k, x in now] != [(k, id(x)) for k, x in before]:
+                changed, original = True, self._originals[id(twin)]
+                if isinstance(original, list | dict):
+                    original.clear()
+                if isinstance(original, list):
+                    original.extend(twin)
+                _fill(original, [(name, self._restored(child)) for name, child in now])
+        return changed
+
+    def _restored(self, tree: Any) -> Any:
+        if id(tree) in self._originals:
+            return self._originals[id(tree)]
+        return map_leaves(tree, lambda leaf: self._originals.get(id(leaf), leaf))
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -77,8 +117,11 @@ def map_leaves(tree: Any, change: Callable[[Any], Any], always_copy: bool = Fals
         return tree
     if isinstance(tree, tuple):
         return getattr(type(tree), "_make", type(tree))(child for _, child in new)
-    result = copy.copy(tree)
-    for name, child in new:
+    return _fill(copy.copy(tree), new)
+
+
+def _fill(result: Any, children: list[tuple[Any, Any]]) -> Any:
+    for name, child in children:
         if isinstance(result, list | dict):
             result[name] = child
         else:

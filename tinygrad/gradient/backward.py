@@ -10,7 +10,7 @@ from tinygrad.gradient.custom import Custom
 from tinygrad.gradient.rules import rule_for
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import UOp, toposort
-from tinygrad.uop.recompute import computed_again, is_checkpoint
+from tinygrad.uop.recompute import computed_again, inside, is_checkpoint
 
 
 def history(root: UOp, stop: Callable[[UOp], bool] = lambda node: False) -> list[UOp]:
@@ -31,7 +31,8 @@ def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict
         if node not in cotangents or node.cut or on_path.isdisjoint(node.src):
             continue
         cotangent = cotangents[node] if node in wanted else cotangents.pop(node)
-        for source, share in _shares(node, cotangent):
+        is_opened = is_checkpoint(node) and not wanted.isdisjoint(inside(node))
+        for source, share in [(node.src[0], cotangent)] if is_opened else _shares(node, cotangent):
             if source in on_path and source.dtype.is_float:
                 fitted = _sum_to(share, source)
                 cotangents[source] = cotangents[source] + fitted if source in cotangents else fitted

@@ -52,3 +52,8 @@ def distinct_tensors(owner: object, tensors: Iterable[Tensor]) -> list[Tensor]:
                 "Use nn.state.get_parameters(model)"
             )
     return list({id(tensor): tensor for tensor in items}.values())
+
+
+def tensor(owner: object, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{type(owner).__name__}: expected a tensor, got {type(value).__name__}")

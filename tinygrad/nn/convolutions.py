@@ -86,6 +86,7 @@ class Conv2d(_Convolution):
         return tuple(n for total in reversed(totals) for n in (total // 2, total - total // 2))
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         return x.conv2d(
             self.weight, self.bias, self.groups, self.stride, self.dilation, self.padding
         )
@@ -130,6 +131,7 @@ class ConvTranspose2d(_Convolution):
         self._initialise((in_channels, out_channels // groups), bias)
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         return x.conv_transpose2d(
             self.weight,
             self.bias,

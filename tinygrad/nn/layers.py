@@ -33,6 +33,7 @@ class Linear:
         self.bias = initial(shape[:1], shape) if bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         return x.linear(self.weight.transpose(), self.bias)
 
 
@@ -49,6 +50,7 @@ class Embedding:
         self.weight = Tensor.glorot_uniform(vocab_size, embed_size)
 
     def __call__(self, idx: Tensor) -> Tensor:
+        checks.tensor(self, idx)
         if not idx.dtype.is_int:
             raise DTypeError(f"Embedding: expected integer indices, got {idx.dtype}")
         return self.weight[idx]
@@ -75,6 +77,7 @@ class LSTMCell:
         self.bias_hh = initial(from_hidden[:1], from_hidden) if bias else None
 
     def __call__(self, x: Tensor, hc: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        checks.tensor(self, x)
         if x.shape[-1:] != (self.input_size,):
             raise ShapeError(f"LSTMCell: shape {x.shape} does not end in {self.input_size}")
         shape = (*x.shape[:-1], self.hidden_size)

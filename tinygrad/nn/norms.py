@@ -62,6 +62,7 @@ class LayerNorm(_Norm):
         super().__init__(self.normalized_shape, eps, elementwise_affine)
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         shape = self.normalized_shape
         if x.shape[-len(shape) :] != shape:
             raise ShapeError(f"{type(self).__name__}: shape {x.shape} does not end in {shape}")
@@ -77,6 +78,7 @@ class LayerNorm2d(LayerNorm):
     """
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         if x.ndim != 4:
             raise ShapeError(f"LayerNorm2d: expected (batch, channels, height, width): {x.shape}")
         self._check_channels(x, self.normalized_shape[-1])
@@ -95,6 +97,7 @@ class RMSNorm:
         self.weight = Tensor.ones(dim) if elementwise_affine else None
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         if x.shape[-1:] != (self.dim,):
             raise ShapeError(f"RMSNorm: shape {x.shape} does not end in {self.dim}")
         return _rounded_like(x, _wide(x).rms_norm(self.weight, self.eps))
@@ -119,6 +122,7 @@ class GroupNorm(_Norm):
         super().__init__([num_channels], eps, affine)
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         self._check_channels(x, self.num_channels)
         per_group = self.num_channels // self.num_groups
         grouped = _wide(x).reshape(x.shape[0], self.num_groups, per_group, *x.shape[2:])
@@ -139,6 +143,7 @@ class InstanceNorm(_Norm):
         super().__init__([num_features], eps, affine)
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         if x.ndim < 3:
             raise ShapeError(f"InstanceNorm: expected (batch, channels, *image), got {x.shape}")
         self._check_channels(x, self.num_features)
@@ -177,6 +182,7 @@ class BatchNorm(_Norm):
             self.num_batches_tracked = Tensor.zeros(dtype=dtypes.int64, requires_grad=False)
 
     def __call__(self, x: Tensor) -> Tensor:
+        checks.tensor(self, x)
         self._check_channels(x, self.num_features)
         wide = _wide(x)
         if self.track_running_stats and not Tensor.training:

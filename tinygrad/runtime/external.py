@@ -32,12 +32,15 @@ class ExternalBuffer(Buffer):
         self.borrowers = [link for link in self.borrowers if link() is not None]
         return self.owner is None or bool(self.borrowers)
 
+    def overlaps(self, other: object) -> bool:
+        return isinstance(other, ExternalBuffer) and np.may_share_memory(self.array, other.array)
+
     def check_writable(self) -> None:
         if not self.array.flags.writeable:
             raise RuntimeError("cannot write to a tensor over read-only memory. Call clone() first")
 
     def read(self) -> Bytes:
-        return self.array.copy()
+        return np.array(self.array)
 
     def write(self, data: np.ndarray[Any, Any]) -> None:
         self.array.view(data.dtype).reshape(data.shape)[...] = data
@@ -64,6 +67,9 @@ class FileBuffer(ExternalBuffer):
             size = self.identity.st_size if nbytes is None else nbytes
             mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b""
         super().__init__(np.frombuffer(mapped, np.uint8))
+
+    def overlaps(self, other: object) -> bool:
+        return isinstance(other, FileBuffer) and os.path.samestat(self.identity, other.identity)
 
     def check_writable(self) -> None:
         with self.path.open("r+b") as file:

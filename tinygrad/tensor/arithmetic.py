@@ -27,6 +27,7 @@ from tinygrad.tensor.movement import Movement
 from tinygrad.uop import build, division, floats
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import COMPARISONS, Op
+from tinygrad.uop.symbol import is_symbolic
 
 Formula = Callable[[UOp, UOp], UOp]
 _RANK = {"bool": 0, "int": 1, "uint": 1, "float": 2}
@@ -98,7 +99,7 @@ class Arithmetic(Movement):
     ) -> Self:
         """`allow` gives the dtype to compute in, or None if the op is not defined on this one."""
         a, number = self._value, unwrapped(other)
-        if is_number := isinstance(number, int | float):
+        if is_number := isinstance(number, int | float) or is_symbolic([number]):
             if isinstance(number, int) and number.bit_length() > (1023 if a.dtype.is_float else 64):
                 raise OverflowError(f"{name}: the integer {number} does not fit in 64 bits")
             met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(number))

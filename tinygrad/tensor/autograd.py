@@ -44,6 +44,16 @@ class Autograd(Memory):
             )
         return self
 
+    @property
+    def is_leaf(self) -> bool:
+        """False for a tensor that is computed from a marked one, and so gets no `grad`.
+
+        >>> x = Tensor([1.0], requires_grad=True)
+        >>> x.is_leaf, (x * 2).is_leaf
+        (True, False)
+        """
+        return self._value.leaf or not self._value.marked
+
     def is_param_(self, mode: bool = True) -> Self:
         """Another name for `requires_grad_`: an optimizer leaves a tensor alone after False.
 

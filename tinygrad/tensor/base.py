@@ -23,11 +23,12 @@ from tinygrad.dtype import (
     to_dtype,
 )
 from tinygrad.engine.cell import Cell, tracer
-from tinygrad.engine.realize import buffer_node, from_array, from_file, realize
+from tinygrad.engine.external import from_file
+from tinygrad.engine.realize import buffer_node, from_array, realize
 from tinygrad.engine.views import Detach
 from tinygrad.errors import DeviceError, JitError, ShapeError
 from tinygrad.tensor import arguments, dlpack
-from tinygrad.tensor.convert import as_array
+from tinygrad.tensor.convert import as_array, known_dtype
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
@@ -125,6 +126,8 @@ class Base(Cell, metaclass=_Modes):
         else:
             node = _node_of(data, wanted, name)
         self._start(node)
+        if self._home is not None:
+            self._move_in(self._home)
         self._requires_grad = None
         if requires_grad is not None:
             self._mark(bool(requires_grad) and node.dtype.is_float)
@@ -306,7 +309,7 @@ class Base(Cell, metaclass=_Modes):
         >>> Tensor([1.7, -1.7]).cast(dtypes.int32).tolist()
         [1, -1]
         """
-        wanted = to_dtype(dtype)
+        wanted = known_dtype("cast", dtype)
         return self if wanted is self.dtype else self._of(self._value.cast(wanted))
 
     @classmethod
@@ -324,7 +327,7 @@ class Base(Cell, metaclass=_Modes):
         if tracer.get() is not None:
             raise JitError(f"cannot open {path} inside a TinyJit function. Open it outside")
         tensor = cls._of(from_file(path, shape, dtype))
-        tensor._home = tensor._node.buffer
+        tensor._move_in(tensor._node.buffer)
         return tensor
 
     def _operand(self, op: str, other: Operand, number_type: DType | None = None) -> UOp:

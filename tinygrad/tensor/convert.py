@@ -21,8 +21,9 @@ from tinygrad.dtype import (
     to_bfloat16,
     to_dtype,
 )
+from tinygrad.engine.trees import map_leaves
 from tinygrad.errors import DTypeError, ShapeError
-from tinygrad.uop.symbol import Symbol
+from tinygrad.uop.symbol import Symbol, is_symbolic
 
 T = TypeVar("T")
 
@@ -111,6 +112,8 @@ def _read(data: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
     if array.dtype.kind == "O" and hasattr(data, "columns") and array.ndim == 2 and array.size:
         # pandas makes objects of a table that mixes bools with numbers, or has nullable columns.
         return np.stack([np.asarray(column) for _, column in data.items()], 1)
+    if array.dtype.kind == "O" and is_symbolic(array.flat):
+        return _read(map_leaves(data, lambda x: int(x) if isinstance(x, Symbol) else x), dtype)
     if array.dtype.kind in "fO" and not isinstance(data, np.generic) and _is_python(data):
         return _with_huge_ints(data, array, dtype)
     return array
@@ -135,7 +138,7 @@ def _with_huge_ints(
 def _is_python(data: Any) -> bool:
     while isinstance(data, list | tuple | range) and len(data):
         data = data[0]
-    return isinstance(data, int | float | list | tuple | range)
+    return isinstance(data, int | float | Symbol | list | tuple | range)
 
 
 def _culprit(array: np.ndarray[Any, Any]) -> str:

@@ -13,6 +13,7 @@ from tinygrad.tensor.convert import flag, real, representable
 from tinygrad.uop import build, floats
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import is_symbolic
 
 
 def _not_float(dtype: DType) -> DType | None:
@@ -90,7 +91,7 @@ class Logic(Arithmetic):
                 pair = (node, self._value) if reverse else (self._value, node)
                 return self._of(_compare_across_signs(op, *pair))
             other = other if isinstance(other, Base) else self._of(node)
-        if dtype.is_float or not isinstance(value, int | float):
+        if dtype.is_float or not (isinstance(value, int | float) or is_symbolic([value])):
             return self._binary(name, op, other, reverse)
         if not dtype.min <= value <= dtype.max or (value % 1 and op in (Op.EQ, Op.NE)):
             a, b = (value, 0) if reverse else (0, value)

@@ -16,8 +16,10 @@ from tinygrad.device import Device
 from tinygrad.download import fetch
 from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloat16, to_dtype
 from tinygrad.engine import sharing, views
-from tinygrad.engine.realize import ExternalBuffer, buffer_node
-from tinygrad.errors import DeviceError
+from tinygrad.engine.cell import tracer
+from tinygrad.engine.external import ExternalBuffer
+from tinygrad.engine.realize import buffer_node
+from tinygrad.errors import DeviceError, JitError
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.devices import Devices
 from tinygrad.uop import build
@@ -30,9 +32,11 @@ class Memory(Devices):
         name = Device.canonicalize(device or "CPU")
         if name.partition(":")[0] not in HOST_DEVICES:
             raise DeviceError(f"{op}: {name} cannot share the host's memory. Use to() afterwards")
+        if tracer.get() is not None:
+            raise JitError(f"{op}: cannot share memory inside a TinyJit function. Call it outside")
         home = ExternalBuffer(array.reshape(-1).view(np.uint8))
-        tensor = cls._of(buffer_node(home, array.shape, dtype, name))
-        tensor._home = home
+        tensor = cls._of(buffer_node(None, array.shape, dtype, name))
+        tensor._move_in(home)
         return tensor
 
     @classmethod

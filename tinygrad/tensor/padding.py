@@ -163,6 +163,6 @@ class Padding(Slicing):
             raise ShapeError(f"roll: the shifts {amounts} do not pair with the axes {tuple(axes)}")
         for shift, along in zip(amounts, axes, strict=True):
             chosen = one_axis("roll", along, x.shape)
-            if x.shape and x.shape[chosen] != 0:
+            if x.shape and x.shape[chosen]:
                 x = _rolled(x, chosen, shift)
         return self._of(build.reshape(x, self.shape))

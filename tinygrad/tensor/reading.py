@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygrad.engine.cell import realize_cells, tracer
 from tinygrad.engine.realize import lock, plan, to_array
+from tinygrad.engine.trees import map_leaves
 from tinygrad.errors import JitError, ShapeError
 from tinygrad.tensor.base import Base
 
@@ -129,6 +130,13 @@ class Reading(Base):
         if copy is False:
             raise ValueError("a tensor cannot become an array without a copy. Use np.from_dlpack")
         return np.asarray(self._read("asarray"), dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """`np.mean(x)` and the like take a snapshot, and give what NumPy gives for that."""
+        args, kwargs = map_leaves(
+            (args, kwargs), lambda x: np.asarray(x) if isinstance(x, Base) else x
+        )
+        return function(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self._read("pickle"), self._home_device, self.dtype.name, self._requires_grad)

@@ -58,7 +58,7 @@ class Reductions(Scans):
         self, op: str, axis: Axes, keepdim: bool, formula: Formula, needs_elements: bool = False
     ) -> Self:
         axes = tuple(sorted(many_axes(op, axis, self.shape)))
-        if needs_elements and _count(self._node, axes) == 0:
+        if needs_elements and not _count(self._node, axes):
             raise ShapeError(f"{op}: there are no elements along axis {axis} of {self.shape}")
         result = formula(self._value, axes)
         if not flag(op, keepdim, "keepdim"):

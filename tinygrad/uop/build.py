@@ -98,7 +98,7 @@ def _offset(start: Any) -> Any:
 
 
 def _split_region(region: Region) -> tuple[tuple[tuple[int | None, int], ...], list[UOp]]:
-    region = [(_offset(start), step) for start, step in region]
+    region = [(_offset(start), int(step)) for start, step in region]
     static = tuple((None if isinstance(start, UOp) else start, step) for start, step in region)
     return static, [start for start, _ in region if isinstance(start, UOp)]
 

@@ -26,6 +26,12 @@ def is_checkpoint(node: UOp) -> bool:
     return node.op is Op.COMPOSITE and node.arg[0] == "recomputed"
 
 
+def inside(node: UOp) -> set[UOp]:
+    """What a checkpoint computes again. A gradient by one of these has to use the original."""
+    edge = set(node.src[1:])
+    return set(toposort(node.src[:1], lambda x: x not in edge)) - edge
+
+
 def computed_again(result: UOp, inputs: Sequence[UOp]) -> tuple[UOp, dict[UOp, UOp]]:
     """A copy of `result` that the scheduler will not merge with it, and the copy of each input."""
     fresh = {x: UOp(Op.REREAD, (x,), None, x.shape, x.dtype) for x in inputs}

@@ -51,6 +51,16 @@ class Condition(NamedTuple):
 observed: ContextVar[list[Condition] | None] = ContextVar("observed", default=None)
 
 
+def _on_values(
+    operation: Callable[[Any, Any], Any],
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """An operator and its reflection, for what no polynomial can say."""
+    return (
+        lambda symbol, other: symbol._by_value(operation, other),
+        lambda symbol, other: symbol._by_value(lambda a, b: operation(b, a), other),
+    )
+
+
 class Symbol:
     """An integer whose value is passed at launch. It compares by value, as an int does."""
 
@@ -106,14 +116,23 @@ class Symbol:
     def __rmod__(self, other: Any) -> Any:
         return self._divide(other, self, is_remainder=True)
 
-    def __truediv__(self, other: Any) -> Any:
-        return self._by_value(operator.truediv, other)
+    def __pos__(self, digits: None = None) -> Any:
+        return self
 
-    def __rtruediv__(self, other: Any) -> Any:
-        return other / int(self)
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
 
-    def __pow__(self, other: Any) -> Any:
-        return self._by_value(operator.pow, other)
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else repr(self)
+
+    __round__ = __floor__ = __ceil__ = __trunc__ = __pos__
+    __truediv__, __rtruediv__ = _on_values(operator.truediv)
+    __pow__, __rpow__ = _on_values(operator.pow)
+    __and__, __rand__ = _on_values(operator.and_)
+    __or__, __ror__ = _on_values(operator.or_)
+    __xor__, __rxor__ = _on_values(operator.xor)
+    __lshift__, __rlshift__ = _on_values(operator.lshift)
+    __rshift__, __rrshift__ = _on_values(operator.rshift)
 
     def __abs__(self) -> Any:
         return -self if self < 0 else self
@@ -141,23 +160,28 @@ class Symbol:
             return top if is_remainder else 0
         return self._like({(Divided(is_remainder, as_size(top), as_size(bottom)),): 1}, other)
 
+    def _compare(self, test: Callable[[Any, Any], bool], other: Any) -> bool:
+        if isinstance(other, float) and not self.low <= other <= self.high:
+            return test(self.value, other)
+        return _decide(self - other, test) if _is_number(other) else NotImplemented
+
     def __lt__(self, other: Any) -> bool:
-        return _decide(self - other, operator.lt) if _is_number(other) else NotImplemented
+        return self._compare(operator.lt, other)
 
     def __le__(self, other: Any) -> bool:
-        return _decide(self - other, operator.le) if _is_number(other) else NotImplemented
+        return self._compare(operator.le, other)
 
     def __gt__(self, other: Any) -> bool:
-        return _decide(self - other, operator.gt) if _is_number(other) else NotImplemented
+        return self._compare(operator.gt, other)
 
     def __ge__(self, other: Any) -> bool:
-        return _decide(self - other, operator.ge) if _is_number(other) else NotImplemented
+        return self._compare(operator.ge, other)
 
     def __eq__(self, other: Any) -> bool:
-        return _decide(self - other, operator.eq) if _is_number(other) else NotImplemented
+        return self._compare(operator.eq, other)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        return hash(int(self))
 
     def __bool__(self) -> bool:
         return not _decide(self, operator.eq)
@@ -181,7 +205,9 @@ class Size(Symbol):
     """
 
     __slots__ = ()
-    __hash__ = Symbol.__hash__
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
 
     def __eq__(self, other: Any) -> bool:
         return self.terms == _terms(other) if _is_whole(other) else NotImplemented

@@ -35,6 +35,11 @@ class Optimizer:
                 f"{name}: the parameters are on different devices: {', '.join(devices)}. "
                 "Use one optimizer for each, in an OptimizerGroup"
             )
+        if not all(param.is_leaf for param in self.params):
+            raise ValueError(
+                f"{name}: a parameter is computed from a marked tensor, so it gets no gradient. "
+                "Mark it after the computation, or pass its detach()"
+            )
         for param in self.params:
             param.requires_grad = True
         # Running statistics and the like are realized with each step, so that they never lag.
