@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tinygrad.dtype import INT64, widened
+from tinygrad.dtype import widened
 from tinygrad.gradient.functions import FUNCTION_RULES
 from tinygrad.gradient.scans import products_of_others, scan_rule
 from tinygrad.gradient.scatter import combining_scatter
@@ -85,8 +85,8 @@ def _scatter(g: UOp, y: UOp, base: UOp, index: UOp, values: UOp) -> Shares:
     if combiner is not None:
         return combining_scatter(g, y, base, values)
     # Of several writes to one place only the last is seen, so only it has a gradient.
-    turn = build.expand(build.positions(index.shape, axis, INT64), index.shape)
-    last = build.scatter(build.expand(const(-1, INT64), base.shape), index, turn, axis, None)
+    turn = build.expand(build.positions(index.shape, axis), index.shape)
+    last = build.scatter(build.expand(turn.like(-1), base.shape), index, turn, axis, None)
     return (last < 0).where(g, 0), None, build.gather(last, index, axis).eq(turn).where(taken, 0)
 
 
