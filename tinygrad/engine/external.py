@@ -13,6 +13,8 @@ from tinygrad.engine.realize import buffer_node, buffer_of, lock, realize
 from tinygrad.errors import ShapeError
 from tinygrad.runtime.external import ExternalBuffer as ExternalBuffer
 from tinygrad.runtime.external import FileBuffer
+from tinygrad.runtime.mapped import MappedBuffer
+from tinygrad.runtime.mapped import MappedFile as MappedFile
 from tinygrad.uop.node import Shape, UOp
 
 _residents: WeakSet[UOp] = WeakSet()  # several tensors may lie over the same memory
@@ -31,6 +33,13 @@ def from_file(path: Path, shape: Shape | None, dtype: DType) -> UOp:
     if rest:
         raise ShapeError(f"Tensor: {path} has {buffer.nbytes} bytes, which do not make {dtype}")
     return buffer_node(buffer, (count,) if shape is None else shape, dtype, f"DISK:{path}")
+
+
+def from_mapped(file: MappedFile, offset: int, shape: Shape, dtype: DType) -> UOp:
+    """A value like any other, so a write to its tensor does not reach the file."""
+    buffer = MappedBuffer(file, offset, math.prod(shape) * dtype.itemsize)
+    aligned = buffer.copy() if offset % dtype.itemsize else buffer
+    return buffer_node(aligned, shape, dtype, f"DISK:{file.path}")
 
 
 def finish_readers(node: UOp) -> None:

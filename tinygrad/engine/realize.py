@@ -26,7 +26,8 @@ from tinygrad.uop.symbol import bindings_in, is_symbolic, largest
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
-_SAME_BYTES = (Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS)
+MIN_UNTOUCHED_BYTES = 1 << 16
+_SAME_BYTES = (Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS, Op.COPY)
 _FREE = VIEWS | SOURCES
 
 
@@ -42,6 +43,14 @@ def from_array(array: np.ndarray[Any, Any], dtype: DType, device: str) -> UOp:
         buffer = runtime_for(device).allocate(array.nbytes)
         buffer.write(array)
     return buffer_node(buffer, array.shape, dtype, device)
+
+
+def untouched(shape: Shape, dtype: DType, device: str) -> UOp | None:
+    """Zeros that cost nothing until they are written, where they are large and that can be."""
+    node = buffer_node(None, shape, dtype, device)
+    if node.nbytes >= MIN_UNTOUCHED_BYTES:
+        node.buffer = runtime_for(device).allocate_zeros(node.nbytes)
+    return node if node.buffer else None
 
 
 def to_array(node: UOp) -> np.ndarray[Any, Any]:
@@ -95,15 +104,20 @@ def plan(roots: Sequence[UOp]) -> tuple[list[Record], dict[str, int]]:
 
 
 def _share_buffer(node: UOp) -> bool:
-    """A realized value under another name or shape needs no kernel."""
+    """A realized value under another name or shape, or on another device, needs no kernel."""
     source = node
     while source.buffer is None and source.op in _SAME_BYTES:
         if source.op is Op.RESHAPE and is_symbolic(source.shape + source.src[0].shape):
             return False
         source = source.src[0]
-    if source.buffer is None or source.buffer.is_external:
+    if source.buffer is None:
         return False
-    node.buffer, source.buffer.is_shared = source.buffer, True
+    if source.buffer.is_external or source.device != node.device:
+        buffer = runtime_for(node.device).allocate(node.nbytes)
+        source.buffer.copy_to(buffer)
+        node.buffer = buffer
+    else:
+        node.buffer, source.buffer.is_shared = source.buffer, True
     history.settle([node], [node], [source])
     return True
 

@@ -76,7 +76,7 @@ class StagedProgram(Program):
                 if node not in values:
                     values[node] = runtime_for(node.device).allocate(node.nbytes)
             if program is None:
-                values[writes[0]].write(values[reads[0]].read())
+                values[reads[0]].copy_to(values[writes[0]])
             else:
                 program.run([values[node] for node in reads], [values[node] for node in writes])
 

@@ -22,7 +22,7 @@ from tinygrad.runtime.interface import (
     Runtime,
     Source,
 )
-from tinygrad.runtime.memory import HostBuffer, new_block
+from tinygrad.runtime.memory import HostBuffer, new_block, untouched_block
 from tinygrad.runtime.pool import the_pool
 from tinygrad.target import CpuTarget
 
@@ -32,6 +32,9 @@ class HostRuntime(Runtime):
 
     def allocate(self, nbytes: int) -> HostBuffer:
         return HostBuffer(nbytes)
+
+    def allocate_zeros(self, nbytes: int) -> HostBuffer:
+        return HostBuffer(nbytes, untouched_block(nbytes))
 
     def describe(self) -> str:
         return f"the reference interpreter, on NumPy {np.__version__}"

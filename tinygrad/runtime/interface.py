@@ -33,6 +33,10 @@ class Buffer(ABC):
     @abstractmethod
     def copy(self) -> Buffer: ...
 
+    def copy_to(self, target: Buffer) -> None:
+        """`target` has the same size, and may be on any device."""
+        target.write(self.read())
+
 
 Param: TypeAlias = Buffer | int  # an int holds the bits of a scalar
 ARENA = -1
@@ -78,6 +82,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer: ...
+
+    def allocate_zeros(self, nbytes: int) -> Buffer | None:
+        """Zeros that take no memory until they are written, if the device has such a thing."""
+        return None
 
     @abstractmethod
     def describe(self) -> str: ...

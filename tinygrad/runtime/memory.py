@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -22,6 +24,18 @@ def new_block(nbytes: int) -> Block:
     address = raw.ctypes.data
     skip = -address % ALIGNMENT
     return raw[skip : skip + nbytes], address + skip
+
+
+def untouched_block(nbytes: int) -> Block:
+    """Small pages, so that writing a little of it does not make a lot of it resident."""
+    try:
+        pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise MemoryError(f"cannot reserve {nbytes} bytes") from None
+    with contextlib.suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    array = np.frombuffer(pages, np.uint8)
+    return array, array.ctypes.data
 
 
 class Pool(Generic[T]):
@@ -67,8 +81,8 @@ class HostBuffer(Buffer):
     __slots__ = ("address", "array")
     _pool = Pool(new_block)
 
-    def __init__(self, nbytes: int) -> None:
-        self.array, self.address = self._pool.take(nbytes)
+    def __init__(self, nbytes: int, block: Block | None = None) -> None:
+        self.array, self.address = block or self._pool.take(nbytes)
         self.nbytes, self.is_shared = nbytes, False
         Buffer.bytes_in_use += nbytes
 
@@ -82,6 +96,9 @@ class HostBuffer(Buffer):
 
     def write(self, data: np.ndarray[Any, Any]) -> None:
         self.array.view(data.dtype).reshape(data.shape)[...] = data
+
+    def copy_to(self, target: Buffer) -> None:
+        target.write(self.array)
 
     def copy(self) -> HostBuffer:
         twin = HostBuffer(self.nbytes)

@@ -12,6 +12,8 @@ from tinygrad import dtype as types
 from tinygrad.config import Scope
 from tinygrad.device import Device
 from tinygrad.dtype import FLOAT32, FLOAT64, DType, DTypeLike, Number, dtype_of, dtypes
+from tinygrad.engine.cell import tracer
+from tinygrad.engine.realize import untouched
 from tinygrad.errors import ShapeError
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import known_dtype, real, representable
@@ -43,6 +45,8 @@ class Creation(Indexing):
         with Scope(recording=False):
             host = "CPU" if device.startswith("DISK:") else device
             node = build.on_device(formula(dtype, host).cast(dtype), host)
+            if op == "empty" and host == device and tracer.get() is None:
+                node = untouched(node.shape, dtype, device) or node
             if host != device and op == "empty":  # the file keeps what it holds
                 tensor = cls._in_file(Path(device[5:]), node.shape, dtype)
             else:
@@ -98,6 +102,8 @@ class Creation(Indexing):
     @classmethod
     def empty(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
         """A tensor whose contents are not specified. On `DISK:path` they are those of the file.
+
+        On a CPU, the parts that are never written take no memory.
 
         >>> Tensor.empty(2, 3).shape
         (2, 3)

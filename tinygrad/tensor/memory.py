@@ -17,7 +17,8 @@ from tinygrad.download import fetch
 from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloat16, to_dtype
 from tinygrad.engine import sharing, views
 from tinygrad.engine.cell import tracer
-from tinygrad.engine.external import ExternalBuffer
+from tinygrad.engine.external import ExternalBuffer, from_mapped
+from tinygrad.engine.external import MappedFile as MappedFile
 from tinygrad.engine.realize import buffer_node
 from tinygrad.errors import DeviceError, JitError
 from tinygrad.tensor import arguments, dlpack
@@ -38,6 +39,11 @@ class Memory(Devices):
         tensor = cls._of(buffer_node(None, array.shape, dtype, name))
         tensor._move_in(home)
         return tensor
+
+    @classmethod
+    def _in_mapped(cls, file: MappedFile, offset: int, shape: Sequence[int], dtype: DType) -> Self:
+        """A tensor on disk that is read when it is used. No write to it reaches the file."""
+        return cls._of(from_mapped(file, offset, tuple(shape), dtype))
 
     @classmethod
     def from_blob(

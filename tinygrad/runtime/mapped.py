@@ -1,0 +1,80 @@
+"""A file that weights are loaded from, and a buffer for each tensor in it."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from pathlib import Path
+from typing import Any
+from weakref import finalize
+
+import numpy as np
+
+from tinygrad.runtime.interface import Buffer, Bytes
+from tinygrad.runtime.memory import HostBuffer
+
+
+class MappedFile:
+    """Stays open, so its tensors keep their values when another file takes its name."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._file = self.path.open("rb", buffering=0)
+        finalize(self, self._file.close)
+        self.size = os.fstat(self._file.fileno()).st_size
+        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b""
+        self.array = np.frombuffer(mapped, np.uint8)
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Fewer bytes where the file ends."""
+        target = np.empty(max(0, min(count, self.size - offset)), np.uint8)
+        self.read_into(offset, target)
+        return target.tobytes()
+
+    def read_into(self, offset: int, target: Bytes) -> None:
+        """Not through the map, whose pages would then count as this process's memory too."""
+        done = 0
+        while done < len(target):
+            if not (count := os.preadv(self._file.fileno(), [target[done:].data], offset + done)):
+                raise self._cut_short()
+            done += count
+
+    def check_whole(self) -> None:
+        """Touching the map beyond the file's end would kill the process."""
+        if os.fstat(self._file.fileno()).st_size < self.size:
+            raise self._cut_short()
+
+    def _cut_short(self) -> OSError:
+        return OSError(f"{self.path} has been cut short since it was opened")
+
+
+class MappedBuffer(Buffer):
+    __slots__ = ("file", "offset")
+    is_external = True
+
+    def __init__(self, file: MappedFile, offset: int, nbytes: int) -> None:
+        if not 0 <= offset <= offset + nbytes <= file.size:
+            raise ValueError(f"{nbytes} bytes at {offset} do not lie within {file.path}")
+        self.file, self.offset, self.nbytes, self.is_shared = file, offset, nbytes, True
+
+    @property
+    def address(self) -> int:
+        self.file.check_whole()
+        return int(self.file.array.ctypes.data) + self.offset
+
+    def read(self) -> Bytes:
+        self.file.read_into(self.offset, array := np.empty(self.nbytes, np.uint8))
+        return array
+
+    def copy_to(self, target: Buffer) -> None:
+        if isinstance(target, HostBuffer):
+            self.file.read_into(self.offset, target.array)
+        else:
+            super().copy_to(target)
+
+    def write(self, data: np.ndarray[Any, Any]) -> None:
+        raise RuntimeError(f"{self.file.path} is open only for reading")
+
+    def copy(self) -> HostBuffer:
+        self.copy_to(twin := HostBuffer(self.nbytes))
+        return twin
