@@ -20,6 +20,7 @@ class Limits:
     scan_length: int | None = None
     scatter_length: int | None = None  # a longer scatter is made parallel by sorting it
     multiplies_halves: bool = False  # whether a contraction should get 16-bit floats as they are
+    unpacks: bool = False  # whether a contraction can compute one operand as it packs it
     attends: bool = False  # whether attention can be a single kernel
 
 
@@ -70,7 +71,7 @@ class CpuTarget:
 
     @property
     def limits(self) -> Limits:
-        return Limits(attends=True)
+        return Limits(unpacks=True, attends=True)
 
     def __str__(self) -> str:
         return (

@@ -59,3 +59,15 @@ def test_adam_takes_one_kernel_per_parameter_and_one_for_its_step_counts(compile
         with Tensor.train():
             count = kernels_for(optimizer.step)
     assert count == len(params) + 1
+
+
+def test_compressed_weights_are_unpacked_inside_a_product(cpu_target):
+    rng = np.random.default_rng(0)
+    x, q = rng.integers(-3, 4, (19, 288)), rng.integers(-8, 8, (301, 9, 32), np.int8)
+    scales = rng.integers(1, 3, (301, 9, 1)).astype(np.float32)
+    whole = (q * scales).reshape(301, 288)
+    quantised = (Tensor(q) * Tensor(scales)).reshape(301, 288)
+    for weight in (quantised, Tensor(whole, dtype="bfloat16")):
+        product = Tensor(x, dtype="float32") @ weight.T
+        assert len(product.schedule()) == 1
+        np.testing.assert_array_equal(product.numpy(), x @ whole.T)

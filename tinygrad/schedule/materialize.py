@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 
 from tinygrad.schedule.halves import is_widened_half
 from tinygrad.target import Limits
-from tinygrad.uop.node import UOp
+from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import ELEMENTWISE, SOURCES, TRANSCENDENTALS, VIEWS, Op
 
 # Costs are counted in simple vector instructions.
@@ -21,6 +21,7 @@ MAX_INLINED = 96  # bounds a kernel's body, and so its compile time
 MAX_REREAD = 1.5  # bytes read in order to recompute a value, over the value's own
 
 MAX_HELD_TERMS, LARGE_BYTES = 4, 1 << 18
+_UNPACKING = (ELEMENTWISE | VIEWS | SOURCES) - TRANSCENDENTALS - {Op.THREEFRY, Op.PAD}
 _SHARED = object()
 
 
@@ -38,7 +39,11 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
             chosen.add(node)
         if node.op is Op.CONTRACT:
             is_half = limits.multiplies_halves and all(map(is_widened_half, node.src))
-            chosen.update(_operand_in_memory(x.src[0] if is_half else x) for x in node.src)
+            operands = [_operand_in_memory(x.src[0] if is_half else x) for x in node.src]
+            if limits.unpacks and not any(x.op is Op.WINDOW for x in node.src):
+                unpacked = max(filter(_is_compressed, operands), key=lambda x: x.size, default=None)
+                operands = [x for x in operands if x is not unpacked or operands[0] is operands[1]]
+            chosen.update(operands)
         if node.op is Op.ATTEND:
             chosen.update(map(_operand_in_memory, node.src[:3]))
     shared, repeated = _find_reuse(nodes, chosen)
@@ -84,6 +89,18 @@ def _holds_many_terms(node: UOp, reads: frozenset[UOp]) -> bool:
 
 def _can_inline(node: UOp) -> bool:
     return node.op in ELEMENTWISE or node.op in VIEWS or node.op in SOURCES or node.op is Op.GATHER
+
+
+def _is_compressed(node: UOp) -> bool:
+    """Whether it is a cheap function of inputs that are smaller, as half or quantised weights are.
+
+    A contraction then unpacks it a block at a time, and it never exists as a whole.
+    """
+    if node.op not in ELEMENTWISE or node.nbytes < LARGE_BYTES:
+        return False
+    parts = toposort([node], lambda x: x.op in ELEMENTWISE or x.op in VIEWS)
+    is_cheap = all(x.op in _UNPACKING for x in parts) and len(parts) <= MAX_INLINED
+    return is_cheap and 0 < sum(x.nbytes for x in parts if x.op is Op.PARAM) < node.nbytes
 
 
 def _operand_in_memory(node: UOp) -> UOp:

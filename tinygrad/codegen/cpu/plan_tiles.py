@@ -46,6 +46,8 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, Tile
     factors = kernel.reductions[0].src[0].src
     for wide in (1, 0):
         a, b = factors[1 - wide], factors[wide]
+        if a.kind is Kind.APPLY and b.kind is Kind.LOAD:  # what is computed should be packed
+            continue
         for column in reversed(kernel.outer):
             rows = [x for x in kernel.outer if x not in kernel.depends[b] and x is not column]
             if rows and column not in kernel.depends[a]:
@@ -53,7 +55,10 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, Tile
 
 
 def _stride(expr: Expr, axis: Var) -> int | None:
-    return expr.index.stride(axis) if expr.kind is Kind.LOAD and not expr.src else None
+    """In the largest buffer that the expression reads."""
+    loads = (e for e in walk([expr]) if e.kind is Kind.LOAD)
+    main = max(loads, key=lambda e: e.arg.nbytes, default=None)
+    return main.index.stride(axis) if main and not main.src else None
 
 
 class _Problem:
@@ -143,7 +148,7 @@ class _Problem:
             fits = self.n % width == 0 or (self.n < width and self.target.has_masks)
             is_near = down is not None and abs(down) * self.itemsize < FAR_BYTES
             is_small = self.k * width * self.itemsize <= self.target.l1_bytes // 4
-            if fits and (is_near or is_small or self.m <= 2 * rows):
+            if fits and self.b.kind is Kind.LOAD and (is_near or is_small or self.m <= 2 * rows):
                 return "direct", STREAM_COST
             return "copy", STREAM_COST + 2
         if self.is_flat or (down == 1 and last.extent >= self.lanes // 2):
