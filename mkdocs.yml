@@ -29,6 +29,7 @@ nav:
       - reference/nn.md
       - reference/optim.md
       - reference/state.md
+      - reference/models.md
       - reference/helpers.md
   - Inside:
       - performance.md

@@ -1,0 +1,9 @@
+"""Pretrained models, written on the public API. `from_pretrained` loads any of them."""
+
+from tinygrad.models.pretrained import from_pretrained
+from tinygrad.models.text import read_text
+
+__all__ = [
+    "from_pretrained",
+    "read_text",
+]

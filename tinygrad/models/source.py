@@ -1,0 +1,68 @@
+"""Where a model's files come from: a folder, or a repository on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from tinygrad.models.extras import need
+from tinygrad.models.text import read_text
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+
+
+class Source:
+    """Finds a model's files by name. From the hub, only those asked for are downloaded."""
+
+    def __init__(self, name_or_path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(name_or_path)
+        path = Path(self.name).expanduser()
+        self.folder = path if self.name and path.is_dir() else None
+        if self.folder is None and path.is_file():
+            raise ValueError(f"{self.name} is a file. Name the model's folder, or a .gguf file")
+        may_be_on_hub = isinstance(name_or_path, str) and _HUB_NAME.fullmatch(self.name)
+        if self.folder is None and not may_be_on_hub:
+            raise FileNotFoundError(f"{self.name!r} is neither a folder nor a Hugging Face name")
+
+    def find(self, file: str) -> Path | None:
+        """The file on this machine, or None if the model has no such file."""
+        if self.folder is not None:
+            return self.folder / file if (self.folder / file).is_file() else None
+        hub = need("huggingface_hub", f"downloading {self.name}")
+        try:
+            return Path(hub.hf_hub_download(self.name, file))
+        except (hub.errors.LocalEntryNotFoundError, hub.errors.HfHubHTTPError) as error:
+            # A mirror's bare 404 arrives as the cause of another error.
+            response = getattr(error, "response", getattr(error.__cause__, "response", None))
+            if getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND:
+                return None
+            # With no connection, the cache still knows which files the repository lacked.
+            if hub.try_to_load_from_cache(self.name, file) is not None:
+                return None
+            reason = str(error).strip().partition("\n")[0]
+            raise OSError(
+                f"{self.name} is not a folder, and its {file} could not be downloaded: {reason}"
+            ) from error
+
+    def file(self, file: str) -> Path:
+        if (path := self.find(file)) is None:
+            where = "" if self.folder else " is not a folder, and on the Hugging Face hub it"
+            raise FileNotFoundError(f"{self.name}{where} has no {file}")
+        return path
+
+    def json(self, file: str, optional: bool = False) -> dict[str, Any]:
+        """The object in a JSON file. An `optional` file that is absent gives an empty one."""
+        path = self.find(file) if optional else self.file(file)
+        if path is None:
+            return {}
+        try:
+            value = json.loads(read_text(path))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"{path} is not valid JSON: {error}") from None
+        if not isinstance(value, dict):
+            raise ValueError(f"{path} should hold a JSON object, not a {type(value).__name__}")
+        return value

@@ -1,0 +1,103 @@
+"""Read a checkpoint's tensors, and put them in a model in place of its initial ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from tinygrad import Tensor, dtypes, nn, no_grad
+from tinygrad.models.source import Source
+
+State = dict[str, Tensor]
+
+
+def read_weights(source: Source) -> State:
+    """Every tensor of the checkpoint, still on disk."""
+    for file, reader in (("model.safetensors", "safe_load"), ("pytorch_model.bin", "torch_load")):
+        if path := source.find(file):
+            return dict(getattr(nn.state, reader)(path))
+        if index := source.json(f"{file}.index.json", optional=True):
+            return _read_shards(source, index.get("weight_map"), getattr(nn.state, reader))
+    raise FileNotFoundError(f"{source.name} has neither model.safetensors nor pytorch_model.bin")
+
+
+def _read_shards(source: Source, shard_of: Any, read: Callable[..., State]) -> State:
+    def is_file_name(name: Any) -> bool:
+        return isinstance(name, str) and PurePosixPath(name).name == name
+
+    if not isinstance(shard_of, dict) or not all(map(is_file_name, shard_of.values())):
+        raise ValueError(f"{source.name}: the index's weight_map must name files in its folder")
+    shards = {file: read(source.file(file)) for file in dict.fromkeys(shard_of.values())}
+    if absent := [name for name, file in shard_of.items() if name not in shards[file]]:
+        raise ValueError(f"{source.name}: not in the shard that the index names: {absent}")
+    return {name: shards[file][name] for name, file in shard_of.items()}
+
+
+def rename(state: Mapping[str, Tensor], new_name: Callable[[str], str | None]) -> State:
+    """`state` under other names, without the tensors whose new name is None."""
+    renamed: State = {}
+    for name, tensor in state.items():
+        if (new := new_name(name)) in renamed:
+            raise ValueError(f"the checkpoint holds {new} twice, once as {name}")
+        if new is not None:
+            renamed[new] = tensor
+    return renamed
+
+
+def load_weights(
+    model: Any, state: Mapping[str, Tensor], dtype: Any = None, device: str | None = None
+) -> None:
+    """Replace each tensor of `model` by that of `state`, with floats as `dtype` (float32 if None).
+
+    A tensor that the model holds under several names needs only one of them, and stays shared.
+    On a mismatch the model is left as it was.
+    """
+    dtype = Tensor.empty(0, dtype=dtypes.float32 if dtype is None else dtype).dtype
+    if not dtype.is_float:
+        raise TypeError(f"a model's dtype must be a float, not {dtype}")
+    initial = nn.state.get_state_dict(model)
+    aliases: dict[int, list[str]] = {}
+    for name, tensor in initial.items():
+        aliases.setdefault(id(tensor), []).append(name)
+    _check_fit(initial, list(aliases.values()), state)
+
+    loaded: State = {}
+    with no_grad():
+        for names in aliases.values():
+            old, stored = initial[names[0]], next(state[name] for name in names if name in state)
+            new = stored.to(device or old.device).cast(dtype if old.dtype.is_float else old.dtype)
+            new = new.reshape(old.shape).contiguous().realize()
+            new.requires_grad = old.requires_grad
+            loaded |= dict.fromkeys(names, new)
+    for name, tensor in loaded.items():
+        _put(model, name, tensor)
+
+
+def _check_fit(initial: State, aliases: list[list[str]], state: Mapping[str, Tensor]) -> None:
+    problems = {
+        "missing": [names[0] for names in aliases if not any(name in state for name in names)],
+        "misshapen": [
+            f"{name} is {state[name].shape}, not {tensor.shape}"
+            for name, tensor in initial.items()
+            if name in state and (state[name].shape or (1,)) != (tensor.shape or (1,))
+        ],
+        "unexpected": [name for name in state if name not in initial],
+    }
+    if lines := [f"  {kind}: {', '.join(found)}" for kind, found in problems.items() if found]:
+        raise ValueError("\n".join(["the weights do not fit the model's config", *lines]))
+
+
+def _put(model: Any, name: str, tensor: Tensor) -> None:
+    *path, last = name.split(".")
+    for key in path:
+        if isinstance(model, list | tuple):
+            model = model[int(key)]
+        else:
+            model = model[key] if isinstance(model, dict) else getattr(model, key)
+    if isinstance(model, list):
+        model[int(last)] = tensor
+    elif isinstance(model, dict):
+        model[last] = tensor
+    else:
+        setattr(model, last, tensor)
