@@ -62,3 +62,23 @@ class CompilerError(RuntimeError):
     >>> issubclass(CompilerError, RuntimeError)
     True
     """
+
+
+class FileFormatError(ValueError):
+    """A file of weights is cut short, contradicts itself, or holds what we refuse to read.
+
+    >>> nn.state.safe_load(Tensor(b"<!DOCTYPE html><html>"))
+    Traceback (most recent call last):
+    tinygrad.errors.FileFormatError: safe_load: ... it is an HTML page...
+    """
+
+
+class StateError(KeyError, ShapeError):
+    """A state does not fit a model. The message lists every missing and misshapen key.
+
+    >>> nn.state.load_state_dict(nn.Linear(1, 1), {"bias": [1.0, 2.0]})
+    Traceback (most recent call last):
+    tinygrad.errors.StateError: load_state_dict: the state lacks weight; bias has shape (2,)...
+    """
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes

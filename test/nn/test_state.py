@@ -53,3 +53,22 @@ def test_a_wrong_shape_is_named_and_nothing_is_written(model):
     with pytest.raises(RuntimeError, match=r"b has shape \(2,\)"):
         load_state_dict(model, {"a": Tensor.zeros(2), "b": Tensor.zeros(2)})
     assert model.a.tolist() == [1, 2]
+
+
+def test_missing_and_misshapen_keys_are_listed_together(model):
+    model.c, model.d = Tensor([1.0]), Tensor([1.0])
+    with pytest.raises(KeyError, match=r"lacks a, c; b has shape \(2,\), not \(\)$"):
+        load_state_dict(model, {"d": [5.0], "b": np.zeros(2)})
+    assert model.d.tolist() == [1]
+
+
+def test_a_value_that_is_no_number_stops_the_load_before_any_write(model):
+    with pytest.raises(TypeError, match="text"):
+        load_state_dict(model, {"a": [5.0, 6.0], "b": np.array("seven")})
+    assert model.a.tolist() == [1, 2]
+
+
+def test_a_model_can_swap_its_own_tensors():
+    pair = [Tensor([1.0]), Tensor([2.0])]
+    load_state_dict(pair, {"0": pair[1], "1": pair[0]})
+    assert [x.item() for x in pair] == [2, 1]

@@ -1,17 +1,12 @@
-"""Find the tensors in a model by name, and load values into them."""
+"""Find the tensors in a model, each by its dotted name."""
 
 from __future__ import annotations
 
 import types
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from tinygrad.config import no_grad
-from tinygrad.errors import ShapeError
 from tinygrad.tensor import Tensor
-
-__all__ = ["get_parameters", "get_state_dict", "load_state_dict"]
 
 _NOT_MODELS = (type, types.ModuleType, types.FunctionType, types.MethodType)
 
@@ -56,37 +51,3 @@ def get_parameters(model: Any) -> list[Tensor]:
     [(3, 2), (3,)]
     """
     return list({id(tensor): tensor for tensor in get_state_dict(model).values()}.values())
-
-
-def load_state_dict(
-    model: Any, state: Mapping[str, Any], strict: bool = True, verbose: bool = True
-) -> None:
-    """Write `state` to a model's tensors, which keep their devices and dtypes.
-
-    On an error nothing is written. Without `strict`, tensors that `state` lacks are left as they
-    are. A key that the model lacks gives a warning. `verbose` shows progress.
-
-    >>> nn.state.load_state_dict(layer := nn.Linear(1, 1), {"weight": [[2.0]], "bias": [1.0]})
-    >>> layer(Tensor([3.0])).item()
-    7.0
-    """
-    tensors = get_state_dict(model)
-    if strict and (missing := [name for name in tensors if name not in state]):
-        raise KeyError(f"load_state_dict: the state lacks {', '.join(missing)}")
-    values = {name: Tensor(state[name], t.device) for name, t in tensors.items() if name in state}
-    misfits = [
-        f"{name} has shape {value.shape}, not {tensors[name].shape}"
-        for name, value in values.items()
-        if value.shape != tensors[name].shape and {value.shape, tensors[name].shape} != {(), (1,)}
-    ]
-    if misfits:
-        raise ShapeError(f"load_state_dict: {'; '.join(misfits)}")
-    if extra := [name for name in state if name not in tensors]:
-        warnings.warn(f"load_state_dict: the model has no {', '.join(extra)}", stacklevel=2)
-    from tqdm import tqdm
-
-    with no_grad():
-        for name, value in tqdm(
-            values.items(), "loading", disable=None if verbose else True, delay=1
-        ):
-            tensors[name].assign(value.reshape(tensors[name].shape)).realize()
