@@ -45,6 +45,12 @@ class Config:
             self.refuse(name, "expected a number above 0")
         return float(value)
 
+    def probability(self, name: str, default: float) -> float:
+        value = self.get(name, default)
+        if type(value) not in (int, float) or not 0 <= value <= 1:
+            self.refuse(name, "expected a number from 0 to 1")
+        return float(value)
+
     def flag(self, name: str, default: bool) -> bool:
         return bool(self.choice(name, (False, True), default))
 

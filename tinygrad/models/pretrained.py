@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import importlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,19 +27,34 @@ FAMILIES = {
 }
 
 
-def build(config: Config) -> Any:
-    """The model that a config describes. Its initial weights are lazy, so they cost nothing."""
+def _construct(config: Config) -> Any:
     if "model_type" not in config.values and "architecture" in config.values:  # timm's format
         config.values["model_type"] = "timm"
     file, name = FAMILIES[config.choice("model_type", FAMILIES)]
     family = getattr(importlib.import_module(f"tinygrad.models.{file}"), name)
-    stream = Tensor.get_rng_state()
-    try:
-        model = family(config)
-    finally:
-        Tensor.set_rng_state(stream)  # loading a model leaves the user's random numbers alone
+    model = family(config)
     config.finish()
     return model
+
+
+def build(config: Config) -> Any:
+    """A model to load weights into. Its own are never computed, and use up no random numbers."""
+    stream = Tensor.get_rng_state()
+    try:
+        return _construct(config)
+    finally:
+        Tensor.set_rng_state(stream)
+
+
+def from_config(config: Mapping[str, Any]) -> Any:
+    """A model with random weights, from the options that a config.json holds.
+
+    >>> from tinygrad.models import from_config
+    >>> sizes = dict(vocab_size=10, n_positions=16, n_embd=8, n_head=2, n_layer=1)
+    >>> from_config({"model_type": "gpt2", **sizes}).context_length
+    16
+    """
+    return _construct(Config(config))
 
 
 def from_pretrained(

@@ -1,0 +1,71 @@
+"""Generate tokens through a KV cache, with two jitted steps that serve every length.
+
+    prompt[:-1]  ->  prefill, CHUNK tokens at a time  ->  the cache
+    last token   ->  step                             ->  the cache, and the next token
+
+The position is a `Variable`, so neither step is compiled again as the sequence grows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from tinygrad import Tensor, TinyJit, Variable, no_grad
+from tinygrad.models.attention import Cache
+from tinygrad.models.sampling import Sampling, choose
+
+# Enough tokens that a pass is bound by arithmetic and not by reading the weights, and few enough
+# that padding a short prompt costs little.
+CHUNK = 32
+
+Logits = Callable[[Tensor, Sequence[Cache | None], int], Tensor]
+
+
+class Decoder:
+    """One sequence's cache. `tokens` are those whose keys and values it holds."""
+
+    def __init__(
+        self, logits: Logits, cache_shape: tuple[int, int, int], context: int, device: str
+    ) -> None:
+        layers, heads, width = cache_shape
+        self.context, self.device = context, device
+        self.tokens: list[int] = []
+        position = Variable("position", 0, context - 1)
+        # A padded chunk may run past the context.
+        caches = [Cache(heads, context + CHUNK, width, device) for _ in range(layers)]
+
+        @TinyJit
+        def prefill(chunk: Tensor, at: int) -> None:
+            logits(chunk, caches, at)  # nothing reads the result, so only the cache is computed
+
+        @TinyJit
+        def step(token: Tensor, at: int, *sampling: Tensor | None) -> Tensor:
+            return choose(logits(token, caches, at)[0, 0], *sampling)
+
+        self._position, self._prefill, self._step = position, prefill, step
+
+    def generate(self, prompt: Sequence[int], sampling: Sampling) -> Iterator[int]:
+        """Tokens until the context is full. What the cache holds of the prompt's start is kept."""
+        *known, token = prompt
+        self._catch_up(known)
+        arguments = sampling.arguments(self.device)
+        while len(self.tokens) < self.context:
+            # The modes end before each yield, so that they never reach the caller's code.
+            with no_grad(), Tensor.train(False):
+                chosen = int(self._step(*self._input([token]), *arguments).item())
+            self.tokens.append(token)
+            token = chosen
+            yield token
+
+    def _catch_up(self, known: list[int]) -> None:
+        pairs = enumerate(zip(self.tokens, known, strict=False))
+        shared = next((index for index, (old, new) in pairs if old != new), len(known))
+        del self.tokens[shared:]
+        while chunk := known[len(self.tokens) : len(self.tokens) + CHUNK]:
+            # Padding comes after every real token, and is overwritten before one can look at it.
+            with no_grad(), Tensor.train(False):
+                self._prefill(*self._input(chunk + [0] * (CHUNK - len(chunk))))
+            self.tokens += chunk
+
+    def _input(self, tokens: list[int]) -> tuple[Tensor, int]:
+        return Tensor([tokens], self.device, "int32"), self._position.bind(len(self.tokens))

@@ -1,0 +1,93 @@
+"""GPT-2: from token ids to the logits of the next ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinygrad import Tensor, nn
+from tinygrad.models.attention import Cache, attend, split_heads
+from tinygrad.models.config import Config
+from tinygrad.models.language import LanguageModel
+from tinygrad.models.weights import State, rename
+
+_GELUS = {"gelu_new": "tanh", "gelu_pytorch_tanh": "tanh", "gelu": "none"}
+_STORED_TRANSPOSED = (".c_attn.weight", ".c_proj.weight", ".c_fc.weight")
+_STORED_MASKS = (".attn.bias", ".attn.masked_bias")
+
+
+class Attention:
+    def __init__(self, config: Config, width: int) -> None:
+        config.require(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
+        config.harmless("reorder_and_upcast_attn")  # the scores are always float32
+        self.heads = config.count("n_head")
+        if width % self.heads:
+            config.refuse("n_head", f"it must divide n_embd, which is {width}")
+        self.head_width = width // self.heads
+        self.dropout = config.probability("attn_pdrop", 0.1)
+        self.c_attn = nn.Linear(width, 3 * width)
+        self.c_proj = nn.Linear(width, width)
+
+    def __call__(self, x: Tensor, cache: Cache | None, at: int) -> Tensor:
+        query, key, value = split_heads(self.c_attn(x), self.head_width).chunk(3, dim=1)
+        return self.c_proj(attend(query, key, value, cache, at, self.dropout))
+
+
+class MLP:
+    def __init__(self, config: Config, width: int) -> None:
+        self.approximation = _GELUS[config.choice("activation_function", _GELUS, "gelu_new")]
+        inner = config.count("n_inner", 4 * width)
+        self.c_fc = nn.Linear(width, inner)
+        self.c_proj = nn.Linear(inner, width)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.c_proj(self.c_fc(x).gelu(self.approximation))
+
+
+class Block:
+    def __init__(self, config: Config, width: int, eps: float) -> None:
+        self.ln_1 = nn.LayerNorm(width, eps)
+        self.attn = Attention(config, width)
+        self.ln_2 = nn.LayerNorm(width, eps)
+        self.mlp = MLP(config, width)
+        self.dropout = config.probability("resid_pdrop", 0.1)
+
+    def __call__(self, x: Tensor, cache: Cache | None, at: int) -> Tensor:
+        x = x + self.attn(self.ln_1(x), cache, at).dropout(self.dropout)
+        return x + self.mlp(self.ln_2(x)).dropout(self.dropout)
+
+
+class GPT2(LanguageModel):
+    """The weights have the names that transformers gives them, less the leading `transformer.`."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config, config.count("n_positions"))
+        config.architecture("GPT2LMHeadModel")
+        config.require(add_cross_attention=False)
+        # n_ctx sized a stored mask, and the summary is another architecture's head.
+        config.harmless("n_ctx", *(name for name in config.values if name.startswith("summary_")))
+        width, eps = config.count("n_embd"), config.number("layer_norm_epsilon", 1e-5)
+        self.dropout = config.probability("embd_pdrop", 0.1)
+        self.wte = nn.Embedding(self.vocab_size, width)
+        self.wpe = nn.Embedding(self.context_length, width)
+        self.h = [Block(config, width, eps) for _ in range(config.count("n_layer"))]
+        self.ln_f = nn.LayerNorm(width, eps)
+        self.lm_head = nn.Linear(width, self.vocab_size, bias=False)
+        if config.flag("tie_word_embeddings", True):
+            self.lm_head.weight = self.wte.weight
+        self._cache_shape = (len(self.h), self.h[0].attn.heads, self.h[0].attn.head_width)
+
+    def _logits(self, ids: Tensor, caches: Sequence[Cache | None], at: int) -> Tensor:
+        positions = Tensor.arange(ids.shape[1], device=ids.device) + at
+        x = (self.wte(ids).float() + self.wpe(positions)).dropout(self.dropout)
+        for block, cache in zip(self.h, caches, strict=True):
+            x = block(x, cache, at)
+        return self.lm_head(self.ln_f(x))
+
+    def _adapt(self, state: State) -> State:
+        def new_name(name: str) -> str | None:
+            return None if name.endswith(_STORED_MASKS) else name.removeprefix("transformer.")
+
+        return {
+            name: tensor.T if name.endswith(_STORED_TRANSPOSED) and tensor.ndim == 2 else tensor
+            for name, tensor in rename(state, new_name).items()
+        }

@@ -1,0 +1,149 @@
+"""What every language model offers: logits for a sequence, and tokens that continue a prompt."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from tinygrad import Tensor, nn
+from tinygrad.models.attention import Cache
+from tinygrad.models.config import Config
+from tinygrad.models.decoder import Decoder
+from tinygrad.models.sampling import Sampling
+from tinygrad.models.source import Source
+
+
+class LanguageModel:
+    """What `from_pretrained` gives for Llama, Qwen2 and GPT-2.
+
+    `model(ids)` maps ids of shape (length,) or (batch, length) to the logits of the token after
+    each, and has a gradient. A model has a `vocab_size`, a `context_length` and `eos_token_ids`.
+
+    >>> from tinygrad.models import from_config
+    >>> sizes = dict(vocab_size=10, n_positions=16, n_embd=8, n_head=2, n_layer=1)
+    >>> from_config({"model_type": "gpt2", **sizes})(Tensor([[1, 2, 3]])).shape
+    (1, 3, 10)
+    """
+
+    _cache_shape: tuple[int, int, int]  # layers, heads of keys and values, and a head's width
+
+    def __init__(self, config: Config, context_length: int) -> None:
+        self.vocab_size, self.context_length = config.count("vocab_size"), context_length
+        self.eos_token_ids = _end_tokens(config)
+        # A running generator has a decoder to itself. Between runs, one waits here with its
+        # compiled steps. `get_state_dict` does not look in a deque, so a cache is no parameter.
+        self._idle: deque[Decoder] = deque(maxlen=1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": deque(maxlen=1)}
+
+    def __call__(self, ids: Tensor | Sequence[Any]) -> Tensor:
+        if not isinstance(ids, Tensor):
+            ids = Tensor(ids, self._device())
+        if ids.ndim not in (1, 2) or not ids.dtype.is_int or 0 in ids.shape:
+            found = f"{ids.dtype} of shape {ids.shape}"
+            raise ValueError(f"expected integer ids, (length,) or (batch, length), not {found}")
+        self._check_length(ids.shape[-1])
+        if ids.ndim == 1:
+            return self(ids[None])[0]
+        return self._logits(ids, [None] * self._cache_shape[0], 0)
+
+    def generate(
+        self,
+        ids: Tensor | Sequence[Any],
+        max_new_tokens: int | None = None,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        eos_token_ids: Collection[int] | None = None,
+    ) -> Iterator[int]:
+        """Yield the tokens that follow one prompt. At temperature 0 each is the likeliest.
+
+        Otherwise it is drawn from the `top_k` likeliest, cut down to the fewest whose share of the
+        probability reaches `top_p`. It ends after `max_new_tokens`, after yielding one of
+        `eos_token_ids` (by default the model's), or when the context is full.
+
+        >>> from tinygrad.models import from_config
+        >>> sizes = dict(vocab_size=10, n_positions=16, n_embd=8, n_head=2, n_layer=1)
+        >>> len(list(from_config({"model_type": "gpt2", **sizes}).generate([1], max_new_tokens=4)))
+        4
+        """
+        prompt, sampling = self._prompt(ids), Sampling(temperature, top_k, top_p)
+        is_count = isinstance(max_new_tokens, numbers.Integral) and max_new_tokens >= 0
+        if not (max_new_tokens is None or is_count):
+            raise ValueError(f"max_new_tokens must be a whole number, not {max_new_tokens!r}")
+        ends = frozenset(self.eos_token_ids if eos_token_ids is None else eos_token_ids)
+        return self._stream(prompt, sampling, max_new_tokens, ends)
+
+    def _stream(
+        self, prompt: list[int], sampling: Sampling, limit: int | None, ends: Collection[int]
+    ) -> Iterator[int]:
+        if limit == 0:
+            return
+        decoder = self._take_decoder()
+        try:
+            for count, token in enumerate(decoder.generate(prompt, sampling), start=1):
+                yield token
+                if count == limit or token in ends:
+                    return
+        finally:
+            self._idle.append(decoder)
+        if limit is not None:
+            message = f"generate: stopped early, as the context of {decoder.context} tokens is full"
+            warnings.warn(message, stacklevel=2)
+
+    def _take_decoder(self) -> Decoder:
+        wanted = (self.context_length, self._device())
+        try:
+            decoder = self._idle.pop()
+        except IndexError:
+            decoder = None
+        if decoder is None or (decoder.context, decoder.device) != wanted:
+            return Decoder(self._logits, self._cache_shape, *wanted)
+        decoder.tokens.clear()  # the weights may have changed since these were cached
+        return decoder
+
+    def _prompt(self, ids: Any) -> list[int]:
+        if isinstance(ids, str | bytes):
+            raise TypeError("generate: expected token ids, not text. Encode it with a tokenizer")
+        tokens = ids.tolist() if hasattr(ids, "tolist") else ids
+        if isinstance(tokens, Sequence) and len(tokens) == 1 and isinstance(tokens[0], Sequence):
+            tokens = tokens[0]
+        if not isinstance(tokens, Sequence) or not tokens or isinstance(tokens[0], Sequence):
+            raise ValueError("generate: expected one prompt, of at least one token id")
+        for token in tokens:
+            if not (isinstance(token, numbers.Integral) and 0 <= int(token) < self.vocab_size):
+                raise ValueError(f"generate: ids are 0 to {self.vocab_size - 1}, not {token!r}")
+        self._check_length(len(tokens))
+        return [int(token) for token in tokens]
+
+    def _check_length(self, length: int) -> None:
+        if length > self.context_length:
+            raise ValueError(
+                f"the prompt has {length} tokens, but the model's context holds "
+                f"{self.context_length}. Shorten the prompt"
+            )
+
+    def _device(self) -> str:
+        return nn.state.get_parameters(self)[0].device
+
+    def _logits(self, ids: Tensor, caches: Sequence[Cache | None], at: int) -> Tensor:
+        """For (batch, length) ids whose first position is `at`, with a cache or None per layer."""
+        raise NotImplementedError
+
+    def _read_files(self, source: Source) -> None:
+        """A chat model often lists the token that ends its turn only here."""
+        file = "generation_config.json"
+        options = Config(source.json(file, optional=True), f"{source.name}: {file}")
+        self.eos_token_ids = _end_tokens(options) or self.eos_token_ids
+
+
+def _end_tokens(config: Config) -> tuple[int, ...]:
+    value = config.get("eos_token_id", [])
+    tokens = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(token, int) for token in tokens):
+        config.refuse("eos_token_id", "expected a token id, or a list of them")
+    return tokens

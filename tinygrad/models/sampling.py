@@ -1,0 +1,75 @@
+"""Choose the next token from its logits, on the device, and without sorting the vocabulary."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+
+from tinygrad import Tensor
+
+_TINY = 1e-30  # a setting below this could round to 0 in float32
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0.0
+    top_k: int | None = None
+    top_p: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.temperature, numbers.Real) and 0 <= self.temperature < math.inf):
+            raise ValueError(f"temperature must be 0 or more, not {self.temperature!r}")
+        if not (
+            self.top_k is None or (isinstance(self.top_k, numbers.Integral) and self.top_k > 0)
+        ):
+            raise ValueError(f"top_k must be a whole number above 0, not {self.top_k!r}")
+        if not (isinstance(self.top_p, numbers.Real) and 0 < self.top_p <= 1):
+            raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p!r}")
+
+    def arguments(self, device: str) -> tuple[Tensor | None, ...]:
+        """For `choose`. They are tensors, so that a jitted step serves any values."""
+        values = (self.temperature, self.top_k, self.top_p if self.top_p < 1 else None)
+        return tuple(
+            Tensor(max(float(value), _TINY), device, "float32").realize()
+            if value and self.temperature
+            else None
+            for value in values
+        )
+
+
+def choose(
+    logits: Tensor, temperature: Tensor | None, top_k: Tensor | None, top_p: Tensor | None
+) -> Tensor:
+    """The likeliest token if there is no temperature, and otherwise a draw."""
+    if temperature is None:
+        return logits.argmax()
+    return chances(logits, temperature, top_k, top_p).multinomial(1)[0]
+
+
+def chances(
+    logits: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None
+) -> Tensor:
+    """Weights in proportion to the tokens' probabilities. top-k applies first, and then top-p."""
+    gaps = (logits.max() - logits).float().contiguous()
+    weights = (-gaps / temperature).exp()
+    if top_k is not None:
+        weights = _best(gaps, gaps.ones_like(), top_k).where(weights, 0)
+    if top_p is not None:
+        weights = weights.contiguous()
+        weights = _best(gaps, weights, top_p * weights.sum()).where(weights, 0)
+    return weights
+
+
+def _best(gaps: Tensor, mass: Tensor, goal: Tensor) -> Tensor:
+    """Marks the fewest tokens with the smallest gaps whose mass reaches `goal`, and their ties.
+
+    Floats that are not negative are ordered as their bits are. So the last gap to keep is found a
+    bit at a time, as the largest that leaves less than `goal` strictly before it.
+    """
+    ranks = gaps.bitcast("int32")
+    last = Tensor(0, gaps.device, "int32")
+    for bit in reversed(range(31)):
+        trial = last + (1 << bit)
+        last = ((ranks < trial).where(mass, 0).sum() < goal).where(trial, last).contiguous()
+    return ranks <= last
