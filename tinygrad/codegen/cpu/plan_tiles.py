@@ -15,7 +15,7 @@ from tinygrad.codegen.cpu.plan_loops import access_cost
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent, walk
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
-from tinygrad.uop.index import Var
+from tinygrad.uop.index import Index, Var
 
 FMA_LATENCY = 4
 MAX_ROWS = 14  # each row may need an address register
@@ -29,6 +29,7 @@ TRANSPOSE_COST = 8  # shuffles per vector
 FAR_BYTES = 1024
 PAGE_BYTES = 4096  # at this distance they all fall into one
 FAR_COST = 6  # reading one such column of A in place
+CONFLICT_FACTOR = 10  # a tile whose stores share a few cache sets evicts its own lines
 PACK_A_COST = 10  # or packing it, once for all the panels of a work item
 
 
@@ -82,7 +83,12 @@ class _Problem:
             e.index for e in epilogue if e.kind is Kind.LOAD
         ]
         moving = [index for index in indices if column in axes_in(index)]
-        self.store_cost = 1 + 2 * sum(access_cost(index, column, self.lanes) for index in moving)
+        self.store_cost = 1 + 2 * sum(map(self._epilogue_cost, moving))
+
+    def _epilogue_cost(self, index: Index) -> float:
+        distance = abs(index.stride(self.column) or 1) * self.itemsize
+        conflicts = CONFLICT_FACTOR if distance % FAR_BYTES == 0 else 1
+        return access_cost(index, self.column, self.lanes) * conflicts
 
     def plans(self) -> Iterator[tuple[float, TilePlan]]:
         """The best tile, under each way of cutting the work into cache blocks and work items."""
