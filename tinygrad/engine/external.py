@@ -37,9 +37,8 @@ def from_file(path: Path, shape: Shape | None, dtype: DType) -> UOp:
 
 def from_mapped(file: MappedFile, offset: int, shape: Shape, dtype: DType) -> UOp:
     """A value like any other, so a write to its tensor does not reach the file."""
-    buffer = MappedBuffer(file, offset, math.prod(shape) * dtype.itemsize)
-    aligned = buffer.copy() if offset % dtype.itemsize else buffer
-    return buffer_node(aligned, shape, dtype, f"DISK:{file.path}")
+    buffer = MappedBuffer(file, offset, math.prod(shape) * dtype.itemsize, dtype.itemsize)
+    return buffer_node(buffer, shape, dtype, f"DISK:{file.path}")
 
 
 def finish_readers(node: UOp) -> None:

@@ -49,16 +49,21 @@ class MappedFile:
 
 
 class MappedBuffer(Buffer):
-    __slots__ = ("file", "offset")
+    __slots__ = ("_aligned", "_alignment", "file", "offset")
     is_external = True
 
-    def __init__(self, file: MappedFile, offset: int, nbytes: int) -> None:
+    def __init__(self, file: MappedFile, offset: int, nbytes: int, alignment: int) -> None:
         if not 0 <= offset <= offset + nbytes <= file.size:
             raise ValueError(f"{nbytes} bytes at {offset} do not lie within {file.path}")
         self.file, self.offset, self.nbytes, self.is_shared = file, offset, nbytes, True
+        self._alignment = alignment
+        self._aligned: HostBuffer | None = None
 
     @property
     def address(self) -> int:
+        if self.offset % self._alignment:  # a kernel needs aligned elements; a copy does not
+            self._aligned = self._aligned or self.copy()
+            return self._aligned.address
         self.file.check_whole()
         return int(self.file.array.ctypes.data) + self.offset
 
