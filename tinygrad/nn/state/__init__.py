@@ -2,6 +2,7 @@
 
 from tinygrad.nn.state.gguf import gguf_load
 from tinygrad.nn.state.loading import load_state_dict
+from tinygrad.nn.state.pytorch import torch_load
 from tinygrad.nn.state.safe import safe_load, safe_load_metadata, safe_save
 from tinygrad.nn.state.walk import get_parameters, get_state_dict
 
@@ -13,4 +14,5 @@ __all__ = [
     "safe_load",
     "safe_load_metadata",
     "safe_save",
+    "torch_load",
 ]
