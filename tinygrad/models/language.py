@@ -72,9 +72,7 @@ class LanguageModel:
         4
         """
         prompt, sampling = self._prompt(ids), Sampling(temperature, top_k, top_p)
-        is_count = isinstance(max_new_tokens, numbers.Integral) and max_new_tokens >= 0
-        if not (max_new_tokens is None or is_count):
-            raise ValueError(f"max_new_tokens must be a whole number, not {max_new_tokens!r}")
+        check_limit(max_new_tokens)
         ends = frozenset(self.eos_token_ids if eos_token_ids is None else eos_token_ids)
         return self._stream(prompt, sampling, max_new_tokens, ends)
 
@@ -139,6 +137,11 @@ class LanguageModel:
         file = "generation_config.json"
         options = Config(source.json(file, optional=True), f"{source.name}: {file}")
         self.eos_token_ids = _end_tokens(options) or self.eos_token_ids
+
+
+def check_limit(limit: object) -> None:
+    if not (limit is None or (isinstance(limit, numbers.Integral) and int(limit) >= 0)):
+        raise ValueError(f"max_new_tokens must be a whole number, 0 or more, not {limit!r}")
 
 
 def _end_tokens(config: Config) -> tuple[int, ...]:

@@ -1,0 +1,122 @@
+"""A conversation with a language model: messages in, and the text of each reply as it comes."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tinygrad.models.language import LanguageModel, check_limit
+from tinygrad.models.pretrained import from_pretrained
+from tinygrad.models.sampling import Sampling
+from tinygrad.models.source import Source
+from tinygrad.models.template import Message, read_template
+from tinygrad.models.tokenizer import load_tokenizer, stream_text
+
+
+@dataclass
+class Report:
+    """How the last reply went."""
+
+    forgotten: int = 0  # messages that no longer fitted in the context
+    tokens: int = 0
+    first_seconds: float = 0.0  # until the first token, so with the prompt and any compiling
+    later_seconds: float = 0.0
+    cut_by: str | None = None
+
+
+class Chat:
+    """A conversation with the model of a Hugging Face name or a folder, in its own chat template.
+
+    `messages` holds the turns so far, and their keys and values stay cached from one to the next.
+    A base model has no template, and continues each text by itself. `tokenizer` names another
+    place for the tokenizer and the template.
+
+    >>> from tinygrad.models import Chat
+    >>> Chat("./no/such/model")
+    Traceback (most recent call last):
+    FileNotFoundError: './no/such/model' is neither a folder nor a Hugging Face name
+    """
+
+    def __init__(
+        self,
+        name_or_path: str | os.PathLike[str],
+        system: str | None = None,
+        dtype: Any = None,
+        device: str | None = None,
+        tokenizer: str | os.PathLike[str] | None = None,
+    ) -> None:
+        model = from_pretrained(name_or_path, dtype, device)
+        if not isinstance(model, LanguageModel):
+            raise ValueError(f"{name_or_path} is a {type(model).__name__}, not a language model")
+        self._model, self._decoder = model, model._take_decoder()
+        self._tokenizer = load_tokenizer(tokenizer or name_or_path)
+        self._template = read_template(Source(tokenizer or name_or_path))
+        if system is not None and self._template is None:
+            raise ValueError(f"{name_or_path} has no chat template, so it takes no system message")
+        self._ends = set(model.eos_token_ids)
+        if self._template and (end := self._template.special.get("eos_token")):
+            self._ends.add(self._tokenizer.token_to_id(end))
+        self.messages: list[Message] = [{"role": "system", "content": system}] if system else []
+        self._report = Report()
+
+    def reply(
+        self,
+        text: str,
+        max_new_tokens: int | None = 512,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+    ) -> Generator[str, None, None]:
+        """Yield the reply to `text` in pieces. The other arguments are those of `generate`.
+
+        When the context runs short, the oldest turns are forgotten. A text that is too long by
+        itself raises `ValueError`, and leaves the conversation as it was.
+
+        >>> from tinygrad.models import Chat
+        >>> def ask(chat: Chat, question: str) -> str:
+        ...     return "".join(chat.reply(question, temperature=0.7))
+        """
+        sampling = Sampling(temperature, top_k, top_p)
+        check_limit(max_new_tokens)
+        # Room for the reply, but never so much that it pushes out most of the conversation.
+        context = self._decoder.context
+        messages, prompt = self._fit(text, context - min(max_new_tokens or context, context // 4))
+        tokens = self._decoder.generate(self._model._prompt(prompt), sampling)
+        self._report = Report(forgotten=max(0, len(self.messages) + 1 - len(messages)))
+        said = {"role": "assistant", "content": ""}
+        if self._template:
+            self.messages = [*messages, said]
+        for piece in stream_text(self._tokenizer, self._timed(tokens, max_new_tokens)):
+            said["content"] += piece
+            yield piece
+
+    def _fit(self, text: str, room: int) -> tuple[list[Message], list[int]]:
+        """The newest messages whose prompt fits in `room` tokens, or failing that the fewest."""
+        messages = [*self.messages, {"role": "user", "content": text}]
+        if self._template is None:
+            return messages, self._tokenizer.encode(text).ids
+        oldest = 1 if messages[0]["role"] == "system" else 0
+        while True:
+            prompt = self._template.encode(messages, self._tokenizer)
+            if len(prompt) <= room or len(messages) - oldest < 3:
+                return messages, prompt
+            del messages[oldest : oldest + 2]  # a question and its answer
+
+    def _timed(self, tokens: Iterator[int], limit: int | None) -> Iterator[int]:
+        """The tokens before the end of the turn. The reader's time is not counted."""
+        report, start = self._report, time.perf_counter()
+        for token in itertools.islice(tokens, limit):
+            if report.tokens:
+                report.later_seconds += time.perf_counter() - start
+            else:
+                report.first_seconds = time.perf_counter() - start
+            report.tokens += 1
+            if token in self._ends:
+                return
+            yield token
+            start = time.perf_counter()
+        report.cut_by = "the limit on new tokens" if report.tokens == limit else "a full context"

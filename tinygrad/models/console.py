@@ -1,0 +1,92 @@
+"""`python -m tinygrad chat`. Replies go to stdout, and prompts, figures and errors to stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import sys
+from typing import Any
+
+from tinygrad.models.chat import Chat, Report
+from tinygrad.models.language import check_limit
+from tinygrad.models.sampling import Sampling
+
+INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
+
+
+def run(model: str, loading: dict[str, Any], max_new_tokens: int, **sampling: Any) -> int:
+    """Answer each line of stdin, and give the exit status."""
+    for stream in (sys.stdin, sys.stdout):  # a character that the terminal lacks ends nothing
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        Sampling(**sampling)  # a mistake in these should not wait for a download
+        check_limit(max_new_tokens)
+        chat = Chat(model, **loading)
+    except (OSError, ValueError, TypeError, ImportError) as error:
+        _note(f"chat: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    if chat._template is None:
+        _note(f"{model} has no chat template, so it will continue each line that you type.")
+    if sys.stdin.isatty():
+        _note("Ctrl-C stops a reply, and Ctrl-D leaves.")
+    status = 0
+    try:
+        while (line := _read_line()) is not None:
+            if line.strip():
+                status |= _answer(chat, line, max_new_tokens=max_new_tokens, **sampling)
+    except KeyboardInterrupt:
+        _note("")
+        return INTERRUPTED
+    return 0 if sys.stdin.isatty() else status
+
+
+def _read_line() -> str | None:
+    if not sys.stdin.isatty():
+        line = sys.stdin.readline()
+        return line.removeprefix("\ufeff").rstrip("\r\n") if line else None
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 (importing it gives `input` editing and a history)
+    try:
+        if sys.stdout.isatty():
+            return input("> ")
+        print("> ", end="", file=sys.stderr, flush=True)
+        return input()
+    except EOFError:
+        _note("")
+        return None
+
+
+def _answer(chat: Chat, line: str, **options: Any) -> int:
+    try:
+        for piece in chat.reply(line, **options):
+            print(piece, end="", flush=True)
+    except ValueError as error:
+        _note(f"chat: {error}")
+        return 1
+    except KeyboardInterrupt:
+        if not sys.stdin.isatty():
+            raise
+        chat._report.cut_by = "Ctrl-C"
+    print(flush=True)
+    _note(f"[{_describe(chat._report)}]")
+    return 0
+
+
+def _describe(report: Report) -> str:
+    parts = [f"{report.tokens} token{'s' * (report.tokens != 1)}"]
+    if report.tokens:
+        parts.append(f"the first after {report.first_seconds:.2f} s")
+    if report.later_seconds:
+        parts.append(f"then {(report.tokens - 1) / report.later_seconds:.1f} tokens/s")
+    if report.cut_by:
+        parts.append(f"cut short by {report.cut_by}")
+    if report.forgotten:
+        parts.append(f"{report.forgotten} old messages forgotten to fit the context")
+    return ", ".join(parts)
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
