@@ -19,6 +19,7 @@ nav:
   - Guide:
       - quickstart.md
       - training.md
+      - files.md
       - coming-from.md
       - semantics.md
       - symbolic.md
