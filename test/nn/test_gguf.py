@@ -301,7 +301,7 @@ def test_training_reaches_the_input_and_leaves_the_planes_alone(interpreter):
 def test_blocks_that_cannot_be_a_matrix_are_refused():
     with pytest.raises(ValueError, match="'Q3_K' is none of"):
         QuantizedWeight(Tensor(bytes(110)), "Q3_K")
-    with pytest.raises(DTypeError, match="not float32 into"):
+    with pytest.raises(DTypeError, match="expected uint8"):
         QuantizedWeight(Tensor.zeros(1, 34), "Q8_0")
     with pytest.raises(ShapeError, match="34-byte blocks"):
         QuantizedWeight(Tensor(bytes(36)).reshape(1, 36), "Q8_0")

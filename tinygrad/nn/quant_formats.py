@@ -38,7 +38,8 @@ def _fields(runs: Tensor, bits: int) -> Tensor:
     rows, span, count = runs.shape[0], runs.shape[-1], 8 // bits
     shifts = Tensor.arange(0, 8, bits, device=runs.device).reshape(count, 1)
     repeated = runs.flatten(1, -2).unsqueeze(2).expand(rows, -1, count, span)
-    return ((repeated.int() >> shifts) & (2**bits - 1)).flatten(1)
+    fields: Tensor = (repeated.int() >> shifts) & (2**bits - 1)
+    return fields.flatten(1)
 
 
 def _spread(scales: Tensor, times: int) -> Tensor:
@@ -76,7 +77,7 @@ def _split_q4_k(blocks: Tensor) -> Planes:
     scales, minimums, nibbles = blocks[..., 4:16].chunk(3, dim=2)
 
     def all_eight(own_bytes: Tensor, low_bits: Tensor) -> Tensor:
-        return (own_bytes & 63).cat(low_bits | own_bytes >> 6 << 4, dim=2).flatten(1)
+        return Tensor.cat(own_bytes & 63, low_bits | own_bytes >> 6 << 4, dim=2).flatten(1)
 
     return {
         "codes": blocks[..., -128:].unflatten(2, (4, 32)),

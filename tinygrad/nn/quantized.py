@@ -7,7 +7,7 @@ packed planes, and each call builds the expression that unpacks them inside its 
 from __future__ import annotations
 
 from tinygrad.config import no_grad
-from tinygrad.dtype import DTypeLike, dtypes, to_dtype
+from tinygrad.dtype import dtypes
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.nn import checks
 from tinygrad.nn.quant_formats import FORMATS
@@ -17,22 +17,20 @@ from tinygrad.tensor import Tensor
 class QuantizedWeight:
     """A constant matrix in one of GGUF's formats: Q8_0, Q4_0, Q4_K, Q5_K or Q6_K.
 
-    `blocks` is uint8, with the bytes of one row in each row. `dtype` is that of the values.
+    `blocks` is uint8, with the bytes of one row in each row. The values are float32.
 
     >>> blocks = Tensor(np.float16(0.5).tobytes() + bytes(range(32))).reshape(1, 34)
     >>> QuantizedWeight(blocks, "Q8_0").shape
     (1, 32)
     """
 
-    def __init__(self, blocks: Tensor, kind: str, dtype: DTypeLike = dtypes.float32) -> None:
+    def __init__(self, blocks: Tensor, kind: str) -> None:
         checks.tensor(self, blocks)
         if kind not in FORMATS:
             raise ValueError(f"QuantizedWeight: {kind!r} is none of {', '.join(FORMATS)}")
-        self.kind, self.dtype, form = kind, to_dtype(dtype), FORMATS[kind]
-        if blocks.dtype != dtypes.uint8 or not self.dtype.is_float:
-            raise DTypeError(
-                f"QuantizedWeight: turns uint8 into floats, not {blocks.dtype} into {self.dtype}"
-            )
+        self.kind, form = kind, FORMATS[kind]
+        if blocks.dtype != dtypes.uint8:
+            raise DTypeError(f"QuantizedWeight: expected uint8, got {blocks.dtype}")
         if blocks.ndim != 2 or not blocks.numel() or blocks.shape[1] % form.nbytes:
             raise ShapeError(
                 f"QuantizedWeight: shape {blocks.shape} is not rows of {form.nbytes}-byte blocks"
@@ -52,13 +50,12 @@ class QuantizedWeight:
         >>> QuantizedWeight(blocks, "Q8_0").dequantize()[0, :3].tolist()
         [0.0, 0.5, 1.0]
         """
-        return FORMATS[self.kind].join(self.planes).cast(self.dtype)
+        return FORMATS[self.kind].join(self.planes)
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         """Only these rows are read and unpacked."""
         chosen = {name: plane[rows.flatten()] for name, plane in self.planes.items()}
-        values = FORMATS[self.kind].join(chosen).cast(self.dtype)
-        return values.reshape(*rows.shape, self.shape[1])
+        return FORMATS[self.kind].join(chosen).reshape(*rows.shape, self.shape[1])
 
 
 class QuantizedLinear:
