@@ -2,22 +2,26 @@
 
 python examples/mnist.py --fashion        # Debian's dataset-fashion-mnist, else a download
 python examples/mnist.py --data FOLDER    # the four IDX files, gzipped or plain
+python examples/mnist.py --resume         # goes on from mnist.ckpt, which a run saves as it goes
 """
 
 import argparse
 import math
 import sys
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
+from tinygrad.errors import FileFormatError, StateError
 from tinygrad.helpers import trange
 from tinygrad.nn.datasets import DatasetError, mnist
 
 BATCH, STEPS, LEARNING_RATE, WEIGHT_DECAY = 64, 2500, 2e-3, 0.05
 TEST_BATCH = 100
+SAVE_EVERY = 250  # steps
 
 
 class ConvBlock:
@@ -70,17 +74,31 @@ def shuffled_batches(count: int, rng: np.random.Generator) -> Iterator[Tensor]:
             yield Tensor(order[first : first + size])
 
 
-def train(model: CNN, images: Tensor, labels: Tensor, steps: int, seed: int) -> None:
+def train(
+    model: CNN,
+    images: Tensor,
+    labels: Tensor,
+    steps: int,
+    seed: int,
+    checkpoint: Path,
+    resume: bool,
+) -> None:
     parameters = nn.state.get_parameters(model)
     optimizer = nn.optim.AdamW(parameters, lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY)
     train_step = make_train_step(model, optimizer)
-    batches = shuffled_batches(len(images), np.random.default_rng(seed))
-    for step in (progress := trange(steps)):
+    parts, first = {"model": model, "optimizer": optimizer}, 0
+    if resume:
+        saved = nn.state.load_checkpoint(parts, checkpoint)
+        first, seed = saved["step"], saved["seed"]
+    batches = islice(shuffled_batches(len(images), np.random.default_rng(seed)), first, None)
+    for step in (progress := trange(first, steps)):
         warm_up = min(1.0, 20 * (step + 1) / steps)
         optimizer.lr = LEARNING_RATE * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
         picks = next(batches)
         loss = train_step(images[picks], labels[picks])
         progress.set_description(f"loss {loss.item():.3f}", refresh=False)
+        if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
+            nn.state.save_checkpoint(parts, checkpoint, {"step": step + 1, "seed": seed})
 
 
 def accuracy(model: CNN, images: Tensor, labels: Tensor) -> float:
@@ -99,6 +117,10 @@ def main() -> None:
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="read the IDX files from here")
     parser.add_argument("--steps", type=int, default=STEPS, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_argument(
+        "--checkpoint", type=Path, default="mnist.ckpt", help="default: %(default)s"
+    )
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint")
     args = parser.parse_args()
     if min(args.steps, args.seed) < 0:
         parser.error("--steps and --seed cannot be negative")
@@ -110,7 +132,12 @@ def main() -> None:
 
     Tensor.manual_seed(args.seed)
     model = CNN()
-    train(model, train_images, train_labels, args.steps, args.seed)
+    try:
+        train(
+            model, train_images, train_labels, args.steps, args.seed, args.checkpoint, args.resume
+        )
+    except (OSError, FileFormatError, StateError) as error:
+        sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
     print(f"test accuracy: {accuracy(model, test_images, test_labels):.2%}")
 
 

@@ -1,6 +1,7 @@
 """Solve a damped oscillator with a physics-informed network, and plot it beside the exact solution.
 
 python examples/pinn.py                   # writes pinn.png; needs the extra `examples`
+python examples/pinn.py --resume          # goes on from pinn.ckpt, which a run saves as it goes
 
 The network u(t) sees no solution. Its loss is how far its own derivatives are from
 
@@ -19,10 +20,12 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
+from tinygrad.errors import FileFormatError, StateError
 from tinygrad.helpers import trange
 
 DAMPING, FREQUENCY = 2.0, 20.0  # a little over three swings while t goes from 0 to 1
 WIDTH, POINTS, STEPS, LEARNING_RATE = 32, 128, 4000, 1e-2
+SAVE_EVERY = 500  # steps
 
 Curve = NDArray[np.float64]
 
@@ -49,7 +52,7 @@ def residual(model: Solution, t: Tensor) -> Tensor:
     return (acceleration + 2 * DAMPING * velocity) / FREQUENCY**2 + u
 
 
-def train(model: Solution, steps: int) -> None:
+def train(model: Solution, steps: int, checkpoint: Path, resume: bool) -> None:
     optimizer = nn.optim.Adam(nn.state.get_parameters(model))
     schedule = nn.optim.OneCycleLR(optimizer, LEARNING_RATE, steps)
 
@@ -62,8 +65,12 @@ def train(model: Solution, steps: int) -> None:
         schedule.step()
         return loss
 
-    for _ in (progress := trange(steps)):
+    parts = {"model": model, "optimizer": optimizer, "schedule": schedule}
+    first = nn.state.load_checkpoint(parts, checkpoint)["step"] if resume else 0
+    for step in (progress := trange(first, steps)):
         progress.set_description(f"loss {train_step().item():.1e}", refresh=False)
+        if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
+            nn.state.save_checkpoint(parts, checkpoint, {"step": step + 1})
 
 
 def exact(t: Curve) -> Curve:
@@ -88,6 +95,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default="pinn.png", help="default: %(default)s")
     parser.add_argument("--steps", type=int, default=STEPS, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_argument("--checkpoint", type=Path, default="pinn.ckpt", help="default: %(default)s")
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint")
     args = parser.parse_args()
     if args.steps < 1:
         parser.error("--steps must be at least 1")
@@ -96,7 +105,10 @@ def main() -> None:
 
     Tensor.manual_seed(args.seed)
     model = Solution()
-    train(model, args.steps)
+    try:
+        train(model, args.steps, args.checkpoint, args.resume)
+    except (OSError, FileFormatError, StateError) as error:
+        sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
 
     t = np.linspace(0, 1, 400)
     with no_grad():

@@ -2,12 +2,14 @@
 
 python examples/train_gpt.py              # learns from the language reference inside Python
 python examples/train_gpt.py book.txt     # learns from your own text
+python examples/train_gpt.py --resume     # goes on from gpt.ckpt, which a run saves as it goes
 """
 
 import argparse
 import codecs
 import math
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -16,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
+from tinygrad.errors import FileFormatError, StateError
 from tinygrad.helpers import trange
 
 CONTEXT, WIDTH, HEADS, LAYERS = 64, 128, 4, 3
@@ -24,6 +27,7 @@ HELD_OUT_SHARE = 10  # one part in this many is never trained on
 MAX_HELD_OUT = 64 * BATCH * CONTEXT  # characters; keeps scoring quick on a large file
 MIN_CHARACTERS = HELD_OUT_SHARE * (CONTEXT + 1)  # the held-out part must fill one window
 TEMPERATURE = 0.8
+SAVE_EVERY = 250  # steps
 
 Tokens = NDArray[np.int32]
 
@@ -88,15 +92,26 @@ def windows(tokens: Tokens, starts: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
     return Tensor(tokens[positions]), Tensor(tokens[positions + 1])
 
 
-def train(model: GPT, tokens: Tokens, steps: int, rng: np.random.Generator) -> None:
+def train(
+    model: GPT, tokens: Tokens, steps: int, rng: np.random.Generator, checkpoint: Path, resume: bool
+) -> None:
     parameters = nn.state.get_parameters(model)
     optimizer = nn.optim.AdamW(parameters, lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY)
     train_step = make_train_step(model, optimizer)
-    for step in (progress := trange(steps)):
+    parts, first, text = {"model": model, "optimizer": optimizer}, 0, zlib.crc32(tokens.data)
+    if resume:
+        saved = nn.state.load_checkpoint(parts, checkpoint)
+        if saved["text"] != text:
+            sys.exit(f"{checkpoint} was trained on another text. Name that one, or drop --resume")
+        first, rng.bit_generator.state = saved["step"], saved["rng"]
+    for step in (progress := trange(first, steps)):
         warm_up = min(1.0, 20 * (step + 1) / steps)
         optimizer.lr = LEARNING_RATE * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
         loss = train_step(*windows(tokens, rng.integers(len(tokens) - CONTEXT, size=BATCH)))
         progress.set_description(f"loss {loss.item():.3f}", refresh=False)
+        if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
+            values = {"step": step + 1, "rng": rng.bit_generator.state, "text": text}
+            nn.state.save_checkpoint(parts, checkpoint, values)
 
 
 def held_out_loss(model: GPT, tokens: Tokens) -> float:
@@ -174,6 +189,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=STEPS, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     parser.add_argument("--sample", type=int, default=400, help="characters to generate")
+    parser.add_argument("--checkpoint", type=Path, default="gpt.ckpt", help="default: %(default)s")
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint")
     args = parser.parse_args()
     if min(args.steps, args.seed, args.sample) < 0:
         parser.error("--steps, --seed and --sample cannot be negative")
@@ -186,7 +203,11 @@ def main() -> None:
     model = GPT(len(alphabet))
     size = sum(parameter.numel() for parameter in nn.state.get_parameters(model))
     print(f"{len(tokens):,} characters, {len(alphabet)} distinct; {size:,} parameters")
-    train(model, training, args.steps, np.random.default_rng(args.seed))
+    rng = np.random.default_rng(args.seed)
+    try:
+        train(model, training, args.steps, rng, args.checkpoint, args.resume)
+    except (OSError, FileFormatError, StateError) as error:
+        sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
 
     print(f"held-out loss: {held_out_loss(model, held_out):.3f} nats per character")
     print(f"bigram loss:   {bigram_loss(training, held_out, len(alphabet)):.3f}\n")

@@ -2,6 +2,7 @@
 
 python examples/vae.py                    # writes vae.png; needs the extra `examples`
 python examples/vae.py --data FOLDER      # the four IDX files, gzipped or plain
+python examples/vae.py --resume           # goes on from vae.ckpt, which a run saves as it goes
 
 The method is that of Kingma and Welling, "Auto-Encoding Variational Bayes" (2014).
 """
@@ -14,11 +15,13 @@ from pathlib import Path
 from matplotlib.image import imsave
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
+from tinygrad.errors import FileFormatError, StateError
 from tinygrad.helpers import trange
 from tinygrad.nn.datasets import DatasetError, mnist
 
 SIDE, HIDDEN, LATENT = 28, 400, 12
 BATCH, STEPS, LEARNING_RATE = 128, 6000, 2e-3
+SAVE_EVERY = 500  # steps
 ROWS, COLUMNS, ZOOM = 8, 12, 3  # of the picture
 
 
@@ -52,7 +55,7 @@ class VAE:
         return logits.sigmoid().reshape(count, SIDE, SIDE)
 
 
-def train(model: VAE, images: Tensor, steps: int) -> None:
+def train(model: VAE, images: Tensor, steps: int, checkpoint: Path, resume: bool) -> None:
     optimizer = nn.optim.Adam(nn.state.get_parameters(model), lr=LEARNING_RATE)
     schedule = nn.optim.CosineAnnealingLR(optimizer, steps, warmup_steps=steps // 20)
 
@@ -65,8 +68,12 @@ def train(model: VAE, images: Tensor, steps: int) -> None:
         schedule.step()
         return loss
 
-    for _ in (progress := trange(steps)):
+    parts = {"model": model, "optimizer": optimizer, "schedule": schedule}
+    first = nn.state.load_checkpoint(parts, checkpoint)["step"] if resume else 0
+    for step in (progress := trange(first, steps)):
         progress.set_description(f"loss {train_step().item():.1f}", refresh=False)
+        if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
+            nn.state.save_checkpoint(parts, checkpoint, {"step": step + 1})
 
 
 def write_grid(samples: Tensor, path: Path) -> None:
@@ -81,6 +88,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default="vae.png", help="default: %(default)s")
     parser.add_argument("--steps", type=int, default=STEPS, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_argument("--checkpoint", type=Path, default="vae.ckpt", help="default: %(default)s")
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint")
     args = parser.parse_args()
     if args.steps < 1:
         parser.error("--steps must be at least 1")
@@ -93,7 +102,10 @@ def main() -> None:
 
     Tensor.manual_seed(args.seed)
     model = VAE()
-    train(model, train_images, args.steps)
+    try:
+        train(model, train_images, args.steps, args.checkpoint, args.resume)
+    except (OSError, FileFormatError, StateError) as error:
+        sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
     with no_grad():
         print(f"test loss: {model.loss(test_images).item():.1f} nats per image")
         write_grid(model.sample(ROWS * COLUMNS), args.out)

@@ -11,11 +11,18 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from examples import pinn, train_gpt, vae
+from examples import mnist, pinn, train_gpt, vae
+from tinygrad import nn
 
 ROOT = Path(__file__).parents[1]
 # What follows a letter depends on the letters before it, so a bigram model cannot learn this.
 TEXT = "the cat sat on the mat, and then the rat ate that hat.\n" * 40
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    """The examples save their checkpoints where they are run."""
+    monkeypatch.chdir(tmp_path)
 
 
 def run(example, *arguments):
@@ -153,3 +160,48 @@ def test_vae_draws_new_stripes_at_the_heights_that_it_saw(tmp_path):
 def test_a_picture_with_no_place_to_go_is_refused_before_training(tmp_path, example):
     path = tmp_path / "absent" / "out.png"
     assert_fails_with_one_line(run(example, "--out", path), f"cannot write {path}")
+
+
+def call(monkeypatch, example, *arguments):
+    monkeypatch.setattr(sys, "argv", ["example", *map(str, arguments)])
+    example.main()
+
+
+@pytest.mark.parametrize(
+    ("example", "options"),
+    [
+        pytest.param(train_gpt, ["text.txt", "--sample", 5], id="gpt"),
+        pytest.param(mnist, ["--data", "."], id="cnn"),
+        pytest.param(vae, ["--data", "."], id="vae"),
+        pytest.param(pinn, [], id="pinn"),
+    ],
+)
+def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch, example, options):
+    Path("text.txt").write_text(TEXT)
+    write_stripes(tmp_path, "train", 300)
+    write_stripes(tmp_path, "t10k", 130)
+    options = [*options, "--steps", 5]
+    monkeypatch.setattr(example, "SAVE_EVERY", 2)
+    call(monkeypatch, example, *options, "--checkpoint", "unbroken")
+
+    def save_and_stop(*arguments, save=nn.state.save_checkpoint):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(nn.state, "save_checkpoint", save_and_stop)
+        call(patch, example, *options, "--checkpoint", "broken")
+    assert Path("broken").read_bytes() != Path("unbroken").read_bytes()
+    # With another seed, only the checkpoint can lead to the same end.
+    call(monkeypatch, example, *options, "--checkpoint", "broken", "--resume", "--seed", 9)
+    assert Path("broken").read_bytes() == Path("unbroken").read_bytes()
+
+
+def test_resuming_from_nothing_or_from_another_text_is_explained(monkeypatch):
+    Path("text.txt").write_text(TEXT)
+    Path("other.txt").write_text(TEXT[::-1])
+    with pytest.raises(SystemExit, match=r"cannot use the checkpoint gpt\.ckpt"):
+        call(monkeypatch, train_gpt, "text.txt", "--resume")
+    call(monkeypatch, train_gpt, "text.txt", "--steps", 1, "--sample", 0)
+    with pytest.raises(SystemExit, match="trained on another text"):
+        call(monkeypatch, train_gpt, "other.txt", "--resume")
