@@ -77,8 +77,8 @@ def _split_q4_k(blocks: Tensor) -> Planes:
     scales, minimums, nibbles = blocks[..., 4:16].chunk(3, dim=2)
 
     def all_eight(own_bytes: Tensor, low_bits: Tensor) -> Tensor:
-        first_four: Tensor = own_bytes & 63
-        return first_four.cat(low_bits | own_bytes >> 6 << 4, dim=2).flatten(1)
+        eight: Tensor = (own_bytes & 63).cat(low_bits | own_bytes >> 6 << 4, dim=2)
+        return eight.flatten(1)
 
     return {
         "codes": blocks[..., -128:].unflatten(2, (4, 32)),
