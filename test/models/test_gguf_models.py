@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from tinygrad import Context, dtypes, nn
-from tinygrad.models import from_pretrained
+from tinygrad.models import Chat, from_pretrained, load_tokenizer
 from tinygrad.models.gguf_tokenizer import read_gguf_template, read_gguf_tokenizer
 
 Types = gguf.GGMLQuantizationType
@@ -293,3 +293,10 @@ def test_the_template_and_the_ends_of_a_turn_come_from_the_file(tmp_path):
     path = convert(tmp_path, twin, metadata=vocabulary() | {"tokenizer.chat_template": TEMPLATE})
     assert read_gguf_template(path).render([{"content": "hi"}]) == "<s>hi<|im_end|>"
     assert from_pretrained(path).eos_token_ids == (1, 2)
+
+
+def test_a_chat_needs_only_the_file(tmp_path):
+    twin = twin_of("llama")
+    path = convert(tmp_path, twin, metadata=vocabulary() | {"tokenizer.chat_template": TEMPLATE})
+    expected = load_tokenizer(path).decode(greedy(twin, [0, TOKENS.index("123"), 2], 6))
+    assert "".join(Chat(path).reply("123", max_new_tokens=6)) == expected.rstrip("\ufffd") != ""

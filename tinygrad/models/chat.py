@@ -9,10 +9,11 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tinygrad.models.gguf_tokenizer import read_gguf_template
 from tinygrad.models.language import LanguageModel, check_limit
 from tinygrad.models.pretrained import from_pretrained
 from tinygrad.models.sampling import Sampling
-from tinygrad.models.source import Source
+from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.template import Message, read_template
 from tinygrad.models.tokenizer import load_tokenizer, stream_text
 
@@ -54,7 +55,10 @@ class Chat:
             raise ValueError(f"{name_or_path} is a {type(model).__name__}, not a language model")
         self._model, self._decoder = model, model._take_decoder()
         self._tokenizer = load_tokenizer(tokenizer or name_or_path)
-        self._template = read_template(Source(tokenizer or name_or_path))
+        if path := gguf_path(tokenizer or name_or_path):
+            self._template = read_gguf_template(path)
+        else:
+            self._template = read_template(Source(tokenizer or name_or_path))
         if system is not None and self._template is None:
             raise ValueError(f"{name_or_path} has no chat template, so it takes no system message")
         self._ends = set(model.eos_token_ids)

@@ -11,12 +11,11 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from tinygrad import Tensor
 from tinygrad.models.config import Config
-from tinygrad.models.source import Source
+from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.weights import load_weights, read_weights
 
 # By config.json's model_type: the file in this package, and the class in it.
@@ -70,8 +69,7 @@ def from_pretrained(
     Traceback (most recent call last):
     FileNotFoundError: './no/such/model' is neither a folder nor a Hugging Face name
     """
-    path = Path(name_or_path).expanduser()
-    if path.suffix.lower() == ".gguf" and not path.is_dir():
+    if path := gguf_path(name_or_path):
         return importlib.import_module("tinygrad.models.gguf").load(path, dtype, device)
     source = Source(name_or_path)
     model = build(Config(source.json("config.json"), f"{source.name}: config.json"))

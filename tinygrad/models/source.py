@@ -15,6 +15,12 @@ from tinygrad.models.text import read_text
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
+def gguf_path(name_or_path: str | os.PathLike[str]) -> Path | None:
+    """The path, if it names a GGUF file, which holds all that a folder would."""
+    path = Path(name_or_path).expanduser()
+    return path if path.suffix.lower() == ".gguf" and not path.is_dir() else None
+
+
 class Source:
     """Finds a model's files by name. From the hub, only those asked for are downloaded."""
 

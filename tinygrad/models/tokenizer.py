@@ -7,13 +7,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tinygrad.models.extras import need
-from tinygrad.models.source import Source
+from tinygrad.models.gguf_tokenizer import read_gguf_tokenizer
+from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.text import read_text
 
 
 def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Any:
-    """The `tokenizers.Tokenizer` of a Hugging Face name or a folder. It neither pads nor truncates.
+    """The `tokenizers.Tokenizer` of a Hugging Face name, a folder or a `.gguf` file.
 
+    It neither pads nor truncates.
     `tokenizer.encode(text).ids` gives ids, and `tokenizer.decode(ids)` gives text.
 
     >>> from tinygrad.models import load_tokenizer
@@ -21,6 +23,8 @@ def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Any:
     Traceback (most recent call last):
     FileNotFoundError: './no/such/model' is neither a folder nor a Hugging Face name
     """
+    if path := gguf_path(name_or_path):
+        return read_gguf_tokenizer(path)
     path = Source(name_or_path).file("tokenizer.json")
     tokenizers, text = need("tokenizers", "a tokenizer"), read_text(path)
     try:
