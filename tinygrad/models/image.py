@@ -1,0 +1,133 @@
+"""Turn a picture into a classifier's input, in the way that its checkpoint asks for.
+
+file -> upright and opaque (Pillow) -> resized and cropped (Pillow) -> normalised tensor
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tinygrad import Tensor
+from tinygrad.models.config import Config
+from tinygrad.models.extras import need
+
+FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
+MODES = {1: "L", 3: "RGB"}  # by the count of channels
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """Call it with a path or a Pillow image, to get a batch of one: (1, *shape)."""
+
+    shape: tuple[int, int, int]  # channels, height, width
+    filter: int
+    mean: list[float]
+    std: list[float]
+    scale: float = 1 / 255
+    crop: float | None = None  # the central share of the shorter side. None squashes the whole
+
+    @staticmethod
+    def of_transformers(options: Config, shape: tuple[int, int, int]) -> Preprocessor:
+        channels, side, _ = shape
+        options.harmless("feature_extractor_type", "image_processor_type", "do_convert_rgb")
+        options.require(do_resize=True, do_center_crop=False, data_format="channels_first")
+        options.harmless("default_to_square", "processor_class")
+        options.choice("size", [side, [side, side], {"height": side, "width": side}], side)
+        mean = _per_channel(options, "image_mean", [0.5] * channels)
+        std = _per_channel(options, "image_std", [0.5] * channels)
+        if not options.flag("do_normalize", True):
+            mean, std = [0.0] * channels, [1.0] * channels
+        factor = options.number("rescale_factor", 1 / 255)
+        scale = factor if options.flag("do_rescale", True) else 1.0
+        resample = options.choice("resample", range(len(FILTERS)), FILTERS.index("bilinear"))
+        options.finish()
+        return Preprocessor(shape, resample, mean, std, scale)
+
+    @staticmethod
+    def of_timm(options: Config) -> Preprocessor:
+        options.require(crop_mode="center", custom_load=False)
+        options.harmless("test_input_size", "test_crop_pct", "fixed_input_size", "min_input_size")
+        options.harmless("tag", "num_classes", "pool_size", "first_conv", "classifier", "license")
+        options.harmless("origin_url", "paper_ids", "paper_name", "description", "notes")
+        shape = options.get("input_size", [3, 224, 224])
+        is_sizes = isinstance(shape, list) and all(type(n) is int and n > 0 for n in shape)
+        if not is_sizes or len(shape) != 3 or shape[1] != shape[2]:
+            options.refuse("input_size", "expected [channels, side, side]")
+        if (crop := options.number("crop_pct", 0.875)) > 1:
+            options.refuse("crop_pct", "expected at most 1")
+        resample = FILTERS.index(options.choice("interpolation", FILTERS, "bicubic"))
+        mean = _per_channel(options, "mean", [0.485, 0.456, 0.406], shape[0])
+        std = _per_channel(options, "std", [0.229, 0.224, 0.225], shape[0])
+        options.finish()
+        return Preprocessor(tuple(shape), resample, mean, std, crop=crop)
+
+    def __call__(self, image: Any) -> Tensor:
+        channels, height, width = self.shape
+        if channels not in MODES:
+            raise ValueError(f"preprocess: a picture has 1 or 3 channels, the model {channels}")
+        pillow = need("PIL.Image", "reading a picture")
+        if isinstance(image, str | os.PathLike):
+            image = _read(Path(image))
+        elif not isinstance(image, pillow.Image):
+            raise TypeError(f"preprocess: expected a path or a Pillow image, got {type(image)}")
+        image = _plain(image).convert(MODES[channels])
+        image = image.resize((width, height), self.filter, self._box(*image.size))
+        pixels = Tensor(image.tobytes()).reshape(1, height, width, channels).float() * self.scale
+        return ((pixels - Tensor(self.mean)) / Tensor(self.std)).permute(0, 3, 1, 2)
+
+    def _box(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """The part that timm keeps. It resizes first, which a thin picture would make huge."""
+        if self.crop is None:
+            return 0, 0, width, height
+        side = self.shape[1]
+        shorter = math.floor(side / self.crop)
+
+        def span(length: int) -> tuple[float, float]:
+            resized = shorter * length // min(width, height)
+            start = round((resized - side) / 2)
+            return start * length / resized, (start + side) * length / resized
+
+        (left, right), (top, bottom) = span(width), span(height)
+        return left, top, right, bottom
+
+
+def _per_channel(
+    options: Config, name: str, default: list[float], channels: int | None = None
+) -> list[float]:
+    values, channels = options.get(name, default), channels or len(default)
+    is_numbers = isinstance(values, list) and all(type(v) in (int, float) for v in values)
+    if not is_numbers or len(values) != channels or ("std" in name and 0 in values):
+        options.refuse(name, f"expected a usable number for each of {channels} channels")
+    return [float(value) for value in values]
+
+
+def _read(path: Path) -> Any:
+    pillow = need("PIL.Image", "reading a picture")
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        if not file.peek(1):
+            raise ValueError(f"{path} is empty")
+        try:
+            image = pillow.open(file)
+            image.load()
+        except pillow.UnidentifiedImageError:
+            raise ValueError(f"{path} is not an image that Pillow can read") from None
+        except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+            raise ValueError(f"{path} is damaged or too large: {error}") from None
+    return image
+
+
+def _plain(image: Any) -> Any:
+    """The picture as a viewer shows it: upright, of 8 bits, and on white where it is clear."""
+    pillow = need("PIL.Image", "reading a picture")
+    image = need("PIL.ImageOps", "reading a picture").exif_transpose(image)
+    if image.mode.startswith("I"):  # 16 bits of grey, which `convert` would clip
+        image = image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
+    if image.has_transparency_data:
+        white = pillow.new("RGBA", image.size, "white")
+        image = pillow.alpha_composite(white, image.convert("RGBA"))
+    return image

@@ -1,0 +1,38 @@
+"""Check what an encoder is called with, and bring it to the device of the weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinygrad import Tensor
+from tinygrad.errors import DTypeError, ShapeError
+
+
+def as_tensor(value: Any, weight: Tensor) -> Tensor:
+    return value.to(weight.device) if isinstance(value, Tensor) else Tensor(value, weight.device)
+
+
+def token_ids(model: str, value: Any, positions: Tensor) -> Tensor:
+    """Integers of shape (batch, length), no longer than the table of `positions`."""
+    ids, limit = as_tensor(value, positions), positions.shape[0]
+    if ids.ndim != 2 or ids.shape[1] == 0:
+        raise ShapeError(f"{model}: expected ids of shape (batch, length), got {ids.shape}")
+    if not ids.dtype.is_int:
+        raise DTypeError(f"{model}: expected integer ids, got {ids.dtype}")
+    if ids.shape[1] > limit:
+        raise ShapeError(f"{model}: {ids.shape[1]} tokens do not fit its {limit} positions")
+    return ids
+
+
+def float_batch(model: str, value: Any, weight: Tensor, *sizes: int | str) -> Tensor:
+    """Floats of shape (batch, *sizes), in the dtype of `weight`. A named size may be anything."""
+    x = as_tensor(value, weight)
+    if x.ndim != 1 + len(sizes) or any(
+        isinstance(size, int) and size != found
+        for size, found in zip(sizes, x.shape[1:], strict=True)
+    ):
+        wanted = ", ".join(map(str, sizes))
+        raise ShapeError(f"{model}: expected an input of shape (batch, {wanted}), got {x.shape}")
+    if not x.dtype.is_float:
+        raise DTypeError(f"{model}: expected floats, as `preprocess` gives, got {x.dtype}")
+    return x.cast(weight.dtype)

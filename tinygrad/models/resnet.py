@@ -1,0 +1,113 @@
+"""ResNet (He et al., 2015), from timm's checkpoints: pixels go in, and class logits come out."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tinygrad import Tensor, nn
+from tinygrad.models.config import Config
+from tinygrad.models.image import Preprocessor
+from tinygrad.models.inputs import float_batch
+
+
+class Design(NamedTuple):
+    depths: tuple[int, ...]  # the blocks in each stage
+    bottleneck: int | None = None  # the inner channels of the first stage; None for basic blocks
+    groups: int = 1
+
+
+DESIGNS = {
+    "resnet18": Design((2, 2, 2, 2)),
+    "resnet34": Design((3, 4, 6, 3)),
+    "resnet26": Design((2, 2, 2, 2), 64),
+    "resnet50": Design((3, 4, 6, 3), 64),
+    "resnet101": Design((3, 4, 23, 3), 64),
+    "resnet152": Design((3, 8, 36, 3), 64),
+    "wide_resnet50_2": Design((3, 4, 6, 3), 128),
+    "wide_resnet101_2": Design((3, 4, 23, 3), 128),
+    "resnext50_32x4d": Design((3, 4, 6, 3), 32 * 4, 32),
+    "resnext101_32x4d": Design((3, 4, 23, 3), 32 * 4, 32),
+    "resnext101_32x8d": Design((3, 4, 23, 3), 32 * 8, 32),
+    "resnext101_64x4d": Design((3, 4, 23, 3), 64 * 4, 64),
+}
+STEM, EXPANSION = 64, 4  # the first stage gives STEM channels, or EXPANSION times as many
+
+
+def _conv(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+
+
+def _shortcut(inputs: int, outputs: int, stride: int) -> list[Any]:
+    if inputs == outputs and stride == 1:
+        return []
+    return [_conv(inputs, outputs, 1, stride), nn.BatchNorm(outputs)]
+
+
+class BasicBlock:
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        self.conv1, self.bn1 = _conv(inputs, outputs, 3, stride), nn.BatchNorm(outputs)
+        self.conv2, self.bn2 = _conv(outputs, outputs, 3), nn.BatchNorm(outputs)
+        self.downsample = _shortcut(inputs, outputs, stride)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = self.bn1(self.conv1(x)).relu()
+        return (self.bn2(self.conv2(y)) + x.sequential(self.downsample)).relu()
+
+
+class Bottleneck:
+    def __init__(self, inputs: int, outputs: int, stride: int, inner: int, groups: int) -> None:
+        self.conv1, self.bn1 = _conv(inputs, inner, 1), nn.BatchNorm(inner)
+        self.conv2, self.bn2 = _conv(inner, inner, 3, stride, groups), nn.BatchNorm(inner)
+        self.conv3, self.bn3 = _conv(inner, outputs, 1), nn.BatchNorm(outputs)
+        self.downsample = _shortcut(inputs, outputs, stride)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = self.bn1(self.conv1(x)).relu()
+        y = self.bn2(self.conv2(y)).relu()
+        return (self.bn3(self.conv3(y)) + x.sequential(self.downsample)).relu()
+
+
+def _stages(design: Design) -> tuple[list[list[Any]], int]:
+    """The blocks of each stage, and the channels that the last one gives."""
+    stages: list[list[Any]] = [[] for _ in design.depths]
+    inputs = STEM
+    for level, stage in enumerate(stages):
+        for i in range(design.depths[level]):
+            stride = 2 if level > 0 and i == 0 else 1
+            if design.bottleneck is None:
+                outputs = STEM * 2**level
+                stage.append(BasicBlock(inputs, outputs, stride))
+            else:
+                outputs, inner = EXPANSION * STEM * 2**level, design.bottleneck * 2**level
+                stage.append(Bottleneck(inputs, outputs, stride, inner, design.groups))
+            inputs = outputs
+    return stages, inputs
+
+
+class ResNet:
+    """A classifier. `preprocess(image)` gives its input, and `labels` names its classes."""
+
+    def __init__(self, config: Config) -> None:
+        stages, features = _stages(DESIGNS[config.choice("architecture", DESIGNS)])
+        config.require(num_features=features, global_pool="avg")
+        self.labels = _labels(config)
+        self.preprocess = Preprocessor.of_timm(config.section("pretrained_cfg"))
+        self.conv1, self.bn1 = _conv(self.preprocess.shape[0], STEM, 7, 2), nn.BatchNorm(STEM)
+        self.layer1, self.layer2, self.layer3, self.layer4 = stages
+        self.fc = nn.Linear(features, len(self.labels))
+
+    def __call__(self, pixels: Any) -> Tensor:
+        """Logits, (batch, classes), of normalised pixels, (batch, channels, height, width)."""
+        x = float_batch("ResNet", pixels, self.fc.weight, self.conv1.in_channels, "height", "width")
+        x = self.bn1(self.conv1(x)).relu().max_pool2d(3, stride=2, padding=1)
+        x = x.sequential([*self.layer1, *self.layer2, *self.layer3, *self.layer4])
+        return self.fc(x.mean(axis=(2, 3)))
+
+
+def _labels(config: Config) -> list[str]:
+    count = config.count("num_classes", 1000)
+    names = config.get("label_names", [f"class {i}" for i in range(count)])
+    if not isinstance(names, list) or len(names) != count:
+        config.refuse("label_names", f"expected a list of {count} names")
+    descriptions = config.section("label_descriptions").values
+    return [str(descriptions.get(str(name), name)) for name in names]

@@ -1,0 +1,89 @@
+"""The Vision Transformer (Dosovitskiy et al., 2020): pixels go in, and class logits come out."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tinygrad import Tensor, nn
+from tinygrad.models.config import Config
+from tinygrad.models.image import Preprocessor
+from tinygrad.models.inputs import float_batch
+from tinygrad.models.multihead import Attention, head_count
+from tinygrad.models.source import Source
+from tinygrad.models.weights import State, rename
+
+# A checkpoint's names and ours, replaced in this order.
+NAMES = {
+    r"^vit\.(embeddings\.)?": "",
+    r"^patch_embeddings\.projection": "patches",
+    r"^encoder\.layer": "layers",
+    r"attention\.attention\.(q|k|v)(uery|ey|alue)": r"attention.\1_proj",
+    r"attention\.output\.dense": "attention.out_proj",
+    r"intermediate\.dense": "up",
+    r"output\.dense": "down",
+}
+
+
+class Layer:
+    def __init__(self, width: int, heads: int, hidden: int, eps: float, bias: bool) -> None:
+        self.layernorm_before = nn.LayerNorm(width, eps)
+        self.attention = Attention(width, heads, bias)
+        self.layernorm_after = nn.LayerNorm(width, eps)
+        self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x + self.attention(self.layernorm_before(x))
+        return x + self.down(self.up(self.layernorm_after(x)).gelu("none"))
+
+
+class ViT:
+    """A classifier. `preprocess(image)` gives its input, and `labels` names its classes."""
+
+    def __init__(self, config: Config) -> None:
+        config.architecture("ViTForImageClassification")
+        config.require(hidden_act="gelu")
+        config.harmless("attention_probs_dropout_prob", "hidden_dropout_prob")
+        config.harmless("encoder_stride", "pooler_act", "pooler_output_size")  # of other heads
+        width, eps = config.count("hidden_size", 768), config.number("layer_norm_eps", 1e-12)
+        heads = head_count(config, "num_attention_heads", width, 12)
+        hidden, bias = config.count("intermediate_size", 3072), config.flag("qkv_bias", True)
+        side, patch = config.count("image_size", 224), config.count("patch_size", 16)
+        self.input_shape = (config.count("num_channels", 3), side, side)
+        self.labels = _labels(config)
+        self.patches = nn.Conv2d(self.input_shape[0], width, patch, stride=patch)
+        self.cls_token = Tensor.zeros(1, 1, width)
+        self.position_embeddings = Tensor.normal(1, 1 + (side // patch) ** 2, width, std=0.02)
+        depth = config.count("num_hidden_layers", 12)
+        self.layers = [Layer(width, heads, hidden, eps, bias) for _ in range(depth)]
+        self.layernorm = nn.LayerNorm(width, eps)
+        self.classifier = nn.Linear(width, len(self.labels))
+
+    def __call__(self, pixels: Any) -> Tensor:
+        """Logits, (batch, classes), of normalised pixels, (batch, channels, side, side)."""
+        pixels = float_batch("ViT", pixels, self.cls_token, *self.input_shape)
+        patches = self.patches(pixels).flatten(2).transpose(1, 2)
+        x = self.cls_token.expand(pixels.shape[0], 1, -1).cat(patches, dim=1)
+        x = x + self.position_embeddings
+        for layer in self.layers:
+            x = layer(x)
+        return self.classifier(self.layernorm(x[:, 0]))
+
+    def _read_files(self, source: Source) -> None:
+        file = "preprocessor_config.json"
+        options = Config(source.json(file, optional=True), f"{source.name}: {file}")
+        self.preprocess = Preprocessor.of_transformers(options, self.input_shape)
+
+    def _adapt(self, state: State) -> State:
+        def new_name(name: str) -> str:
+            for theirs, ours in NAMES.items():
+                name = re.sub(theirs, ours, name)
+            return name
+
+        return rename(state, new_name)
+
+
+def _labels(config: Config) -> list[str]:
+    names = config.section("id2label").values
+    count = config.count("num_labels", len(names) or 2)
+    return [str(names.get(str(i), f"class {i}")) for i in range(count)]
