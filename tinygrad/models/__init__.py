@@ -5,6 +5,7 @@ from tinygrad.models.language import LanguageModel
 from tinygrad.models.pretrained import from_config, from_pretrained
 from tinygrad.models.text import read_text
 from tinygrad.models.tokenizer import load_tokenizer
+from tinygrad.models.wav import read_wav
 
 __all__ = [
     "Chat",
@@ -13,4 +14,5 @@ __all__ = [
     "from_pretrained",
     "load_tokenizer",
     "read_text",
+    "read_wav",
 ]

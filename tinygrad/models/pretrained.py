@@ -20,9 +20,13 @@ from tinygrad.models.weights import load_weights, read_weights
 
 # By config.json's model_type: the file in this package, and the class in it.
 FAMILIES = {
+    "bert": ("bert", "Bert"),
     "gpt2": ("gpt2", "GPT2"),
     "llama": ("llama", "Llama"),
     "qwen2": ("llama", "Llama"),
+    "timm": ("resnet", "ResNet"),
+    "vit": ("vit", "ViT"),
+    "whisper": ("whisper", "Whisper"),
 }
 
 

@@ -23,6 +23,7 @@ def read_wav(path: str | os.PathLike[str], device: str | None = None) -> tuple[T
 
     It reads PCM of 8, 16, 24 or 32 bits and floats of 32 or 64, plain or extensible.
 
+    >>> from tinygrad.models import read_wav
     >>> read_wav("absent.wav")
     Traceback (most recent call last):
     FileNotFoundError: ...

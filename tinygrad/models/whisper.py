@@ -92,6 +92,9 @@ class Whisper:
         tokenizer = tokenizers.Tokenizer.from_file(str(self._source.file("tokenizer.json")))
         with no_grad():
             sound = resample(self._mono(samples), rate).contiguous().realize()
+        return (tokenizer.decode(ids).strip() for ids in self._texts(sound, language, task))
+
+    def _texts(self, sound: Tensor, language: str | None, task: str | None) -> Iterator[list[int]]:
         for window in split_at_pauses(sound, self.window):
             with no_grad():
                 if window.abs().max().item() < SILENCE:
@@ -99,7 +102,7 @@ class Whisper:
                 audio = self._hear(self.preprocess(window))
             language = language or self._tokens.language or self._language(audio)
             ids = self._greedy(audio, self._tokens.prompt(language, task))
-            yield tokenizer.decode([i for i in ids if i < self._tokens.end]).strip()
+            yield [i for i in ids if i < self._tokens.end]  # those above it are not words
 
     def _mono(self, samples: Any) -> Tensor:
         sound = as_tensor(samples, self.encoder.conv1.weight)

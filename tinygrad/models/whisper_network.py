@@ -84,7 +84,9 @@ class Decoder:
 
         def room() -> Tensor:
             shape = (1, self.heads, length, width // self.heads)
-            return Tensor.zeros(shape, dtype=table.dtype, device=table.device).contiguous().realize()
+            return (
+                Tensor.zeros(shape, dtype=table.dtype, device=table.device).contiguous().realize()
+            )
 
         return [(room(), room()) for _ in self.layers]
 

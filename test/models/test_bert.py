@@ -1,0 +1,175 @@
+"""BERT against transformers on a tiny random config, and the search example."""
+
+import io
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from examples import search
+from tinygrad import Context, Tensor, dtypes
+from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.models import from_pretrained
+
+WORDS = ["[UNK]", "red", "green", "blue", "cat", "dog", "bird", "naïve", "runs", "sleeps"]
+IDS = [[1, 5, 3, 9, 2], [4, 8, 7, 0, 0]]
+MASK = [[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]]
+TYPES = [[0, 0, 1, 2, 2], [0, 1, 1, 0, 0]]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=len(WORDS),
+        hidden_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=24,
+        max_position_embeddings=8,
+        type_vocab_size=3,
+        layer_norm_eps=1e-3,
+    )
+    reference = transformers.BertForPreTraining(config).eval().requires_grad_(False)
+    for weight in reference.parameters():
+        weight.add_(0.3 * torch.randn_like(weight))
+    folder = tmp_path_factory.mktemp("bert")
+    reference.save_pretrained(folder)
+    vocabulary = {word: i for i, word in enumerate(WORDS)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder, reference.bert
+
+
+def expected(reference, *inputs):
+    return reference(*map(torch.tensor, inputs)).last_hidden_state.numpy()
+
+
+@pytest.mark.parametrize("inputs", [(IDS,), (IDS, MASK), (IDS, MASK, TYPES)], ids=len)
+def test_hidden_states_match_transformers(saved, inputs):
+    folder, reference = saved
+    states = from_pretrained(folder)(*map(Tensor, inputs))
+    np.testing.assert_allclose(states.numpy(), expected(reference, *inputs), atol=1e-5)
+
+
+def test_inputs_follow_the_weights_to_their_device_and_dtype(saved):
+    folder, reference = saved
+    states = from_pretrained(folder, dtypes.float64, "NUMPY")(Tensor(IDS), np.array(MASK))
+    assert (states.dtype, states.device) == (dtypes.float64, "NUMPY")
+    np.testing.assert_allclose(states.numpy(), expected(reference, IDS, MASK), atol=1e-5)
+
+
+@pytest.mark.parametrize("prefix", ["", "bert."])
+@pytest.mark.parametrize("norm", [("weight", "bias"), ("gamma", "beta")])
+def test_every_spelling_of_the_weights_loads(saved, tmp_path, prefix, norm):
+    folder, reference = saved
+    shutil.copy(folder / "config.json", tmp_path)
+    state = {f"{prefix}embeddings.position_ids": torch.arange(8)[None]}
+    for name, weight in reference.state_dict().items():
+        name = name.replace("Norm.weight", f"Norm.{norm[0]}")
+        state[prefix + name.replace("Norm.bias", f"Norm.{norm[1]}")] = weight
+    save_file(state, tmp_path / "model.safetensors")
+    states = from_pretrained(tmp_path)(IDS)
+    np.testing.assert_allclose(states.numpy(), expected(reference, IDS), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("hidden_act", "relu"),
+        ("position_embedding_type", "relative_key"),
+        ("is_decoder", True),
+        ("num_attention_heads", 3),
+        ("architectures", ["BertForTokenClassification"]),
+        ("never_heard_of", 1),
+    ],
+)
+def test_an_unsupported_option_is_refused(saved, tmp_path, option, value):
+    config = json.loads((saved[0] / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {option: value}))
+    with pytest.raises(ValueError, match=f"{option}="):
+        from_pretrained(tmp_path)
+
+
+def test_weights_that_would_go_unused_are_refused(saved, tmp_path):
+    shutil.copy(saved[0] / "config.json", tmp_path)
+    state = load_file(saved[0] / "model.safetensors") | {"adapter.weight": torch.ones(2)}
+    save_file(state, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match=r"unexpected: adapter\.weight"):
+        from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "error", "phrase"),
+    [
+        (([1, 2],), ShapeError, "(batch, length), got (2,)"),
+        (([[]],), ShapeError, "(batch, length), got (1, 0)"),
+        (([[1.0]],), DTypeError, "integer ids"),
+        (([[1] * 9],), ShapeError, "9 tokens do not fit its 8 positions"),
+        ((IDS, MASK[:1]), ShapeError, "attention_mask has shape (1, 5)"),
+        ((IDS, None, [0]), ShapeError, "token_type_ids has shape (1,)"),
+    ],
+)
+def test_a_bad_input_is_explained(saved, inputs, error, phrase):
+    with pytest.raises(error, match=re.escape(phrase)):
+        from_pretrained(saved[0], device="NUMPY")(*inputs)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls"])
+def test_search_embeds_as_the_reference_does_without_padding(saved, tmp_path, monkeypatch, pooling):
+    folder = shutil.copytree(saved[0], tmp_path / "model")
+    (folder / "1_Pooling").mkdir()
+    flags = {"mean_tokens": pooling == "mean", "cls_token": pooling == "cls"}
+    options = {f"pooling_mode_{name}": value for name, value in flags.items()}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(options))
+    monkeypatch.setattr(search, "LENGTHS", (4,))
+    monkeypatch.setattr(search, "BATCH_TOKENS", 8)
+    pieces = [[1], [2, 3], [4, 5, 6, 7], [1, 2, 3, 4, 5]]
+    with Context(DEV="NUMPY"):
+        vectors = search.Embedder(str(folder))(pieces).numpy()
+    for piece, vector in zip(pieces, vectors, strict=True):
+        [states] = expected(saved[1], [piece])
+        pooled = states.mean(axis=0) if pooling == "mean" else states[0]
+        np.testing.assert_allclose(vector, pooled / np.linalg.norm(pooled), atol=1e-5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_search_finds_a_line_and_the_end_of_a_long_one(
+    saved, tmp_path, capsys, monkeypatch, encoding
+):
+    long = "red " * 8 + "blue bird"
+    path = tmp_path / "notes.txt"
+    path.write_bytes(f"\ufeffnaïve cat\r\n\r\n  dog runs\r\n{long}".encode(encoding))
+    monkeypatch.setattr("sys.stdin", io.StringIO("naïve cat\n\ndog runs\nblue bird\n"))
+    search.main([str(path), "--model", str(saved[0]), "--top", "1"])
+    assert capsys.readouterr().out.splitlines()[1::2] == [
+        "   1.00  line 1: naïve cat",
+        "   1.00  line 3: dog runs",
+        f"   1.00  line 4: {long}",
+    ]
+
+
+def test_search_joins_the_lines_of_a_paragraph(tmp_path):
+    path = tmp_path / "notes.txt"
+    path.write_text("\na\n b\n \nc\n")
+    assert search.passages_of(path, paragraphs=True) == [(2, "a b"), (5, "c")]
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"), [(None, "No such file"), (b" \n", "no text"), (b"\x89PNG", "not UTF-8")]
+)
+def test_search_explains_a_bad_file_in_one_line(saved, tmp_path, content, phrase):
+    path = tmp_path / "notes.txt"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(SystemExit) as stop:
+        search.main([str(path), "cat", "--model", str(saved[0])])
+    [line] = stop.value.code.splitlines()
+    assert phrase in line and str(path) in line

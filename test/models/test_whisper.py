@@ -1,0 +1,215 @@
+"""Whisper against transformers on a tiny random config, and the transcribe example."""
+
+import json
+import re
+import shutil
+import wave
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+import transformers
+
+from examples import transcribe
+from tinygrad import Tensor, nn
+from tinygrad.errors import ShapeError
+from tinygrad.models import from_pretrained
+from tinygrad.models.audio import resample, split_at_pauses
+from tinygrad.models.whisper_network import Decoder
+
+END, START, TRANSLATE, TRANSCRIBE, NO_TIMESTAMPS = 40, 41, 45, 46, 47
+LANGUAGES = {"en": 42, "de": 43, "fr": 44}
+POSITIONS = 20
+GENERATION = {
+    "decoder_start_token_id": START,
+    "eos_token_id": END,
+    "pad_token_id": END,
+    "no_timestamps_token_id": NO_TIMESTAMPS,
+    "is_multilingual": True,
+    "lang_to_id": {f"<|{code}|>": token for code, token in LANGUAGES.items()},
+    "task_to_id": {"translate": TRANSLATE, "transcribe": TRANSCRIBE},
+    "suppress_tokens": [*range(10), *range(START, NO_TIMESTAMPS + 1)],
+    "begin_suppress_tokens": [*range(10, 25), END],
+    "max_length": POSITIONS,
+}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    torch.manual_seed(0)
+    config = transformers.WhisperConfig(
+        vocab_size=48,
+        num_mel_bins=8,
+        d_model=16,
+        encoder_layers=1,
+        decoder_layers=2,
+        encoder_attention_heads=4,
+        decoder_attention_heads=2,
+        encoder_ffn_dim=24,
+        decoder_ffn_dim=20,
+        max_source_positions=50,
+        max_target_positions=POSITIONS,
+        pad_token_id=END,
+        bos_token_id=END,
+        eos_token_id=END,
+        decoder_start_token_id=START,
+    )
+    reference = transformers.WhisperForConditionalGeneration(config).eval().requires_grad_(False)
+    for weight in reference.parameters():
+        weight.add_(0.3 * torch.randn_like(weight))
+    reference.model.decoder.embed_positions.weight.mul_(8)  # else it repeats one token
+    reference.generation_config = transformers.GenerationConfig(**GENERATION)
+    folder = tmp_path_factory.mktemp("whisper")
+    reference.save_pretrained(folder)
+    transformers.WhisperFeatureExtractor(feature_size=8, chunk_length=1).save_pretrained(folder)
+    words = tokenizers.models.WordLevel({f"w{i}": i for i in range(48)}, "w0")
+    tokenizers.Tokenizer(words).save(str(folder / "tokenizer.json"))
+    return folder, reference
+
+
+@pytest.fixture(scope="module")
+def model(saved):
+    return from_pretrained(saved[0])
+
+
+def features(seed, batch=1):
+    return 3 * torch.randn(batch, 8, 100, generator=torch.Generator().manual_seed(seed))
+
+
+def expected_tokens(reference, *arguments, **options):
+    return [i for i in reference.generate(*arguments, **options)[0].tolist() if i != END]
+
+
+def edited(saved, tmp_path, file, **changes):
+    folder = shutil.copytree(saved[0], tmp_path / "edited")
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | changes))
+    return folder
+
+
+def test_logits_match_transformers(saved, model):
+    sound, ids = features(0, batch=2), torch.tensor([[41, 42, 3, 9, 7], [41, 1, 2, 30, 2]])
+    expected = saved[1](sound, decoder_input_ids=ids).logits
+    np.testing.assert_allclose(model(Tensor(sound), Tensor(ids)).numpy(), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"language": "de"}, {"language": "fr", "task": "translate"}, {"max_new_tokens": 3}],
+    ids=str,
+)
+def test_greedy_tokens_match_transformers(saved, model, options):
+    texts = [list(model.generate(features(seed), **options)) for seed in range(3)]
+    assert texts == [expected_tokens(saved[1], features(seed), **options) for seed in range(3)]
+    assert len({token for text in texts for token in text}) > 1
+
+
+def test_the_language_is_detected_as_transformers_does(saved, model):
+    for seed in range(3):
+        expected = saved[1].detect_language(features(seed)).item()
+        assert LANGUAGES[model.detect_language(features(seed))] == expected
+
+
+def test_generation_stops_at_the_closing_token(saved, model, tmp_path):
+    whole = list(model.generate(features(0)))
+    closing = next(token for token in whole if token != whole[0])
+    other = from_pretrained(edited(saved, tmp_path, "generation_config.json", eos_token_id=closing))
+    assert list(other.generate(features(0))) == whole[: whole.index(closing)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "prompt"),
+    [
+        ({"is_multilingual": False, "forced_decoder_ids": [[1, NO_TIMESTAMPS]]}, []),
+        ({"forced_decoder_ids": [[1, 44], [2, TRANSLATE]]}, [44, TRANSLATE]),
+        ({"language": "<|de|>", "task": "transcribe"}, [43, TRANSCRIBE]),
+    ],
+)
+def test_a_checkpoint_can_fix_its_prompt(saved, tmp_path, monkeypatch, changes, prompt):
+    model, fed = from_pretrained(edited(saved, tmp_path, "generation_config.json", **changes)), []
+    step = model._next
+    monkeypatch.setattr(
+        model, "_next", lambda token, *rest: fed.append(token) or step(token, *rest)
+    )
+    list(model.generate(features(0), max_new_tokens=1))
+    assert fed == [START, *prompt, NO_TIMESTAMPS]
+
+
+def test_one_trace_serves_every_token_and_two_texts_at_once(saved, monkeypatch):
+    model, traces, call = from_pretrained(saved[0]), [], Decoder.__call__
+    for weight in nn.state.get_parameters(model):
+        weight.requires_grad = True
+    monkeypatch.setattr(Decoder, "__call__", lambda *args: traces.append(1) or call(*args))
+    together = list(zip(model.generate(features(0)), model.generate(features(1)), strict=False))
+    apart = [expected_tokens(saved[1], features(seed)) for seed in (0, 1)]
+    assert together == list(zip(*apart, strict=False))
+    assert len(traces) == 1
+    assert not any(keys.requires_grad for keys, _ in model._hear(features(0)))
+
+
+def test_transcribe_writes_each_window_of_a_long_file_but_a_silent_one(saved, tmp_path, capsys):
+    folder, reference = saved
+    steps = np.random.default_rng(0).integers(-9000, 9000, 24_000, dtype=np.int16)
+    steps[12_000:] = 0
+    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+        file.setparams((2, 2, 8000, 0, "NONE", ""))
+        file.writeframes(steps.repeat(2).tobytes())
+    transcribe.main([str(tmp_path / "a.wav"), "--model", str(folder), "--language", "de"])
+    windows = list(split_at_pauses(resample(Tensor(steps) / 2**15, 8000).realize(), 16_000))
+    assert len(windows) > 2
+    extractor, expected = transformers.WhisperFeatureExtractor.from_pretrained(folder), []
+    for window in windows[:2]:
+        sound = extractor(window.numpy(), sampling_rate=16000, return_tensors="pt").input_features
+        expected.append(" ".join(f"w{i}" for i in expected_tokens(reference, sound, language="de")))
+    assert capsys.readouterr().out.splitlines() == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"), [(None, "No such file"), (b"", "is empty"), (b"OggS", "not a WAV")]
+)
+def test_transcribe_explains_a_bad_file_in_one_line(saved, tmp_path, content, phrase):
+    path = tmp_path / "a.wav"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(SystemExit) as stop:
+        transcribe.main([str(path), "--model", str(saved[0])])
+    [line] = stop.value.code.splitlines()
+    assert phrase in line and str(path) in line
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "error", "phrase"),
+    [
+        ("__call__", (features(0)[..., :99], [[1]]), ShapeError, "(batch, 8, 100), got (1, 8, 99)"),
+        ("__call__", (features(0), [[1] * 21]), ShapeError, "21 tokens do not fit its 20"),
+        ("__call__", (features(0), [[1], [2]]), ShapeError, "2 texts do not match 1"),
+        ("generate", (features(0, batch=2),), ShapeError, "one sound at a time"),
+        ("generate", (features(0), "xx"), ValueError, "language 'xx'. Choose from: "),
+        ("generate", (features(0), "en", "sing"), ValueError, "task 'sing'"),
+        ("generate", (features(0), "en", None, -1), ValueError, "max_new_tokens=-1"),
+        ("preprocess", (np.zeros(16_001),), ShapeError, "Use transcribe"),
+        ("transcribe", (np.zeros((9, 2)),), ShapeError, "on one axis"),
+        ("transcribe", (np.zeros(9, np.int16),), ShapeError, "float samples"),
+        ("transcribe", (np.zeros(9), 0), ValueError, "rates"),
+    ],
+)
+def test_a_bad_input_is_explained_at_the_call(model, method, arguments, error, phrase):
+    with pytest.raises(error, match=re.escape(phrase)):
+        getattr(model, method)(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("file", "option", "value"),
+    [
+        ("config.json", "scale_embedding", True),
+        ("config.json", "tie_word_embeddings", False),
+        ("generation_config.json", "num_beams", 5),
+        ("generation_config.json", "repetition_penalty", 1.2),
+        ("generation_config.json", "suppress_tokens", [48]),
+        ("generation_config.json", "forced_decoder_ids", [[1, 5]]),
+        ("preprocessor_config.json", "hop_length", 128),
+    ],
+)
+def test_an_unsupported_option_is_refused(saved, tmp_path, file, option, value):
+    with pytest.raises(ValueError, match=f"{file}: .*{option}="):
+        from_pretrained(edited(saved, tmp_path, file, **{option: value}))
