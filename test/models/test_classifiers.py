@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from examples import classify
-from extra.check_models import resnet_twin
+from extra.check_models._resnet_twin import twin_logits
 from tinygrad import Tensor, nn
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.models import from_pretrained, resnet
@@ -99,7 +99,7 @@ def test_resnet_matches_its_twin(tmp_path, monkeypatch, design):
             weights[name] = torch.rand(tensor.shape) + 0.5 if tensor.ndim else torch.tensor(7)
     save_file(weights, tmp_path / "model.safetensors")
     model, pixels = from_pretrained(tmp_path), torch.randn(2, 3, 40, 35)
-    expected = resnet_twin.resnet(weights, pixels)
+    expected = twin_logits(weights, pixels)
     assert (expected[0] - expected[1]).abs().max() > 1e-3  # the pixels reach the logits
     np.testing.assert_allclose(model(Tensor(pixels)).numpy(), expected, rtol=1e-5, atol=1e-5)
     assert model.labels == ["n1", "dog", "n3"]

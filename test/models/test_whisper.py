@@ -27,6 +27,7 @@ GENERATION = {
     "pad_token_id": END,
     "no_timestamps_token_id": NO_TIMESTAMPS,
     "is_multilingual": True,
+    "forced_decoder_ids": [[1, None], [2, TRANSCRIBE]],
     "lang_to_id": {f"<|{code}|>": token for code, token in LANGUAGES.items()},
     "task_to_id": {"translate": TRANSLATE, "transcribe": TRANSCRIBE},
     "suppress_tokens": [*range(10), *range(START, NO_TIMESTAMPS + 1)],
@@ -58,7 +59,7 @@ def saved(tmp_path_factory):
     reference = transformers.WhisperForConditionalGeneration(config).eval().requires_grad_(False)
     for weight in reference.parameters():
         weight.add_(0.3 * torch.randn_like(weight))
-    reference.model.decoder.embed_positions.weight.mul_(8)  # else it repeats one token
+    reference.model.decoder.embed_positions.weight.mul_(4)  # else it repeats one token
     reference.generation_config = transformers.GenerationConfig(**GENERATION)
     folder = tmp_path_factory.mktemp("whisper")
     reference.save_pretrained(folder)
@@ -74,7 +75,8 @@ def model(saved):
 
 
 def features(seed, batch=1):
-    return 3 * torch.randn(batch, 8, 100, generator=torch.Generator().manual_seed(seed))
+    noise = torch.randn(batch, 8, 100, generator=torch.Generator().manual_seed(seed))
+    return noise + 3 * noise[..., :1]  # each sound has a spectrum of its own
 
 
 def expected_tokens(reference, *arguments, **options):
@@ -101,13 +103,14 @@ def test_logits_match_transformers(saved, model):
 def test_greedy_tokens_match_transformers(saved, model, options):
     texts = [list(model.generate(features(seed), **options)) for seed in range(3)]
     assert texts == [expected_tokens(saved[1], features(seed), **options) for seed in range(3)]
-    assert len({token for text in texts for token in text}) > 1
+    assert len(set(map(tuple, texts))) > 1 and len(set(texts[0])) > 1
 
 
 def test_the_language_is_detected_as_transformers_does(saved, model):
-    for seed in range(3):
-        expected = saved[1].detect_language(features(seed)).item()
-        assert LANGUAGES[model.detect_language(features(seed))] == expected
+    sounds = features(0, batch=12)
+    found = [LANGUAGES[model.detect_language(sound[None])] for sound in sounds]
+    assert found == saved[1].detect_language(sounds).tolist()
+    assert len(set(found)) > 1
 
 
 def test_generation_stops_at_the_closing_token(saved, model, tmp_path):
@@ -143,6 +146,7 @@ def test_one_trace_serves_every_token_and_two_texts_at_once(saved, monkeypatch):
     together = list(zip(model.generate(features(0)), model.generate(features(1)), strict=False))
     apart = [expected_tokens(saved[1], features(seed)) for seed in (0, 1)]
     assert together == list(zip(*apart, strict=False))
+    assert any(first != second for first, second in together)
     assert len(traces) == 1
     assert not any(keys.requires_grad for keys, _ in model._hear(features(0)))
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch.nn.functional as F
 
 
-def resnet(weights: dict[str, Any], pixels: Any) -> Any:
+def twin_logits(weights: dict[str, Any], pixels: Any) -> Any:
     """The logits that a checkpoint with timm's names gives in evaluation mode."""
 
     def conv_norm(x: Any, conv: str, norm: str, stride: int) -> Any:
