@@ -15,8 +15,7 @@ from pathlib import Path
 
 from tinygrad import Tensor, TinyJit, no_grad
 from tinygrad.helpers import tqdm
-from tinygrad.models import from_pretrained, read_text
-from tinygrad.models.extras import need
+from tinygrad.models import from_pretrained, load_tokenizer, read_text
 from tinygrad.models.source import Source
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -36,9 +35,7 @@ class Embedder:
         options = source.json("sentence_bert_config.json", optional=True)
         limit = min(self.model.max_length, options.get("max_seq_length") or self.model.max_length)
         self.lengths = [length for length in LENGTHS if length < limit] + [limit]
-        tokenizers = need("tokenizers", "searching")
-        self.tokenizer = tokenizers.Tokenizer.from_file(str(source.file("tokenizer.json")))
-        self.tokenizer.no_padding()
+        self.tokenizer = load_tokenizer(name)
         self.tokenizer.enable_truncation(limit)
 
     def pieces(self, text: str) -> list[list[int]]:

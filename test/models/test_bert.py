@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from examples import search
 from tinygrad import Context, Tensor, dtypes
 from tinygrad.errors import DTypeError, ShapeError
-from tinygrad.models import from_pretrained
+from tinygrad.models import from_config, from_pretrained
 
 WORDS = ["[UNK]", "red", "green", "blue", "cat", "dog", "bird", "naïve", "runs", "sleeps"]
 IDS = [[1, 5, 3, 9, 2], [4, 8, 7, 0, 0]]
@@ -96,6 +96,17 @@ def test_an_unsupported_option_is_refused(saved, tmp_path, option, value):
     (tmp_path / "config.json").write_text(json.dumps(config | {option: value}))
     with pytest.raises(ValueError, match=f"{option}="):
         from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize(("hidden", "attention"), [(0, 0), (0.5, 0), (0, 0.5)])
+def test_training_applies_the_dropout_of_the_config(saved, hidden, attention):
+    config = json.loads((saved[0] / "config.json").read_text())
+    config |= {"hidden_dropout_prob": hidden, "attention_probs_dropout_prob": attention}
+    with Context(DEV="NUMPY"):
+        model = from_config(config)
+        plain = model(IDS).numpy()
+        with Tensor.train():
+            assert np.allclose(model(IDS).numpy(), plain) == (hidden == attention == 0)
 
 
 def test_weights_that_would_go_unused_are_refused(saved, tmp_path):

@@ -14,7 +14,7 @@ import transformers
 from examples import transcribe
 from tinygrad import Tensor, nn
 from tinygrad.errors import ShapeError
-from tinygrad.models import from_pretrained
+from tinygrad.models import from_config, from_pretrained
 from tinygrad.models.audio import resample, split_at_pauses
 from tinygrad.models.whisper_network import Decoder
 
@@ -60,6 +60,11 @@ def saved(tmp_path_factory):
     for weight in reference.parameters():
         weight.add_(0.3 * torch.randn_like(weight))
     reference.model.decoder.embed_positions.weight.mul_(4)  # else it repeats one token
+    # Without what all sounds have in common, the detected language depends on the sound.
+    opening = reference.model(features(0, 12), decoder_input_ids=torch.full((12, 1), START))
+    common = torch.nn.functional.normalize(opening.last_hidden_state.mean(0))
+    languages = reference.proj_out.weight[42:45]
+    languages -= languages @ common.T @ common
     reference.generation_config = transformers.GenerationConfig(**GENERATION)
     folder = tmp_path_factory.mktemp("whisper")
     reference.save_pretrained(folder)
@@ -111,6 +116,15 @@ def test_the_language_is_detected_as_transformers_does(saved, model):
     found = [LANGUAGES[model.detect_language(sound[None])] for sound in sounds]
     assert found == saved[1].detect_language(sounds).tolist()
     assert len(set(found)) > 1
+
+
+def test_a_model_from_a_config_says_what_it_cannot_do(saved):
+    model = from_config(json.loads((saved[0] / "config.json").read_text()) | {"dropout": 0.1})
+    assert model(features(0), [[START]]).shape == (1, 1, 48)
+    with pytest.raises(ValueError, match="Use from_pretrained"):
+        model.generate(features(0))
+    with Tensor.train(), pytest.raises(ValueError, match="cannot train with dropout"):
+        model(features(0), [[START]])
 
 
 def test_generation_stops_at_the_closing_token(saved, model, tmp_path):

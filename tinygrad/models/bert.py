@@ -31,14 +31,19 @@ UNUSED = ("cls.", "pooler.", "position_ids")  # the heads of pretraining, and a 
 
 
 class Layer:
-    def __init__(self, width: int, heads: int, hidden: int, eps: float) -> None:
-        self.attention, self.attention_norm = Attention(width, heads), nn.LayerNorm(width, eps)
+    def __init__(self, config: Config, width: int, eps: float, dropout: float) -> None:
+        heads = head_count(config, "num_attention_heads", width, 12)
+        hidden, self.dropout = config.count("intermediate_size", 3072), dropout
+        self.attention = Attention(
+            width, heads, config.probability("attention_probs_dropout_prob", 0.1)
+        )
+        self.attention_norm = nn.LayerNorm(width, eps)
         self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
         self.output_norm = nn.LayerNorm(width, eps)
 
     def __call__(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        x = self.attention_norm(x + self.attention(x, mask))
-        return self.output_norm(x + self.down(self.up(x).gelu("none")))
+        x = self.attention_norm(x + self.attention(x, mask).dropout(self.dropout))
+        return self.output_norm(x + self.down(self.up(x).gelu("none")).dropout(self.dropout))
 
 
 class Bert:
@@ -48,18 +53,17 @@ class Bert:
         config.architecture("BertModel", "BertForMaskedLM", "BertForPreTraining")
         config.require(hidden_act="gelu", position_embedding_type="absolute")
         config.require(is_decoder=False, add_cross_attention=False, directionality="bidi")
-        config.harmless("attention_probs_dropout_prob", "hidden_dropout_prob", "classifier_dropout")
-        config.harmless("tie_word_embeddings", *(n for n in config.values if "pooler_" in n))
+        config.harmless("classifier_dropout", "tie_word_embeddings")  # these are of the heads
+        config.harmless(*(name for name in config.values if name.startswith("pooler_")))
         width, eps = config.count("hidden_size", 768), config.number("layer_norm_eps", 1e-12)
-        heads = head_count(config, "num_attention_heads", width, 12)
-        hidden = config.count("intermediate_size", 3072)
+        self.dropout = config.probability("hidden_dropout_prob", 0.1)
         self.max_length = config.count("max_position_embeddings", 512)
         self.word_embeddings = nn.Embedding(config.count("vocab_size", 30522), width)
         self.position_embeddings = nn.Embedding(self.max_length, width)
         self.token_type_embeddings = nn.Embedding(config.count("type_vocab_size", 2), width)
         self.norm = nn.LayerNorm(width, eps)
         depth = config.count("num_hidden_layers", 12)
-        self.layers = [Layer(width, heads, hidden, eps) for _ in range(depth)]
+        self.layers = [Layer(config, width, eps, self.dropout) for _ in range(depth)]
 
     def __call__(self, ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Tensor:
         """Hidden states, (batch, length, width). The mask is 0 at padding; types default to 0."""
@@ -73,7 +77,7 @@ class Bert:
         mask = None
         if attention_mask is not None:
             mask = _per_token("attention_mask", attention_mask, ids).bool()[:, None, None]
-        x = self.norm(x)
+        x = self.norm(x).dropout(self.dropout)
         for layer in self.layers:
             x = layer(x, mask)
         return x

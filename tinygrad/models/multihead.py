@@ -17,8 +17,10 @@ def head_count(config: Config, name: str, width: int, default: int) -> int:
 class Attention:
     """Keys and values are projected in a step of their own, so that a decoder can keep them."""
 
-    def __init__(self, width: int, heads: int, bias: bool = True, key_bias: bool = True) -> None:
-        self.heads = heads
+    def __init__(
+        self, width: int, heads: int, dropout: float = 0, bias: bool = True, key_bias: bool = True
+    ) -> None:
+        self.heads, self.dropout = heads, dropout
         self.q_proj = nn.Linear(width, width, bias)
         self.k_proj = nn.Linear(width, width, bias and key_bias)
         self.v_proj = nn.Linear(width, width, bias)
@@ -40,7 +42,7 @@ class Attention:
         is_causal: bool = False,
     ) -> Tensor:
         queries = self._split(self.q_proj(x))
-        mixed = queries.scaled_dot_product_attention(keys, values, mask, is_causal=is_causal)
+        mixed = queries.scaled_dot_product_attention(keys, values, mask, self.dropout, is_causal)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
     def _split(self, x: Tensor) -> Tensor:

@@ -26,15 +26,18 @@ NAMES = {
 
 
 class Layer:
-    def __init__(self, width: int, heads: int, hidden: int, eps: float, bias: bool) -> None:
+    def __init__(self, config: Config, width: int, eps: float, dropout: float) -> None:
+        heads = head_count(config, "num_attention_heads", width, 12)
+        hidden, self.dropout = config.count("intermediate_size", 3072), dropout
+        score_dropout = config.probability("attention_probs_dropout_prob", 0)
         self.layernorm_before = nn.LayerNorm(width, eps)
-        self.attention = Attention(width, heads, bias)
+        self.attention = Attention(width, heads, score_dropout, config.flag("qkv_bias", True))
         self.layernorm_after = nn.LayerNorm(width, eps)
         self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = x + self.attention(self.layernorm_before(x))
-        return x + self.down(self.up(self.layernorm_after(x)).gelu("none"))
+        x = x + self.attention(self.layernorm_before(x)).dropout(self.dropout)
+        return x + self.down(self.up(self.layernorm_after(x)).gelu("none")).dropout(self.dropout)
 
 
 class ViT:
@@ -43,19 +46,18 @@ class ViT:
     def __init__(self, config: Config) -> None:
         config.architecture("ViTForImageClassification")
         config.require(hidden_act="gelu")
-        config.harmless("attention_probs_dropout_prob", "hidden_dropout_prob")
         config.harmless("encoder_stride", "pooler_act", "pooler_output_size")  # of other heads
         width, eps = config.count("hidden_size", 768), config.number("layer_norm_eps", 1e-12)
-        heads = head_count(config, "num_attention_heads", width, 12)
-        hidden, bias = config.count("intermediate_size", 3072), config.flag("qkv_bias", True)
+        self.dropout = config.probability("hidden_dropout_prob", 0)
         side, patch = config.count("image_size", 224), config.count("patch_size", 16)
         self.input_shape = (config.count("num_channels", 3), side, side)
         self.labels = _labels(config)
+        self.preprocess = Preprocessor.of_transformers(Config({}), self.input_shape)
         self.patches = nn.Conv2d(self.input_shape[0], width, patch, stride=patch)
         self.cls_token = Tensor.zeros(1, 1, width)
         self.position_embeddings = Tensor.normal(1, 1 + (side // patch) ** 2, width, std=0.02)
         depth = config.count("num_hidden_layers", 12)
-        self.layers = [Layer(width, heads, hidden, eps, bias) for _ in range(depth)]
+        self.layers = [Layer(config, width, eps, self.dropout) for _ in range(depth)]
         self.layernorm = nn.LayerNorm(width, eps)
         self.classifier = nn.Linear(width, len(self.labels))
 
@@ -64,7 +66,7 @@ class ViT:
         pixels = float_batch("ViT", pixels, self.cls_token, *self.input_shape)
         patches = self.patches(pixels).flatten(2).transpose(1, 2)
         x = self.cls_token.expand(pixels.shape[0], 1, -1).cat(patches, dim=1)
-        x = x + self.position_embeddings
+        x = (x + self.position_embeddings).dropout(self.dropout)
         for layer in self.layers:
             x = layer(x)
         return self.classifier(self.layernorm(x[:, 0]))

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from tinygrad import Tensor, TinyJit, Variable, no_grad
 from tinygrad.errors import ShapeError
 from tinygrad.models.audio import HOP, RATE, WINDOW, log_mel, resample, split_at_pauses
 from tinygrad.models.config import Config
-from tinygrad.models.extras import need
 from tinygrad.models.inputs import as_tensor, float_batch, token_ids
 from tinygrad.models.source import Source
+from tinygrad.models.tokenizer import load_tokenizer
 from tinygrad.models.weights import State, rename
 from tinygrad.models.whisper_network import Decoder, Encoder, Pair
 from tinygrad.models.whisper_tokens import SpecialTokens
 
-# Options of training and of other heads, and stale copies of those in generation_config.json.
+# These act only in training, and are not implemented.
+REGULARISERS = (
+    *("dropout", "activation_dropout", "attention_dropout"),
+    *("encoder_layerdrop", "decoder_layerdrop", "apply_spec_augment"),
+)
+# Their details, options of other heads, and stale copies of those in generation_config.json.
 HARMLESS = (
-    *("dropout", "activation_dropout", "attention_dropout", "encoder_layerdrop"),
-    *("decoder_layerdrop", "init_std", "apply_spec_augment", "mask_feature_length"),
+    *("init_std", "mask_feature_length"),
     *("mask_feature_min_masks", "mask_feature_prob", "mask_time_length", "mask_time_min_masks"),
     *("mask_time_prob", "classifier_proj_size", "use_weighted_layer_sum", "median_filter_width"),
     *("num_hidden_layers", "begin_suppress_tokens", "suppress_tokens", "forced_decoder_ids"),
@@ -36,6 +41,7 @@ class Whisper:
         config.require(activation_function="gelu", scale_embedding=False)
         config.require(is_encoder_decoder=True, tie_word_embeddings=True)
         config.harmless(*HARMLESS)
+        self._regularisers = [name for name in REGULARISERS if config.get(name)]
         width = config.count("d_model", 384)
         self.encoder, self.decoder = Encoder(config, width), Decoder(config, width)
         self._bins = self.encoder.conv1.in_channels
@@ -44,6 +50,8 @@ class Whisper:
 
     def __call__(self, features: Any, ids: Any) -> Tensor:
         """Logits, (batch, length, vocabulary), of the token that follows each of `ids`."""
+        if Tensor.training and self._regularisers:
+            raise ValueError(f"Whisper: cannot train with {', '.join(self._regularisers)}")
         features = self._checked(features)
         ids = token_ids("Whisper", ids, self.decoder.embed_positions.weight)
         if len(ids) != len(features):
@@ -88,8 +96,7 @@ class Whisper:
         The first window decides the language, unless it is given. `task="translate"` gives English.
         """
         self._tokens.check(language, task)
-        tokenizers = need("tokenizers", "Whisper's text")
-        tokenizer = tokenizers.Tokenizer.from_file(str(self._source.file("tokenizer.json")))
+        tokenizer = self._tokenizer
         with no_grad():
             sound = resample(self._mono(samples), rate).contiguous().realize()
         return (tokenizer.decode(ids).strip() for ids in self._texts(sound, language, task))
@@ -103,6 +110,14 @@ class Whisper:
             language = language or self._tokens.language or self._language(audio)
             ids = self._greedy(audio, self._tokens.prompt(language, task))
             yield [i for i in ids if i < self._tokens.end]  # those above it are not words
+
+    @cached_property
+    def _tokens(self) -> SpecialTokens:  # `_read_files` sets it
+        raise ValueError("Whisper: decoding needs a generation_config.json. Use from_pretrained")
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return load_tokenizer(self._source.name)
 
     def _mono(self, samples: Any) -> Tensor:
         sound = as_tensor(samples, self.encoder.conv1.weight)
