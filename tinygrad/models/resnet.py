@@ -51,7 +51,8 @@ class BasicBlock:
 
     def __call__(self, x: Tensor) -> Tensor:
         y = self.bn1(self.conv1(x)).relu()
-        return (self.bn2(self.conv2(y)) + x.sequential(self.downsample)).relu()
+        shortcut: Tensor = x.sequential(self.downsample)
+        return (self.bn2(self.conv2(y)) + shortcut).relu()
 
 
 class Bottleneck:
@@ -64,7 +65,8 @@ class Bottleneck:
     def __call__(self, x: Tensor) -> Tensor:
         y = self.bn1(self.conv1(x)).relu()
         y = self.bn2(self.conv2(y)).relu()
-        return (self.bn3(self.conv3(y)) + x.sequential(self.downsample)).relu()
+        shortcut: Tensor = x.sequential(self.downsample)
+        return (self.bn3(self.conv3(y)) + shortcut).relu()
 
 
 def _stages(design: Design) -> tuple[list[list[Any]], int]:

@@ -31,7 +31,7 @@ def read_wav(path: str | os.PathLike[str], device: str | None = None) -> tuple[T
     content = memoryview(Path(path).read_bytes())
     if not content:
         raise ValueError(f"{path} is empty")
-    if content[:4] != b"RIFF" or content[8:12] != b"WAVE":
+    if bytes(content[:4]) != b"RIFF" or bytes(content[8:12]) != b"WAVE":
         raise ValueError(f"{path} is not a WAV file")
     header, data = _chunk(content, b"fmt "), _chunk(content, b"data")
     if len(header) < FORMAT.size:
