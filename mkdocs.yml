@@ -20,6 +20,7 @@ nav:
       - quickstart.md
       - training.md
       - files.md
+      - models.md
       - coming-from.md
       - semantics.md
       - symbolic.md

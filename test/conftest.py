@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 sys.path.append(str(Path(__file__).parent / "gpu"))  # for the modules that its tests share
+sys.path.append(str(Path(__file__).parent / "models"))
 pytest.register_assert_rewrite("checkers")
 
 from checkers import missing, validating  # noqa: E402

@@ -115,3 +115,12 @@ def test_growth_beyond_the_limit_is_missed_and_a_wrong_answer_is_not_judged():
         raise MemoryError
     assert [line.split(":")[0] for line in report.missed] == ["slow", "half"]
     assert (report.met, report.unsound) == (1, ["wrong", "broken"])
+
+
+def test_decoding_is_chosen_by_name_and_its_memory_is_judged_against_the_weights():
+    chosen, report = options.parse(["decode", "--engines", "CPU"]), Report(Limits("cpu", 1, 1))
+    assert [row.dtype for row in chosen.speed_rows] == ["float32", "bfloat16"]
+    assert list(chosen.decode_memory_rows.values()) == chosen.speed_rows
+    report.decode_memory("lean", 1_599_000_000, 10**9)
+    report.decode_memory("heavy", 1_601_000_000, 10**9)
+    assert [line.split(":")[0] for line in report.missed] == ["heavy"]

@@ -41,12 +41,10 @@ def list_devices() -> None:
 def chat(args: argparse.Namespace) -> int:
     from tinygrad.models import console
 
-    if args.seed is not None:
-        Tensor.manual_seed(args.seed)
     loading = {"system": args.system, "dtype": args.dtype, "tokenizer": args.tokenizer}
     sampling = {"temperature": args.temperature, "top_k": args.top_k, "top_p": args.top_p}
     try:
-        return console.run(args.model, loading, args.max_new_tokens, **sampling)
+        return console.run(args.model, loading, args.seed, args.max_new_tokens, **sampling)
     except BrokenPipeError:  # the reader has gone, so Python's last flush must not reach it
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -11,6 +11,9 @@ from extra.bench.worker import Worker, level_the_field
 
 
 def measure_costs(chosen: options.Options, engine: Engine, report: Report) -> None:
+    for label, decode in chosen.decode_memory_rows.items():
+        with report.section(f"{label} on {engine.name}") as name:
+            report.decode_memory(name, *memory.decoding(decode, engine))
     for row in chosen.scaling_rows:
         with report.section(f"{row.name} on {engine.name}") as name:
             report.growth(name, row.limit, cost.growth(row, engine, chosen.size, chosen.rounds))

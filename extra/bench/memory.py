@@ -1,14 +1,17 @@
-"""Resident memory of a new process that trains an example: its peak, and whether it grows."""
+"""Resident memory of a new process that trains an example, or loads a model and decodes."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from extra.bench.engines import Engine
+from extra.bench.rows.decode import Decode, load_ours
 from extra.bench.rows.training import TrainingInputs, TrainingRow
 from extra.bench.worker import Worker
 
 EARLY_STEP, LATE_STEP = 100, 2000
 FLAT_SHARE = 0.01  # growth below this is the allocator's noise
+DECODED_TOKENS = 256
+WEIGHTS_SHARE, ALLOWANCE = 1.3, 300_000_000  # decoding may peak at this share, plus these bytes
 
 # Not getrusage: its peak survives exec, so a worker would report its parent's.
 STATUS = Path("/proc/self/status")
@@ -44,6 +47,20 @@ def _train(row: TrainingRow, engine: Engine, inputs: TrainingInputs, steps: int)
     for _ in range(EARLY_STEP, steps):
         step()
     return Footprint(early, _status_bytes("VmRSS"), _status_bytes("VmHWM"))
+
+
+def decoding(row: Decode, engine: Engine) -> tuple[int, int]:
+    """The peak of loading the model and generating, and the bytes of its weights."""
+    with Worker(engine) as worker:
+        return worker.call(_decode, row)
+
+
+def _decode(row: Decode) -> tuple[int, int]:
+    from tinygrad import nn
+
+    model, generate = load_ours(row.dtype)
+    generate(DECODED_TOKENS)
+    return _status_bytes("VmHWM"), sum(weight.nbytes() for weight in nn.state.get_parameters(model))
 
 
 def _status_bytes(name: str) -> int:

@@ -9,9 +9,10 @@ from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, C, Engine
 from extra.bench.memory import EARLY_STEP, LATE_STEP
 from extra.bench.rows import scalars
 from extra.bench.rows.base import Row
-from extra.bench.rows.catalogue import SPEED_ROWS, TRAINING_ROWS
+from extra.bench.rows.catalogue import DECODE_ROWS, SPEED_ROWS, TRAINING_ROWS
 from extra.bench.rows.conv import Conv
 from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS, Attention, Scaling
+from extra.bench.rows.decode import Decode
 from extra.bench.rows.matmul import Matmul
 from extra.bench.rows.training import TrainingRow
 from extra.bench.worker import usable_cpus
@@ -21,6 +22,7 @@ from extra.bench.worker import usable_cpus
 class Options:
     speed_rows: list[Row]
     memory_rows: dict[str, TrainingRow]
+    decode_memory_rows: dict[str, Decode]
     scaling_rows: list[Scaling]
     attention_rows: list[Attention]
     counts_compiles: bool
@@ -51,7 +53,8 @@ class Options:
 
 def parse(arguments: Sequence[str] | None = None) -> Options:
     memory_rows = {row.name.replace("train", "memory", 1): row for row in TRAINING_ROWS}
-    names = [row.name for row in SPEED_ROWS] + list(memory_rows)
+    decode_memory_rows = {f"decode memory {row.dtype}": row for row in DECODE_ROWS}
+    names = [row.name for row in SPEED_ROWS] + list(memory_rows) + list(decode_memory_rows)
     names += [row.name for row in SCALING_ROWS] + [row.name for row in ATTENTION_ROWS]
     names.append(scalars.NAME)
     parser = _parser(names)
@@ -71,6 +74,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
     chosen = Options(
         [row for row in SPEED_ROWS if row.name.startswith(starts)] + args.shaped,
         {name: row for name, row in memory_rows.items() if name.startswith(starts)},
+        {name: row for name, row in decode_memory_rows.items() if name.startswith(starts)},
         [row for row in SCALING_ROWS if row.name.startswith(starts)],
         [row for row in ATTENTION_ROWS if row.name.startswith(starts)],
         scalars.NAME.startswith(starts),
@@ -98,7 +102,7 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     add(
         "rows",
         nargs="*",
-        help="how row names start: matmul, conv, train, gpu, memory, cost, 'train gpt'",
+        help="how row names start: matmul, conv, train, decode, gpu, memory, cost, 'train gpt'",
     )
     for flag, kind, form, meaning in (
         ("--matmul", _row_from_sizes(Matmul), "MxKxN", "an (M, K) by (K, N) product"),

@@ -7,7 +7,7 @@ from extra.bench import cost
 from extra.bench.drivers import Driver
 from extra.bench.engines import CPU, TORCH, Engine
 from extra.bench.limits import Limits
-from extra.bench.memory import EARLY_STEP, FLAT_SHARE, Footprint
+from extra.bench.memory import ALLOWANCE, EARLY_STEP, FLAT_SHARE, WEIGHTS_SHARE, Footprint
 from extra.bench.speed import Timing
 
 MIB = 1 << 20
@@ -73,6 +73,14 @@ class Report:
         if ours:
             claim = f"CPU grows {ours.late / ours.early - 1:+.2%}; goal at most {FLAT_SHARE:.0%}"
             self._goal(name, claim, ours.is_flat)
+
+    def decode_memory(self, name: str, peak: int, weights: int) -> None:
+        limit = WEIGHTS_SHARE * weights + ALLOWANCE
+        claim = (
+            f"peaks at {peak / 1e6:.0f} MB with {weights / 1e6:.0f} MB of weights; goal at most "
+            f"{limit / 1e6:.0f} MB, which is {WEIGHTS_SHARE}x plus {ALLOWANCE / 1e6:.0f} MB"
+        )
+        self._goal(name, claim, peak <= limit)
 
     @contextmanager
     def section(self, name: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ import io
 import sys
 from typing import Any
 
+from tinygrad import Tensor
 from tinygrad.models.chat import Chat, Report
 from tinygrad.models.language import check_limit
 from tinygrad.models.sampling import Sampling
@@ -14,7 +15,9 @@ from tinygrad.models.sampling import Sampling
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 
 
-def run(model: str, loading: dict[str, Any], max_new_tokens: int, **sampling: Any) -> int:
+def run(
+    model: str, loading: dict[str, Any], seed: int | None, max_new_tokens: int, **sampling: Any
+) -> int:
     """Answer each line of stdin, and give the exit status."""
     for stream in (sys.stdin, sys.stdout):  # a character that the terminal lacks ends nothing
         if isinstance(stream, io.TextIOWrapper):
@@ -22,6 +25,8 @@ def run(model: str, loading: dict[str, Any], max_new_tokens: int, **sampling: An
     try:
         Sampling(**sampling)  # a mistake in these should not wait for a download
         check_limit(max_new_tokens)
+        if seed is not None:
+            Tensor.manual_seed(seed)
         chat = Chat(model, **loading)
     except (OSError, ValueError, TypeError, ImportError) as error:
         _note(f"chat: {error}")

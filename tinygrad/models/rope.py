@@ -49,6 +49,8 @@ class Rope:
         for options in (config, scaling):
             options.require(partial_rotary_factor=1.0)
         theta = scaling.number("rope_theta", config.number("rope_theta", 10_000))
+        if theta <= 1:
+            config.refuse("rope_theta", "expected a number above 1")
         kinds = ("default", "linear", "llama3", "yarn")
         kind = scaling.choice("rope_type", kinds, scaling.choice("type", kinds, "default"))
 
@@ -77,4 +79,4 @@ class Rope:
 def rotate(x: Tensor, turn: Turn) -> Tensor:
     """Channel i pairs with channel i + width / 2, as in Hugging Face's checkpoints."""
     (first, second), (cos, sin) = x.chunk(2, dim=-1), turn
-    return (first * cos - second * sin).cat(second * cos + first * sin, dim=-1)
+    return Tensor.cat(first * cos - second * sin, second * cos + first * sin, dim=-1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tinygrad import Tensor, dtypes, nn, no_grad
@@ -12,17 +12,32 @@ from tinygrad.models.source import Source
 State = dict[str, Tensor]
 
 
+def _read_pytorch(path: Path) -> State:
+    state = nn.state.torch_load(path)
+    if not isinstance(state, dict) or not all(
+        isinstance(name, str) and isinstance(tensor, Tensor) for name, tensor in state.items()
+    ):
+        raise ValueError(f"{path} should hold only tensors by name, as a state dict does")
+    return state
+
+
+_READERS: dict[str, Callable[[Path], State]] = {
+    "model.safetensors": nn.state.safe_load,
+    "pytorch_model.bin": _read_pytorch,
+}
+
+
 def read_weights(source: Source) -> State:
     """Every tensor of the checkpoint, still on disk."""
-    for file, reader in (("model.safetensors", "safe_load"), ("pytorch_model.bin", "torch_load")):
+    for file, read in _READERS.items():
         if path := source.find(file):
-            return dict(getattr(nn.state, reader)(path))
+            return read(path)
         if index := source.json(f"{file}.index.json", optional=True):
-            return _read_shards(source, index.get("weight_map"), getattr(nn.state, reader))
+            return _read_shards(source, index.get("weight_map"), read)
     raise FileNotFoundError(f"{source.name} has neither model.safetensors nor pytorch_model.bin")
 
 
-def _read_shards(source: Source, shard_of: Any, read: Callable[..., State]) -> State:
+def _read_shards(source: Source, shard_of: Any, read: Callable[[Path], State]) -> State:
     def is_file_name(name: Any) -> bool:
         return isinstance(name, str) and PurePosixPath(name).name == name
 
@@ -50,8 +65,8 @@ def load_weights(
 ) -> None:
     """Replace each tensor of `model` by that of `state`, with floats as `dtype` (float32 if None).
 
-    A tensor that the model holds under several names needs only one of them, and stays shared.
-    On a mismatch the model is left as it was.
+    A tensor that the model holds under several names needs only one of them, and stays shared
+    unless `state` gives them different values. On a mismatch the model is left as it was.
     """
     dtype = Tensor.empty(0, dtype=dtypes.float32 if dtype is None else dtype).dtype
     if not dtype.is_float:
@@ -62,14 +77,21 @@ def load_weights(
         aliases.setdefault(id(tensor), []).append(name)
     _check_fit(initial, list(aliases.values()), state)
 
+    def load(name: str) -> Tensor:
+        old = initial[name]
+        new = state[name].to(device or old.device).cast(dtype if old.dtype.is_float else old.dtype)
+        new = new.reshape(old.shape).contiguous().realize()
+        new.requires_grad = old.requires_grad
+        return new
+
     loaded: State = {}
     with no_grad():
         for names in aliases.values():
-            old, stored = initial[names[0]], next(state[name] for name in names if name in state)
-            new = stored.to(device or old.device).cast(dtype if old.dtype.is_float else old.dtype)
-            new = new.reshape(old.shape).contiguous().realize()
-            new.requires_grad = old.requires_grad
-            loaded |= dict.fromkeys(names, new)
+            first, *others = (name for name in names if name in state)
+            loaded |= dict.fromkeys(names, load(first))
+            for name in others:
+                if ((own := load(name)) != loaded[first]).any().item():
+                    loaded[name] = own
     for name, tensor in loaded.items():
         _put(model, name, tensor)
 
@@ -81,6 +103,11 @@ def _check_fit(initial: State, aliases: list[list[str]], state: Mapping[str, Ten
             f"{name} is {state[name].shape}, not {tensor.shape}"
             for name, tensor in initial.items()
             if name in state and (state[name].shape or (1,)) != (tensor.shape or (1,))
+        ],
+        "not floats": [
+            f"{name} is {state[name].dtype}"
+            for name, tensor in initial.items()
+            if name in state and tensor.dtype.is_float and not state[name].dtype.is_float
         ],
         "unexpected": [name for name in state if name not in initial],
     }

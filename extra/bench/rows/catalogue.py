@@ -2,12 +2,14 @@
 
 from extra.bench.rows.base import Row
 from extra.bench.rows.conv import Conv
+from extra.bench.rows.decode import Decode
 from extra.bench.rows.examples import TrainCNN, TrainGPT
 from extra.bench.rows.gpu import GpuMatmul, HalfMatmul
 from extra.bench.rows.matmul import Matmul
 from extra.bench.rows.training import TrainingRow
 
 TRAINING_ROWS: tuple[TrainingRow, ...] = (TrainGPT(), TrainCNN())
+DECODE_ROWS: tuple[Decode, ...] = (Decode("float32"), Decode("bfloat16"))
 
 SPEED_ROWS: tuple[Row, ...] = (
     Matmul(1024, 1024, 1024),
@@ -19,6 +21,7 @@ SPEED_ROWS: tuple[Row, ...] = (
     Conv(7, 61, 53, 59, 67),
     Conv(5, 127, 13, 17, 131),
     *TRAINING_ROWS,
+    *DECODE_ROWS,
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),
 )

@@ -1,0 +1,43 @@
+"""Talk to a pretrained language model. `python -m tinygrad chat` is this with more options.
+
+python examples/chat.py                   # downloads SmolLM2-135M-Instruct, 270 MB
+python examples/chat.py path/to/model     # a Hugging Face name, a folder or a .gguf file
+"""
+
+import argparse
+import contextlib
+import sys
+
+from tinygrad.models import Chat
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def converse(chat: Chat, temperature: float) -> None:
+    while True:
+        if not (question := input("> ")).strip():
+            continue
+        try:
+            for piece in chat.reply(question, temperature=temperature, top_p=0.9):
+                print(piece, end="", flush=True)
+        except ValueError as error:  # such as a question that is longer than the context
+            print(error, end="", file=sys.stderr)
+        print()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Talk to a language model. Ctrl-D leaves.")
+    parser.add_argument("model", nargs="?", default=MODEL, help="default: %(default)s")
+    parser.add_argument("--temperature", type=float, default=0.6, help="default: %(default)s")
+    args = parser.parse_args()
+    try:
+        chat = Chat(args.model)
+    except (OSError, ValueError, ImportError) as error:
+        sys.exit(str(error))
+    with contextlib.suppress(EOFError, KeyboardInterrupt):
+        converse(chat, args.temperature)
+    print()
+
+
+if __name__ == "__main__":
+    main()

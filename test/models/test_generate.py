@@ -1,0 +1,137 @@
+"""Generation: its cache, its compiles, its sampling and its arguments."""
+
+import copy
+import pickle
+from unittest import mock
+
+import numpy as np
+import pytest
+import tiny_language as tiny
+import torch
+import transformers
+
+from tinygrad import GlobalCounters, Tensor, is_grad_enabled, nn, no_grad
+from tinygrad.engine import programs
+from tinygrad.models import from_pretrained
+from tinygrad.models.sampling import chances
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("qwen2")
+    return folder, tiny.save(folder, "qwen2", attention_dropout=0.5)
+
+
+@pytest.fixture
+def model(saved):
+    return from_pretrained(saved[0], device="CPU")
+
+
+def test_after_warm_up_nothing_is_traced_or_compiled_and_memory_is_flat(model, monkeypatch):
+    def run(length, temperature, top_k, top_p):
+        prompt = list(range(length))
+        assert len(list(model.generate(prompt, 5))) == 5
+        assert len(list(model.generate(prompt, 5, temperature, top_k, top_p))) == 5
+
+    for parameter in nn.state.get_parameters(model):
+        parameter.requires_grad = True  # any history would then be kept, and show in the memory
+    structures = mock.Mock(wraps=programs._program_for)  # no cache can hide a compile from this
+    monkeypatch.setattr(programs, "_program_for", structures)
+    run(3, 0.7, 5, 0.9)
+    warm = {call.args for call in structures.call_args_list}
+    used = GlobalCounters.mem_used
+    monkeypatch.setattr(type(model.layers[0]), "__call__", lambda *_: pytest.fail("traced"))
+    for length in (1, 2, 17, 32, 33, 34, 65, 90):
+        run(length, 1 / length, length, 0.5 + length / 200)
+    assert warm and {call.args for call in structures.call_args_list} == warm
+    assert GlobalCounters.mem_used <= used
+
+
+def test_interleaved_generators_do_not_disturb_each_other(saved, model):
+    prompts = [[1, 2, 3], [9, 8, 7, 6, 5]]
+    pairs = zip(*(model.generate(prompt, 10) for prompt in prompts), strict=True)
+    assert np.transpose(list(pairs)).tolist() == [tiny.greedy(saved[1], p, 10) for p in prompts]
+
+
+def test_a_change_of_weights_is_seen_by_the_next_generator(saved, model):
+    prompt, reference = list(range(1, 20)), copy.deepcopy(saved[1])
+    before = list(model.generate(prompt, 6))
+    with no_grad():
+        model.layers[0].self_attn.v_proj.weight *= -1
+    reference.model.layers[0].self_attn.v_proj.weight.data *= -1
+    assert before != list(model.generate(prompt, 6)) == tiny.greedy(reference, prompt, 6)
+    assert list(from_pretrained(saved[0]).generate(prompt, 6)) == before  # the file is as it was
+
+
+def test_generation_leaves_no_trace_in_the_model_or_the_callers_modes(saved, model):
+    names, size = list(nn.state.get_state_dict(model)), len(pickle.dumps(model))
+    with Tensor.train():
+        seen = [(token, is_grad_enabled(), Tensor.training) for token in model.generate([1, 2], 6)]
+    assert seen == [(token, True, True) for token in tiny.greedy(saved[1], [1, 2], 6)]
+    assert list(nn.state.get_state_dict(model)) == names
+    assert len(pickle.dumps(model)) < size + 1000
+
+
+def test_it_stops_after_an_end_token_of_the_generation_config(tmp_path):
+    tokens = tiny.greedy(tiny.save(tmp_path, "qwen2"), [1, 2], 8)
+    (tmp_path / "generation_config.json").write_text(f'{{"eos_token_id": [999, {tokens[3]}]}}')
+    model = from_pretrained(tmp_path)
+    assert list(model.generate([1, 2], 8)) == tokens[: tokens.index(tokens[3]) + 1]
+    assert list(model.generate(Tensor([[1, 2]]), 8, eos_token_ids=())) == tokens
+    assert list(model.generate(np.array([1, 2]), 0)) == []
+
+
+def test_a_full_context_ends_it_with_a_warning(model):
+    with pytest.warns(UserWarning, match="context of 96 tokens is full"):
+        assert len(list(model.generate([1] * tiny.CONTEXT, 5))) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"ids": [1] * 97}, "prompt has 97 tokens, but the model's context holds 96"),
+        ({"ids": []}, "at least one token"),
+        ({"ids": [[1], [2]]}, "one prompt"),
+        ({"ids": [260]}, "ids are 0 to 259, not 260"),
+        ({"ids": [1.5]}, "not 1.5"),
+        ({"ids": "hello"}, "not text"),
+        ({"max_new_tokens": -1}, "max_new_tokens"),
+        ({"temperature": float("nan")}, "temperature"),
+        ({"top_k": 0}, "top_k"),
+        ({"top_p": 0}, "top_p"),
+    ],
+)
+def test_bad_arguments_are_refused_at_the_call(model, arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        model.generate(**({"ids": [1]} | arguments))
+
+
+def test_logits_are_refused_beyond_the_context(model):
+    with pytest.raises(ValueError, match="prompt has 97 tokens"):
+        model([1] * 97)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "top_p"),
+    [(0.7, 5, 1), (2, 999, 0.5), (1, 20, 0.8), (1, 260, 1e-9), (1e9, 1, 1), (1e-9, 9, 0.9)],
+)
+def test_the_chances_are_those_of_transformers(temperature, top_k, top_p):
+    logits = np.random.default_rng(0).normal(0, 2, tiny.VOCABULARY).astype(np.float32)
+    logits[:3] = -np.inf
+    scores = transformers.TopKLogitsWarper(top_k)(None, torch.tensor(logits)[None] / temperature)
+    expected = transformers.TopPLogitsWarper(top_p)(None, scores).softmax(-1)[0].numpy()
+    settings = (Tensor(float(value)) for value in (temperature, top_k, top_p))
+    weights = chances(Tensor(logits), *settings).numpy()
+    np.testing.assert_allclose(weights / weights.sum(), expected, rtol=1e-5)
+
+
+def test_draws_follow_the_chances_and_repeat_for_a_seed(model):
+    def draws():
+        Tensor.manual_seed(0)
+        return [next(model.generate([7], 1, 0.8, 3, 0.999)) for _ in range(400)]
+
+    values, best = (model([7])[0] / 0.8).topk(3)
+    tokens = draws()
+    shares = [tokens.count(token) / len(tokens) for token in best.tolist()]
+    assert set(tokens) == set(best.tolist()) and tokens == draws()
+    np.testing.assert_allclose(shares, values.softmax().numpy(), atol=0.07)
