@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from tinygrad import download, fetch
+from tinygrad import Tensor, download, fetch
 from tinygrad.helpers import FetchError
 
 BODY = bytes(range(256)) * 600  # more than one chunk
@@ -182,3 +182,12 @@ def test_importing_the_library_loads_no_network_code():
     program = "import sys, tinygrad; print(*{'http.client', 'ssl', 'tqdm'} & set(sys.modules))"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1])
     assert loaded.split() == []
+
+
+def test_from_url_checks_what_it_loads_and_never_writes_to_the_cache(server):
+    x = Tensor.from_url(f"{server.url}/x.gz", gunzip=True)
+    assert bytes(x.data()) == BODY
+    assert x.zero_().sum().item() == 0
+    assert Tensor.from_url(f"{server.url}/x.gz", True, "CPU", "uint16")[0].item() == 256
+    with pytest.raises(FetchError, match="SHA-256"):
+        Tensor.from_url(f"{server.url}/y", sha256=sha256(b"other"), retries=0)

@@ -86,7 +86,7 @@ def _local(
     version = (source.resolve(), status.st_size, status.st_mtime_ns)
     path = _chosen_place(name) or _cache_place(version, name or _plain_name(source.name, gunzip))
     if not path.is_file():
-        with _staged(path) as staged:
+        with staged_for(path) as staged:
             _unpack(source, staged)
     return path
 
@@ -114,7 +114,7 @@ def _remote(
     def finish(received: Path) -> None:
         _verify(received, sha256)
         if gunzip:
-            with _staged(received) as unpacked:
+            with staged_for(received) as unpacked:
                 _unpack(received, unpacked)
 
     download(url, path, finish, timeout, retries)
@@ -162,7 +162,7 @@ def _unpack(packed: Path, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _staged(path: Path) -> Iterator[Path]:
+def staged_for(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
@@ -186,7 +186,7 @@ def download(
     """
     from http.client import HTTPException
 
-    with _staged(path) as staged:
+    with staged_for(path) as staged:
         for tries in range(1, retries + 2):
             try:
                 _receive(url, staged, timeout)

@@ -13,14 +13,14 @@ import numpy as np
 
 from tinygrad.config import HOST_DEVICES
 from tinygrad.device import Device
-from tinygrad.download import fetch
+from tinygrad.download import RETRIES, TIMEOUT_SECONDS, fetch
 from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloat16, to_dtype
 from tinygrad.engine import sharing, views
 from tinygrad.engine.cell import tracer
 from tinygrad.engine.external import ExternalBuffer, from_mapped
 from tinygrad.engine.external import MappedFile as MappedFile
 from tinygrad.engine.realize import buffer_node
-from tinygrad.errors import DeviceError, JitError
+from tinygrad.errors import DeviceError, JitError, ShapeError
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.devices import Devices
 from tinygrad.uop import build
@@ -71,9 +71,7 @@ class Memory(Devices):
             raise ValueError(f"from_blob: {address:#x} is not an aligned address of {element}")
         memory = (ctypes.c_uint8 * (math.prod(sizes) * element.itemsize)).from_address(address)
         array = np.frombuffer(memoryview(memory), storage(element)).reshape(sizes)
-        tensor = cls._over("from_blob", array, element, device)
-        tensor._mark(None if requires_grad is None else bool(requires_grad) and element.is_float)
-        return tensor
+        return cls._over("from_blob", array, element, device)._marked(requires_grad)
 
     @classmethod
     def from_dlpack(cls, source: Any, device: str | None = None, copy: bool | None = None) -> Self:
@@ -145,11 +143,26 @@ class Memory(Devices):
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
+        *,
+        sha256: str | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+        retries: int = RETRIES,
     ) -> Self:
-        """`from_file` of a download, which `fetch` caches. A local path serves as a URL.
+        """Like `from_file`, for what `fetch` gives. A write to the tensor leaves the cache alone.
 
         >>> import sys
         >>> Tensor.from_url(sys.executable).dtype
         dtypes.uint8
         """
-        return cls(fetch(url, gunzip=gunzip), device, dtype, requires_grad)
+        file = MappedFile(
+            fetch(url, gunzip=gunzip, sha256=sha256, timeout=timeout, retries=retries)
+        )
+        element = dtypes.uint8 if dtype is None else to_dtype(dtype)
+        if file.size % element.itemsize:
+            raise ShapeError(f"from_url: {url} has {file.size} bytes, which do not make {element}")
+        tensor = cls._in_mapped(file, 0, [file.size // element.itemsize], element)
+        return tensor.to(device or tensor.device)._marked(requires_grad)
+
+    def _marked(self, requires_grad: bool | None) -> Self:
+        self._mark(None if requires_grad is None else bool(requires_grad) and self.dtype.is_float)
+        return self

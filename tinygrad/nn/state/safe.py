@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad.download import _staged
+from tinygrad.download import staged_for
 from tinygrad.dtype import DType, dtypes
 from tinygrad.errors import FileFormatError
 from tinygrad.nn.state import files
@@ -171,7 +171,7 @@ def safe_save(
     # With the widest first, every tensor is aligned, though the format allows no padding.
     order = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
     header = _header(tensors, order, metadata)
-    with _staged(target) as staged, staged.open("wb") as file:
+    with staged_for(target) as staged, staged.open("wb") as file:
         if target.exists():
             os.chmod(staged, target.stat().st_mode & 0o777 | 0o600)
         file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
