@@ -22,8 +22,9 @@ class MappedFile:
         self._file = self.path.open("rb", buffering=0)
         finalize(self, self._file.close)
         self.size = os.fstat(self._file.fileno()).st_size
-        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) if self.size else b""
-        self.array = np.frombuffer(mapped, np.uint8)
+        number = self._file.fileno()
+        self._map = mmap.mmap(number, 0, access=mmap.ACCESS_READ) if self.size else None
+        self._address = int(np.frombuffer(self._map or b"", np.uint8).ctypes.data)
 
     def read(self, offset: int, count: int) -> bytes:
         """Fewer bytes where the file ends."""
@@ -39,10 +40,13 @@ class MappedFile:
                 raise self._cut_short()
             done += count
 
-    def check_whole(self) -> None:
-        """Touching the map beyond the file's end would kill the process."""
+    def address_for_kernel(self) -> int:
+        """The pages that earlier kernels touched are let go, so a file is never resident whole."""
         if os.fstat(self._file.fileno()).st_size < self.size:
-            raise self._cut_short()
+            raise self._cut_short()  # touching the map beyond the end would kill the process
+        if self._map is not None:
+            self._map.madvise(mmap.MADV_DONTNEED)
+        return self._address
 
     def _cut_short(self) -> OSError:
         return OSError(f"{self.path} has been cut short since it was opened")
@@ -64,8 +68,7 @@ class MappedBuffer(Buffer):
         if self.offset % self._alignment:  # a kernel needs aligned elements; a copy does not
             self._aligned = self._aligned or self.copy()
             return self._aligned.address
-        self.file.check_whole()
-        return int(self.file.array.ctypes.data) + self.offset
+        return self.file.address_for_kernel() + self.offset
 
     def read(self) -> Bytes:
         self.file.read_into(self.offset, array := np.empty(self.nbytes, np.uint8))
