@@ -6,7 +6,6 @@ python examples/train_gpt.py --resume     # goes on from gpt.ckpt, which a run s
 """
 
 import argparse
-import codecs
 import math
 import sys
 import zlib
@@ -17,7 +16,7 @@ from pydoc_data.topics import topics
 import numpy as np
 from numpy.typing import NDArray
 
-from tinygrad import Tensor, TinyJit, nn, no_grad
+from tinygrad import Tensor, TinyJit, models, nn, no_grad
 from tinygrad.errors import FileFormatError, StateError
 from tinygrad.helpers import trange
 
@@ -159,17 +158,11 @@ def python_reference() -> str:
 def read_text(path: Path) -> str:
     """Read UTF-8, or UTF-16 with a byte order mark. Exits with one line if the file won't do."""
     try:
-        data = path.expanduser().read_bytes()
+        text = models.read_text(path)
     except OSError as error:
         sys.exit(f"cannot read {path}: {error.strerror}. Name a text file, or none for the default")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text: str | None = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        sys.exit(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8 and try again")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    except ValueError as error:
+        sys.exit(str(error))
     if len(text) < MIN_CHARACTERS:
         problem = f"has only {len(text)} characters" if text else "is empty"
         sys.exit(f"{path} {problem}. Name a text of at least {MIN_CHARACTERS} characters")

@@ -72,6 +72,15 @@ def test_a_later_turn_reads_only_what_is_new_and_matches_a_fresh_start(tmp_path,
     assert len(starts) == 1 and starts[0] >= len(TOKENIZER.encode(prompt).ids)
 
 
+def test_a_reply_that_a_later_one_overtook_cannot_go_on(tmp_path, reference):
+    chat = Chat(tmp_path)
+    earlier = chat.reply("one")
+    next(earlier)
+    list(chat.reply("two", 2))
+    with pytest.raises(RuntimeError, match="a later one has used its cache"):
+        next(earlier)
+
+
 def test_old_turns_are_forgotten_but_not_the_system_message(tmp_path, reference):
     chat = Chat(tmp_path, system="be brief")
     for letter in "abc":

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tinygrad import Context, Tensor, nn
-from tinygrad.models import from_config, from_pretrained, read_text
+from tinygrad.models import from_config, from_pretrained, load_tokenizer, read_text
 from tinygrad.models.weights import load_weights
 
 
@@ -117,6 +117,20 @@ def test_a_bad_place_or_file_is_named(tmp_path):
             from_pretrained(tmp_path)
     with pytest.raises(ValueError, match="is a file"):
         from_pretrained(tmp_path / "config.json")
+
+
+def test_offline_a_name_is_served_by_the_files_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(OSError, match=r"config\.json could not be downloaded"):
+        from_pretrained("some/model")
+    repository, commit = tmp_path / "models--some--model", "0" * 40
+    reference = tiny.save(repository / "snapshots" / commit, shard_size="40KB")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    assert_same_logits("some/model", reference)
+    with pytest.raises(FileNotFoundError, match=r"OFFLINE is set\) it has no tokenizer"):
+        load_tokenizer("some/model")
 
 
 def test_a_missing_package_names_the_extra(monkeypatch):

@@ -47,6 +47,7 @@ class Decoder:
     def generate(self, prompt: Sequence[int], sampling: Sampling) -> Iterator[int]:
         """Tokens until the context is full. What the cache holds of the prompt's start is kept."""
         *known, token = prompt
+        self._run = run = object()
         self._catch_up(known)
         arguments = sampling.arguments(self.device)
         while len(self.tokens) < self.context:
@@ -56,6 +57,8 @@ class Decoder:
             self.tokens.append(token)
             token = chosen
             yield token
+            if self._run is not run:
+                raise RuntimeError("this reply cannot go on, since a later one has used its cache")
 
     def _catch_up(self, known: list[int]) -> None:
         pairs = enumerate(zip(self.tokens, known, strict=False))

@@ -44,21 +44,31 @@ class Source:
         except (hub.errors.LocalEntryNotFoundError, hub.errors.HfHubHTTPError) as error:
             # A mirror's bare 404 arrives as the cause of another error.
             response = getattr(error, "response", getattr(error.__cause__, "response", None))
-            if getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND:
-                return None
+            status = getattr(response, "status_code", None)
             # With no connection, the cache still knows which files the repository lacked.
-            if hub.try_to_load_from_cache(self.name, file) is not None:
+            is_known_absent = hub.try_to_load_from_cache(self.name, file) is not None
+            # Offline by choice, the cached files are the model.
+            is_offline = hub.constants.HF_HUB_OFFLINE and file != "config.json"
+            if status == HTTPStatus.NOT_FOUND or is_known_absent or is_offline:
                 return None
             reason = str(error).strip().partition("\n")[0]
+            if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                reason = f"HTTP {status}. Check the name; a private or gated model needs HF_TOKEN"
             raise OSError(
                 f"{self.name} is not a folder, and its {file} could not be downloaded: {reason}"
             ) from error
 
     def file(self, file: str) -> Path:
         if (path := self.find(file)) is None:
-            where = "" if self.folder else " is not a folder, and on the Hugging Face hub it"
-            raise FileNotFoundError(f"{self.name}{where} has no {file}")
+            raise self.lacks(f"no {file}")
         return path
+
+    def lacks(self, what: str) -> FileNotFoundError:
+        if self.folder is not None:
+            return FileNotFoundError(f"{self.name} has {what}")
+        is_offline = need("huggingface_hub", "the hub").constants.HF_HUB_OFFLINE
+        where = "in the cache (HF_HUB_OFFLINE is set)" if is_offline else "on the Hugging Face hub"
+        return FileNotFoundError(f"{self.name} is not a folder, and {where} it has {what}")
 
     def json(self, file: str, optional: bool = False) -> dict[str, Any]:
         """The object in a JSON file. An `optional` file that is absent gives an empty one."""

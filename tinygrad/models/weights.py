@@ -34,7 +34,7 @@ def read_weights(source: Source) -> State:
             return read(path)
         if index := source.json(f"{file}.index.json", optional=True):
             return _read_shards(source, index.get("weight_map"), read)
-    raise FileNotFoundError(f"{source.name} has neither model.safetensors nor pytorch_model.bin")
+    raise source.lacks("neither model.safetensors nor pytorch_model.bin")
 
 
 def _read_shards(source: Source, shard_of: Any, read: Callable[[Path], State]) -> State:
@@ -68,7 +68,7 @@ def load_weights(
     A tensor that the model holds under several names needs only one of them, and stays shared
     unless `state` gives them different values. On a mismatch the model is left as it was.
     """
-    dtype = Tensor.empty(0, dtype=dtypes.float32 if dtype is None else dtype).dtype
+    dtype = dtypes.float32 if dtype is None else Tensor(0, "NUMPY", dtype).dtype
     if not dtype.is_float:
         raise TypeError(f"a model's dtype must be a float, not {dtype}")
     initial = nn.state.get_state_dict(model)
