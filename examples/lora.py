@@ -140,7 +140,8 @@ def fine_tune(args: argparse.Namespace) -> None:
     if args.save:
         nn.state.safe_save(adapters, args.save)
 
-    prompt = tokenizer.encode(args.prompt).ids if args.prompt else held_out[0, :PROMPT_TOKENS]
+    opening = held_out[0, :PROMPT_TOKENS].tolist()
+    prompt = tokenizer.encode(args.prompt).ids if args.prompt else opening
     generated = model.generate(prompt, max_new_tokens=args.sample, temperature=0.7, top_p=0.9)
     sample = tokenizer.decode([*prompt, *generated])
     # A terminal that cannot show a character should not lose the whole sample.

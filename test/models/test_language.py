@@ -38,6 +38,15 @@ VARIANTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def torch_has_one_thread():
+    """Its threads spin between small ops, which is very slow when other tests share the cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def assert_close(found, expected):
     result = check_models.close("values", found.numpy(), expected.detach().numpy())
     assert result.passed, result.description

@@ -79,4 +79,5 @@ class Rope:
 def rotate(x: Tensor, turn: Turn) -> Tensor:
     """Channel i pairs with channel i + width / 2, as in Hugging Face's checkpoints."""
     (first, second), (cos, sin) = x.chunk(2, dim=-1), turn
-    return Tensor.cat(first * cos - second * sin, second * cos + first * sin, dim=-1)
+    turned: Tensor = first * cos - second * sin
+    return turned.cat(second * cos + first * sin, dim=-1)
