@@ -79,5 +79,5 @@ class Rope:
 def rotate(x: Tensor, turn: Turn) -> Tensor:
     """Channel i pairs with channel i + width / 2, as in Hugging Face's checkpoints."""
     (first, second), (cos, sin) = x.chunk(2, dim=-1), turn
-    turned: Tensor = first * cos - second * sin
-    return turned.cat(second * cos + first * sin, dim=-1)
+    turned: Tensor = (first * cos - second * sin).cat(second * cos + first * sin, dim=-1)
+    return turned
