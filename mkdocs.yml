@@ -19,6 +19,8 @@ nav:
   - Guide:
       - quickstart.md
       - training.md
+      - files.md
+      - models.md
       - coming-from.md
       - semantics.md
       - symbolic.md
@@ -29,6 +31,7 @@ nav:
       - reference/nn.md
       - reference/optim.md
       - reference/state.md
+      - reference/models.md
       - reference/helpers.md
   - Inside:
       - performance.md

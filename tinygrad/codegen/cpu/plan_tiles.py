@@ -15,7 +15,7 @@ from tinygrad.codegen.cpu.plan_loops import access_cost
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent, walk
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
-from tinygrad.uop.index import Var
+from tinygrad.uop.index import Index, Var
 
 FMA_LATENCY = 4
 MAX_ROWS = 14  # each row may need an address register
@@ -29,6 +29,7 @@ TRANSPOSE_COST = 8  # shuffles per vector
 FAR_BYTES = 1024
 PAGE_BYTES = 4096  # at this distance they all fall into one
 FAR_COST = 6  # reading one such column of A in place
+CONFLICT_FACTOR = 10  # a tile whose stores share a few cache sets evicts its own lines
 PACK_A_COST = 10  # or packing it, once for all the panels of a work item
 
 
@@ -46,6 +47,8 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, Tile
     factors = kernel.reductions[0].src[0].src
     for wide in (1, 0):
         a, b = factors[1 - wide], factors[wide]
+        if a.kind is Kind.APPLY and b.kind is Kind.LOAD:  # what is computed should be packed
+            continue
         for column in reversed(kernel.outer):
             rows = [x for x in kernel.outer if x not in kernel.depends[b] and x is not column]
             if rows and column not in kernel.depends[a]:
@@ -53,7 +56,10 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, Tile
 
 
 def _stride(expr: Expr, axis: Var) -> int | None:
-    return expr.index.stride(axis) if expr.kind is Kind.LOAD and not expr.src else None
+    """In the largest buffer that the expression reads."""
+    loads = (e for e in walk([expr]) if e.kind is Kind.LOAD)
+    main = max(loads, key=lambda e: e.arg.nbytes, default=None)
+    return main.index.stride(axis) if main and not main.src else None
 
 
 class _Problem:
@@ -77,7 +83,12 @@ class _Problem:
             e.index for e in epilogue if e.kind is Kind.LOAD
         ]
         moving = [index for index in indices if column in axes_in(index)]
-        self.store_cost = 1 + 2 * sum(access_cost(index, column, self.lanes) for index in moving)
+        self.store_cost = 1 + 2 * sum(map(self._epilogue_cost, moving))
+
+    def _epilogue_cost(self, index: Index) -> float:
+        distance = abs(index.stride(self.column) or 1) * self.itemsize
+        conflicts = CONFLICT_FACTOR if distance % FAR_BYTES == 0 else 1
+        return access_cost(index, self.column, self.lanes) * conflicts
 
     def plans(self) -> Iterator[tuple[float, TilePlan]]:
         """The best tile, under each way of cutting the work into cache blocks and work items."""
@@ -143,7 +154,7 @@ class _Problem:
             fits = self.n % width == 0 or (self.n < width and self.target.has_masks)
             is_near = down is not None and abs(down) * self.itemsize < FAR_BYTES
             is_small = self.k * width * self.itemsize <= self.target.l1_bytes // 4
-            if fits and (is_near or is_small or self.m <= 2 * rows):
+            if fits and self.b.kind is Kind.LOAD and (is_near or is_small or self.m <= 2 * rows):
                 return "direct", STREAM_COST
             return "copy", STREAM_COST + 2
         if self.is_flat or (down == 1 and last.extent >= self.lanes // 2):
