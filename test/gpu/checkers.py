@@ -53,7 +53,9 @@ def run_python(source, launcher=(), **environment):
     done = subprocess.run(
         [*launcher, sys.executable, "-c", textwrap.dedent(source)],
         cwd=ROOT,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(HERE)])} | environment,
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(HERE), *sys.path])}
+        | environment,
         capture_output=True,
         text=True,
         timeout=600,

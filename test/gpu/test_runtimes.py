@@ -37,7 +37,13 @@ def test_a_warm_start_compiles_nothing_and_damage_heals(gpu_device, tmp_path):
 def test_data_stays_on_the_device_between_kernels(gpu_device, monkeypatch):
     x, runtime = Tensor(np.ones((8, 8), np.float32)).realize(), runtime_for(gpu_device)
     with monkeypatch.context() as patch:
-        for name in ("upload", "download", "synchronize"):
+        upload = runtime.upload  # a few words of arguments may go up, but no tensor
+        patch.setattr(
+            runtime,
+            "upload",
+            lambda to, data: upload(to, data) if len(data) < 64 else pytest.fail("it uploaded"),
+        )
+        for name in ("download", "synchronize"):
             patch.setattr(runtime, name, lambda *_, name=name: pytest.fail(f"it called {name}"))
         for _ in range(3):
             x = (x @ x).realize()

@@ -71,7 +71,8 @@ def compile_assembly(source: str, target: CpuTarget) -> str:
 
 @functools.cache
 def _jit() -> Any:
-    jit = _llvm().create_lljit_compiler()
+    # The older linker maps each section apart, and aborts if they land over 2 GiB from each other.
+    jit = _llvm().create_lljit_compiler(use_jit_link=True)
     never_free(jit)
     return jit
 
