@@ -72,3 +72,21 @@ def test_a_model_can_swap_its_own_tensors():
     pair = [Tensor([1.0]), Tensor([2.0])]
     load_state_dict(pair, {"0": pair[1], "1": pair[0]})
     assert [x.item() for x in pair] == [2, 1]
+
+
+@pytest.mark.parametrize("kind", [list, np.array, Tensor])
+def test_tied_weights_take_equal_values_and_refuse_different_ones(kind):
+    tied = Tensor([1.0, 2.0])
+    model = {"own": Tensor([3.0]), "a": tied, "b": tied}
+    with pytest.raises(KeyError, match="a and b are one tensor, but their values differ"):
+        load_state_dict(model, {"own": [0.0], "a": kind([5.0, 6.0]), "b": kind([5.0, 7.0])})
+    assert (model["own"].tolist(), tied.tolist()) == ([3], [1, 2])
+    load_state_dict(model, {"own": [0.0], "a": kind([5.0, np.nan]), "b": kind([5.0, np.nan])})
+    np.testing.assert_array_equal(tied.numpy(), [5, np.nan])
+
+
+def test_one_value_for_tied_weights_is_not_compared_with_itself(monkeypatch):
+    monkeypatch.setattr("tinygrad.nn.state.loading.differ", lambda *_: pytest.fail("compared"))
+    tied = Tensor([1.0])
+    load_state_dict([tied, tied], dict.fromkeys("01", Tensor([2.0])))
+    assert tied.item() == 2
