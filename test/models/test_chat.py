@@ -1,11 +1,13 @@
 """Conversations, their templates, the chat command, and the examples that use a language model."""
 
 import io
+import json
 import re
 import sys
 
 import pytest
 import tiny_language as tiny
+import transformers
 
 from examples import chat as chat_example
 from examples import lora
@@ -95,6 +97,23 @@ def test_old_turns_are_forgotten_but_not_the_system_message(tmp_path, reference)
 def test_characters_come_whole_and_the_end_token_ends_a_turn(tmp_path, reference, monkeypatch):
     script(monkeypatch, TOKENIZER.encode("é🐈!<end>more").ids)
     assert list(Chat(tmp_path).reply("hi")) == ["é", "🐈", "!"]
+
+
+@pytest.mark.parametrize("options", [{}, {"bos_token": "<end>"}])
+def test_the_template_file_and_the_map_of_tokens_are_read_as_transformers_does(
+    tmp_path, reference, monkeypatch, options
+):
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": "old"} | options))
+    tokens = {"bos_token": "<start>", "eos_token": {"content": "<end>"}}
+    (tmp_path / "special_tokens_map.json").write_text(json.dumps(tokens))
+    template = "{{ bos_token }}{% generation %}\nnew{% endgeneration %}{{ eos_token }}"
+    (tmp_path / "chat_template.jinja").write_text(template)
+    chat, messages = Chat(tmp_path), [{"role": "user", "content": "hi"}]
+    twin = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    expected = twin.apply_chat_template(messages, tokenize=False)
+    assert chat._template.render(messages) == expected == "<start>new<end>"
+    script(monkeypatch, TOKENIZER.encode("a<end>b").ids)
+    assert list(chat.reply("hi")) == ["a"]
 
 
 def test_a_special_token_in_a_message_stays_text():

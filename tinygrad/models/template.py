@@ -27,13 +27,27 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)  # Jinja's own escapes HTML
 
 
+def _generation_tag() -> type:
+    """`{% generation %}` marks the assistant's text for training, and here just keeps its body."""
+
+    def parse(_: Any, parser: Any) -> Any:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return need("jinja2.nodes", "a chat template").Scope(body, lineno=line)
+
+    extension = need("jinja2.ext", "a chat template").Extension
+    return type("GenerationTag", (extension,), {"tags": {"generation"}, "parse": parse})
+
+
 class Template:
     """`special` holds the tokens that a template may name, such as `bos_token`."""
 
     def __init__(self, text: str, special: Mapping[str, str]) -> None:
         self.special = dict(special)
         environment = need("jinja2.sandbox", "a chat template").ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=["jinja2.ext.loopcontrols", _generation_tag()],
         )
         environment.globals.update(raise_exception=_raise_exception, strftime_now=time.strftime)
         environment.filters["tojson"] = _to_json
@@ -72,9 +86,8 @@ class Template:
 def read_template(source: Source) -> Template | None:
     """None for a base model, which has no template."""
     options = source.json("tokenizer_config.json", optional=True)
-    text = options.get("chat_template")
-    if text is None and (path := source.find("chat_template.jinja")):
-        text = read_text(path)
+    path = source.find("chat_template.jinja")
+    text = read_text(path) if path else options.get("chat_template")
     if text is None:
         return None
     if isinstance(text, list):  # several, by name
@@ -82,9 +95,16 @@ def read_template(source: Source) -> Template | None:
         text = named.get("default")
     if not isinstance(text, str):
         raise ValueError(f"{source.name}: tokenizer_config.json has no default chat template")
+    return Template(text, _special_tokens(source, options))
+
+
+def _special_tokens(source: Source, options: dict[str, Any]) -> dict[str, str]:
+    """As in transformers, the map comes first unless the options are new enough to list tokens."""
+    mapped = source.json("special_tokens_map.json", optional=True)
+    merged = mapped | options if "added_tokens_decoder" in options else options | mapped
     tokens = {
         name: value.get("content") if isinstance(value, dict) else value
-        for name, value in options.items()
+        for name, value in merged.items()
         if name.endswith("_token")
     }
-    return Template(text, {name: text for name, text in tokens.items() if isinstance(text, str)})
+    return {name: text for name, text in tokens.items() if isinstance(text, str)}
