@@ -28,14 +28,15 @@ Tokens = NDArray[np.int32]
 class LoRA:
     """A frozen linear layer plus a correction of low rank, which starts at zero."""
 
-    def __init__(self, frozen: nn.Linear, rank: int) -> None:
+    def __init__(self, frozen: Any, rank: int) -> None:
         self.frozen = frozen
         self.down = nn.Linear(frozen.in_features, rank, bias=False)
         self.up = nn.Linear(rank, frozen.out_features, bias=False)
         self.up.weight = Tensor.zeros(frozen.out_features, rank)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.frozen(x) + self.up(self.down(x))
+        frozen: Tensor = self.frozen(x)
+        return frozen + self.up(self.down(x))
 
 
 def add_adapters(model: Any, rank: int) -> dict[str, Tensor]:

@@ -38,8 +38,29 @@ def test_shards_are_joined_and_must_lie_in_the_folder(tmp_path):
     assert_same_logits(tmp_path, tiny.save(tmp_path, shard_size="40KB"))
     index = tmp_path / "model.safetensors.index.json"
     index.write_text(index.read_text().replace('"model-00001', '"../model-00001'))
-    with pytest.raises(ValueError, match="must name files in its folder"):
+    with pytest.raises(ValueError, match="outside the index's folder"):
         from_pretrained(tmp_path)
+
+
+def test_a_shard_may_hold_nothing_that_the_index_leaves_out(tmp_path):
+    tiny.save(tmp_path, shard_size="40KB")
+    shard = next(tmp_path.glob("model-00001*"))
+    save_file(load_file(shard) | {"stray": torch.ones(1)}, tmp_path / "new")
+    (tmp_path / "new").replace(shard)
+    with pytest.raises(ValueError, match=r"stray.* the index does not put there"):
+        from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_saved_model_has_the_shapes_of_transformers_and_loads_back(tmp_path, family):
+    reference = tiny.save(tmp_path, family)
+    state = nn.state.get_state_dict(from_pretrained(tmp_path))
+    assert {name: weight.shape for name, weight in state.items()} == {
+        name.removeprefix(f"{reference.base_model_prefix}."): tuple(weight.shape)
+        for name, weight in reference.state_dict().items()
+    }
+    nn.state.safe_save(state, tmp_path / "model.safetensors")
+    assert_same_logits(tmp_path, reference)
 
 
 def test_a_pytorch_file_with_stored_masks_and_no_prefix_loads(tmp_path):

@@ -46,6 +46,7 @@ _GPT2_NAMES = {
     "output": "lm_head",
 }
 _ROPE_DIVISORS = "rope_freqs.weight"
+_TRANSPOSED = (".c_attn.weight", ".c_proj.weight", ".c_fc.weight")  # (in, out) in our GPT-2
 _INTERLEAVED = re.compile(r"blk\.\d+\.attn_[qk]\.(weight|bias)")
 
 
@@ -68,12 +69,16 @@ def load(path: Path, dtype: Any = None, device: str | None = None) -> Any:
     packed: dict[int, str] = {}  # by the id of the initial weight, which layers may share
     for name, ours in names.items():
         entry = file.entries[name]
-        if ours not in initial or initial[ours].shape != entry.shape:
-            state[ours] = file.values(name, device)  # for load_weights to list
-        elif entry.kind in FORMATS and len(entry.shape) == 2:
+        is_transposed = ours.endswith(_TRANSPOSED) and len(entry.shape) == 2
+        shape = entry.shape[::-1] if is_transposed else entry.shape
+        fits = ours in initial and initial[ours].shape == shape  # if not, load_weights says so
+        if fits and entry.kind in FORMATS and len(shape) == 2:
             packed[id(initial[ours])] = name
+        elif is_transposed:
+            state[ours] = file.values(name, device).T
         else:
-            state[ours] = in_our_order(name, file.values(name, device))
+            values = file.values(name, device)
+            state[ours] = in_our_order(name, values) if fits else values
     # The rest is loaded first, so that a file that does not fit is refused before it is read.
     places = {ours: packed[id(old)] for ours, old in initial.items() if id(old) in packed}
     for ours in places:

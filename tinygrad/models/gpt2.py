@@ -11,8 +11,20 @@ from tinygrad.models.language import LanguageModel
 from tinygrad.models.weights import State, rename
 
 _GELUS = {"gelu_new": "tanh", "gelu_pytorch_tanh": "tanh", "gelu": "none"}
-_STORED_TRANSPOSED = (".c_attn.weight", ".c_proj.weight", ".c_fc.weight")
 _STORED_MASKS = (".attn.bias", ".attn.masked_bias")
+
+
+class Projection:
+    """A linear layer whose weight is (in, out), as GPT-2's checkpoints hold it."""
+
+    def __init__(self, in_features: int, out_features: int) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        bound = in_features**-0.5
+        self.weight = Tensor.uniform(in_features, out_features, low=-bound, high=bound)
+        self.bias = Tensor.uniform(out_features, low=-bound, high=bound)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.linear(self.weight, self.bias)
 
 
 class Attention:
@@ -24,8 +36,8 @@ class Attention:
             config.refuse("n_head", f"it must divide n_embd, which is {width}")
         self.head_width = width // self.heads
         self.dropout = config.probability("attn_pdrop", 0.1)
-        self.c_attn = nn.Linear(width, 3 * width)
-        self.c_proj = nn.Linear(width, width)
+        self.c_attn = Projection(width, 3 * width)
+        self.c_proj = Projection(width, width)
 
     def __call__(self, x: Tensor, cache: Cache | None, at: int) -> Tensor:
         query, key, value = split_heads(self.c_attn(x), self.head_width).chunk(3, dim=1)
@@ -36,8 +48,8 @@ class MLP:
     def __init__(self, config: Config, width: int) -> None:
         self.approximation = _GELUS[config.choice("activation_function", _GELUS, "gelu_new")]
         inner = config.count("n_inner", 4 * width)
-        self.c_fc = nn.Linear(width, inner)
-        self.c_proj = nn.Linear(inner, width)
+        self.c_fc = Projection(width, inner)
+        self.c_proj = Projection(inner, width)
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.c_proj(self.c_fc(x).gelu(self.approximation))
@@ -57,7 +69,7 @@ class Block:
 
 
 class GPT2(LanguageModel):
-    """The weights have the names that transformers gives them, less the leading `transformer.`."""
+    """The weights have the shapes and names of transformers, less the leading `transformer.`."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config, config.count("n_positions"))
@@ -87,7 +99,4 @@ class GPT2(LanguageModel):
         def new_name(name: str) -> str | None:
             return None if name.endswith(_STORED_MASKS) else name.removeprefix("transformer.")
 
-        return {
-            name: tensor.T if name.endswith(_STORED_TRANSPOSED) and tensor.ndim == 2 else tensor
-            for name, tensor in rename(state, new_name).items()
-        }
+        return rename(state, new_name)

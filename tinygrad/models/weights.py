@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from tinygrad import Tensor, dtypes, nn, no_grad
 from tinygrad.models.source import Source
+from tinygrad.nn.state.loading import differ
+from tinygrad.nn.state.shards import shard_names
 
 State = dict[str, Tensor]
 
@@ -32,21 +34,11 @@ def read_weights(source: Source) -> State:
     for file, read in _READERS.items():
         if path := source.find(file):
             return read(path)
-        if index := source.json(f"{file}.index.json", optional=True):
-            return _read_shards(source, index.get("weight_map"), read)
+        if index := source.find(f"{file}.index.json"):
+            for shard in shard_names("from_pretrained", index):
+                source.file(shard)  # from the hub, this puts it beside the index
+            return read(index)
     raise source.lacks("neither model.safetensors nor pytorch_model.bin")
-
-
-def _read_shards(source: Source, shard_of: Any, read: Callable[[Path], State]) -> State:
-    def is_file_name(name: Any) -> bool:
-        return isinstance(name, str) and PurePosixPath(name).name == name
-
-    if not isinstance(shard_of, dict) or not all(map(is_file_name, shard_of.values())):
-        raise ValueError(f"{source.name}: the index's weight_map must name files in its folder")
-    shards = {file: read(source.file(file)) for file in dict.fromkeys(shard_of.values())}
-    if absent := [name for name, file in shard_of.items() if name not in shards[file]]:
-        raise ValueError(f"{source.name}: not in the shard that the index names: {absent}")
-    return {name: shards[file][name] for name, file in shard_of.items()}
 
 
 def rename(state: Mapping[str, Tensor], new_name: Callable[[str], str | None]) -> State:
@@ -90,7 +82,7 @@ def load_weights(
             first, *others = (name for name in names if name in state)
             loaded |= dict.fromkeys(names, load(first))
             for name in others:
-                if ((own := load(name)) != loaded[first]).any().item():
+                if differ(own := load(name), loaded[first]):
                     loaded[name] = own
     for name, tensor in loaded.items():
         _put(model, name, tensor)

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from tinygrad.errors import FileFormatError
-from tinygrad.nn.state.files import Source, json_object, opened, shown
+from tinygrad.nn.state.files import Source, WeightFile, json_object, opened, shown
 from tinygrad.tensor import Tensor
 
 
@@ -22,12 +22,16 @@ def _is_index(path: Path) -> bool:
     return path.name.endswith(".index.json")
 
 
+def shard_names(op: str, index: Path) -> list[str]:
+    """The files that an index needs, relative to its folder."""
+    with opened(op, index) as file:
+        return list(dict.fromkeys(_places(file).values()))
+
+
 def load_shards(op: str, index: Path, load: Callable[[Path], Any]) -> dict[str, Tensor]:
     """Each shard must hold just the tensors that the index gives it."""
     with opened(op, index) as file:
-        places = json_object(file, 0, file.size, "the index").get("weight_map")
-        if not (isinstance(places, dict) and all(isinstance(x, str) for x in places.values())):
-            raise FileFormatError("it has no weight_map from names of tensors to names of files")
+        places = _places(file)
         listed: dict[str, set[str]] = {}
         for name, shard in places.items():
             listed.setdefault(shard, set()).add(name)
@@ -48,11 +52,19 @@ def load_shards(op: str, index: Path, load: Callable[[Path], Any]) -> dict[str, 
         return {name: tensors[name] for name in places}
 
 
+def _places(file: WeightFile) -> dict[str, str]:
+    """Only the names are confined. Links are followed, since a hub's cache is made of them."""
+    places = json_object(file, 0, file.size, "the index").get("weight_map")
+    if not (isinstance(places, dict) and all(isinstance(x, str) for x in places.values())):
+        raise FileFormatError("it has no weight_map from names of tensors to names of files")
+    for shard in dict.fromkeys(places.values()):
+        name = PureWindowsPath(shard)  # which knows both separators, and drives
+        if name.anchor or ".." in name.parts:
+            raise FileFormatError(f"the shard {shown(shard)} lies outside the index's folder")
+    return places
+
+
 def _shard_path(index: Path, shard: str) -> Path:
-    """Only the name is confined. Links are followed, since a hub's cache is made of them."""
-    name = PureWindowsPath(shard)  # which knows both separators, and drives
-    if name.anchor or ".." in name.parts:
-        raise FileFormatError(f"the shard {shown(shard)} lies outside the index's folder")
     path = index.parent / shard
     if not os.path.isfile(path):
         raise FileFormatError(f"the shard {shown(shard)} is missing")
