@@ -124,6 +124,8 @@ def test_weights_that_would_go_unused_are_refused(saved, tmp_path):
         (([[]],), ShapeError, "(batch, length), got (1, 0)"),
         (([[1.0]],), DTypeError, "integer ids"),
         (([[1] * 9],), ShapeError, "9 tokens do not fit its 8 positions"),
+        (([[1, -1]],), ValueError, "not -1"),
+        (([[1]], None, [[3]]), ValueError, "token_type_ids are 0 to 2, not 3"),
         ((IDS, MASK[:1]), ShapeError, "attention_mask has shape (1, 5)"),
         ((IDS, None, [0]), ShapeError, "token_type_ids has shape (1,)"),
     ],

@@ -12,7 +12,7 @@ import transformers
 
 from tinygrad import GlobalCounters, Tensor, is_grad_enabled, nn, no_grad
 from tinygrad.engine import programs
-from tinygrad.models import from_pretrained
+from tinygrad.models import from_config, from_pretrained
 from tinygrad.models.sampling import chances
 
 
@@ -78,6 +78,7 @@ def test_it_stops_after_an_end_token_of_the_generation_config(tmp_path):
     model = from_pretrained(tmp_path)
     assert list(model.generate([1, 2], 8)) == tokens[: tokens.index(tokens[3]) + 1]
     assert list(model.generate(Tensor([[1, 2]]), 8, eos_token_ids=())) == tokens
+    assert list(model.generate([1, 2], 8, eos_token_ids=tokens[0])) == tokens[:1]
     assert list(model.generate(np.array([1, 2]), 0)) == []
 
 
@@ -97,6 +98,7 @@ def test_a_full_context_ends_it_with_a_warning(model):
         ({"ids": "hello"}, "not text"),
         ({"max_new_tokens": -1}, "max_new_tokens"),
         ({"temperature": float("nan")}, "temperature"),
+        ({"eos_token_ids": "</s>"}, "eos_token_ids"),
         ({"top_k": 0}, "top_k"),
         ({"top_p": 0}, "top_p"),
     ],
@@ -104,6 +106,35 @@ def test_a_full_context_ends_it_with_a_warning(model):
 def test_bad_arguments_are_refused_at_the_call(model, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.generate(**({"ids": [1]} | arguments))
+
+
+@pytest.mark.parametrize("ids", [[5, 260], [[5], [-1]], np.array([260], np.uint16)])
+def test_logits_are_refused_for_ids_outside_the_vocabulary(model, ids):
+    with pytest.raises(ValueError, match=r"ids are 0 to 259, not (260|-1)"):
+        model(ids)
+
+
+def test_a_tensor_of_ids_is_moved_to_the_models_device(saved):
+    model = from_pretrained(saved[0], device="NUMPY")
+    assert model(Tensor([1, 2], "CPU")).tolist() == model([1, 2]).tolist()
+
+
+@pytest.mark.parametrize("length", [97, 0, 8.5])
+def test_gpt2s_context_stays_within_its_positions(length):
+    model = from_config({"model_type": "gpt2", "vocab_size": 9} | tiny.SIZES["gpt2"])
+    model.context_length = 8
+    with pytest.raises(ValueError, match="context_length"):
+        model.context_length = length
+    assert model.context_length == 8
+    model.context_length = tiny.CONTEXT
+
+
+@pytest.mark.parametrize("sampling", [(), (0.7, 5, 0.9)])
+def test_one_nan_among_the_logits_is_an_error(model, sampling):
+    with no_grad():
+        model.lm_head.weight[100] = float("nan")
+    with pytest.raises(ValueError, match="logits are NaN"):
+        next(model.generate([1], 3, *sampling))
 
 
 def test_logits_are_refused_beyond_the_context(model):

@@ -10,6 +10,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from examples import transcribe
 from tinygrad import Tensor, nn
@@ -92,6 +93,31 @@ def edited(saved, tmp_path, file, **changes):
     folder = shutil.copytree(saved[0], tmp_path / "edited")
     (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | changes))
     return folder
+
+
+def test_a_stored_head_must_be_the_table_of_tokens(saved, tmp_path):
+    folder, state = (
+        edited(saved, tmp_path, "config.json"),
+        load_file(saved[0] / "model.safetensors"),
+    )
+    table = state["model.decoder.embed_tokens.weight"]
+
+    def load(head):
+        (folder / "model.safetensors").unlink()
+        save_file(state | {"proj_out.weight": head}, folder / "model.safetensors")
+        return from_pretrained(folder, device="NUMPY")
+
+    assert load(table.clone()).decoder.embed_tokens.weight.tolist() == table.tolist()
+    for head, message in ((table + 1, "differs"), (torch.zeros(3, 3), r"is \(3, 3\)")):
+        with pytest.raises(ValueError, match=rf"proj_out\.weight {message}"):
+            load(head)
+
+
+def test_nan_features_and_unknown_ids_are_errors(model):
+    with pytest.raises(ValueError, match="logits are NaN"):
+        list(model.generate(features(0) * np.nan))
+    with pytest.raises(ValueError, match="ids are 0 to 47, not 48"):
+        model(features(0), [[48]])
 
 
 def test_logits_match_transformers(saved, model):

@@ -8,7 +8,7 @@ from typing import Any
 from tinygrad import Tensor, nn
 from tinygrad.errors import ShapeError
 from tinygrad.models.config import Config
-from tinygrad.models.inputs import as_tensor, token_ids
+from tinygrad.models.inputs import as_tensor, check_range, token_ids
 from tinygrad.models.multihead import Attention, head_count
 from tinygrad.models.weights import State, rename
 
@@ -67,13 +67,14 @@ class Bert:
 
     def __call__(self, ids: Any, attention_mask: Any = None, token_type_ids: Any = None) -> Tensor:
         """Hidden states, (batch, length, width). The mask is 0 at padding; types default to 0."""
-        positions = self.position_embeddings.weight
-        ids = token_ids("BERT", ids, positions)
-        x = self.word_embeddings(ids) + positions[: ids.shape[1]]
+        ids = token_ids("BERT", ids, self.word_embeddings, self.position_embeddings)
+        x = self.word_embeddings(ids) + self.position_embeddings.weight[: ids.shape[1]]
         if token_type_ids is None:
             x = x + self.token_type_embeddings.weight[0]
         else:
             x = x + self.token_type_embeddings(_per_token("token_type_ids", token_type_ids, ids))
+            types = self.token_type_embeddings.vocab_size
+            check_range("BERT: token_type_ids", token_type_ids, types)
         mask = None
         if attention_mask is not None:
             mask = _per_token("attention_mask", attention_mask, ids).bool()[:, None, None]

@@ -6,7 +6,7 @@ A family asks for each option that it implements, and names those that cannot ch
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
@@ -37,12 +37,14 @@ class Config:
         value = self.get(name, default)
         if type(value) is not int or value < 1:
             self.refuse(name, "expected a whole number above 0")
+        if value > sys.maxsize:
+            self.refuse(name, "it is too large")
         return value
 
     def number(self, name: str, default: float | None = None) -> float:
         value = self.get(name, default)
-        if type(value) not in (int, float) or not 0 < value < math.inf:
-            self.refuse(name, "expected a number above 0")
+        if type(value) not in (int, float) or not 0 < value <= sys.float_info.max:
+            self.refuse(name, "expected a number above 0 that a float can hold")
         return float(value)
 
     def probability(self, name: str, default: float) -> float:

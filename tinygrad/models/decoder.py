@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tinygrad import Tensor, TinyJit, Variable, no_grad
 from tinygrad.models.attention import Cache
-from tinygrad.models.sampling import Sampling, choose
+from tinygrad.models.sampling import Sampling, choose, read_token
 
 # Enough tokens that a pass is bound by arithmetic and not by reading the weights, and few enough
 # that padding a short prompt costs little.
@@ -53,7 +53,7 @@ class Decoder:
         while len(self.tokens) < self.context:
             # The modes end before each yield, so that they never reach the caller's code.
             with no_grad(), Tensor.train(False):
-                chosen = int(self._step(*self._input([token]), *arguments).item())
+                chosen = read_token(self._step(*self._input([token]), *arguments))
             self.tokens.append(token)
             token = chosen
             yield token

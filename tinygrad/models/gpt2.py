@@ -73,6 +73,7 @@ class GPT2(LanguageModel):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config, config.count("n_positions"))
+        self._positions = self.context_length
         config.architecture("GPT2LMHeadModel")
         config.require(add_cross_attention=False)
         # n_ctx sized a stored mask, and the summary is another architecture's head.

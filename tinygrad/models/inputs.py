@@ -1,10 +1,12 @@
-"""Check what an encoder is called with, and bring it to the device of the weights."""
+"""Check what a model is called with, and bring it to the device of the weights."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from tinygrad import Tensor
+import numpy as np
+
+from tinygrad import Tensor, nn
 from tinygrad.errors import DTypeError, ShapeError
 
 
@@ -12,15 +14,24 @@ def as_tensor(value: Any, weight: Tensor) -> Tensor:
     return value.to(weight.device) if isinstance(value, Tensor) else Tensor(value, weight.device)
 
 
-def token_ids(model: str, value: Any, positions: Tensor) -> Tensor:
-    """Integers of shape (batch, length), no longer than the table of `positions`."""
-    ids, limit = as_tensor(value, positions), positions.shape[0]
+def check_range(what: str, value: Any, count: int) -> None:
+    """Integers in a list or an array must be below `count`. A Tensor would have to be read."""
+    if not isinstance(value, Tensor) and (ids := np.asarray(value)).dtype.kind in "iu":
+        outside = ids[(ids < 0) | (ids >= count)]
+        if outside.size:
+            raise ValueError(f"{what} are 0 to {count - 1}, not {outside[0]}")
+
+
+def token_ids(model: str, value: Any, words: nn.Embedding, positions: nn.Embedding) -> Tensor:
+    """Integers of shape (batch, length) for `words`, no longer than the table of `positions`."""
+    ids, limit = as_tensor(value, positions.weight), positions.vocab_size
     if ids.ndim != 2 or ids.shape[1] == 0:
         raise ShapeError(f"{model}: expected ids of shape (batch, length), got {ids.shape}")
     if not ids.dtype.is_int:
         raise DTypeError(f"{model}: expected integer ids, got {ids.dtype}")
     if ids.shape[1] > limit:
         raise ShapeError(f"{model}: {ids.shape[1]} tokens do not fit its {limit} positions")
+    check_range(f"{model}: ids", value, words.vocab_size)
     return ids
 
 

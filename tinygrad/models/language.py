@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import warnings
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from tinygrad import Tensor, nn
 from tinygrad.models.attention import Cache
 from tinygrad.models.config import Config
 from tinygrad.models.decoder import Decoder
+from tinygrad.models.inputs import check_range
 from tinygrad.models.sampling import Sampling
 from tinygrad.models.source import Source
 
@@ -29,6 +31,7 @@ class LanguageModel:
     """
 
     _cache_shape: tuple[int, int, int]  # layers, heads of keys and values, and a head's width
+    _positions: float = math.inf  # the rows of the table of positions, if there is one
 
     def __init__(self, config: Config, context_length: int) -> None:
         self.vocab_size, self.context_length = config.count("vocab_size"), context_length
@@ -40,9 +43,32 @@ class LanguageModel:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": deque(maxlen=1)}
 
+    @property
+    def context_length(self) -> int:
+        """The most tokens in a sequence. Lower it to make the cache smaller.
+
+        >>> from tinygrad.models import from_config
+        >>> sizes = dict(vocab_size=10, n_positions=16, n_embd=8, n_head=2, n_layer=1)
+        >>> from_config({"model_type": "gpt2", **sizes}).context_length = 17
+        Traceback (most recent call last):
+        ValueError: context_length cannot be 17: the model has 16 positions
+        """
+        return self._context_length
+
+    @context_length.setter
+    def context_length(self, length: int) -> None:
+        if not (isinstance(length, numbers.Integral) and length > 0):
+            raise ValueError(f"context_length must be a whole number above 0, not {length!r}")
+        if length > self._positions:
+            raise ValueError(
+                f"context_length cannot be {length}: the model has {self._positions} positions"
+            )
+        self._context_length = int(length)
+
     def __call__(self, ids: Tensor | Sequence[Any]) -> Tensor:
-        if not isinstance(ids, Tensor):
-            ids = Tensor(ids, self._device())
+        given, device = ids, self._device()
+        ids = ids.to(device) if isinstance(ids, Tensor) else Tensor(ids, device)
+        check_range("ids", given, self.vocab_size)
         if ids.ndim not in (1, 2) or not ids.dtype.is_int or 0 in ids.shape:
             found = f"{ids.dtype} of shape {ids.shape}"
             raise ValueError(f"expected integer ids, (length,) or (batch, length), not {found}")
@@ -58,13 +84,14 @@ class LanguageModel:
         temperature: float = 0.0,
         top_k: int | None = None,
         top_p: float = 1.0,
-        eos_token_ids: Collection[int] | None = None,
+        eos_token_ids: Collection[int] | int | None = None,
     ) -> Iterator[int]:
         """Yield the tokens that follow one prompt. At temperature 0 each is the likeliest.
 
         Otherwise it is drawn from the `top_k` likeliest, cut down to the fewest whose share of the
         probability reaches `top_p`. It ends after `max_new_tokens`, after yielding one of
-        `eos_token_ids` (by default the model's), or when the context is full.
+        `eos_token_ids` (by default the model's), or when the context is full. Logits that are NaN
+        raise `ValueError`.
 
         >>> from tinygrad.models import from_config
         >>> sizes = dict(vocab_size=10, n_positions=16, n_embd=8, n_head=2, n_layer=1)
@@ -73,7 +100,7 @@ class LanguageModel:
         """
         prompt, sampling = self._prompt(ids), Sampling(temperature, top_k, top_p)
         check_limit(max_new_tokens)
-        ends = frozenset(self.eos_token_ids if eos_token_ids is None else eos_token_ids)
+        ends = _token_set(self.eos_token_ids if eos_token_ids is None else eos_token_ids)
         return self._stream(prompt, sampling, max_new_tokens, ends)
 
     def _stream(
@@ -142,6 +169,14 @@ class LanguageModel:
 def check_limit(limit: object) -> None:
     if not (limit is None or (isinstance(limit, numbers.Integral) and int(limit) >= 0)):
         raise ValueError(f"max_new_tokens must be a whole number, 0 or more, not {limit!r}")
+
+
+def _token_set(ids: Any) -> frozenset[int]:
+    value = ids.tolist() if hasattr(ids, "tolist") else ids
+    tokens = list(value) if isinstance(value, Iterable) else [value]
+    if not all(isinstance(token, numbers.Integral) for token in tokens):
+        raise TypeError(f"generate: eos_token_ids must be a token id or several, not {ids!r}")
+    return frozenset(tokens)
 
 
 def _end_tokens(config: Config) -> tuple[int, ...]:

@@ -49,6 +49,8 @@ class Rope:
         for options in (config, scaling):
             options.require(partial_rotary_factor=1.0)
         theta = scaling.number("rope_theta", config.number("rope_theta", 10_000))
+        if config.number("rope_theta", theta) != theta:
+            config.refuse("rope_theta", f"it conflicts with the nested rope_theta={theta}")
         if theta <= 1:
             config.refuse("rope_theta", "expected a number above 1")
         kinds = ("default", "linear", "llama3", "yarn")

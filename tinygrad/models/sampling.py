@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tinygrad import Tensor
 
 _TINY = 1e-30  # a setting below this could round to 0 in float32
+_NO_TOKEN = -1
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,28 @@ class Sampling:
 
 
 def choose(
-    logits: Tensor, temperature: Tensor | None, top_k: Tensor | None, top_p: Tensor | None
+    logits: Tensor,
+    temperature: Tensor | None = None,
+    top_k: Tensor | None = None,
+    top_p: Tensor | None = None,
 ) -> Tensor:
-    """The likeliest token if there is no temperature, and otherwise a draw."""
+    """The likeliest token if there is no temperature, and otherwise a draw. See `read_token`."""
     if temperature is None:
-        return logits.argmax()
-    return chances(logits, temperature, top_k, top_p).multinomial(1)[0]
+        token = logits.argmax()
+    else:
+        token = chances(logits, temperature, top_k, top_p).multinomial(1)[0]
+    # The choice needs this maximum too, and one NaN among the logits makes it NaN.
+    return logits.max().isfinite().where(token, _NO_TOKEN)
+
+
+def read_token(chosen: Tensor) -> int:
+    """What `choose` gave. A fault comes in the token's place, so that it costs no second read."""
+    if (token := int(chosen.item())) == _NO_TOKEN:
+        raise ValueError(
+            "generate: the logits are NaN or infinite, so no token can be chosen. "
+            "The weights may hold NaN, or have overflowed their dtype"
+        )
+    return token
 
 
 def chances(

@@ -11,11 +11,13 @@ from tinygrad.errors import ShapeError
 from tinygrad.models.audio import HOP, RATE, WINDOW, log_mel, resample, split_at_pauses
 from tinygrad.models.config import Config
 from tinygrad.models.inputs import as_tensor, float_batch, token_ids
+from tinygrad.models.sampling import choose, read_token
 from tinygrad.models.source import Source
 from tinygrad.models.tokenizer import load_tokenizer
 from tinygrad.models.weights import State, rename
 from tinygrad.models.whisper_network import Decoder, Encoder, Pair
 from tinygrad.models.whisper_tokens import SpecialTokens
+from tinygrad.nn.state.loading import differ
 
 # These act only in training, and are not implemented.
 REGULARISERS = (
@@ -53,7 +55,7 @@ class Whisper:
         if Tensor.training and self._regularisers:
             raise ValueError(f"Whisper: cannot train with {', '.join(self._regularisers)}")
         features = self._checked(features)
-        ids = token_ids("Whisper", ids, self.decoder.embed_positions.weight)
+        ids = token_ids("Whisper", ids, self.decoder.embed_tokens, self.decoder.embed_positions)
         if len(ids) != len(features):
             raise ShapeError(f"Whisper: {len(ids)} texts do not match {len(features)} sounds")
         return self.decoder(ids, self.decoder.listen(self.encoder(features)))
@@ -176,14 +178,14 @@ class Whisper:
     ) -> int:
         position = Variable("at", 0, self.decoder.embed_positions.vocab_size - 1).bind(at)
         ids = Tensor([[token]], allowed.device)
-        return int(self._step(ids, position, allowed, audio, cache).item())
+        return read_token(self._step(ids, position, allowed, audio, cache))
 
     @TinyJit
     def _step(
         self, ids: Tensor, at: Any, allowed: Tensor, audio: list[Pair], cache: list[Pair]
     ) -> Tensor:
         logits = self.decoder(ids, audio, cache, at)
-        return allowed.where(logits.flatten(), float("-inf")).argmax()
+        return choose(allowed.where(logits.flatten(), float("-inf")))
 
     def _read_files(self, source: Source) -> None:
         def options(file: str, optional: bool) -> Config:
@@ -201,5 +203,14 @@ class Whisper:
         sound.finish()
 
     def _adapt(self, state: State) -> State:
-        tied = "proj_out.weight"  # the same as the table of tokens
-        return rename(state, lambda name: None if name == tied else name.removeprefix("model."))
+        state = rename(state, lambda name: name.removeprefix("model."))
+        if (head := state.pop("proj_out.weight", None)) is not None:
+            table = state.setdefault("decoder.embed_tokens.weight", head)
+            if head.shape != table.shape:
+                raise ValueError(f"Whisper: proj_out.weight is {head.shape}, not {table.shape}")
+            device = self.decoder.embed_tokens.weight.device
+            if head is not table and differ(head.to(device), table.to(device)):
+                raise ValueError(
+                    "Whisper: proj_out.weight differs from embed_tokens.weight, to which it is tied"
+                )
+        return state
