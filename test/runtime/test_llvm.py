@@ -20,28 +20,23 @@ def test_collecting_the_error_of_a_refused_module_does_not_crash(run_script):
     assert run_script(script) == ["refused"] * 20
 
 
-SCATTERED = """
-import subprocess
-import sys
-from pathlib import Path
-import ctypes, mmap
-from tinygrad import Tensor
-Tensor([1.0]).realize().exp().item()
-libc, page, count, gap = ctypes.CDLL(None), mmap.PAGESIZE, 64, 1 << 32
-libc.mmap.restype = ctypes.c_size_t
-def reserve(size):
-    return libc.mmap(None, ctypes.c_size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
-start = reserve(count * gap)
-while reserve(page) > start:
-    pass
-for i in range(count):
-    libc.munmap(ctypes.c_size_t(start + i * gap + page), ctypes.c_size_t(page))
-print([round((Tensor.ones(n).contiguous() * 0).exp().sum().item()) for n in (17, 33, 49)])
-"""
-
-
-def test_kernels_load_when_the_free_pages_lie_gigabytes_apart():
+def test_kernels_load_when_the_free_pages_lie_gigabytes_apart(run_script):
     """As they can beside a GPU driver. Code has to stay within reach of its constants."""
-    root = Path(__file__).parents[2]
-    result = subprocess.run([sys.executable, "-c", SCATTERED], capture_output=True, cwd=root)
-    assert result.stdout == b"[17, 33, 49]\n", result.stderr[-500:]
+    script = """
+        import ctypes, mmap
+        from tinygrad import Tensor
+        Tensor([1.0]).realize().exp().item()
+        libc, page, count, gap = ctypes.CDLL(None), mmap.PAGESIZE, 64, 1 << 32
+        libc.mmap.restype = ctypes.c_size_t
+        def reserve(size):
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            return libc.mmap(None, ctypes.c_size_t(size), 0, flags, -1, 0)
+        start = reserve(count * gap)
+        while reserve(page) > start:
+            pass
+        for i in range(count):
+            libc.munmap(ctypes.c_size_t(start + i * gap + page), ctypes.c_size_t(page))
+        assert [Tensor([0.0] * n).exp().sum().item() for n in (17, 33, 49)] == [17, 33, 49]
+        print('loaded')
+    """
+    assert run_script(script) == ["loaded"]

@@ -13,7 +13,7 @@ from typing import cast
 from tinygrad.codegen import bits, elementwise
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.ir import Code, Memory, Space, Value
-from tinygrad.dtype import INT32, UNSIGNED, DType, from_bits, widened
+from tinygrad.dtype import INT32, UINT32, UNSIGNED, DType, from_bits, widened
 from tinygrad.schedule.spec import Expr, Kernel, Kind, Slot, Store, data_in, walk
 from tinygrad.uop.index import Atom, Data, Div, Index, Mod, Var
 from tinygrad.uop.ops import Op
@@ -142,9 +142,11 @@ class Site:
         if isinstance(atom, Var):
             return self.emitter.counters[atom].to(dtype)
         value = self.compute(atom.value, dtype).bitcast(UNSIGNED[dtype.itemsize])
-        return (value / atom.divisor if isinstance(atom, Div) else value % atom.divisor).bitcast(
-            dtype
-        )
+        # 64-bit division is slow, and NVIDIA's Vulkan driver gets some of it wrong.
+        is_narrowed = dtype.itemsize == 8 and atom.value.high <= UINT32.max
+        value = value.to(UINT32) if is_narrowed else value
+        result = value / atom.divisor if isinstance(atom, Div) else value % atom.divisor
+        return result.to(dtype) if is_narrowed else result.bitcast(dtype)
 
     def _address(self, index: Index) -> tuple[Value, Index, int | None]:
         """The part of an index that all lanes share, the rest, and the rest's stride if any."""
