@@ -9,6 +9,7 @@ import contextlib
 import sys
 
 from tinygrad.models import Chat
+from tinygrad.models.text import prepare_stdin, prepare_stdout
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -30,8 +31,10 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default=MODEL, help="default: %(default)s")
     parser.add_argument("--temperature", type=float, default=0.6, help="default: %(default)s")
     args = parser.parse_args()
+    prepare_stdout()
     try:
         chat = Chat(args.model)
+        prepare_stdin()
     except (OSError, ValueError, ImportError) as error:
         sys.exit(str(error))
     with contextlib.suppress(EOFError, KeyboardInterrupt):

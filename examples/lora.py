@@ -2,10 +2,12 @@
 
 python examples/lora.py book.txt --save book.safetensors
 python examples/lora.py book.txt --load book.safetensors --steps 0 --prompt "Once upon a time"
+python examples/lora.py book.txt --resume     # goes on from lora.ckpt, which a run saves as it goes
 """
 
 import argparse
 import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ from numpy.typing import NDArray
 from tinygrad import Tensor, TinyJit, nn, no_grad
 from tinygrad.helpers import trange
 from tinygrad.models import LanguageModel, from_pretrained, load_tokenizer, read_text
+from tinygrad.models.text import check_decoded, prepare_stdout
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK, CONTEXT, BATCH, STEPS, LEARNING_RATE = 8, 64, 2, 100, 1e-3
 HELD_OUT_SHARE = 10  # one part in this many is never trained on
 MAX_HELD_OUT_WINDOWS = 16  # keeps scoring quick on a large file
 PROMPT_TOKENS = 8
+SAVE_EVERY = 20  # steps
 
 Tokens = NDArray[np.int32]
 
@@ -60,9 +64,16 @@ def loss_of(model: LanguageModel, windows: Tensor) -> Tensor:
 
 
 def train(
-    model: LanguageModel, adapters: list[Tensor], tokens: Tokens, args: argparse.Namespace
+    model: LanguageModel, adapters: dict[str, Tensor], tokens: Tokens, args: argparse.Namespace
 ) -> None:
-    optimizer, rng = nn.optim.AdamW(adapters, lr=args.lr), np.random.default_rng(args.seed)
+    optimizer = nn.optim.AdamW(list(adapters.values()), lr=args.lr)
+    parts, text = {"adapters": adapters, "optimizer": optimizer}, zlib.crc32(tokens.data)
+    first, rng = 0, np.random.default_rng(args.seed)
+    if args.resume:
+        saved = nn.state.load_checkpoint(parts, args.checkpoint)
+        if saved["text"] != text:
+            sys.exit(f"{args.checkpoint} was trained on another text or --context. Drop --resume")
+        first, rng.bit_generator.state = saved["step"], saved["rng"]
 
     @TinyJit
     @Tensor.train()
@@ -72,11 +83,14 @@ def train(
         optimizer.step()
         return loss
 
-    for step in (progress := trange(args.steps)):
+    for step in (progress := trange(first, args.steps)):
         optimizer.lr = args.lr * (1 - step / args.steps)
         starts = rng.integers(len(tokens) - args.context, size=(BATCH, 1))
         loss = train_step(Tensor(tokens[starts + np.arange(args.context + 1)]))
         progress.set_description(f"loss {loss.item():.3f}", refresh=False)
+        if (step + 1) % SAVE_EVERY == 0 or step + 1 == args.steps:
+            values = {"step": step + 1, "rng": rng.bit_generator.state, "text": text}
+            nn.state.save_checkpoint(parts, args.checkpoint, values)
 
 
 def held_out_loss(model: LanguageModel, windows: Tokens) -> float:
@@ -91,6 +105,18 @@ def split(tokens: Tokens, window: int) -> tuple[Tokens, Tokens]:
     return tokens[: -count * window], tokens[-count * window :].reshape(count, window)
 
 
+def check_output(path: Path, others: dict[str, Path | None]) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        sys.exit(f"cannot write {path}: name a file in a folder that exists")
+    for name, other in others.items():
+        if other and is_same_file(path.expanduser(), other.expanduser()):
+            sys.exit(f"cannot write {path}: it is also {name}. Name another file")
+
+
+def is_same_file(a: Path, b: Path) -> bool:
+    return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Fine-tune a language model with LoRA.")
     add, default = parser.add_argument, "default: %(default)s"
@@ -103,6 +129,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=0, help=default)
     add("--load", type=Path, help="start from the adapters in this safetensors file")
     add("--save", type=Path, help="write the adapters to this safetensors file")
+    add("--checkpoint", type=Path, default="lora.ckpt", help=default)
+    add("--resume", action="store_true", help="go on from the checkpoint")
     add("--prompt", help="for the sample (default: the start of the held-out text)")
     add("--sample", type=int, default=60, help=f"tokens to generate; {default}")
     args = parser.parse_args()
@@ -110,8 +138,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--steps, --seed and --sample cannot be negative")
     if min(args.rank, args.context) < 1 or not 0 < args.lr < np.inf:
         parser.error("--rank, --context and --lr must be above 0")
-    if args.save and (args.save.is_dir() or not args.save.parent.is_dir()):
-        sys.exit(f"cannot write {args.save}: name a file in a folder that exists")
+    check_decoded("--prompt", args.prompt or "")
+    check_output(args.checkpoint, {"the text": args.text, "--load": args.load, "--save": args.save})
+    if args.save:
+        check_output(args.save, {"the text": args.text})
     return args
 
 
@@ -135,8 +165,8 @@ def fine_tune(args: argparse.Namespace) -> None:
     print(f"{len(tokens):,} tokens; training {size:,} parameters")
 
     print(f"held-out loss before: {held_out_loss(model, held_out):.3f}", flush=True)
-    if args.steps:
-        train(model, list(adapters.values()), training, args)
+    if args.steps or args.resume:
+        train(model, adapters, training, args)
         print(f"held-out loss after:  {held_out_loss(model, held_out):.3f}")
     if args.save:
         nn.state.safe_save(adapters, args.save)
@@ -144,12 +174,11 @@ def fine_tune(args: argparse.Namespace) -> None:
     opening = held_out[0, :PROMPT_TOKENS].tolist()
     prompt = tokenizer.encode(args.prompt).ids if args.prompt else opening
     generated = model.generate(prompt, max_new_tokens=args.sample, temperature=0.7, top_p=0.9)
-    sample = tokenizer.decode([*prompt, *generated])
-    # A terminal that cannot show a character should not lose the whole sample.
-    print("\n" + sample.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    print("\n" + tokenizer.decode([*prompt, *generated]))
 
 
 def main() -> None:
+    prepare_stdout()
     try:
         fine_tune(parse_arguments())
     except (OSError, ValueError, KeyError, ImportError) as error:

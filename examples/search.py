@@ -17,6 +17,7 @@ from tinygrad import Tensor, TinyJit, no_grad
 from tinygrad.helpers import tqdm
 from tinygrad.models import from_pretrained, load_tokenizer, read_text
 from tinygrad.models.source import Source
+from tinygrad.models.text import check_decoded, prepare_stdin, prepare_stdout
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LENGTHS = (32, 128)  # texts are padded to one of these or the model's limit, so few shapes compile
@@ -121,11 +122,16 @@ def main(arguments: list[str] | None = None) -> None:
     args = parser.parse_intermixed_args(arguments)
     if args.top < 1:
         parser.error("--top must be at least 1")
+    prepare_stdout()
     try:
-        passages = passages_of(args.file, args.paragraphs)
-        if not args.queries and sys.stdin.isatty():
-            print("Type a query per line. Ctrl-D ends.", file=sys.stderr)
-        search(Embedder(args.model), passages, args.queries or sys.stdin, args.top)
+        for query in args.queries:
+            check_decoded("a query", query)
+        passages, embedder = passages_of(args.file, args.paragraphs), Embedder(args.model)
+        if not args.queries:
+            prepare_stdin()
+            if sys.stdin.isatty():
+                print("Type a query per line. Ctrl-D ends.", file=sys.stderr)
+        search(embedder, passages, args.queries or sys.stdin, args.top)
     except (ImportError, OSError, ValueError) as error:
         sys.exit(f"search: {error}")
 

@@ -189,6 +189,8 @@ def main() -> None:
         parser.error("--steps, --seed and --sample cannot be negative")
 
     alphabet, tokens = encode(read_text(args.text) if args.text else python_reference())
+    if args.text and args.checkpoint.exists() and args.checkpoint.samefile(args.text.expanduser()):
+        sys.exit(f"cannot write {args.checkpoint}: it is also the text. Name another file")
     split = len(tokens) - min(len(tokens) // HELD_OUT_SHARE, MAX_HELD_OUT)
     training, held_out = tokens[:split], tokens[split:]
 

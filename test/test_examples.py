@@ -205,3 +205,10 @@ def test_resuming_from_nothing_or_from_another_text_is_explained(monkeypatch):
     call(monkeypatch, train_gpt, "text.txt", "--steps", 1, "--sample", 0)
     with pytest.raises(SystemExit, match="trained on another text"):
         call(monkeypatch, train_gpt, "other.txt", "--resume")
+
+
+def test_gpt_does_not_save_over_its_text(monkeypatch):
+    Path("text.txt").write_text(TEXT)
+    with pytest.raises(SystemExit, match="it is also the text"):
+        call(monkeypatch, train_gpt, "text.txt", "--steps", 1, "--checkpoint", "./text.txt")
+    assert Path("text.txt").read_text() == TEXT

@@ -169,6 +169,20 @@ def test_search_finds_a_line_and_the_end_of_a_long_one(
     ]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_search_reads_a_pipe_and_prints_in_an_ascii_locale(saved, tmp_path, monkeypatch, encoding):
+    (path := tmp_path / "notes.txt").write_text("dog runs\nnaïve cat\n", "utf-8")
+    pipe, out = io.BytesIO("\ufeffnaïve cat\r\n".encode(encoding)), io.BytesIO()
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(pipe), "ascii"))
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(out, "ascii"))
+    arguments = [str(path), "--model", str(saved[0]), "--top", "1"]
+    search.main(arguments)
+    assert out.getvalue().splitlines() == [b"na?ve cat", b"   1.00  line 2: na?ve cat"]
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(SystemExit, match="search: standard input is closed"):
+        search.main(arguments)
+
+
 def test_search_joins_the_lines_of_a_paragraph(tmp_path):
     path = tmp_path / "notes.txt"
     path.write_text("\na\n b\n \nc\n")

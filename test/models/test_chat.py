@@ -11,7 +11,7 @@ import transformers
 
 from examples import chat as chat_example
 from examples import lora
-from tinygrad import Context
+from tinygrad import Context, nn
 from tinygrad.__main__ import main
 from tinygrad.models import Chat
 from tinygrad.models.decoder import Decoder
@@ -28,7 +28,9 @@ def reference(tmp_path):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys):
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)  # where a checkpoint goes
+
     def run(program, *arguments, typed=""):
         """The exit status, stdout and stderr."""
         monkeypatch.setattr(sys, "argv", ["program", *map(str, arguments)])
@@ -145,6 +147,24 @@ def test_the_command_answers_each_line_and_outlives_a_long_one(tmp_path, referen
     assert re.search(r"90 tokens, .* [\d.]+ tokens/s, cut short by a full context", err)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_pipe_may_have_a_byte_order_mark_and_crlf(tmp_path, reference, run, encoding):
+    data = io.BytesIO("\ufeffé\r\nyo\r\n".encode(encoding))
+    pipe = io.TextIOWrapper(io.BufferedReader(data), "ascii")
+    with Context(DEV="NUMPY"):
+        options = ("--temperature", 0, "--max-new-tokens", 6)
+        status, out, _ = run(main, "chat", tmp_path, *options, typed=pipe)
+        assert (status, out) == run(main, "chat", tmp_path, *options, typed="é\nyo\n")[:2]
+    assert out.startswith(expected_reply(reference, "<start>ué<end><start>a", 6) + "\n")
+
+
+def test_a_closed_stdin_and_an_undecodable_argument_are_explained(tmp_path, reference, run):
+    assert run(main, "chat", tmp_path, typed=None) == (1, "", "chat: standard input is closed\n")
+    status, _, err = run(main, "chat", tmp_path, "--system", "caf\udce9", typed="hi\n")
+    [line] = err.splitlines()
+    assert status == 1 and "the system message has bytes that are not text" in line
+
+
 def test_a_base_model_continues_the_line(tmp_path, reference, run):
     tiny.save_tokenizer(tmp_path, template=None)
     options = ("--top-k", 1, "--max-new-tokens", 9)
@@ -197,3 +217,36 @@ def test_lora_learns_a_text_and_its_adapters_are_all_that_changed(tmp_path, run,
     assert losses("--steps", 0, "--load", adapters) == [after]
     text.write_text("abc")
     assert "has only 3 tokens" in run(lora.main, text, "--model", tmp_path)[0]
+
+
+def test_an_interrupted_lora_run_resumes_to_the_same_bits(tmp_path, run, monkeypatch):
+    tiny.save(tmp_path, "gpt2")
+    tiny.save_tokenizer(tmp_path)
+    text = tmp_path / "text.txt"
+    text.write_text("the cat sat on the mat. " * 9)
+    monkeypatch.setattr(lora, "SAVE_EVERY", 2)
+
+    def train(*options):
+        common = ("--model", tmp_path, "--context", 8, "--steps", 5, "--sample", 0)
+        with Context(DEV="NUMPY"):
+            return run(lora.main, text, *common, *options)[0]
+
+    def save_and_stop(*arguments, save=nn.state.save_checkpoint):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    assert train("--checkpoint", "unbroken") == 0
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(nn.state, "save_checkpoint", save_and_stop)
+        train()
+    assert train("--resume", "--seed", 9) == 0
+    assert (tmp_path / "lora.ckpt").read_bytes() == (tmp_path / "unbroken").read_bytes()
+    text.write_text("the dog sat on the log. " * 9)
+    assert "trained on another text" in train("--resume")
+
+
+@pytest.mark.parametrize("option", ["--save", "--checkpoint"])
+def test_lora_does_not_save_over_its_text(tmp_path, run, option):
+    (text := tmp_path / "text.txt").write_text("abc")
+    status, _, _ = run(lora.main, text, "--model", tmp_path, option, "text.txt")
+    assert "it is also the text" in status and text.read_text() == "abc"

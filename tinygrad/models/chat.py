@@ -15,6 +15,7 @@ from tinygrad.models.pretrained import from_pretrained
 from tinygrad.models.sampling import Sampling
 from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.template import Message, read_template
+from tinygrad.models.text import check_decoded
 from tinygrad.models.tokenizer import load_tokenizer, stream_text
 
 
@@ -50,6 +51,7 @@ class Chat:
         device: str | None = None,
         tokenizer: str | os.PathLike[str] | None = None,
     ) -> None:
+        check_decoded("the system message", system or "")
         model = from_pretrained(name_or_path, dtype, device)
         if not isinstance(model, LanguageModel):
             raise ValueError(f"{name_or_path} is a {type(model).__name__}, not a language model")
@@ -86,6 +88,7 @@ class Chat:
         """
         sampling = Sampling(temperature, top_k, top_p)
         check_limit(max_new_tokens)
+        check_decoded("the message", text)
         # Room for the reply, but never so much that it pushes out most of the conversation.
         context = self._decoder.context
         messages, prompt = self._fit(text, context - min(max_new_tokens or context, context // 4))

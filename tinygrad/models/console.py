@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import sys
 from typing import Any
 
@@ -11,6 +10,7 @@ from tinygrad import Tensor
 from tinygrad.models.chat import Chat, Report
 from tinygrad.models.language import check_limit
 from tinygrad.models.sampling import Sampling
+from tinygrad.models.text import prepare_stdin, prepare_stdout
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 
@@ -19,15 +19,14 @@ def run(
     model: str, loading: dict[str, Any], seed: int | None, max_new_tokens: int, **sampling: Any
 ) -> int:
     """Answer each line of stdin, and give the exit status."""
-    for stream in (sys.stdin, sys.stdout):  # a character that the terminal lacks ends nothing
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    prepare_stdout()
     try:
         Sampling(**sampling)  # a mistake in these should not wait for a download
         check_limit(max_new_tokens)
         if seed is not None:
             Tensor.manual_seed(seed)
         chat = Chat(model, **loading)
+        prepare_stdin()
     except (OSError, ValueError, TypeError, ImportError) as error:
         _note(f"chat: {error}")
         return 1
@@ -42,6 +41,9 @@ def run(
         while (line := _read_line()) is not None:
             if line.strip():
                 status |= _answer(chat, line, max_new_tokens=max_new_tokens, **sampling)
+    except UnicodeError:  # it began like UTF-16, but with no byte order mark
+        _note("chat: standard input is not UTF-8 or UTF-16 text")
+        return 1
     except KeyboardInterrupt:
         _note("")
         return INTERRUPTED
@@ -51,7 +53,7 @@ def run(
 def _read_line() -> str | None:
     if not sys.stdin.isatty():
         line = sys.stdin.readline()
-        return line.removeprefix("\ufeff").rstrip("\r\n") if line else None
+        return line.rstrip("\r\n") if line else None
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 (importing it gives `input` editing and a history)
     try:

@@ -31,6 +31,7 @@ class LanguageModel:
     """
 
     _cache_shape: tuple[int, int, int]  # layers, heads of keys and values, and a head's width
+    _context_length: int
     _positions: float = math.inf  # the rows of the table of positions, if there is one
 
     def __init__(self, config: Config, context_length: int) -> None:
