@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from tinygrad import Context, Tensor, nn
 from tinygrad.models import from_config, from_pretrained, load_tokenizer, read_text
+from tinygrad.models.extras import need
 from tinygrad.models.weights import load_weights
 
 
@@ -176,3 +177,9 @@ def test_loading_draws_no_random_numbers(tmp_path):
 def test_text_is_read_with_a_byte_order_mark_and_crlf(tmp_path, encoding):
     (tmp_path / "text").write_bytes("\ufeffnaïve\r\n🐈\r".encode(encoding))
     assert read_text(tmp_path / "text") == "naïve\n🐈\n"
+
+
+def test_a_tokenizers_package_with_another_api_is_named(monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.0")
+    with pytest.raises(ImportError, match=r"tokenizers below 1\.0, not 1\.0\.0"):
+        need("tokenizers.decoders", "chat")

@@ -5,11 +5,18 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+_ADVICE = 'In the project\'s folder, run: pip install ".[models]"'
+
 
 def need(module: str, purpose: str) -> Any:
     """The module, or an error that says how to get it."""
+    package = module.partition(".")[0]
     try:
-        return importlib.import_module(module)
+        found = importlib.import_module(module)
     except ImportError as error:
-        advice = 'In the project\'s folder, run: pip install ".[models]"'
-        raise ImportError(f"{purpose} needs {module.partition('.')[0]}. {advice}") from error
+        raise ImportError(f"{purpose} needs {package}. {_ADVICE}") from error
+    if package == "tokenizers":  # its version 1 has another API
+        version = importlib.import_module(package).__version__
+        if not version.startswith("0."):
+            raise ImportError(f"{purpose} needs tokenizers below 1.0, not {version}. {_ADVICE}")
+    return found
