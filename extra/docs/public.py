@@ -18,6 +18,7 @@ from tinygrad import Tensor, errors, helpers, models, nn
 # Titles for the files of tinygrad/tensor/, in reading order. Any other file follows, by its name.
 FAMILIES = {
     "base": "Basics",
+    "writing": "Writing",
     "reading": "Reading and realizing",
     "tensor": "Casts",
     "devices": "Devices",

@@ -1,4 +1,4 @@
-"""What every tensor has: making it from data, asking about it and writing it."""
+"""What every tensor has: making it from data, and asking about it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.external import from_file
 from tinygrad.engine.realize import buffer_node, from_array, realize
 from tinygrad.engine.views import Detach
-from tinygrad.errors import DeviceError, JitError, ShapeError
+from tinygrad.errors import JitError
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.convert import as_array, known_dtype
 from tinygrad.uop import build
@@ -343,69 +343,3 @@ class Base(Cell, metaclass=_Modes):
         elif isinstance(other, list | tuple) or hasattr(other, "__array__"):
             return _node_of(other, None, self.device)
         raise TypeError(f"{op}: expected a tensor or a number, got {type(other).__name__}")
-
-    # Writing
-
-    def _fitted(self, op: str, value: Operand, shape: Shape) -> UOp:
-        """`value` in this tensor's dtype, broadcast to `shape`."""
-        node = self._operand(op, value, self.dtype)
-        if self.device.startswith("DISK:") and node.device not in (None, self.device):
-            node = build.copy(node, self.device)
-        arguments.same_device(op, self._node, node)
-        while len(node.shape) > len(shape) and node.shape[0] == 1:
-            node = build.reshape(node, node.shape[1:])
-        sizes = zip(reversed(node.shape), reversed(shape), strict=False)
-        if len(node.shape) > len(shape) or any(own not in (1, wanted) for own, wanted in sizes):
-            raise ShapeError(f"{op}: cannot write a value of shape {node.shape} to shape {shape}")
-        node = build.expand(node.cast(self.dtype), shape)
-        return node if node.device else build.on_device(node, self.device)
-
-    def assign(self, value: Operand) -> Self:
-        """Write `value` to every element. Expressions built earlier keep the old value.
-
-        >>> x = Tensor([1, 2])
-        >>> y = x * 2
-        >>> x.assign([5, 6]).tolist(), y.tolist()
-        ([5, 6], [2, 4])
-        """
-        self._write(self._fitted("assign", value, self.shape))
-        return self
-
-    def replace(self, value: Base) -> Self:
-        """Take on the value, the dtype and the device of a tensor of the same shape.
-
-        >>> x = Tensor([1.0])
-        >>> x.replace(x.half()).dtype
-        dtypes.float16
-        """
-        if not isinstance(value, Base):
-            raise TypeError(f"replace: expected a tensor, got {type(value).__name__}")
-        if value.shape != self.shape:
-            raise ShapeError(f"replace: cannot replace shape {self.shape} by {value.shape}")
-        self._take_on("replace", value)
-        return self
-
-    def _take_on(self, op: str, value: Base) -> None:
-        is_same_kind = value.dtype is self.dtype and value.device == self.device
-        if not is_same_kind and (self._parent is not None or tracer.get() is not None):
-            raise DeviceError(
-                f"{op}: a view, or a tensor inside TinyJit, cannot change from "
-                f"{self.dtype} on {self.device} to {value.dtype} on {value.device}"
-            )
-        self._write(value._value)
-
-    def fill_(self, value: Number) -> Self:
-        """Write one number to every element.
-
-        >>> Tensor.zeros(2).fill_(7).tolist()
-        [7.0, 7.0]
-        """
-        return self.assign(value)
-
-    def zero_(self) -> Self:
-        """Write 0 to every element.
-
-        >>> Tensor([1, 2]).zero_().tolist()
-        [0, 0]
-        """
-        return self.assign(0)

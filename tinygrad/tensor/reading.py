@@ -12,6 +12,7 @@ from tinygrad.engine.realize import lock, plan, to_array
 from tinygrad.engine.trees import map_leaves
 from tinygrad.errors import JitError, ShapeError
 from tinygrad.tensor.base import Base
+from tinygrad.tensor.writing import Writing
 
 
 class Launch(NamedTuple):
@@ -28,7 +29,7 @@ def _tensors(op: str, values: tuple[Base, ...]) -> tuple[Base, ...]:
     return values
 
 
-class Reading(Base):
+class Reading(Writing):
     def realize(self, *others: Base, do_update_stats: bool = True) -> Self:
         """Compute this tensor and `others` now, in one schedule.
 
