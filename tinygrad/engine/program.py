@@ -12,7 +12,7 @@ from tinygrad.engine.counters import GlobalCounters
 from tinygrad.engine.kernels import CompiledKernel
 from tinygrad.engine.recipe import Recipe
 from tinygrad.engine.structure import Structure
-from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Param
+from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Param, next_version
 from tinygrad.runtime.registry import runtime_for
 
 
@@ -70,6 +70,8 @@ class CompiledProgram(Program):
             GlobalCounters.time_sum_s += sum(times)
         else:
             self._executable.run([*inputs, *outputs])
+        for j in self.in_place:
+            outputs[j].version = next_version()
         GlobalCounters.kernel_count += len(self.kernels)
         GlobalCounters.global_ops += self._flops
         GlobalCounters.global_mem += self._bytes_moved

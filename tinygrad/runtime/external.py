@@ -10,15 +10,14 @@ from weakref import ref
 
 import numpy as np
 
-from tinygrad.runtime.interface import Buffer, Bytes
+from tinygrad.runtime.interface import Bytes, UnstableBuffer
 from tinygrad.runtime.memory import HostBuffer
 
 
-class ExternalBuffer(Buffer):
+class ExternalBuffer(UnstableBuffer):
     """No kernel writes to it, and it holds only the present value of one tensor."""
 
     __slots__ = ("address", "array", "borrowers", "owner")
-    is_external = True
 
     def __init__(self, array: Bytes, owner: HostBuffer | None = None) -> None:
         """`owner` is given if the memory is ours, and is only lent out."""

@@ -17,7 +17,16 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tinygrad.errors import DeviceError
-from tinygrad.runtime.interface import ARENA, IMMEDIATE, Buffer, Bytes, Call, Compiler, Param
+from tinygrad.runtime.interface import (
+    ARENA,
+    IMMEDIATE,
+    Buffer,
+    Bytes,
+    Call,
+    Compiler,
+    Param,
+    next_version,
+)
 from tinygrad.target import GpuTarget
 
 T = TypeVar("T")
@@ -104,6 +113,7 @@ class GpuBuffer(Buffer, Generic[T]):
         self._size = max(1, -(-nbytes // GRANULE)) * GRANULE
         self.runtime, self.block = runtime, runtime.take(self._size)
         self.nbytes, self.is_shared, self._counted = nbytes, False, nbytes
+        self.version = next_version()
         Buffer.bytes_in_use += nbytes
 
     def leave_uncounted(self) -> None:
@@ -123,6 +133,7 @@ class GpuBuffer(Buffer, Generic[T]):
         return data
 
     def write(self, data: np.ndarray[Any, Any]) -> None:
+        self.version = next_version()
         if self.nbytes:
             self.runtime.upload(self.block, np.ascontiguousarray(data).reshape(-1).view(np.uint8))
 

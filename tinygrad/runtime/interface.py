@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,16 +12,19 @@ import numpy as np
 
 Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
 
+next_version = itertools.count(1).__next__
+
 
 class Buffer(ABC):
     """Memory on a device. It goes back to its pool when the last reference is dropped."""
 
-    __slots__ = ("is_shared", "nbytes")
+    __slots__ = ("is_shared", "nbytes", "version")
     bytes_in_use = 0  # over all devices
 
     is_external = False  # whether others can reach it too: see external.py
     nbytes: int
     is_shared: bool  # several values lie in it, so it is never written again
+    version: int  # equal versions mean equal contents: it is new after each write
 
     @abstractmethod
     def read(self) -> Bytes:
@@ -36,6 +40,17 @@ class Buffer(ABC):
     def copy_to(self, target: Buffer) -> None:
         """`target` has the same size, and may be on any device."""
         target.write(self.read())
+
+
+class UnstableBuffer(Buffer):
+    """Memory that others can change at any time, so it never has the same version twice."""
+
+    __slots__ = ()
+    is_external = True
+
+    @property
+    def version(self) -> int:  # type: ignore[override]
+        return next_version()
 
 
 Param: TypeAlias = Buffer | int  # an int holds the bits of a scalar

@@ -10,7 +10,7 @@ from weakref import finalize
 
 import numpy as np
 
-from tinygrad.runtime.interface import Buffer, Bytes
+from tinygrad.runtime.interface import Buffer, Bytes, UnstableBuffer, next_version
 from tinygrad.runtime.memory import HostBuffer
 
 
@@ -52,9 +52,8 @@ class MappedFile:
         return OSError(f"{self.path} has been cut short since it was opened")
 
 
-class MappedBuffer(Buffer):
+class MappedBuffer(UnstableBuffer):
     __slots__ = ("_aligned", "_alignment", "file", "offset")
-    is_external = True
 
     def __init__(self, file: MappedFile, offset: int, nbytes: int, alignment: int) -> None:
         if not 0 <= offset <= offset + nbytes <= file.size:
@@ -76,6 +75,7 @@ class MappedBuffer(Buffer):
 
     def copy_to(self, target: Buffer) -> None:
         if isinstance(target, HostBuffer):
+            target.version = next_version()
             self.file.read_into(self.offset, target.array)
         else:
             super().copy_to(target)

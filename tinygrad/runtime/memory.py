@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tinygrad.runtime.interface import Buffer, Bytes
+from tinygrad.runtime.interface import Buffer, Bytes, next_version
 
 ALIGNMENT = 64
 MAX_IDLE_BYTES = 128 << 20
@@ -83,7 +83,7 @@ class HostBuffer(Buffer):
 
     def __init__(self, nbytes: int, block: Block | None = None) -> None:
         self.array, self.address = block or self._pool.take(nbytes)
-        self.nbytes, self.is_shared = nbytes, False
+        self.nbytes, self.is_shared, self.version = nbytes, False, next_version()
         Buffer.bytes_in_use += nbytes
 
     def __del__(self, counter: type[Buffer] = Buffer) -> None:  # globals may be gone at exit
@@ -95,6 +95,7 @@ class HostBuffer(Buffer):
         return self.array.copy()
 
     def write(self, data: np.ndarray[Any, Any]) -> None:
+        self.version = next_version()
         self.array.view(data.dtype).reshape(data.shape)[...] = data
 
     def copy_to(self, target: Buffer) -> None:
