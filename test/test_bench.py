@@ -71,7 +71,7 @@ def run_bench(*arguments, **environment):
 def test_a_row_runs_and_agrees_with_numpy_and_a_missing_driver_is_skipped():
     arguments = ["--matmul", "37x41x43", "--engines", "CPU,numpy,CUDA"]
     output = run_bench(*arguments, CUDA_VISIBLE_DEVICES="")
-    assert "x numpy; goal 0.85x" in output
+    assert "x numpy; goal 0.9x" in output
     assert "CUDA: skipped: device CUDA: " in output
 
 

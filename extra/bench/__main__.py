@@ -3,10 +3,12 @@
 import sys
 from contextlib import ExitStack
 
-from extra.bench import cost, drivers, limits, memory, options, speed
-from extra.bench.engines import GPU_ENGINES, Engine
+from extra.bench import cost, drivers, limits, memory, options, quick, speed
+from extra.bench.engines import CPU, GPU_ENGINES, Engine
 from extra.bench.report import Report
+from extra.bench.results import Results
 from extra.bench.rows import scalars
+from extra.bench.rows.base import Row
 from extra.bench.worker import Worker, level_the_field
 
 
@@ -16,7 +18,8 @@ def measure_costs(chosen: options.Options, engine: Engine, report: Report) -> No
             report.decode_memory(name, *memory.decoding(decode, engine))
     for row in chosen.scaling_rows:
         with report.section(f"{row.name} on {engine.name}") as name:
-            report.growth(name, row.limit, cost.growth(row, engine, chosen.size, chosen.rounds))
+            rounds = chosen.rounds or Row.rounds
+            report.growth(name, row.limit, cost.growth(row, engine, chosen.size, rounds))
     for attention in chosen.attention_rows:
         with report.section(f"{attention.name} on {engine.name}") as name:
             report.attention(name, cost.peak(attention, engine, cost.TOKENS))
@@ -25,12 +28,13 @@ def measure_costs(chosen: options.Options, engine: Engine, report: Report) -> No
             report.compiles(name, worker.call(scalars.count_all))
 
 
-def main() -> int:
-    chosen = options.parse()
-    level_the_field(chosen.threads)
-    report = Report(limits.measure(chosen.threads))
-    report.heading(chosen.threads, chosen.rounds)
+def has_every_peer(row: Row, engines: list[Engine]) -> bool:
+    """A ratio to only some of the peers would flatter us, so it is not saved."""
+    peers = [engine for engine in row.default_engines if engine.library != "tinygrad"]
+    return all(engine in engines for engine in [CPU, *filter(row.runs_on, peers)])
 
+
+def measure_speeds(chosen: options.Options, report: Report, results: Results | None) -> None:
     with ExitStack() as stack:
         workers = {engine: stack.enter_context(Worker(engine)) for engine in chosen.engines}
         for engine in filter(workers.__contains__, GPU_ENGINES):
@@ -42,16 +46,66 @@ def main() -> int:
                 report.driver(engine, driver)
         for row in chosen.speed_rows:
             ready = [workers[engine] for engine in chosen.engines_for(row) if engine in workers]
-            if ready:
-                report.speed(speed.measure(row, ready, chosen.rounds))
+            if not ready:
+                continue
+            try:
+                timing = speed.measure(row, ready, chosen.rounds or row.rounds)
+            except Exception as error:  # its inputs could not be made, say for want of a download
+                timing = speed.Timing(row, failures={worker.engine: error for worker in ready})
+            figures = report.speed(timing)
+            if results and has_every_peer(row, chosen.engines_for(row)):
+                results.save(row.name, figures if timing.is_sound else [], timing.answer)
 
-    for name, training in chosen.memory_rows.items():
-        if memory.STATUS.exists() and chosen.memory_engines:
-            footprints = memory.measure(training, chosen.memory_engines, chosen.steps)
-            report.memory(name, chosen.steps, footprints)
-        else:
+
+def measure_memory(chosen: options.Options, report: Report, results: Results | None) -> None:
+    if not (memory.STATUS.exists() and chosen.memory_engines):
+        for name in (*chosen.peak_rows, *chosen.memory_rows):
             print(f"\n{name}\n  not measured: it needs Linux, and the engine CPU or torch")
+        return
+    for name, training in chosen.peak_rows.items():
+        with report.section(name):
+            figures = report.peak(name, memory.peaks(training, chosen.memory_engines))
+            if results and figures:
+                results.save(name, figures)
+    for name, training in chosen.memory_rows.items():
+        footprints = memory.measure(training, chosen.memory_engines, chosen.steps)
+        report.memory(name, chosen.steps, footprints)
 
+
+def run_only_ours(chosen: options.Options, saved: Results) -> int:
+    rows = [row for row in chosen.speed_rows if chosen.engines_for(row)]
+    if not rows:
+        sys.exit("--quick and --debug need a row that is timed, on the chosen engine")
+    with Worker(chosen.engines_for(rows[0])[0]) as worker:
+        if chosen.debug is not None:
+            quick.show_kernels(rows, worker, chosen.debug)
+            return 0
+        if saved.limits and saved.threads != chosen.threads:
+            sys.exit(f"{saved.path} is for {saved.threads} threads. Name another with --results")
+        return 0 if quick.compare(rows, worker, chosen.rounds, saved) else 1
+
+
+def main() -> int:
+    chosen = options.parse()
+    try:
+        saved = Results(chosen.results)
+    except ValueError as error:
+        sys.exit(str(error))
+    level_the_field(chosen.threads)
+    if chosen.quick or chosen.debug is not None:
+        return run_only_ours(chosen, saved)
+
+    report = Report(limits.measure(chosen.threads))
+    report.heading(chosen.threads)
+    results = saved if saved.is_from(report.limits, chosen.threads) else None
+    if results:
+        results.limits, results.threads = report.limits, chosen.threads
+        print(f"rows that run with all their peers are saved in {saved.path}")
+    else:
+        print(f"not saved: {saved.path} is for another CPU or number of threads; see --results")
+
+    measure_speeds(chosen, report, results)
+    measure_memory(chosen, report, results)
     for engine in chosen.cost_engines:
         measure_costs(chosen, engine, report)
 

@@ -11,6 +11,7 @@ class Engine:
     device: str | None = None  # as that library spells it
     compiled: bool = False  # PyTorch only
     naive: bool = False  # ours only: one thread for each output of a matrix product
+    beam: int = 0  # ours only: the width of the search for plans
 
     @property
     def is_installed(self) -> bool:
@@ -23,9 +24,12 @@ NUMPY = Engine("numpy", "numpy")
 TORCH = Engine("torch", "torch")
 TORCH_COMPILE = Engine("torch.compile", "torch", compiled=True)
 JAX = Engine("jax", "jax")
+ONNX = Engine("onnxruntime", "onnxruntime")
+CPU_BEAM = Engine("CPU.beam", "tinygrad", device="CPU", beam=2)
 
 CL = Engine("CL", "tinygrad", device="CL")
 CL_NAIVE = Engine("CL.naive", "tinygrad", device="CL", naive=True)
+CL_BEAM = Engine("CL.beam", "tinygrad", device="CL", beam=2)
 VULKAN = Engine("VULKAN", "tinygrad", device="VULKAN")
 VULKAN_NAIVE = Engine("VULKAN.naive", "tinygrad", device="VULKAN", naive=True)
 CUDA = Engine("CUDA", "tinygrad", device="CUDA")
@@ -33,5 +37,5 @@ TORCH_CUDA = Engine("torch.cuda", "torch", device="cuda")
 
 PEERS = (NUMPY, TORCH, TORCH_COMPILE, JAX)
 CPU_ENGINES = (CPU, C, *PEERS)
-GPU_ENGINES = (CL, CL_NAIVE, VULKAN, VULKAN_NAIVE, CUDA, TORCH_CUDA)
-ENGINES = (*CPU_ENGINES, *GPU_ENGINES)
+GPU_ENGINES = (CL, CL_NAIVE, CL_BEAM, VULKAN, VULKAN_NAIVE, CUDA, TORCH_CUDA)
+ENGINES = (*CPU_ENGINES, ONNX, CPU_BEAM, *GPU_ENGINES)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from llvmlite import binding as llvm
@@ -16,6 +17,7 @@ FMA_ITERATIONS = 20_000_000
 READ_BYTES = 1 << 30  # far more than any cache holds
 READ_CHAINS = 4
 REPEATS = 9
+CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 _LOOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
@@ -25,6 +27,7 @@ class Limits:
     cpu: str
     flops_per_second: float
     bytes_per_second: float
+    cache_bytes: int = 0  # of the largest cache; 0 where the system does not say
 
     def least_seconds(self, flops: int, traffic: int) -> float:
         return max(flops / self.flops_per_second, traffic / self.bytes_per_second)
@@ -54,7 +57,12 @@ def measure(threads: int) -> Limits:
     read_time = _best_time(threads, lambda t: read_loop(starts[t] + skips[t], reads))
     fma_time = _best_time(threads, lambda t: fma_loop(starts[t], FMA_ITERATIONS))
     flops = threads * FMA_ITERATIONS * chains * lanes * 2
-    return Limits(cpu, flops / fma_time, threads * reads * stride / read_time)
+    return Limits(cpu, flops / fma_time, threads * reads * stride / read_time, _largest_cache())
+
+
+def _largest_cache() -> int:
+    sizes = [path.read_text().strip() for path in CACHES.glob("index*/size")]
+    return max((1024 * int(size.removesuffix("K")) for size in sizes), default=0)
 
 
 def _best_time(threads: int, work: Callable[[int], object]) -> float:

@@ -9,6 +9,7 @@ from extra.bench.rows.training import TrainingInputs, TrainingRow
 from extra.bench.worker import Worker
 
 EARLY_STEP, LATE_STEP = 100, 2000
+PEAK_STEPS = 10  # enough for the optimizer's state and the allocator's pools to fill
 FLAT_SHARE = 0.01  # growth below this is the allocator's noise
 DECODED_TOKENS = 256
 WEIGHTS_SHARE, ALLOWANCE = 1.3, 300_000_000  # decoding may peak at this share, plus these bytes
@@ -47,6 +48,22 @@ def _train(row: TrainingRow, engine: Engine, inputs: TrainingInputs, steps: int)
     for _ in range(EARLY_STEP, steps):
         step()
     return Footprint(early, _status_bytes("VmRSS"), _status_bytes("VmHWM"))
+
+
+def peaks(row: TrainingRow, engines: list[Engine]) -> dict[Engine, int]:
+    inputs = row.make_inputs()
+    result = {}
+    for engine in engines:
+        with Worker(engine) as worker:
+            result[engine] = worker.call(_peak, row, engine, inputs)
+    return result
+
+
+def _peak(row: TrainingRow, engine: Engine, inputs: TrainingInputs) -> int:
+    step = row.make_step(engine, inputs)
+    for _ in range(PEAK_STEPS):
+        step()
+    return _status_bytes("VmHWM")
 
 
 def decoding(row: Decode, engine: Engine) -> tuple[int, int]:

@@ -3,13 +3,14 @@
 import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from extra.bench import cost
+from extra.bench import cost, store
 from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, C, Engine
 from extra.bench.memory import EARLY_STEP, LATE_STEP
 from extra.bench.rows import scalars
 from extra.bench.rows.base import Row
-from extra.bench.rows.catalogue import DECODE_ROWS, SPEED_ROWS, TRAINING_ROWS
+from extra.bench.rows.catalogue import DECODE_ROWS, EXAMPLE_ROWS, SPEED_ROWS, TRAINING_ROWS
 from extra.bench.rows.conv import Conv
 from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS, Attention, Scaling
 from extra.bench.rows.decode import Decode
@@ -17,10 +18,16 @@ from extra.bench.rows.matmul import Matmul
 from extra.bench.rows.training import TrainingRow
 from extra.bench.worker import usable_cpus
 
+# The groups of the table of results, which the name "table" chooses all at once.
+TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
+GROUPS = (*TABLE_GROUPS, "memory", "cost", "gpu", "beam")
+PEAK_ROWS = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
+
 
 @dataclass(frozen=True)
 class Options:
     speed_rows: list[Row]
+    peak_rows: dict[str, TrainingRow]
     memory_rows: dict[str, TrainingRow]
     decode_memory_rows: dict[str, Decode]
     scaling_rows: list[Scaling]
@@ -28,12 +35,22 @@ class Options:
     counts_compiles: bool
     named_engines: list[Engine] | None
     threads: int
-    rounds: int
+    rounds: int | None  # None leaves it to each row
     steps: int
     size: int
+    results: Path
+    quick: bool
+    debug: int | None
+    export: Path | None
 
     def engines_for(self, row: Row) -> list[Engine]:
         return list(filter(row.runs_on, self.named_engines or row.default_engines))
+
+    @property
+    def is_empty(self) -> bool:
+        of_memory = self.peak_rows or self.memory_rows or self.decode_memory_rows
+        of_cost = self.scaling_rows or self.attention_rows or self.counts_compiles
+        return not (self.speed_rows or of_memory or of_cost)
 
     @property
     def memory_engines(self) -> list[Engine]:
@@ -47,44 +64,62 @@ class Options:
     def engines(self) -> list[Engine]:
         """Those that some chosen row needs."""
         used = {engine for row in self.speed_rows for engine in self.engines_for(row)}
-        used.update(self.memory_engines if self.memory_rows else ())
+        used.update(self.memory_engines if self.memory_rows or self.peak_rows else ())
         return [engine for engine in ENGINES if engine in used]
 
 
 def parse(arguments: Sequence[str] | None = None) -> Options:
-    memory_rows = {row.name.replace("train", "memory", 1): row for row in TRAINING_ROWS}
+    memory_rows = {row.name.replace("train", "memory", 1): row for row in EXAMPLE_ROWS}
     decode_memory_rows = {f"decode memory {row.dtype}": row for row in DECODE_ROWS}
-    names = [row.name for row in SPEED_ROWS] + list(memory_rows) + list(decode_memory_rows)
+    names = [row.name for row in SPEED_ROWS] + [*PEAK_ROWS, *memory_rows, *decode_memory_rows]
     names += [row.name for row in SCALING_ROWS] + [row.name for row in ATTENTION_ROWS]
     names.append(scalars.NAME)
     parser = _parser(names)
     args = parser.parse_args(arguments)
 
     for start in args.rows:
-        if not any(name.startswith(start) for name in names):
+        if start not in (*GROUPS, "table") and not any(name.startswith(start) for name in names):
             parser.error(f"no row starts with {start!r}; --help lists the rows")
     if not 1 <= args.threads <= len(usable_cpus()):
         parser.error(f"--threads must be from 1 to {len(usable_cpus())}")
-    if args.rounds < 1 or args.steps <= EARLY_STEP:
+    if (args.rounds is not None and args.rounds < 1) or args.steps <= EARLY_STEP:
         parser.error(f"--rounds must be at least 1, and --steps above {EARLY_STEP}")
     if args.size < cost.MIN_SIZE:
         parser.error(f"--size must be at least {cost.MIN_SIZE}")
 
-    starts = tuple(args.rows) if args.rows or args.shaped else ("",)
+    is_only_ours = args.quick or args.debug is not None
+    if is_only_ours and [engine.library for engine in args.engines or [CPU]] != ["tinygrad"]:
+        parser.error("--quick and --debug run one engine, which must be ours")
+    starts = tuple(args.rows)
+    if not starts and not args.shaped:
+        starts = ("table",) if is_only_ours else tuple(set(GROUPS) - {"beam"})
+
+    def wants(name: str, group: str) -> bool:
+        is_in_table = "table" in starts and group in TABLE_GROUPS
+        is_named = is_in_table or group in starts or name.startswith(starts)
+        return is_named and (not args.parts or any(part in name for part in args.parts))
+
     chosen = Options(
-        [row for row in SPEED_ROWS if row.name.startswith(starts)] + args.shaped,
-        {name: row for name, row in memory_rows.items() if name.startswith(starts)},
-        {name: row for name, row in decode_memory_rows.items() if name.startswith(starts)},
-        [row for row in SCALING_ROWS if row.name.startswith(starts)],
-        [row for row in ATTENTION_ROWS if row.name.startswith(starts)],
-        scalars.NAME.startswith(starts),
-        args.engines,
+        [row for row in SPEED_ROWS if wants(row.name, row.group)] + args.shaped,
+        {name: row for name, row in PEAK_ROWS.items() if wants(name, "peak")},
+        {name: row for name, row in memory_rows.items() if wants(name, "memory")},
+        {name: row for name, row in decode_memory_rows.items() if wants(name, "memory")},
+        [row for row in SCALING_ROWS if wants(row.name, "cost")],
+        [row for row in ATTENTION_ROWS if wants(row.name, "cost")],
+        wants(scalars.NAME, "cost"),
+        args.engines or ([CPU] if is_only_ours else None),
         args.threads,
         args.rounds,
         args.steps,
         args.size,
+        args.results or store.folder() / "results.json",
+        args.quick,
+        args.debug,
+        args.export,
     )
-    for engine in chosen.engines:
+    if chosen.is_empty:
+        parser.error("no row is both among those named and matched by -k; --help lists the rows")
+    for engine in () if args.export else chosen.engines:
         if engine not in GPU_ENGINES and not engine.is_installed:
             parser.error(f"{engine.library} is not installed. Run `make bench`, or use --engines")
     return chosen
@@ -93,7 +128,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
 def _parser(names: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m extra.bench",
-        description="Compare speed and memory with NumPy, PyTorch and JAX.\n"
+        description="Compare speed and memory with NumPy, PyTorch, JAX and ONNX Runtime.\n"
         "Exits with 1 if an engine fails or disagrees; a missed goal is only reported.",
         epilog="rows:\n  " + "\n  ".join(names),
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -102,8 +137,15 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     add(
         "rows",
         nargs="*",
-        help="how row names start: matmul, conv, train, decode, gpu, memory, cost, 'train gpt'",
+        help=f"groups ({', '.join(GROUPS)}), 'table' for the first {len(TABLE_GROUPS)} of them, "
+        "or how row names start: matmul, 'train gpt'. By default, all but beam",
     )
+    add("-k", dest="parts", action="append", metavar="TEXT", help="only rows with TEXT in the name")
+    modes = parser.add_mutually_exclusive_group().add_argument
+    modes("--quick", action="store_true", help="time only us, against the peers' saved times")
+    modes("--debug", type=int, metavar="LEVEL", help="run ours once under DEBUG=LEVEL, such as 2")
+    modes("--export", type=Path, metavar="FOLDER", help="write the saved results' table and chart")
+    add("--results", type=Path, metavar="FILE", help="the JSON file (default: in the user's cache)")
     for flag, kind, form, meaning in (
         ("--matmul", _row_from_sizes(Matmul), "MxKxN", "an (M, K) by (K, N) product"),
         ("--conv", _row_from_sizes(Conv), "NxCxHxWxOUT[xKERNEL[xSTRIDE]]", "a convolution"),
@@ -113,7 +155,7 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     usual = "By default, GPU engines run only the gpu rows"
     add("--engines", type=_engines, help=f"some of {everyone}. {usual}")
     add("--threads", type=int, default=len(usable_cpus()), help="default: %(default)s")
-    add("--rounds", type=int, default=9, help="turns for each engine (default: %(default)s)")
+    add("--rounds", type=int, help="turns for each engine (default: 9, fewer for long rows)")
     add("--steps", type=int, default=LATE_STEP, help="in memory rows (default: %(default)s)")
     add("--size", type=int, default=cost.SIZE, help="in cost rows (default: %(default)s elements)")
     parser.set_defaults(shaped=[])

@@ -8,13 +8,27 @@ from extra.bench.drivers import Driver
 from extra.bench.engines import CPU, TORCH, Engine
 from extra.bench.limits import Limits
 from extra.bench.memory import ALLOWANCE, EARLY_STEP, FLAT_SHARE, WEIGHTS_SHARE, Footprint
+from extra.bench.results import MEAN_GOALS, THE_LIMIT, Figure, mean_ratio
 from extra.bench.speed import Timing
 
 MIB = 1 << 20
 SOFTWARE = "software driver on a CPU"
 
 
-def _failed(error: Exception) -> str:
+def duration(seconds: float) -> str:
+    if seconds < 1e-4:
+        return f"{seconds * 1e6:.1f} µs"
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.2f} s"
+
+
+def share_of_limit(figure: Figure) -> str:
+    if figure.limit is None:
+        return ""
+    share = f"{figure.limit / figure.ours:.0%} of {duration(figure.limit)}"
+    return share + ", in cache" * figure.fits_in_cache
+
+
+def failed(error: Exception) -> str:
     reason = str(error).strip().partition("\n")[0]
     return f"FAILED: {type(error).__name__}: {reason}"
 
@@ -23,13 +37,14 @@ class Report:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.drivers: dict[Engine, Driver] = {}
+        self.figures: list[Figure] = []
         self.met = 0
         self.missed: list[str] = []
         self.unsound: list[str] = []  # rows where an engine failed or disagreed
 
-    def heading(self, threads: int, rounds: int) -> None:
+    def heading(self, threads: int) -> None:
         limits = self.limits
-        print(f"{limits.cpu}, {threads} threads, float32; median of {rounds} rounds (range)")
+        print(f"{limits.cpu}, {threads} threads, float32; median of the rounds (range)")
         print("a goal's ratio is the median of each round's ratio")
         print(
             f"CPU limits: {limits.flops_per_second / 1e9:.0f} GFLOP/s in FMA, "
@@ -43,20 +58,53 @@ class Report:
     def skip(self, engine: Engine, reason: str) -> None:
         print(f"{engine.name}: skipped: {reason}")
 
-    def speed(self, timing: Timing) -> None:
-        name = timing.row.name
+    def speed(self, timing: Timing) -> list[Figure]:
+        """Gives the figures that belong in the table: those of CPU, and of a search."""
+        row, name, seconds = timing.row, timing.row.name, timing.seconds
+        limit = self.limits.least_seconds(*timing.work) if timing.work else None
+        fits = timing.work is not None and timing.work[1] <= self.limits.cache_bytes
         print(f"\n{name}")
+        if timing.work and limit:
+            bound = "FMA" if limit > self.limits.least_seconds(0, timing.work[1]) else "memory"
+            print(f"  {'limit':<14}{duration(limit):>9}, by {bound}{'; fits in cache' * fits}")
         for engine in timing.turns:
             print(f"  {engine.name:<14}{self._speed_figures(timing, engine)}")
         for engine, error in timing.failures.items():
-            print(f"  {engine.name:<14}{_failed(error)}")
+            print(f"  {engine.name:<14}{failed(error)}")
         if not timing.is_sound:
             self.unsound.append(name)
-        for goal in timing.row.goals:
+
+        verdicts = []
+        for goal in row.goals:
             if verdict := goal.judge(timing.right_turns):
                 rival, ratio = verdict
-                claim = f"{goal.engine.name} is {ratio:.2f}x {rival.name}; goal {goal.ratio}x"
-                self._goal(name, claim + self._label(goal.engine), ratio >= goal.ratio)
+                verdicts.append((goal.engine, rival.name, seconds[rival], ratio, goal.ratio))
+        if row.share_goal and limit and CPU in seconds:
+            verdicts.append((CPU, THE_LIMIT, limit, limit / seconds[CPU], row.share_goal))
+
+        figures = []
+        for engine, rival_name, theirs, ratio, wanted in verdicts:
+            claim = f"{engine.name} is {ratio:.2f}x {rival_name}; goal {wanted:.3g}x"
+            self._goal(name, claim + self._label(engine), ratio >= wanted)
+            if engine == CPU or engine.beam:
+                names = (name, row.group, engine.name, rival_name)
+                own_limit = None if engine in self.drivers else limit
+                figures.append(
+                    Figure(*names, seconds[engine], theirs, ratio, wanted, own_limit, fits)
+                )
+        self.figures += figures
+        return figures
+
+    def peak(self, name: str, peaks: Mapping[Engine, int]) -> list[Figure]:
+        for engine, peak in peaks.items():
+            print(f"  {engine.name:<14}peak {peak / MIB:6.1f} MiB")
+        if CPU not in peaks or TORCH not in peaks:
+            return []
+        ours, theirs = peaks[CPU], peaks[TORCH]
+        self._goal(
+            name, f"CPU peaks at {ours / theirs:.2f}x torch; goal at most 1x", ours <= theirs
+        )
+        return [Figure(name, "peak", CPU.name, TORCH.name, ours, theirs, theirs / ours, 1)]
 
     def memory(self, name: str, steps: int, footprints: Mapping[Engine, Footprint]) -> None:
         print(f"\n{name}")
@@ -89,7 +137,7 @@ class Report:
         try:
             yield name
         except Exception as error:
-            print(f"  {_failed(error)}")
+            print(f"  {failed(error)}")
             self.unsound.append(name)
 
     def growth(self, name: str, limit: int, growth: cost.Growth) -> None:
@@ -117,6 +165,13 @@ class Report:
         self._goal(name, f"{total} compiles over {len(counts)} uses; goal 0", total == 0)
 
     def summary(self) -> None:
+        for group, goal in MEAN_GOALS.items():
+            members = [figure for figure in self.figures if figure.group == group]
+            if len(members) > 1:
+                mean, under = mean_ratio(members), sum(not figure.is_met for figure in members)
+                print(f"\n{group}: {under} of {len(members)} rows are under {members[0].goal}x")
+                claim = f"the geometric mean is {mean:.2f}x the fastest peer; goal {goal}x"
+                self._goal(group, claim, mean >= goal)
         print(f"\n{self.met} of {self.met + len(self.missed)} measured goals met")
         for line in self.missed:
             print(f"  missed: {line}")
@@ -127,11 +182,14 @@ class Report:
         if not timing.agrees(engine):
             return f"DISAGREES: error {timing.errors[engine]:.1e}, over {timing.row.tolerance:.0e}"
         seconds, turns = timing.seconds[engine], timing.turns[engine]
-        spread = f"({min(turns) * 1e3:.2f}-{max(turns) * 1e3:.2f})"
-        figures = f"{seconds * 1e3:9.3f} ms {spread:<17}"
-        if work := timing.row.flops_and_bytes():
-            share = self.limits.least_seconds(*work) / seconds
-            figures += f"{work[0] / seconds / 1e9:7.1f} GFLOP/s"
+        spread = f"({duration(min(turns))} to {duration(max(turns))})"
+        figures = f"{duration(seconds):>9} {spread:<23}"
+        if work := timing.work:
+            least = self.limits.least_seconds(*work)
+            is_memory_bound = least == self.limits.least_seconds(0, work[1])
+            amount, unit = (work[1], "GB/s") if is_memory_bound else (work[0], "GFLOP/s")
+            figures += f"{amount / seconds / 1e9:7.1f} {unit}"
+            share = least / seconds
             if engine not in self.drivers:
                 figures += f" {share:5.0%} of the limit"
         if engine in timing.errors:

@@ -1,26 +1,28 @@
 """Time one row on every engine, and check that their answers agree.
 
 Engines take short turns over several rounds, so that a slow spell of the machine hits them alike.
+During a turn the other engines' processes are stopped, since idle thread pools spin.
 """
 
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from extra.bench.engines import PEERS, TORCH_CUDA, Engine
-from extra.bench.rows.base import Array, Row
+from extra.bench.engines import ONNX, PEERS, TORCH_CUDA, Engine
+from extra.bench.rows.base import Array, Prepared, Row
 from extra.bench.worker import Worker
 
-TURN_SECONDS = 0.15
+WAKING_SECONDS, TURN_SECONDS = 0.01, 0.03
 MIN_CALLS = 3
-LONG_CALL_SECONDS = 0.5  # beside this, waking up takes no time, so one call makes a turn
-SETTLE_SECONDS = 0.15  # lets the last engine's idle threads stop spinning
+LONG_CALL_SECONDS = 0.15  # beside this, waking up takes no time, so one call makes a turn
+COLD_ROUNDS_OF_TORCH_COMPILE = 1  # each takes many times as long as all the others together
 
-_run: Callable[[], object]  # in a worker: the row that it prepared last
+_prepared: Prepared  # in a worker: the row that it prepared last
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Timing:
     turns: dict[Engine, list[float]] = field(default_factory=dict)  # seconds a call, by round
     errors: dict[Engine, float] = field(default_factory=dict)  # against the reference engine
     failures: dict[Engine, Exception] = field(default_factory=dict)
+    answer: Array | None = None  # the reference engine's
+    work: tuple[int, int] | None = None  # FLOPs and bytes
 
     def agrees(self, engine: Engine) -> bool:
         return self.errors.get(engine, 0.0) <= self.row.tolerance  # false for NaN
@@ -48,33 +52,77 @@ class Timing:
 
 
 def measure(row: Row, workers: Sequence[Worker], rounds: int) -> Timing:
-    timing, inputs = Timing(row), row.make_inputs()
-    answers = {}
-    for worker in workers:
+    timing, inputs = Timing(row, work=row.flops_and_bytes()), row.make_inputs()
+    if row.is_cold:
+        answers = _time_cold(timing, [worker.engine for worker in workers], inputs, rounds)
+    else:
         try:
-            answers[worker.engine] = worker.call(_prepare, row, worker.engine, inputs)
-        except Exception as error:  # one engine's failure must not cost the others' figures
-            timing.failures[worker.engine] = error
-    timing.errors = compare(answers)
-
-    for _ in range(rounds):
-        for worker in workers:
-            if worker.engine in timing.failures:
-                continue
-            time.sleep(SETTLE_SECONDS)
-            try:
-                timing.turns.setdefault(worker.engine, []).append(worker.call(_take_turn))
-            except Exception as error:
-                timing.failures[worker.engine] = error
-                del timing.turns[worker.engine]
+            answers = _time_warm(timing, workers, inputs, rounds)
+        finally:
+            for worker in workers:
+                worker.resume()
+    if answers:
+        timing.errors, timing.answer = compare(answers), answers[_reference(answers)]
     return timing
 
 
+@contextmanager
+def _noting_failure(timing: Timing, engine: Engine) -> Iterator[None]:
+    """One engine's failure must not cost the others' figures."""
+    try:
+        yield
+    except Exception as error:
+        timing.failures[engine] = error
+        timing.turns.pop(engine, None)
+
+
+def _time_warm(
+    timing: Timing, workers: Sequence[Worker], inputs: Any, rounds: int
+) -> dict[Engine, Array]:
+    answers = {}
+    for worker in workers:
+        with _noting_failure(timing, worker.engine):
+            answers[worker.engine] = worker.call(_prepare, timing.row, worker.engine, inputs)
+            is_timed, traffic = worker.call(_describe)
+            if is_timed:
+                timing.turns[worker.engine] = []
+            if traffic is not None:
+                timing.work = (0, traffic)
+        worker.pause()
+
+    for _ in range(rounds):
+        for worker in workers:
+            if worker.engine in timing.turns:
+                with _noting_failure(timing, worker.engine):
+                    timing.turns[worker.engine].append(worker.call(_take_turn))
+                worker.pause()
+    return answers
+
+
+def _time_cold(
+    timing: Timing, engines: Sequence[Engine], inputs: Any, rounds: int
+) -> dict[Engine, Array]:
+    answers = {}
+    for done in range(rounds):
+        for engine in engines:
+            has_had_enough = engine.compiled and done >= COLD_ROUNDS_OF_TORCH_COMPILE
+            if engine in timing.failures or has_had_enough:
+                continue
+            with _noting_failure(timing, engine), Worker(engine, empty_cache=True) as worker:
+                worker.call(_prepare, timing.row, engine, inputs)
+                seconds, answers[engine] = worker.call(_run_once)
+                timing.turns.setdefault(engine, []).append(seconds)
+    return answers
+
+
+def _reference(answers: Mapping[Engine, Array]) -> Engine:
+    """The first peer, or the first engine if no peer ran."""
+    return next(engine for engine in (*PEERS, ONNX, TORCH_CUDA, *answers) if engine in answers)
+
+
 def compare(answers: Mapping[Engine, Array]) -> dict[Engine, float]:
-    """Each answer's error against the first peer's, or against the first answer if no peer ran."""
-    if not answers:
-        return {}
-    reference = next(engine for engine in (*PEERS, TORCH_CUDA, *answers) if engine in answers)
+    """Each answer's error against the reference engine's."""
+    reference = _reference(answers)
     return {
         engine: relative_error(answer, answers[reference])
         for engine, answer in answers.items()
@@ -89,14 +137,32 @@ def relative_error(answer: Array, expected: Array) -> float:
 
 
 def _prepare(row: Row, engine: Engine, inputs: Any) -> Array:
-    global _run
-    prepared = row.prepare(engine, inputs)
-    _run = prepared.run
-    return prepared.answer
+    global _prepared
+    _prepared = row.prepare(engine, inputs)
+    return _prepared.answer
+
+
+def _describe() -> tuple[bool, int | None]:
+    return _prepared.run is not None, _prepared.traffic
 
 
 def _take_turn() -> float:
-    return time_calls(_run)
+    assert _prepared.run is not None
+    return time_calls(_prepared.run)
+
+
+def _run_once() -> tuple[float, Any]:
+    assert _prepared.run is not None
+    start = time.perf_counter()
+    answer = _prepared.run()
+    return time.perf_counter() - start, answer
+
+
+def run_with_debug(level: int) -> None:
+    from tinygrad import Context
+
+    with Context(DEBUG=level):
+        _run_once()
 
 
 def time_calls(run: Callable[[], object]) -> float:
@@ -105,6 +171,8 @@ def time_calls(run: Callable[[], object]) -> float:
     run()  # wakes the threads and refills the caches
     if (first := time.perf_counter() - start) > LONG_CALL_SECONDS:
         return first
+    while time.perf_counter() < start + WAKING_SECONDS:
+        run()
     times: list[float] = []
     deadline = time.perf_counter() + TURN_SECONDS
     while (start := time.perf_counter()) < deadline or len(times) < MIN_CALLS:

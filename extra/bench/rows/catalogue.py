@@ -1,27 +1,100 @@
-"""The rows that run by default. The prime sizes fit no tile or vector, and so test the tails."""
+"""Every row. Each kind has prime or odd sizes too, which fit no tile and so test the tails."""
 
+from extra.bench.rows.axes import Cumsum, Sort, Sum
 from extra.bench.rows.base import Row
-from extra.bench.rows.conv import Conv
+from extra.bench.rows.beam import Beam
+from extra.bench.rows.conv import Conv, DepthwiseConv
 from extra.bench.rows.decode import Decode
 from extra.bench.rows.examples import TrainCNN, TrainGPT
 from extra.bench.rows.gpu import GpuMatmul, HalfMatmul
-from extra.bench.rows.matmul import Matmul
+from extra.bench.rows.kernel import KernelRow
+from extra.bench.rows.layers import CausalAttention, Embedding, LayerNormGelu, Softmax
+from extra.bench.rows.matmul import BatchedMatmul, Matmul, MatVec, SkinnyMatmul, TransposedMatmul
 from extra.bench.rows.training import TrainingRow
 
-TRAINING_ROWS: tuple[TrainingRow, ...] = (TrainGPT(), TrainCNN())
-DECODE_ROWS: tuple[Decode, ...] = (Decode("float32"), Decode("bfloat16"))
-
-SPEED_ROWS: tuple[Row, ...] = (
+KERNEL_ROWS: tuple[KernelRow, ...] = (
+    Matmul(256, 256, 256),
     Matmul(1024, 1024, 1024),
     Matmul(2048, 2048, 2048),
     Matmul(500, 1000, 777),
     Matmul(1021, 1031, 1033),
     Matmul(127, 2003, 509),
+    SkinnyMatmul(16, 2048, 2048),
+    SkinnyMatmul(8192, 512, 32),
+    SkinnyMatmul(61, 16381, 67),
+    BatchedMatmul(128, 64, 128, batch=64),
+    BatchedMatmul(256, 256, 256, batch=16),
+    BatchedMatmul(97, 53, 101, batch=37),
+    TransposedMatmul(1024, 384, 1536),
+    TransposedMatmul(64, 2048, 2048),
+    TransposedMatmul(509, 769, 1013),
+    TransposedMatmul(768, 1024, 768, left=True),
+    TransposedMatmul(128, 8192, 512, left=True),
+    TransposedMatmul(383, 2003, 521, left=True),
+    MatVec(4096, 4096),
+    MatVec(2048, 1024),
+    MatVec(3001, 1531),
+    MatVec(4096, 4096, vector_first=True),
+    MatVec(1024, 2048, vector_first=True),
+    MatVec(1531, 3001, vector_first=True),
     Conv(8, 64, 56, 56, 64),
     Conv(7, 61, 53, 59, 67),
     Conv(5, 127, 13, 17, 131),
+    Conv(8, 256, 28, 28, 128, kernel=1),
+    Conv(1, 64, 56, 56, 256, kernel=1),
+    Conv(5, 131, 19, 23, 251, kernel=1),
+    Conv(8, 128, 28, 28, 256, stride=2),
+    Conv(4, 3, 224, 224, 64, kernel=7, stride=2),
+    Conv(3, 61, 53, 59, 67, stride=2),
+    DepthwiseConv(8, 128, 56, 56, 128),
+    DepthwiseConv(8, 384, 14, 14, 384, kernel=7),
+    DepthwiseConv(5, 97, 37, 41, 97),
+    CausalAttention(8, 8, 128, 64),
+    CausalAttention(1, 8, 1024, 64),
+    CausalAttention(3, 5, 331, 40),
+    Softmax(4096, 1024),
+    Softmax(16384, 64),
+    Softmax(37, 50257),
+    LayerNormGelu(4096, 768),
+    LayerNormGelu(8192, 128),
+    LayerNormGelu(1009, 1531),
+    Sum(4096, 4096),
+    Sum(32768, 64),
+    Sum(1009, 3001),
+    Sum(4096, 4096, axis=0),
+    Sum(32768, 64, axis=0),
+    Sum(1009, 3001, axis=0),
+    Cumsum(1024, 2048),
+    Cumsum(1, 1_000_003),
+    Cumsum(1009, 1531, axis=0),
+    Embedding(4096, 32000, 768),
+    Embedding(32768, 100_000, 64),
+    Embedding(3001, 50257, 333),
+    Sort(64, 1024),
+    Sort(2048, 32),
+    Sort(1, 50257),
+)
+
+EXAMPLE_ROWS: tuple[TrainingRow, ...] = (TrainGPT(), TrainCNN())
+TRAINING_ROWS: tuple[TrainingRow, ...] = EXAMPLE_ROWS
+DECODE_ROWS: tuple[Decode, ...] = (Decode("float32"), Decode("bfloat16"))
+
+BEAM_ROWS = (
+    Beam(Matmul(512, 512, 512)),
+    Beam(SkinnyMatmul(61, 16381, 67)),
+    Beam(TransposedMatmul(64, 2048, 2048)),
+    Beam(MatVec(1531, 3001, vector_first=True)),
+    Beam(Conv(5, 127, 13, 17, 131)),
+    Beam(DepthwiseConv(5, 97, 37, 41, 97)),
+    Beam(Softmax(16384, 64)),
+    Beam(Sum(1009, 3001, axis=0)),
+)
+
+SPEED_ROWS: tuple[Row, ...] = (
+    *KERNEL_ROWS,
     *TRAINING_ROWS,
     *DECODE_ROWS,
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),
+    *BEAM_ROWS,
 )

@@ -44,6 +44,8 @@ def load_theirs(dtype: str) -> tuple[Any, Generate]:
 class Decode(Row):
     """One call reads the prompt and generates NEW_TOKENS. The answer is the prompt's logits."""
 
+    group = "decode"
+    rounds = 3
     libraries = ("tinygrad", "torch")
     default_engines = (CPU, TORCH)
     goals = (Goal(CPU, 2, (TORCH,)),)

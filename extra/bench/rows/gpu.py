@@ -18,6 +18,7 @@ from extra.bench.rows.matmul import Matmul
 
 
 class GpuMatmul(Matmul):
+    group = "gpu"
     # NumPy's answer is the reference.
     default_engines: ClassVar[tuple[Engine, ...]] = (*GPU_ENGINES, NUMPY)
     goals: ClassVar[tuple[Goal, ...]] = (

@@ -2,18 +2,27 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from extra.bench.engines import Engine
-from extra.bench.rows.base import Array, Prepared, Row
+from extra.bench.engines import CPU, PEERS, Engine
+from extra.bench.rows.base import CUDA_KEEPS_UP, Array, Goal, Prepared, Row
 
 Function = Callable[..., Any]
 Shape = tuple[int, ...]
 
+KEEPS_UP = Goal(CPU, 0.9, PEERS)
+
+
+def spell(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
 
 class KernelRow(Row):
+    group = "kernels"
+    libraries: ClassVar[tuple[str, ...]] = ("tinygrad", "numpy", "torch", "jax")
+    goals: ClassVar[tuple[Goal, ...]] = (KEEPS_UP, CUDA_KEEPS_UP)
     dtype = "float32"
     tolerance = 1e-4  # float32 sums of thousands of terms, taken in any order
 
@@ -23,7 +32,7 @@ class KernelRow(Row):
 
     @abstractmethod
     def function(self, library: str) -> Function:
-        """The work, written for that library's arrays."""
+        """The work, written for that library's arrays. It gives one array, or a tuple of them."""
 
     def make_inputs(self) -> list[Array]:
         rng = np.random.default_rng(0)
@@ -35,6 +44,10 @@ class KernelRow(Row):
         return _PREPARERS[engine.library](engine, self.function(engine.library), inputs)
 
 
+def _answer(result: Any, read: Callable[[Any], Array] = np.asarray) -> Array:
+    return np.stack(list(map(read, result))) if isinstance(result, tuple) else read(result)
+
+
 def _on_tinygrad(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
     from tinygrad import Device, Tensor, TinyJit
 
@@ -43,18 +56,22 @@ def _on_tinygrad(engine: Engine, function: Function, inputs: list[Array]) -> Pre
     jitted = TinyJit(function)
 
     def run() -> Any:
-        result = jitted(*tensors).realize()
+        result = jitted(*tensors)
+        if isinstance(result, tuple):
+            Tensor.realize(*result)
+        else:
+            result.realize()
         device.synchronize()
         return result
 
     # The answer must come from a replay, since replays are what is timed.
     run()
     run()
-    return Prepared(run, run().numpy())
+    return Prepared(run, _answer(run(), Tensor.numpy))
 
 
 def _on_numpy(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
-    return Prepared(lambda: function(*inputs), function(*inputs))
+    return Prepared(lambda: function(*inputs), _answer(function(*inputs)))
 
 
 def _on_torch(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
@@ -71,7 +88,7 @@ def _on_torch(engine: Engine, function: Function, inputs: list[Array]) -> Prepar
             torch.cuda.synchronize()
         return result
 
-    return Prepared(run, run().cpu().numpy())
+    return Prepared(run, _answer(run(), lambda tensor: tensor.cpu().numpy()))
 
 
 def _on_jax(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
@@ -79,7 +96,11 @@ def _on_jax(engine: Engine, function: Function, inputs: list[Array]) -> Prepared
 
     arrays = [jax.device_put(array) for array in inputs]
     jitted = jax.jit(function)
-    return Prepared(lambda: jitted(*arrays).block_until_ready(), np.asarray(jitted(*arrays)))
+    first = jitted(*arrays)
+    if isinstance(first, tuple):
+        return Prepared(lambda: jax.block_until_ready(jitted(*arrays)), _answer(first))
+    # The method costs less than the function, which walks a tree.
+    return Prepared(lambda: jitted(*arrays).block_until_ready(), _answer(first))
 
 
 _PREPARERS = {"tinygrad": _on_tinygrad, "numpy": _on_numpy, "torch": _on_torch, "jax": _on_jax}

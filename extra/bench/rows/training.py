@@ -38,6 +38,7 @@ class TrainingInputs:
 
 
 class TrainingRow(Row):
+    group = "train"
     libraries = ("tinygrad", "torch")
     goals = (Goal(CPU, 0.8, (TORCH,)), C_KEEPS_UP, CUDA_KEEPS_UP)
     tolerance = 1e-4  # PyTorch, eager and compiled, agrees with itself to about 1e-6
