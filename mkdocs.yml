@@ -25,6 +25,7 @@ nav:
       - semantics.md
       - symbolic.md
       - devices.md
+      - tuning.md
   - Reference:
       - reference/tensor.md
       - reference/tinygrad.md

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import math
 import os
 import warnings
 from collections.abc import Callable, Generator
@@ -56,6 +57,16 @@ def _level(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds >= 0:
+        raise ValueError("expected a number of seconds from 0 up")
+    return seconds
+
+
 def _reserved(name: str, text: str) -> str:
     """Settings of the API that change no value, and that nothing here acts on."""
     if _SWITCHES.get(text, text != "0"):
@@ -83,7 +94,10 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "THREADS": _level,
     "TRAINING": _level,
     "CACHE": _level,
-    **{name: functools.partial(_reserved, name) for name in ("BEAM", "NOOPT", "VIZ")},
+    "BEAM": _level,
+    "BEAM_SECONDS": _seconds,
+    "NOOPT": _level,
+    "VIZ": functools.partial(_reserved, "VIZ"),
     "DEFAULT_FLOAT": _float_name,
     "CPU_TARGET": _target_name,
 }
@@ -107,6 +121,9 @@ class Settings:
     THREADS = 0  # 0 means every CPU that the process may use
     TRAINING = 0
     CACHE = 1
+    BEAM = 0
+    BEAM_SECONDS = 5.0  # for the search of one kernel
+    NOOPT = 0
     DEFAULT_FLOAT = "float32"
     CPU_TARGET = "native"
     recording = True  # whether new values remember how to be differentiated

@@ -20,5 +20,5 @@ def test_a_layer_names_an_input_that_is_no_tensor(layer):
 
 
 def test_a_setting_with_no_effect_says_so():
-    with pytest.warns(UserWarning, match="BEAM=2 has no effect"), Context(BEAM=2, NOOPT=0):
+    with pytest.warns(UserWarning, match="VIZ=1 has no effect"), Context(VIZ=1):
         assert (Tensor([1]) + 1).item() == 2

@@ -9,12 +9,15 @@ import zlib
 from typing import Any
 
 from tinygrad.codegen.cpu import driver as cpu
+from tinygrad.codegen.cpu.plain import plain_plan as cpu_plain
 from tinygrad.codegen.gpu import driver as gpu
+from tinygrad.codegen.gpu.plain import plain_plan as gpu_plain
 from tinygrad.codegen.ir import Function
 from tinygrad.codegen.render.c import render_c
 from tinygrad.codegen.render.gpu_c import render_cuda, render_opencl
 from tinygrad.codegen.render.llvm import render_llvm
 from tinygrad.codegen.render.spirv import render_spirv
+from tinygrad.config import settings
 from tinygrad.engine.kernels import CompiledKernel, Record, compile_kernels, find_kernel
 from tinygrad.engine.recipe import Recipe
 from tinygrad.engine.structure import Structure
@@ -35,10 +38,11 @@ def compile_structure(
     )
     kernels: dict[str, CompiledKernel] = {}
     missing: dict[str, tuple[Record, Source]] = {}
-    calls = []
+    calls, specs, is_plain = [], {}, bool(settings().NOOPT)
     for kernel in schedule.kernels:
         spec = format_kernel(kernel)
-        key = diskcache.make_key(spec, target, compiler.language, compiler.version())
+        key = diskcache.make_key(spec, target, compiler.language, compiler.version(), is_plain)
+        specs[key] = kernel
         if key not in kernels and key not in missing:
             if found := find_kernel(compiler, key):
                 kernels[key] = found
@@ -46,6 +50,12 @@ def compile_structure(
                 missing[key] = generate(kernel, spec, compiler.language, target)
         calls.append((key, tuple(_argument(slot, schedule) for slot in kernel.slots)))
     kernels.update((kernel.key, kernel) for kernel in compile_kernels(compiler, target, missing))
+    if settings().BEAM and not is_plain:
+        from tinygrad.engine.beam.driver import tune
+
+        winners = tune(compiler, target, specs, kernels, generate)
+        calls = [(winners[key].key, args) for key, args in calls]
+        kernels = {winner.key: winner for winner in winners.values()}
     return Recipe(calls, schedule.arena_bytes, schedule.in_place), kernels
 
 
@@ -55,18 +65,23 @@ def _argument(slot: Slot, schedule: Schedule) -> tuple[int, int]:
     return (ARENA, schedule.offsets[slot]) if slot.param is None else (slot.param, 0)
 
 
-def generate(kernel: Kernel, spec: str, language: str, target: Any) -> tuple[Record, Source]:
+def generate(
+    kernel: Kernel, spec: str, language: str, target: Any, chosen: Any = None, threads: int = 0
+) -> tuple[Record, Source]:
+    """A search passes the plan that it has `chosen`, and on a CPU perhaps a number of threads."""
+    if chosen is None and settings().NOOPT:
+        chosen = (cpu_plain if isinstance(target, CpuTarget) else gpu_plain)(kernel, target)
     extents = ["x".join(str(axis.extent) for axis in axes) for axes in (kernel.outer, kernel.inner)]
     name = f"{kernel.anchor.name.lower()}_{extents[0] or 1}" + f"_over_{extents[1]}" * bool(
         kernel.inner
     )
     if isinstance(target, CpuTarget):
-        cpu_plan = cpu.default_plan(kernel, target)
+        cpu_plan = chosen or cpu.default_plan(kernel, target)
         function, items = cpu.emit(name, kernel, cpu_plan, target)
-        threads, rounds = min(items, cpu.useful_threads(kernel, cpu_plan, target)), 1
+        threads, rounds = min(items, threads or cpu.useful_threads(kernel, cpu_plan, target)), 1
         plan = f"{cpu_plan}: {items} work items on {threads} threads"
     else:
-        gpu_plan = gpu.default_plan(kernel, target)
+        gpu_plan = chosen or gpu.default_plan(kernel, target)
         function, launch = gpu.emit(name, kernel, gpu_plan, target)
         items, threads, rounds = launch.groups, launch.group_size, launch.rounds
         plan = f"{gpu_plan}: {items} workgroups of {threads} threads"

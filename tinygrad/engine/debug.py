@@ -37,6 +37,8 @@ def show_kernels(
         record = kernel.record
         if kernel.shown < 3 <= level:
             _say(f"{record.spec}\nplan: {record.plan}")
+            if record.search:
+                _say(f"BEAM: {record.search}")
         if kernel.shown < 4 <= level:
             _say(record.source)
         kernel.shown = max(kernel.shown, level)

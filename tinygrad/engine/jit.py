@@ -106,7 +106,8 @@ class TinyJit(Generic[P, R]):
         key = (
             *(given.key, bool(kwargs), *map(trees.Identity, self._instance)),
             *(current.TRAINING, current.recording, current.DEV, current.DEFAULT_FLOAT),
-            *(current.THREADS, current.CPU_TARGET),
+            *(current.THREADS, current.CPU_TARGET, current.NOOPT),
+            current.BEAM and (current.BEAM, current.BEAM_SECONDS),
         )
         with lock:
             if found := self._find(key, given):

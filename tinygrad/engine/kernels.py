@@ -5,11 +5,15 @@ from __future__ import annotations
 import zlib
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler, Source
+
+# A plan that a search tried, its seconds, those of the best plan so far in the same timing, and
+# the verdict. A plan that was dropped has no times.
+Trial: TypeAlias = tuple[str, float | None, float | None, str]
 
 
 class Record(NamedTuple):
@@ -24,6 +28,8 @@ class Record(NamedTuple):
     rounds: int  # it is launched this often, and then takes the round's number as well
     flops: int
     bytes_moved: int
+    search: str = ""  # what came of BEAM, in words
+    trials: tuple[Trial, ...] = ()  # in order, and the default plan first
 
     @property
     def source(self) -> str:
@@ -67,6 +73,18 @@ def compile_kernels(
         diskcache.put(key, (tuple(record), shared.get(binary, binary)))
         kernels.append(_load(compiler, key, record, binary))
     return kernels
+
+
+def keep_kernel(compiler: Compiler, kernel: CompiledKernel, binary: bytes | str | None) -> None:
+    """Cache code that is loaded already. `binary` may be the key of one that is stored."""
+    _loaded[compiler.name, kernel.key] = kernel
+    if binary is not None:
+        diskcache.put(kernel.key, (tuple(kernel.record), binary))
+
+
+def stored_binary(key: str) -> bytes | str | None:
+    stored = diskcache.get(key)
+    return None if stored is None else stored[1]
 
 
 def _load(compiler: Compiler, key: str, record: Record, binary: bytes) -> CompiledKernel:

@@ -20,7 +20,8 @@ MAX_PROGRAMS = 512
 
 def program_for(structure: Structure) -> Program:
     current = settings()
-    program = _program_for(structure, current.CPU_TARGET, current.THREADS)
+    search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
+    program = _program_for(structure, current.CPU_TARGET, current.THREADS, current.NOOPT, search)
     if current.DEBUG:
         debug.show_devices(program.runtimes)
     return program
@@ -35,7 +36,9 @@ def _program_for(structure: Structure, *settings_that_matter: object) -> Program
     if not isinstance(runtime, Compiler):
         return InterpretedProgram(structure)
     target = runtime.target()
-    key = diskcache.make_key(structure, target, runtime.version())
+    current = settings()
+    search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
+    key = diskcache.make_key(structure, target, runtime.version(), current.NOOPT, search)
     if (stored := diskcache.get(key)) is not None:
         recipe = Recipe(*stored)
         wanted = dict.fromkeys(name for name, _ in recipe.calls)

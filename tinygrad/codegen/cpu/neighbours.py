@@ -1,0 +1,162 @@
+"""The plans one change away from a CPU plan, most promising first: the moves of BEAM's search.
+
+Each is one that the emitters support, and rounds no worse than the default rules allow. One that
+needs too much scratch memory is refused when it is emitted.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tinygrad.codegen.cpu.plain import MAX_SERIAL_TERMS
+from tinygrad.codegen.cpu.plan import AttentionPlan, LoopPlan, Plan, TilePlan
+from tinygrad.codegen.cpu.plan_loops import _vector_candidates
+from tinygrad.codegen.cpu.plan_tiles import DEPTHS, MAX_GROUP
+from tinygrad.codegen.loops import block_sizes, ceil_div
+from tinygrad.schedule.spec import Anchor, Kernel, Kind, extent
+from tinygrad.target import CpuTarget
+
+MIN_LANES = 4  # no target has narrower vectors of float32
+MAX_UNROLL = 16
+
+
+def neighbours(kernel: Kernel, plan: Plan, target: CpuTarget) -> list[Plan]:
+    found: list[Plan] = []
+    if isinstance(plan, TilePlan):
+        found += (_fitted_tiles(kernel, p) for p in _tile_moves(kernel, plan, target))
+    elif isinstance(plan, AttentionPlan):
+        found += _attention_moves(kernel, plan, target)
+    elif isinstance(plan, LoopPlan):
+        most = max(MAX_SERIAL_TERMS, _serial_terms(kernel, plan))
+        fitted = (_fitted_loops(kernel, p) for p in _loop_moves(kernel, plan, target))
+        found += (p for p in fitted if _serial_terms(kernel, p) <= most)
+    return [other for other in dict.fromkeys(found) if other != plan]
+
+
+def _scaled(value: int, most: int, least: int = 1, factor: int = 2) -> list[int]:
+    """A step up and a step down, as far as the bounds allow."""
+    steps = min(value * factor, most), max(ceil_div(value, factor), least)
+    return [step for step in steps if step != value and least <= step <= most]
+
+
+def _widths(kernel: Kernel, lanes: int, target: CpuTarget) -> list[int]:
+    is_wide = any(expr.dtype.is_float and expr.dtype.itemsize == 8 for expr in kernel.exprs)
+    return _scaled(lanes, target.vector_bytes // (8 if is_wide else 4), MIN_LANES)
+
+
+def _register_tiles(rows: int, vectors: int, target: CpuTarget) -> Iterator[tuple[int, int]]:
+    """A tile that widens gives up the rows that no longer fit, and one that narrows gains some."""
+    spare = target.registers - (1 if target.has_fma else 2)
+    tiles = [(spare // wide - 1, wide) for wide in (vectors - 1, vectors + 1) if wide]
+    tiles += [(rows + 1, vectors), (rows - 1, vectors), (rows // 2, vectors), (rows, vectors - 1)]
+    yield from ((r, v) for r, v in tiles if r > 0 and v > 0 and (r + 1) * v <= spare)
+
+
+# Loops
+
+
+def _loop_moves(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> Iterator[LoopPlan]:
+    outer = [kernel.axes[i] for i in plan.order]
+    if plan.across is not None and kernel.anchor in (Anchor.MAP, Anchor.REDUCE, Anchor.CONTRACT):
+        most = min(MAX_UNROLL, kernel.axes[plan.across].extent // plan.lanes)
+        yield from (replace(plan, unroll=n) for n in _scaled(plan.unroll, most))
+    for points in _scaled(math.prod(plan.block), extent(outer), factor=4):
+        yield replace(plan, block=block_sizes(outer, points))
+    if plan.across is None:
+        return
+    for across in map(kernel.axes.index, _vector_candidates(kernel)):
+        order = tuple(sorted(plan.order, key=lambda i: i == across))
+        block = block_sizes([kernel.axes[i] for i in order], math.prod(plan.block))
+        if across != plan.across:
+            yield replace(plan, order=order, block=block, across=across)
+    yield from (replace(plan, lanes=n) for n in _widths(kernel, plan.lanes, target))
+    for i, axis in enumerate(outer[:-1]):  # a block of several rows reuses what they share
+        if plan.block[i] == 1 and plan.block[-1] < outer[-1].extent:
+            block = (*plan.block[:i], min(plan.lanes, axis.extent), *plan.block[i + 1 :])
+            yield replace(plan, block=block)
+    for i in range(len(outer) - 1 - (plan.across in plan.order)):
+        yield replace(plan, order=_swapped(plan.order, i), block=_swapped(plan.block, i))
+
+
+def _swapped(values: tuple[int, ...], i: int) -> tuple[int, ...]:
+    return *values[:i], values[i + 1], values[i], *values[i + 2 :]
+
+
+def _fitted_loops(kernel: Kernel, plan: LoopPlan) -> LoopPlan:
+    """A block that cuts the axis of the lanes is a whole number of steps."""
+    if plan.across is None:
+        return plan
+    size = kernel.axes[plan.across].extent
+    plan = replace(plan, unroll=max(1, min(plan.unroll, size // plan.lanes)))
+    if plan.across not in plan.order:
+        return plan
+    step = plan.lanes * plan.unroll
+    return replace(plan, block=(*plan.block[:-1], min(size, ceil_div(plan.block[-1], step) * step)))
+
+
+def _serial_terms(kernel: Kernel, plan: LoopPlan) -> int:
+    """How many floats one accumulator takes."""
+    if not any(reduction.dtype.is_float for reduction in kernel.reductions):
+        return 0
+    if plan.across is None or plan.across in plan.order:
+        return extent(kernel.inner)
+    size = kernel.axes[plan.across].extent
+    return extent(kernel.inner) // size * ceil_div(size, plan.lanes * plan.unroll)
+
+
+# Tiles
+
+
+def _tile_moves(kernel: Kernel, plan: TilePlan, target: CpuTarget) -> Iterator[TilePlan]:
+    row_axes, column = [kernel.axes[i] for i in plan.row_axes], kernel.axes[plan.column_axis]
+    m, n = extent(row_axes), column.extent
+    for rows, vectors in _register_tiles(plan.rows, plan.vectors, target):
+        rows = min(rows, m)
+        if vectors <= ceil_div(n, plan.lanes):  # a work item keeps its size
+            tiles = ceil_div(plan.tiles * plan.rows, rows)
+            panels = ceil_div(plan.panels * plan.vectors, vectors)
+            yield replace(plan, rows=rows, vectors=vectors, tiles=tiles, panels=panels)
+    if plan.pack_b != "copy":
+        yield replace(plan, pack_b="copy")
+    elif kernel.reductions[0].src[0].src[plan.wide_factor].kind is Kind.LOAD:
+        yield replace(plan, pack_b="direct")
+    all_panels = ceil_div(n, plan.vectors * plan.lanes)
+    yield from (replace(plan, panels=count) for count in _scaled(plan.panels, all_panels))
+    yield from (replace(plan, tiles=count) for count in _scaled(plan.tiles, ceil_div(m, plan.rows)))
+    for terms in _scaled(math.prod(plan.depth), max(DEPTHS), plan.lanes):
+        yield replace(plan, depth=block_sizes(kernel.inner, terms, plan.lanes))
+    if len(row_axes) == 1 and m >= plan.lanes:
+        groups = [0, *_scaled(plan.pack_a, plan.tiles)] if plan.pack_a else [MAX_GROUP]
+        yield from (replace(plan, pack_a=group) for group in groups)
+    if kernel.inner[-1].extent >= plan.lanes:
+        yield replace(plan, pack_b="transpose")
+    narrower = (lanes for lanes in _widths(kernel, plan.lanes, target) if lanes < plan.lanes)
+    yield from (replace(plan, lanes=lanes) for lanes in narrower)
+
+
+def _fitted_tiles(kernel: Kernel, plan: TilePlan) -> TilePlan:
+    """Blocks stay within the product, and B is read in place only where no vector overhangs."""
+    m, n = extent(kernel.axes[i] for i in plan.row_axes), kernel.axes[plan.column_axis].extent
+    width = plan.vectors * plan.lanes
+    tiles, panels = min(plan.tiles, ceil_div(m, plan.rows)), min(plan.panels, ceil_div(n, width))
+    overhangs = plan.pack_b == "direct" and n > width and n % width
+    pack_a, pack_b = min(plan.pack_a, tiles), "copy" if overhangs else plan.pack_b
+    return replace(plan, tiles=tiles, panels=panels, pack_a=pack_a, pack_b=pack_b)
+
+
+# Attention
+
+
+def _attention_moves(
+    kernel: Kernel, plan: AttentionPlan, target: CpuTarget
+) -> Iterator[AttentionPlan]:
+    """A block of keys is a whole number of tiles."""
+    queries = 1 if plan.across is None else kernel.axes[plan.across].extent
+    for rows, vectors in _register_tiles(plan.rows, plan.vectors, target):
+        if vectors <= ceil_div(queries, plan.lanes):
+            yield replace(plan, rows=rows, vectors=vectors, keys=ceil_div(plan.keys, rows) * rows)
+    most = ceil_div(min(kernel.inner[0].extent, MAX_SERIAL_TERMS), plan.rows)
+    for tiles in _scaled(plan.keys // plan.rows, most):
+        yield replace(plan, keys=tiles * plan.rows)

@@ -1,0 +1,155 @@
+"""Invent valid contents for a kernel's arguments, from its spec alone.
+
+Integers that become addresses are kept in range. Floats are short binary fractions, so that plain
+sums and products of them are exact in any order, and are positive wherever an op needs that.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from tinygrad.dtype import BFLOAT16, BOOL, from_bits, storage, to_bits
+from tinygrad.schedule.inline import checked_index
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, extent, walk
+from tinygrad.uop.index import Data, Index
+from tinygrad.uop.ops import COMPARISONS, Op
+
+Array = np.ndarray[Any, Any]
+Range = tuple[int, int]  # with both ends
+
+STEPS = 64  # floats are multiples of one over this, which bfloat16 holds exactly
+SMALL_INTS = (1, 7)  # good as divisors, shifts and exponents
+BYTES = (48, 63)  # and bytes may be read as floats, which these keep normal and below 2
+_POSITIVE_OPERAND = {Op.LOG: 0, Op.SQRT: 0, Op.POW: 0, Op.DIV: 1}
+
+
+class CannotSearch(Exception):
+    """The kernel keeps its default plan, for the reason given."""
+
+
+class Contents:
+    def __init__(self, kernel: Kernel) -> None:
+        self._rng = np.random.default_rng(0)
+        self._ranges = _integer_ranges(kernel)
+        applied = [e for e in kernel.exprs if e.kind is Kind.APPLY]
+        self._positive = _slots_in(
+            e.src[_POSITIVE_OPERAND[e.arg[0]]] for e in applied if e.arg[0] in _POSITIVE_OPERAND
+        )
+        products = [e for e in kernel.exprs if e.kind in (Kind.REDUCE, Kind.SCAN)]
+        self._near_one = _slots_in(e for e in products if e.arg is Op.MUL)
+        self._near_one |= {store.slot for store in kernel.stores if store.combiner is Op.MUL}
+        self._near_one |= _slots_in(s.value for s in kernel.stores if s.combiner is Op.MUL)
+        # The factors of a contraction shrink, so that its sums are near 1 whatever their length.
+        is_product = kernel.anchor is Anchor.CONTRACT
+        self._shrinking = 2.0 ** -(extent(kernel.inner).bit_length() // 4 * is_product)
+
+    def scalar(self, slot: Slot) -> int:
+        """Its bits. A size is as large as it can be, so that all of the work is done."""
+        if slot.immediate is not None:
+            return slot.immediate
+        if slot.dtype.is_float:
+            return to_bits(int(self._rng.integers(STEPS // 2, STEPS)) / STEPS, slot.dtype)
+        return to_bits(self._ranges[slot][1], slot.dtype)
+
+    def array(self, slot: Slot) -> Array:
+        dtype = storage(slot.dtype)
+        if not slot.dtype.is_float:
+            return self._rng.integers(*self._ranges[slot], slot.size, dtype, endpoint=True)
+        if slot in self._near_one:
+            choices = 1 + np.arange(-1, 2) / (2 * STEPS)
+        elif slot in self._positive:
+            choices = np.arange(STEPS // 2, STEPS + 1) / STEPS
+        else:
+            choices = np.arange(-STEPS, STEPS + 1) / STEPS * self._shrinking
+        if slot.dtype is BFLOAT16:
+            choices = choices.astype(np.float32).view(np.uint32) >> 16
+        return choices.astype(dtype)[self._rng.integers(0, len(choices), slot.size, np.uint8)]
+
+
+def _slots_in(roots: Iterable[Expr]) -> set[Slot]:
+    """Whose values reach the roots. Those that only choose an address do not."""
+    exprs = walk(roots, lambda expr: expr.kind is not Kind.LOAD)
+    return {expr.arg for expr in exprs if expr.kind in (Kind.LOAD, Kind.SCALAR)}
+
+
+def _integer_ranges(kernel: Kernel) -> dict[Slot, Range]:
+    """Raises unless it can prove that every value that the kernel trusts is then in range."""
+    leaves = (leaf for index in kernel.indices for leaf in index.leaves())
+    places = [leaf for leaf in leaves if isinstance(leaf, Data)]
+    wanted = [(cast(Expr, place.source), place.high) for place in places]
+    trusted = [(cast(Expr, place.source), place.high) for place in places if not _is_checked(place)]
+    if kernel.anchor is Anchor.ATTEND:  # how many keys a query sees
+        trusted.append((kernel.stores[0].value.src[2], kernel.inner[0].extent))
+
+    highs: dict[Slot, int] = {}
+    for expr, high in (*wanted, *trusted):
+        for slot in _slots_in([expr]):
+            highs[slot] = min(high, highs.get(slot, high))
+    highs = dict(_compared_with_positions(kernel)) | highs
+    ranges = {s: _range(s, highs.get(s)) for s in kernel.slots if not s.dtype.is_float}
+    for expr, high in trusted:
+        least, most = _bounds(expr, ranges)
+        if least < 0 or most > high:
+            raise CannotSearch("it computes an offset that scratch data might put out of range")
+    return ranges
+
+
+def _range(slot: Slot, high: int | None) -> Range:
+    if slot.immediate is not None:
+        value = int(from_bits(slot.immediate, slot.dtype))
+        return value, value
+    if slot.dtype is BOOL:
+        return 0, 1
+    if high is None:
+        return BYTES if slot.dtype.itemsize == 1 else SMALL_INTS
+    return 0, max(0, min(high, int(slot.dtype.max)))
+
+
+def _is_checked(place: Data) -> bool:
+    """Whether it is the index of a gather or a scatter, which the kernel itself keeps in range."""
+    source = cast(Expr, place.source)
+    if len(source.src) != 3 or len(source.src[1].src) != 3:
+        return False
+    return checked_index(source.src[1].src[2], place.high + 1)[0] == Index.of(place)
+
+
+def _compared_with_positions(kernel: Kernel) -> Iterator[tuple[Slot, int]]:
+    """Such a scalar is a size, and such a buffer holds labels."""
+    for expr in kernel.exprs:
+        if expr.kind is Kind.APPLY and expr.arg[0] in COMPARISONS:
+            for position, other in (expr.src, expr.src[::-1]):
+                if position.kind is Kind.POSITION:
+                    yield from ((s, position.index.high + s.by_value) for s in _slots_in([other]))
+
+
+def _bounds(root: Expr, ranges: Mapping[Slot, Range]) -> tuple[float, float]:
+    """Of an integer expression."""
+    found: dict[Expr, tuple[float, float]] = {}
+    for expr in walk([root]):
+        op = expr.arg[0] if expr.kind is Kind.APPLY else None
+        ends = [found[source] for source in expr.src]
+        low, high = -math.inf, math.inf
+        if expr.dtype.is_float:
+            pass
+        elif expr.kind is Kind.CONST:
+            low = high = from_bits(expr.arg, expr.dtype)
+        elif expr.kind in (Kind.LOAD, Kind.SCALAR):
+            low, high = ranges[expr.arg]
+        elif expr.kind is Kind.POSITION:
+            low, high = expr.index.low, expr.index.high
+        elif op is Op.CAST:
+            low, high = ends[0]
+        elif op is Op.WHERE:
+            low, high = min(ends[1][0], ends[2][0]), max(ends[1][1], ends[2][1])
+        elif op in _MONOTONIC:
+            low, high = map(_MONOTONIC[op], zip(*ends, strict=True))
+        may_wrap = low < expr.dtype.min or high > expr.dtype.max
+        found[expr] = (expr.dtype.min, expr.dtype.max) if may_wrap else (low, high)
+    return found[root]
+
+
+_MONOTONIC: dict[Op | None, Any] = {Op.ADD: sum, Op.MIN: min, Op.MAX: max}
