@@ -22,6 +22,7 @@ class Limits:
     multiplies_halves: bool = False  # whether a contraction should get 16-bit floats as they are
     unpacks: bool = False  # whether a contraction can compute one operand as it packs it
     attends: bool = False  # whether attention can be a single kernel
+    sorts_by_merging: bool = False  # which decides the workspace that a sort gets
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class GpuTarget:
     def limits(self) -> Limits:
         """They bound rounding error, and keep each thread's loops far below lavapipe's limit."""
         arguments = min(self.max_arguments - 1, 128)
-        return Limits(arguments, self.alignment, 8192, 2048, 256, self.has_matrix_cores)
+        return Limits(
+            arguments, self.alignment, 8192, 2048, 256, self.has_matrix_cores, sorts_by_merging=True
+        )
 
     def grid(self, groups: int) -> tuple[int, int]:
         """A launch of at least `groups` groups, of which the kernel skips those too many."""

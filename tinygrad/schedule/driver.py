@@ -46,7 +46,7 @@ def make_schedule(
         outputs = widen_late(outputs)
     verify_graph(outputs)
     nodes = toposort(outputs)
-    kernels = lower(nodes, choose_materialized(nodes, outputs, limits), outputs, inputs)
+    kernels = lower(nodes, choose_materialized(nodes, outputs, limits), outputs, inputs, limits)
     kernels = split_long_reductions(fuse(kernels, limits), limits)
     kernels, taken = donate(kernels, {inputs + output: donor for output, donor in donors.items()})
     for kernel in kernels:

@@ -6,15 +6,14 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 
-from tinygrad.dtype import UNSIGNED
 from tinygrad.schedule import layout, views
 from tinygrad.schedule.axes import normalize
 from tinygrad.schedule.inline import Inliner, Layout, checked_index, moved
+from tinygrad.schedule.sorting import sort_workspace
 from tinygrad.schedule.spec import (
     TRUE,
     Anchor,
@@ -30,6 +29,7 @@ from tinygrad.schedule.spec import (
     within,
 )
 from tinygrad.schedule.views import Point
+from tinygrad.target import Limits
 from tinygrad.uop import build
 from tinygrad.uop.index import Index, Var, row_major
 from tinygrad.uop.node import Shape, UOp
@@ -43,9 +43,13 @@ _WRITES = (Op.UPDATE, Op.SCATTER, Op.SCATTER_ONCE)
 
 
 def lower(
-    nodes: Sequence[UOp], materialized: set[UOp], outputs: Sequence[UOp], inputs: int
+    nodes: Sequence[UOp],
+    materialized: set[UOp],
+    outputs: Sequence[UOp],
+    inputs: int,
+    limits: Limits,
 ) -> list[Kernel]:
-    lowering = _Lowering(nodes, materialized, outputs, inputs)
+    lowering = _Lowering(nodes, materialized, outputs, inputs, limits)
     for node in nodes:
         if node.op is Op.PARAM:
             position, by_value = node.arg
@@ -73,8 +77,14 @@ def _without(axes: Sequence[Var], axis: int) -> list[Var]:
 
 class _Lowering:
     def __init__(
-        self, nodes: Sequence[UOp], materialized: set[UOp], outputs: Sequence[UOp], inputs: int
+        self,
+        nodes: Sequence[UOp],
+        materialized: set[UOp],
+        outputs: Sequence[UOp],
+        inputs: int,
+        limits: Limits,
     ) -> None:
+        self.limits = limits
         self.layouts: dict[UOp, Layout] = {}
         self.kernels: list[Kernel] = []
         self.params = {node: position for position, node in enumerate(outputs, inputs)}
@@ -237,9 +247,8 @@ class _Lowering:
         place = self._place(node)
         value = Expr(Kind.SORT, node.dtype, [self.inliner.element(source, point)], descending)
         kept = within(point[axis], node.shape[axis]) if node.shape != source.shape else TRUE
-        # A merge sort moves keys and positions back and forth between two halves.
-        size = 2 * math.prod(source.shape)
-        work = Slot(UNSIGNED[max(4, source.dtype.itemsize)], size), Slot(node.dtype, size)
+        size = source.shape[axis]
+        work = sort_workspace(source.dtype, source.size // size, size, self.limits)
         store = Store(place.slot, place.index(point), value, kept)
         self._emit(Anchor.SORT, _without(axes, axis), [axes[axis]], store, *work)
         return place

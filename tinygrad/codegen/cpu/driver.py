@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.cpu.attention import emit_attention, plan_attention
-from tinygrad.codegen.cpu.ordered import emit_scan, emit_scatter, emit_sort
-from tinygrad.codegen.cpu.plan import AttentionPlan, Plan, TilePlan
+from tinygrad.codegen.cpu.plan import AttentionPlan, Plan, SortPlan, StripPlan, TilePlan
 from tinygrad.codegen.cpu.plan_loops import body_cost, plan_loops
+from tinygrad.codegen.cpu.plan_ordered import SORT_CYCLES, plan_scan, plan_scatter, plan_sort
 from tinygrad.codegen.cpu.plan_tiles import plan_tiles
 from tinygrad.codegen.cpu.rows import emit_rows
+from tinygrad.codegen.cpu.scans import emit_scan
+from tinygrad.codegen.cpu.scatters import emit_scatter
+from tinygrad.codegen.cpu.sorts import emit_sort
 from tinygrad.codegen.cpu.tiles import emit_tiles
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Function
@@ -20,12 +23,14 @@ from tinygrad.target import SCRATCH_BYTES, CpuTarget
 # A thread's share has to outlast handing it over, which takes about a microsecond.
 CYCLES_PER_THREAD = 6000
 
-_EMITTERS = {Anchor.SCAN: emit_scan, Anchor.SCATTER: emit_scatter, Anchor.SORT: emit_sort}
-
 
 def default_plan(kernel: Kernel, target: CpuTarget) -> Plan:
     if kernel.anchor is Anchor.ATTEND:
         return plan_attention(kernel, target)
+    if kernel.anchor is Anchor.SORT:
+        return plan_sort(kernel, target)
+    if kernel.anchor in (Anchor.SCAN, Anchor.SCATTER):
+        return (plan_scan if kernel.anchor is Anchor.SCAN else plan_scatter)(kernel, target)
     tiled = plan_tiles(kernel, target) if kernel.anchor is Anchor.CONTRACT else None
     return tiled or plan_loops(kernel, target)
 
@@ -35,6 +40,8 @@ def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
         keys, depth, columns = (axis.extent for axis in kernel.inner)
         steps = keys * (depth + columns) * extent(kernel.outer) // plan.lanes
         return max(1, min(target.threads, steps // CYCLES_PER_THREAD))
+    if isinstance(plan, SortPlan):
+        return max(1, min(target.threads, extent(kernel.axes) * SORT_CYCLES // CYCLES_PER_THREAD))
     per_vector = 0.5 if isinstance(plan, TilePlan) else body_cost(kernel)
     cycles = extent(kernel.axes) * per_vector / plan.lanes
     return max(1, min(target.threads, int(cycles / CYCLES_PER_THREAD)))
@@ -47,8 +54,12 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Func
         items = emit_tiles(em, plan)
     elif isinstance(plan, AttentionPlan):
         items = emit_attention(em, plan)
+    elif isinstance(plan, SortPlan):
+        items = emit_sort(em, plan)
+    elif isinstance(plan, StripPlan) or kernel.anchor in (Anchor.SCAN, Anchor.SCATTER):
+        items = (emit_scan if kernel.anchor is Anchor.SCAN else emit_scatter)(em, plan)
     else:
-        items = _EMITTERS.get(kernel.anchor, emit_rows)(em, plan)
+        items = emit_rows(em, plan)
     if em.builder.scratch_bytes > SCRATCH_BYTES:
         raise CompilerError(f"{name}: {plan} needs {em.builder.scratch_bytes} bytes of scratch")
     function = em.builder.finish(name)

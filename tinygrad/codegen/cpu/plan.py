@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 @dataclass(frozen=True)
 class LoopPlan:
-    """For every kernel but a tiled contraction and attention."""
+    """For every kernel that has no plan of its own below."""
 
     order: tuple[int, ...]  # the outer axes, outermost first
     block: tuple[int, ...]  # the size of one work item along each of them
@@ -55,4 +55,25 @@ class AttentionPlan:
     keys: int  # in one block of the online softmax
 
 
-Plan: TypeAlias = LoopPlan | TilePlan | AttentionPlan
+@dataclass(frozen=True)
+class StripPlan:
+    """A scan or a scatter that crosses a block of its last outer axis at each inner step."""
+
+    order: tuple[int, ...]  # as in a LoopPlan
+    block: tuple[int, ...]
+    lanes: int
+
+
+@dataclass(frozen=True)
+class SortPlan:
+    """A work item orders all of each row, only what may be among the top, or one of two halves."""
+
+    block: tuple[int, ...]  # the size of one work item along each outer axis
+    lanes: int
+    choice: Literal["all", "top", "halves"]
+    sample: int  # how many keys the bound of a choice is found from; a multiple of `lanes`
+    most_ranked: int  # up to this many keys are compared in pairs, and more are sorted by digits
+    digit_bits: int
+
+
+Plan: TypeAlias = LoopPlan | TilePlan | AttentionPlan | StripPlan | SortPlan

@@ -1,11 +1,11 @@
-"""The default plan for maps, reductions, scans, scatters and sorts."""
+"""The default plan for maps and reductions."""
 
 from __future__ import annotations
 
 from tinygrad.codegen.cpu.plan import LoopPlan
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.materialize import cost_of
-from tinygrad.schedule.spec import Anchor, Kernel, Kind, axes_in, data_in, extent
+from tinygrad.schedule.spec import Kernel, Kind, axes_in, extent
 from tinygrad.target import CpuTarget
 from tinygrad.uop.index import Index, Var
 
@@ -38,7 +38,8 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
         combining = 8 * len(kernel.reductions) / extent(kernel.inner) * (axis in kernel.inner)
         return (moves + cost / 2) * ceil_div(axis.extent, lanes) / axis.extent + combining
 
-    across = min(reversed(_vector_candidates(kernel)), key=cycles_per_point, default=None)
+    candidates = [axis for axis in kernel.axes if axis.extent > 1]
+    across = min(reversed(candidates), key=cycles_per_point, default=None)
     unroll = 1
     if across is None:
         lanes = 1
@@ -52,16 +53,3 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
     block = block_sizes(order, points, lanes * unroll if across in order else 1)
     position = None if across is None else kernel.axes.index(across)
     return LoopPlan(tuple(map(kernel.axes.index, order)), block, position, lanes, unroll)
-
-
-def _vector_candidates(kernel: Kernel) -> list[Var]:
-    if kernel.anchor is Anchor.SORT:
-        return []
-    if kernel.anchor is Anchor.SCATTER:  # all lanes must go to the same place
-        (store,) = kernel.stores
-        choosing = frozenset().union(
-            *(kernel.depends[e] for e in (store.valid, *data_in(store.index)))
-        )
-        return [axis for axis in kernel.outer if axis not in choosing]
-    axes = kernel.outer if kernel.anchor is Anchor.SCAN else kernel.axes
-    return [axis for axis in axes if axis.extent > 1]

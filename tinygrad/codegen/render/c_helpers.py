@@ -76,6 +76,9 @@ def helper_source(
 def _x86_builtin(kind: str, dtype: DType, lanes: int, target: CpuTarget) -> str | None:
     """Calls that GCC and Clang spell alike. F is a vector of floats as wide as the mask."""
     bits, letters = dtype.bits * lanes, "ps" if dtype.itemsize == 4 else "pd"
+    if kind == "any" and target.name != "neon" and 16 <= 4 * lanes <= target.vector_bytes:
+        signs = {4: "movmskps((F)m)", 8: "movmskps256((F)m)", 16: "cvtd2mask512(m)"}[lanes]
+        return f"(__builtin_ia32_{signs} != 0)"
     if target.name not in ("avx2", "avx512") or not 128 <= bits <= 8 * target.vector_bytes:
         return None
     wide = "256" if bits == 256 else ""

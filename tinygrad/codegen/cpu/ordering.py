@@ -1,0 +1,152 @@
+"""Put a list of places in the order of their keys: a few by counting, many by a radix sort.
+
+Both are stable, and neither has a branch that depends on a single key.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tinygrad.codegen.builder import Builder, Values
+from tinygrad.codegen.ir import Memory, Value
+from tinygrad.codegen.loops import ceil_div
+from tinygrad.dtype import UINT32, UINT64, DType
+from tinygrad.schedule.sorting import PADDING
+
+RANKED_VECTORS = 4  # that each broadcast key is compared with; they have to fit in PADDING
+
+
+@dataclass(frozen=True)
+class Array:
+    """A memory from `start` on. Whole vectors may run past the end, into padding."""
+
+    memory: Memory
+    start: Value
+
+    @staticmethod
+    def scratch(b: Builder, dtype: DType, size: int) -> Array:
+        return Array(b.scratch(dtype, size), b.index(0))
+
+    def load(self, i: Value, lanes: int = 1) -> Value:
+        return i.builder.load(self.memory, i.to(self.start.dtype) + self.start, lanes)
+
+    def store(self, i: Value, value: Value) -> None:
+        i.builder.store(self.memory, i.to(self.start.dtype) + self.start, value)
+
+    def increment(self, i: Value) -> Value:
+        """Gives the value from before."""
+        before = self.load(i)
+        self.store(i, before + 1)
+        return before
+
+    def fill(self, number: int | float, size: int, lanes: int) -> None:
+        b = self.start.builder
+        vector = b.const(number, self.memory.dtype, lanes)
+        b.loop(0, ceil_div(size, lanes), lambda i, _: self.store(i * lanes, vector))
+
+    def fill_with_places(self, size: int, lanes: int) -> None:
+        b = self.start.builder
+
+        def step(i: Value, places: Values) -> Values:
+            self.store(i * lanes, places[0])
+            return [places[0] + lanes]
+
+        b.loop(0, ceil_div(size, lanes), step, [b.lane_numbers(lanes, self.memory.dtype)])
+
+
+@dataclass(frozen=True)
+class Row:
+    """The working memory of one sort. `front` lists the places to order, and `back` is as large."""
+
+    b: Builder
+    size: int
+    lanes: int
+    keys: Array
+    front: Array
+    back: Array
+
+
+def place_bits(size: int) -> int:
+    """An ordered list has a place in this many low bits of each entry."""
+    return max(32, size.bit_length())
+
+
+def order_by_rank(row: Row, keys: Array, count: Value, most: int) -> Array:
+    """An entry goes after as many others as have a smaller key. `keys` has one for each entry."""
+    b, lanes, dtype = row.b, row.lanes, keys.memory.dtype
+    most = min(most, row.size)
+    ranks, free = (Array.scratch(b, dtype, most + PADDING) for _ in range(2))
+    vectors = min(RANKED_VECTORS, ceil_div(most, lanes))
+
+    def rank(group: Value, _: Values) -> None:
+        starts = [(group * vectors + i) * lanes for i in range(vectors)]
+        own = [keys.load(start, lanes) for start in starts]
+
+        def compare(i: Value, totals: Values) -> Values:
+            other = keys.load(i)
+            return [total + (other < key).to(dtype) for total, key in zip(totals, own, strict=True)]
+
+        totals = b.loop(0, count, compare, [b.const(0, dtype, lanes)] * vectors)
+        for start, total in zip(starts, totals, strict=True):
+            ranks.store(start, total)
+
+    def move(i: Value, _: Values) -> None:
+        # Equal keys have one rank, and take the places from there on in turn.
+        row.back.store(free.increment(ranks.load(i)), row.front.load(i))
+
+    b.loop(0, (count + (vectors * lanes - 1)) / (vectors * lanes), rank)
+    free.fill_with_places(most, lanes)
+    b.loop(0, count, move)
+    return row.back
+
+
+def order_by_digits(row: Row, count: Value, digit_bits: int) -> Array:
+    """Lowest digit first. An entry holds a word of its key above its place, to move as one."""
+    b, entries, low_bits = row.b, row.front.memory, place_bits(row.size)
+    word_bits, radix = 64 - low_bits, 1 << digit_bits
+    digits = ceil_div(word_bits, digit_bits)
+    tallies = Array.scratch(b, UINT32 if low_bits == 32 else UINT64, digits * radix)
+
+    def digit_of(entry: Value, digit: Value) -> Value:
+        return entry >> (digit * digit_bits + low_bits).to(UINT64) & radix - 1
+
+    def tally_of(digit: Value) -> Array:
+        return Array(tallies.memory, digit * radix)
+
+    def by_word(word: Value, starts: Values) -> Values:
+        source = Array(entries, starts[0])
+
+        def pack_and_tally(i: Value, _: Values) -> None:
+            place = source.load(i) & (1 << low_bits) - 1
+            key = row.keys.load(place).to(UINT64) >> (word * word_bits).to(UINT64)
+            entry = key << low_bits | place
+            source.store(i, entry)
+            for digit in map(b.index, range(digits)):
+                tally_of(digit).increment(digit_of(entry, digit))
+
+        tallies.fill(0, digits * radix, row.lanes)
+        b.loop(0, count, pack_and_tally)
+        return b.loop(0, digits, by_digit, starts)
+
+    def by_digit(digit: Value, starts: Values) -> Values:
+        (source, target), tally = (Array(entries, start) for start in starts), tally_of(digit)
+
+        def start_bucket(bucket: Value, totals: Values) -> Values:
+            size = tally.load(bucket)
+            tally.store(bucket, totals[0])
+            return [totals[0] + size]
+
+        def move(i: Value, _: Values) -> None:
+            entry = source.load(i)
+            target.store(tally.increment(digit_of(entry, digit)), entry)
+
+        def distribute() -> Values:
+            b.loop(0, radix, start_bucket, [b.const(0, tally.memory.dtype)])
+            b.loop(0, count, move)
+            return [target.start, source.start]
+
+        like_the_first = tally.load(digit_of(source.load(b.index(0)), digit))
+        return b.branch(like_the_first.to(count.dtype) < count, distribute, lambda: starts)
+
+    words = ceil_div(row.keys.memory.dtype.bits, word_bits)
+    return Array(entries, b.loop(0, words, by_word, [row.front.start, row.back.start])[0])
