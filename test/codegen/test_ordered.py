@@ -116,7 +116,7 @@ def test_a_sort_does_no_more_than_it_must(target):
     assert choice(row.argsort()) == "halves"
     assert not kernel_of(rows.argsort(), Anchor.SORT).workspace
     function = function_of(row.topk(100)[1], Anchor.SORT, target)
-    assert sum(len(block.body) for block in blocks_in(function.block)) < 400
+    assert sum(len(block.body) for block in blocks_in(function.block)) < 900
 
 
 def test_a_scan_along_a_row_carries_between_vectors_on_every_target(cpu_target):
@@ -164,6 +164,8 @@ def test_a_scan_moves_whole_vectors_in_the_order_of_memory(target, axis):
 def test_an_embedding_and_its_gradient_move_rows_by_vectors(target):
     table, keys = Tensor.empty(1000, 768), Tensor.empty(64, dtype="int32")
     (gradient,) = (table[keys] * Tensor.empty(64, 768)).sum().gradient(table)
+    (counts,) = table[keys].sum().gradient(table)
+    assert isinstance(default_plan(kernel_of(counts, Anchor.SCATTER), target), StripPlan)
     for result, anchor in ((table[keys], Anchor.MAP), (gradient, Anchor.SCATTER)):
         body = storing_loop(function_of(result, anchor, target))
         assert {v.lanes for v in body if v.code in (Code.LOAD, Code.STORE)} == {

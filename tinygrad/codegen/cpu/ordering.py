@@ -5,15 +5,17 @@ Both are stable, and neither has a branch that depends on a single key.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tinygrad.codegen.builder import Builder, Values
 from tinygrad.codegen.ir import Memory, Value
 from tinygrad.codegen.loops import ceil_div
-from tinygrad.dtype import UINT32, UINT64, DType
+from tinygrad.dtype import UINT32, UINT64, DType, Number
 from tinygrad.schedule.sorting import PADDING
 
 RANKED_VECTORS = 4  # that each broadcast key is compared with; they have to fit in PADDING
+MOVED_AT_ONCE, TALLIED_AT_ONCE = 8, 4  # entries: about as many as the integer registers hold
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Array:
         self.store(i, before + 1)
         return before
 
-    def fill(self, number: int | float, size: int, lanes: int) -> None:
+    def fill(self, number: Number, size: int, lanes: int) -> None:
         b = self.start.builder
         vector = b.const(number, self.memory.dtype, lanes)
         b.loop(0, ceil_div(size, lanes), lambda i, _: self.store(i * lanes, vector))
@@ -71,6 +73,31 @@ def place_bits(size: int) -> int:
     return max(32, size.bit_length())
 
 
+def _in_batches(count: Value, size: int, body: Callable[[list[Value]], None]) -> None:
+    """Lets `body` make the loads of several steps before their stores.
+
+    A load may have to wait until the address of each earlier store is known. Here those addresses
+    come from loads, so single steps would run one after another.
+    """
+    b, batches = count.builder, count / size
+    b.loop(0, batches, lambda batch, _: body([batch * size + i for i in range(size)]))
+    b.loop(batches * size, count, lambda i, _: body([i]))
+
+
+def _distribute(
+    source: Array, target: Array, count: Value, free: Array, bucket_of: Callable[[Value], Value]
+) -> None:
+    """Move each entry to the next free place of its bucket. `bucket_of` takes its position."""
+
+    def move(batch: list[Value]) -> None:
+        buckets = [bucket_of(i) for i in batch]
+        places = [free.increment(bucket) for bucket in buckets]
+        for i, place in zip(batch, places, strict=True):
+            target.store(place, source.load(i))
+
+    _in_batches(count, MOVED_AT_ONCE, move)
+
+
 def order_by_rank(row: Row, keys: Array, count: Value, most: int) -> Array:
     """An entry goes after as many others as have a smaller key. `keys` has one for each entry."""
     b, lanes, dtype = row.b, row.lanes, keys.memory.dtype
@@ -90,13 +117,9 @@ def order_by_rank(row: Row, keys: Array, count: Value, most: int) -> Array:
         for start, total in zip(starts, totals, strict=True):
             ranks.store(start, total)
 
-    def move(i: Value, _: Values) -> None:
-        # Equal keys have one rank, and take the places from there on in turn.
-        row.back.store(free.increment(ranks.load(i)), row.front.load(i))
-
     b.loop(0, (count + (vectors * lanes - 1)) / (vectors * lanes), rank)
-    free.fill_with_places(most, lanes)
-    b.loop(0, count, move)
+    free.fill_with_places(most, lanes)  # equal keys take the places from their rank on
+    _distribute(row.front, row.back, count, free, ranks.load)
     return row.back
 
 
@@ -116,16 +139,19 @@ def order_by_digits(row: Row, count: Value, digit_bits: int) -> Array:
     def by_word(word: Value, starts: Values) -> Values:
         source = Array(entries, starts[0])
 
-        def pack_and_tally(i: Value, _: Values) -> None:
+        def packed(i: Value) -> Value:
             place = source.load(i) & (1 << low_bits) - 1
             key = row.keys.load(place).to(UINT64) >> (word * word_bits).to(UINT64)
-            entry = key << low_bits | place
-            source.store(i, entry)
-            for digit in map(b.index, range(digits)):
-                tally_of(digit).increment(digit_of(entry, digit))
+            return key << low_bits | place
+
+        def pack_and_tally(batch: list[Value]) -> None:
+            for i, entry in [(i, packed(i)) for i in batch]:
+                source.store(i, entry)
+                for digit in map(b.index, range(digits)):
+                    tally_of(digit).increment(digit_of(entry, digit))
 
         tallies.fill(0, digits * radix, row.lanes)
-        b.loop(0, count, pack_and_tally)
+        _in_batches(count, TALLIED_AT_ONCE, pack_and_tally)
         return b.loop(0, digits, by_digit, starts)
 
     def by_digit(digit: Value, starts: Values) -> Values:
@@ -136,13 +162,9 @@ def order_by_digits(row: Row, count: Value, digit_bits: int) -> Array:
             tally.store(bucket, totals[0])
             return [totals[0] + size]
 
-        def move(i: Value, _: Values) -> None:
-            entry = source.load(i)
-            target.store(tally.increment(digit_of(entry, digit)), entry)
-
         def distribute() -> Values:
             b.loop(0, radix, start_bucket, [b.const(0, tally.memory.dtype)])
-            b.loop(0, count, move)
+            _distribute(source, target, count, tally, lambda i: digit_of(source.load(i), digit))
             return [target.start, source.start]
 
         like_the_first = tally.load(digit_of(source.load(b.index(0)), digit))

@@ -70,7 +70,7 @@ def _plan(
     order = sorted(kernel.outer, key=lambda axis: axis is across)
     numbers = tuple(map(kernel.axes.index, order))
     is_wide = bool(order) and order[-1].extent > lanes and across not in kernel.inner
-    if is_wide and not runs_along_rows(kernel):
+    if is_wide and (kernel.stores[0].index.stride(order[-1]) == 1 or not runs_along_rows(kernel)):
         strips = target.threads * ceil_div(extent(order), target.threads * WIDEST_STRIP)
         width = max(NARROWEST_STRIP, ceil_div(extent(order), strips))
         return StripPlan(numbers, block_sizes(order, width, CACHE_LINE), lanes)
@@ -90,7 +90,8 @@ def plan_sort(kernel: Kernel, target: CpuTarget) -> SortPlan:
     def digit_bits(count: int) -> int:
         return WIDE_DIGIT if count >= WIDE_DIGITS_FROM else NARROW_DIGIT
 
-    if groups <= min(size // 2, MOST_GROUPS):
+    # A very short row is ranked in less time than it takes to find a bound.
+    if groups <= min(size // 2, MOST_GROUPS) and size > most_ranked // 2:
         return SortPlan(block, lanes, "top", groups, most_ranked, digit_bits(kept))
     if not kernel.outer and size >= HALVES_FROM and target.threads > 1:
         return SortPlan(block, lanes, "halves", MEDIAN_SAMPLE, most_ranked, digit_bits(size // 2))

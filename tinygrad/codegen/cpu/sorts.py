@@ -25,7 +25,7 @@ from tinygrad.codegen.loops import (
     repeat,
 )
 from tinygrad.codegen.steps import sort_key
-from tinygrad.dtype import UINT64
+from tinygrad.dtype import BOOL, UINT64
 from tinygrad.schedule.sorting import PADDING, kept_by, key_dtype
 from tinygrad.uop.index import Index, Var, dot, row_major
 
@@ -88,25 +88,29 @@ def _fill_keys(em: Emitter, row: Row, position: Position) -> None:
 
 
 def _choose_all(row: Row) -> Value:
-    row.front.fill_with_places(row.size, row.lanes)
+    row.front.fill_with_places(row.size, row.lanes * row.keys.memory.dtype.bits // UINT64.bits)
     return row.b.index(row.size)
 
 
 def _choose(row: Row, is_wanted: Callable[[Value], Value]) -> Value:
     """List the places whose keys are wanted, and count them."""
-    b = row.b
-
-    def one(place: Value, counts: Values) -> Values:
-        row.front.store(counts[0], place.to(UINT64))  # the next overwrites it if it is not wanted
-        return [counts[0] + is_wanted(row.keys.load(place)).to(b.index_dtype)]
+    b, lanes, dtype = row.b, row.lanes, row.keys.memory.dtype
 
     def vector(number: Value, counts: Values) -> Values:
-        start = number * row.lanes
-        stop = (start + row.lanes).min(row.size)
-        has_any = b.any(is_wanted(row.keys.load(start, row.lanes)))
-        return b.branch(has_any, lambda: b.loop(start, stop, one, counts), lambda: counts)
+        start = number * lanes
+        wanted = is_wanted(row.keys.load(start, lanes))
 
-    return b.loop(0, ceil_div(row.size, row.lanes), vector, [b.index(0)])[0]
+        def append() -> Values:
+            is_inside = b.lane_numbers(lanes, dtype) < (row.size - start).min(lanes).to(dtype)
+            steps, (count,) = (wanted & is_inside).to(dtype), counts
+            for lane in range(lanes):  # a place that is not wanted is overwritten by the next
+                row.front.store(count, (start + lane).to(UINT64))
+                count += b.extract(steps, lane).to(count.dtype)
+            return [count]
+
+        return b.branch(b.any(wanted), append, lambda: counts)
+
+    return b.loop(0, ceil_div(row.size, lanes), vector, [b.index(0)])[0]
 
 
 def _median(row: Row, plan: SortPlan) -> Value:
@@ -163,5 +167,6 @@ def _order(row: Row, count: Value, plan: SortPlan) -> Array:
     def by_digits() -> Values:
         return [order_by_digits(row, count, plan.digit_bits).start]
 
-    (start,) = b.branch(count <= plan.most_ranked, by_rank, by_digits)
+    is_few = b.const(False, BOOL) if plan.choice == "halves" else count <= plan.most_ranked
+    (start,) = b.branch(is_few, by_rank, by_digits)
     return Array(row.front.memory, start)
