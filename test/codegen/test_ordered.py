@@ -101,6 +101,11 @@ def test_two_threads_share_a_row_however_its_keys_fall(k):
             check_top(x, k)
 
 
+def test_noopt_sorts_with_scalars():
+    with Context(DEV="CPU", NOOPT=1):
+        check_top(awkward((3, 203), np.float32), 50)
+
+
 def test_top_k_of_wide_keys_down_columns():
     with Context(DEV="CPU"):
         check_top(awkward((2003, 3), np.int64), 100, 0, largest=False)

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tinygrad.codegen.cpu.plain import MAX_SERIAL_TERMS
-from tinygrad.codegen.cpu.plan import AttentionPlan, LoopPlan, Plan, TilePlan
-from tinygrad.codegen.cpu.plan_loops import _vector_candidates
+from tinygrad.codegen.cpu.plan import AttentionPlan, LoopPlan, Plan, SortPlan, StripPlan, TilePlan
+from tinygrad.codegen.cpu.plan_ordered import NARROW_DIGIT, WIDE_DIGIT, vector_axes
 from tinygrad.codegen.cpu.plan_tiles import DEPTHS, MAX_GROUP
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.spec import Anchor, Kernel, Kind, extent
@@ -20,6 +20,7 @@ from tinygrad.target import CpuTarget
 
 MIN_LANES = 4  # no target has narrower vectors of float32
 MAX_UNROLL = 16
+MAX_RANKED = 1024  # keys that a sort compares in pairs
 
 
 def neighbours(kernel: Kernel, plan: Plan, target: CpuTarget) -> list[Plan]:
@@ -28,6 +29,10 @@ def neighbours(kernel: Kernel, plan: Plan, target: CpuTarget) -> list[Plan]:
         found += (_fitted_tiles(kernel, p) for p in _tile_moves(kernel, plan, target))
     elif isinstance(plan, AttentionPlan):
         found += _attention_moves(kernel, plan, target)
+    elif isinstance(plan, SortPlan):
+        found += _sort_moves(kernel, plan)
+    elif isinstance(plan, StripPlan):
+        found += _strip_moves(kernel, plan)
     elif isinstance(plan, LoopPlan):
         most = max(MAX_SERIAL_TERMS, _serial_terms(kernel, plan))
         fitted = (_fitted_loops(kernel, p) for p in _loop_moves(kernel, plan, target))
@@ -66,7 +71,7 @@ def _loop_moves(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> Iterator[L
         yield replace(plan, block=block_sizes(outer, points))
     if plan.across is None:
         return
-    for across in map(kernel.axes.index, _vector_candidates(kernel)):
+    for across in map(kernel.axes.index, vector_axes(kernel)):
         order = tuple(sorted(plan.order, key=lambda i: i == across))
         block = block_sizes([kernel.axes[i] for i in order], math.prod(plan.block))
         if across != plan.across:
@@ -104,6 +109,22 @@ def _serial_terms(kernel: Kernel, plan: LoopPlan) -> int:
         return extent(kernel.inner)
     size = kernel.axes[plan.across].extent
     return extent(kernel.inner) // size * ceil_div(size, plan.lanes * plan.unroll)
+
+
+# Sorts and strips
+
+
+def _sort_moves(kernel: Kernel, plan: SortPlan) -> Iterator[SortPlan]:
+    yield from (replace(plan, digit_bits=bits) for bits in (NARROW_DIGIT, WIDE_DIGIT))
+    yield from (replace(plan, most_ranked=n) for n in _scaled(plan.most_ranked, MAX_RANKED))
+    for rows in _scaled(math.prod(plan.block), extent(kernel.outer), factor=4):
+        yield replace(plan, block=block_sizes(kernel.outer, rows))
+
+
+def _strip_moves(kernel: Kernel, plan: StripPlan) -> Iterator[StripPlan]:
+    outer = [kernel.axes[i] for i in plan.order]
+    for width in _scaled(math.prod(plan.block), extent(outer)):
+        yield replace(plan, block=block_sizes(outer, width, plan.lanes))
 
 
 # Tiles

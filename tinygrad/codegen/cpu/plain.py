@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tinygrad.codegen.cpu.attention import TILES_PER_BLOCK, plan_attention
-from tinygrad.codegen.cpu.plan import LoopPlan, Plan
+from tinygrad.codegen.cpu.plan import LoopPlan, Plan, SortPlan
 from tinygrad.codegen.cpu.plan_loops import ITEM_COST, body_cost
+from tinygrad.codegen.cpu.plan_ordered import NARROW_DIGIT
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.schedule.split import longest_unsplit
@@ -23,6 +24,8 @@ def plain_plan(kernel: Kernel, target: CpuTarget) -> Plan:
         return replace(default, lanes=1, vectors=1, rows=1, keys=TILES_PER_BLOCK**2)
     length = extent(kernel.inner)
     block = block_sizes(kernel.outer, ITEM_COST // (body_cost(kernel) * length))
+    if kernel.anchor is Anchor.SORT:
+        return SortPlan(block, 1, "all", sample=0, most_ranked=0, digit_bits=NARROW_DIGIT)
     plan = LoopPlan(tuple(range(len(kernel.outer))), block, None, lanes=1, unroll=1)
     if length <= MAX_SERIAL_TERMS or not any(r.dtype.is_float for r in kernel.reductions):
         return plan

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tinygrad.codegen.cpu.plan import LoopPlan, SortPlan, StripPlan
 from tinygrad.codegen.cpu.plan_loops import ITEM_COST, access_cost, body_cost
 from tinygrad.codegen.cpu.scans import running_dtype
@@ -11,7 +9,7 @@ from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.dtype import FLOAT64
 from tinygrad.schedule.axes import runs_along_rows
 from tinygrad.schedule.sorting import kept_by, key_dtype
-from tinygrad.schedule.spec import Kernel, axes_in, data_in, extent
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, axes_in, data_in, extent
 from tinygrad.target import CpuTarget
 from tinygrad.uop.index import Var
 from tinygrad.uop.ops import Op
@@ -31,31 +29,37 @@ FEWEST_GROUP_VECTORS = 4  # covers the latency of updating a minimum in memory
 MOST_GROUPS = 1 << 16  # they have to fit in scratch memory
 
 
-def plan_scan(kernel: Kernel, target: CpuTarget) -> LoopPlan | StripPlan:
-    scan = kernel.stores[0].value
-    running = running_dtype(scan)
-    # Terms may be regrouped where that is exact, or where the result is too narrow to show it.
+def vector_axes(kernel: Kernel) -> list[Var]:
+    """The axes that may run across the lanes, in any kernel that takes a LoopPlan."""
+    axes, store = kernel.axes, kernel.stores[0]
+    if kernel.anchor is Anchor.SCATTER:  # all lanes must go where one index says
+        choosers = [kernel.depends[expr] for expr in (store.valid, *data_in(store.index))]
+        axes = tuple(axis for axis in kernel.outer if not any(axis in own for own in choosers))
+    elif kernel.anchor is Anchor.SCAN and not _may_regroup(store.value):
+        axes = kernel.outer
+    return [axis for axis in axes if axis.extent > 1]
+
+
+def _may_regroup(scan: Expr) -> bool:
+    """Where that is exact, or in a sum whose result is narrower than its running total."""
     is_exact = not scan.dtype.is_float or scan.arg in (Op.MAX, Op.MIN)
-    may_regroup = is_exact or (scan.arg is Op.ADD and scan.dtype is not running)
-    lanes = min(_lanes(kernel, target), target.vector_bytes // running.itemsize)
-    return _plan(kernel, target, kernel.axes if may_regroup else kernel.outer, lanes)
+    return is_exact or (scan.arg is Op.ADD and scan.dtype is not running_dtype(scan))
+
+
+def plan_scan(kernel: Kernel, target: CpuTarget) -> LoopPlan | StripPlan:
+    totals = target.vector_bytes // running_dtype(kernel.stores[0].value).itemsize
+    return _plan(kernel, target, min(_lanes(kernel, target), totals))
 
 
 def plan_scatter(kernel: Kernel, target: CpuTarget) -> LoopPlan | StripPlan:
-    (store,) = kernel.stores
-    choosers = [kernel.depends[expr] for expr in (store.valid, *data_in(store.index))]
-    # All lanes must go where one index says.
-    candidates = [axis for axis in kernel.outer if not any(axis in axes for axes in choosers)]
-    return _plan(kernel, target, candidates, _lanes(kernel, target))
+    return _plan(kernel, target, _lanes(kernel, target))
 
 
 def _lanes(kernel: Kernel, target: CpuTarget) -> int:
     return target.vector_bytes // (8 if any(e.dtype is FLOAT64 for e in kernel.exprs) else 4)
 
 
-def _plan(
-    kernel: Kernel, target: CpuTarget, candidates: Sequence[Var], lanes: int
-) -> LoopPlan | StripPlan:
+def _plan(kernel: Kernel, target: CpuTarget, lanes: int) -> LoopPlan | StripPlan:
     cost = body_cost(kernel)
 
     def cycles_per_point(axis: Var) -> float:
@@ -64,8 +68,7 @@ def _plan(
         shuffles = lanes.bit_length() * (axis in kernel.inner)
         return (moves + shuffles + cost / 2) * ceil_div(axis.extent, lanes) / axis.extent
 
-    usable = [axis for axis in reversed(candidates) if axis.extent > 1]
-    across = min(usable, key=cycles_per_point, default=None)
+    across = min(reversed(vector_axes(kernel)), key=cycles_per_point, default=None)
     lanes = 1 if across is None else lanes
     order = sorted(kernel.outer, key=lambda axis: axis is across)
     numbers = tuple(map(kernel.axes.index, order))

@@ -88,7 +88,8 @@ def _fill_keys(em: Emitter, row: Row, position: Position) -> None:
 
 
 def _choose_all(row: Row) -> Value:
-    row.front.fill_with_places(row.size, row.lanes * row.keys.memory.dtype.bits // UINT64.bits)
+    lanes = ceil_div(row.lanes * row.keys.memory.dtype.bits, UINT64.bits)
+    row.front.fill_with_places(row.size, lanes)
     return row.b.index(row.size)
 
 
