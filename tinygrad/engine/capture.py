@@ -15,7 +15,8 @@ from weakref import ref
 from tinygrad.engine import blocks, trees
 from tinygrad.engine.cell import Cell
 from tinygrad.engine.programs import program_for
-from tinygrad.engine.replay import Capture, Differentiated, Effects, Launch, Output, Place, Source
+from tinygrad.engine.replay import Capture, Effects, Launch, Output, Place
+from tinygrad.engine.sources import Differentiated, Source, Sources
 from tinygrad.engine.structure import pending, structure_of
 from tinygrad.engine.trace import Draw, Input, Trace, signature
 from tinygrad.engine.views import Step
@@ -42,7 +43,7 @@ class Recording:
 
     def _record(
         self, body: Callable[[Trace], Any], collect_garbage: bool
-    ) -> tuple[list[Source], list[Output], Effects, Launch, list[Differentiated]]:
+    ) -> tuple[Sources, list[Output], Effects, Launch]:
         with Trace() as trace:
             sources, effects = self._note(trace, body(trace))
         self.inputs = [entry.original for entry in trace.inputs.values()]
@@ -65,7 +66,9 @@ class Recording:
             Differentiated(*([i for node, i in inputs if node in nodes] for nodes in pair))
             for pair in trace.gradients
         ]
-        return sources, self._outputs, effects, self._compile(trace, effects), gradients
+        changed = [i for i, _ in (*effects.writes, *effects.grads, *effects.marks)]
+        launch = self._compile(trace, effects)
+        return Sources(sources, changed, gradients), self._outputs, effects, launch
 
     def _output(self, cell: Cell) -> Place:
         node = cell._value
@@ -138,6 +141,4 @@ def _source(entry: Input, entries: list[Input]) -> Source:
     grad_of = None if entry.grad_of is None else entries.index(entry.grad_of)
     captured = ref(entry.original) if entry.argument is None and grad_of is None else None
     is_base = entry.proxy._parent is None
-    return Source(
-        entry.argument, grad_of, captured, signature(entry.original), entry.had_grad, is_base
-    )
+    return Source(grad_of, captured, signature(entry.original), entry.had_grad, is_base)

@@ -17,7 +17,7 @@ from tinygrad.engine.external import ExternalBuffer, attach, write_through
 from tinygrad.engine.realize import lock, realize
 from tinygrad.engine.views import Detach, Step
 from tinygrad.uop import composite
-from tinygrad.uop.node import UOp
+from tinygrad.uop.node import UOp, next_serial
 
 # A tensor that is only ever written, such as a step counter, is realized this often.
 MAX_PENDING_WRITES = 64
@@ -57,12 +57,13 @@ class Cell:
     _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
     _pending_writes = 0
     _home: ExternalBuffer | None = None  # memory that others see, so that a write cannot wait
+    _stamp = 0  # changes whenever the cell gets another node or another mark
     _token: object = None  # of the trace in which the cell was made
 
     def _start(self, node: UOp) -> None:
         """Each cell has a node of its own, so that a gradient can tell two cells apart."""
-        self._node = node if node.owner is None else node.alias()
-        self._node.owner = link = ref(self)
+        self._node = node = node if node.owner is None else node.alias()
+        node.owner = link = ref(self)
         if (active := tracer.get()) is not None:
             self._token = active.token
             active.born.append(link)
@@ -80,7 +81,7 @@ class Cell:
 
     @property
     def _value(self) -> UOp:
-        cell = self._here()
+        cell = self if tracer.get() is None else self._here()
         if (base := cell._base) is None:
             return cell._node
         # A realized view of shared memory is a copy, which a write from outside leaves behind.
@@ -93,7 +94,7 @@ class Cell:
 
     def _hold(self, node: UOp) -> None:
         self._node = node if node.owner is None else node.alias()
-        self._node.owner = ref(self)
+        self._node.owner, self._stamp = ref(self), next_serial()
         if self._requires_grad:
             self._node.leaf = self._node.marked = True
 
@@ -196,7 +197,7 @@ class Cell:
 
     def _mark(self, requires_grad: bool | None) -> None:
         cell, node = self._here(), self._value
-        cell._requires_grad = requires_grad
+        cell._requires_grad, cell._stamp = requires_grad, next_serial()
         if requires_grad or node.leaf:
             node.leaf = node.marked = bool(requires_grad)
 

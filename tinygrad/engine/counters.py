@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tinygrad.runtime.interface import Buffer
+from tinygrad.runtime.interface import in_use
 
 
 class _Counters:
@@ -40,7 +40,7 @@ class _Counters:
         >>> GlobalCounters.mem_used >= x.nbytes()
         True
         """
-        return Buffer.bytes_in_use
+        return in_use.nbytes
 
 
 GlobalCounters = _Counters()

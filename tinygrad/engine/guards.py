@@ -10,10 +10,11 @@ beside the model, may change freely.
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,7 +26,7 @@ MAX_OBJECTS = 20_000
 MAX_ITEMS = 2_000  # a longer container holds data, not a model
 MAX_COMPARED_BYTES = 1 << 20  # of a NumPy array; a larger one is checked only for being rebound
 
-Getter = Callable[[], object]
+Getter: TypeAlias = "functools.partial[Any]"
 Link = tuple[str | None, Getter]  # the name that code needs to read it, or None if it surely does
 _MISSING = object()
 _HEAP_TYPE = 1 << 9  # the flag of a class that is written in Python
@@ -43,6 +44,10 @@ def _contents(cell: types.CellType) -> object:
         return cell.cell_contents
     except ValueError:
         return _MISSING
+
+
+def _entry(namespace: dict[str, Any], name: str) -> Getter:
+    return functools.partial(dict.get, namespace, name, None)
 
 
 def _item(container: Any, key: object, length: int) -> object:
@@ -125,9 +130,7 @@ class Reach:
                 yield from (
                     (None, functools.partial(_contents, c)) for c in owner.__closure__ or ()
                 )
-                yield from (
-                    (None, functools.partial(self._home.get, n)) for n in names & self._home.keys()
-                )
+                yield from ((None, _entry(self._home, n)) for n in names & self._home.keys())
             yield from _parts(owner, ("__wrapped__", "__defaults__", "_rule"))
         elif isinstance(owner, types.MethodType | functools.partial):
             yield from _parts(owner, ("__self__", "__func__", "func", "args", "keywords"))
@@ -143,7 +146,7 @@ class Reach:
             yield from _parts(owner, ("__wrapped__", "_instance"))
         else:
             if isinstance(state := getattr(owner, "__dict__", None), dict):
-                yield from ((name, functools.partial(state.get, name)) for name in list(state))
+                yield from ((name, _entry(state, name)) for name in list(state))
             slots = (vars(cls).items() for cls in type(owner).__mro__ if cls.__flags__ & _HEAP_TYPE)
             yield from _attributes(
                 owner, (n for s in slots for n, v in s if isinstance(v, types.MemberDescriptorType))
@@ -192,23 +195,57 @@ def _is_same(now: object, before: object) -> bool:
     return now is before or (type(now) is type(before) and _is_plain(now) and now == before)
 
 
+class _Unchanged:
+    """Tells, with no Python code run for each, that many links still have the very same ends."""
+
+    def __init__(self, links: Iterable[tuple[Getter, object]]) -> None:
+        rows: dict[Callable[..., object], list[tuple[object, ...]]] = defaultdict(list)
+        sizes: dict[tuple[int, object], Any] = {}
+        for get, end in links:
+            if get.func is len:
+                sizes[id(get.args[0]), end] = get.args[0]
+            elif get.func is _item:
+                container, key, size = get.args
+                sizes[id(container), size] = container
+                if isinstance(container, dict):
+                    rows[type(container).get].append((end, container, key, _MISSING))
+                else:
+                    rows[operator.getitem].append((end, container, key))
+            else:
+                rows[get.func].append((end, *get.args))
+        self._containers, self._sizes = list(sizes.values()), [size for _, size in sizes]
+        self._tables = []
+        for read, table in rows.items():
+            ends, *columns = zip(*table, strict=True)
+            self._tables.append((read, ends, columns))
+
+    def holds(self) -> bool:
+        if self._sizes and list(map(len, self._containers)) != self._sizes:
+            return False
+        for read, ends, columns in self._tables:
+            if not all(map(operator.is_, ends, map(read, *columns))):
+                return False
+        return True
+
+
 class Guards:
     def __init__(
         self, links: list[tuple[Getter, object]], values: list[tuple[Getter, object]]
     ) -> None:
         checked = {get for get, _ in links}
         self._links, self._values = links, [pair for pair in values if pair[0] not in checked]
+        self._unchanged = _Unchanged(self._links + self._values)
         arrays = (value for _, value in values if isinstance(value, np.ndarray))
         self._arrays = [(a, a.tobytes()) for a in arrays if a.nbytes <= MAX_COMPARED_BYTES]
 
     def links_hold(self) -> bool:
-        for get, child in self._links:  # noqa: SIM110 - a generator is slower, on every replay
-            if get() is not child:
-                return False
-        return True
+        return all(get() is child for get, child in self._links)
 
     def hold(self) -> bool:
-        for get, value in self._values:
-            if (now := get()) is not value and not _is_same(now, value):
-                return False
-        return self.links_hold() and all(a.tobytes() == contents for a, contents in self._arrays)
+        if not (self._unchanged.holds() or self._are_equal()):
+            return False
+        return not self._arrays or all(a.tobytes() == contents for a, contents in self._arrays)
+
+    def _are_equal(self) -> bool:
+        """A number or a text may have been replaced by an equal one."""
+        return all(_is_same(get(), value) for get, value in self._values) and self.links_hold()

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from operator import attrgetter
 from typing import Any, Concatenate, Generic, ParamSpec, Self, SupportsIndex, TypeVar, overload
 
 from tinygrad.config import settings
@@ -15,10 +16,10 @@ from tinygrad.engine.capture import Recording
 from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.guards import Guards, Reach
 from tinygrad.engine.realize import lock
-from tinygrad.engine.rebinding import Arguments, rebind
+from tinygrad.engine.rebinding import Arguments, Rebinder, plain_key
 from tinygrad.engine.replay import Capture
 from tinygrad.engine.trace import Trace
-from tinygrad.uop.symbol import Symbol
+from tinygrad.uop.symbol import Binding, Symbol
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -27,6 +28,12 @@ R = TypeVar("R")
 MAX_KEYS = 32  # kinds of arguments that one function keeps captures for
 MAX_VARIANTS = 4  # captures per kind: with and without gradients to add to, for example
 
+_Variant = tuple[Guards, Capture, Rebinder | None]
+# The settings that a trace or its program depends on.
+_modes = attrgetter(
+    "TRAINING", "recording", "DEV", "DEFAULT_FLOAT", "THREADS", "CPU_TARGET", "NOOPT"
+)
+
 
 class _Captures:
     """The captures of one function, least recently used first. A copy or pickle starts empty."""
@@ -34,7 +41,7 @@ class _Captures:
     __slots__ = ("by_key", "has_warned", "last_stored")
 
     def __init__(self) -> None:
-        self.by_key: OrderedDict[Hashable, list[tuple[Guards, Capture]]] = OrderedDict()
+        self.by_key: OrderedDict[Hashable, list[_Variant]] = OrderedDict()
         self.has_warned = False
         self.last_stored = False  # whether the last trace stored or rebound a tensor
 
@@ -63,6 +70,7 @@ class TinyJit(Generic[P, R]):
         self._function: Callable[..., R] = function
         self._captures = _Captures()
         self._instance: tuple[object, ...] = ()
+        self._identity: trees.Identity | None = None  # of the instance
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -75,7 +83,7 @@ class TinyJit(Generic[P, R]):
         if instance is None or self._instance:
             return self
         bound = object.__new__(TinyJit)
-        vars(bound).update(vars(self), _instance=(instance,))
+        vars(bound).update(vars(self), _instance=(instance,), _identity=trees.Identity(instance))
         if isinstance(state := getattr(instance, "__dict__", None), dict):
             name = f"_captures of {getattr(self, '__qualname__', id(self))}"
             bound._captures = state.get(name) or state.setdefault(name, _Captures())
@@ -102,34 +110,49 @@ class TinyJit(Generic[P, R]):
         current = settings()
         if not current.JIT or tracer.get() is not None:
             return self._function(*self._instance, *args, **kwargs)
-        given = Arguments((args, kwargs) if kwargs else args)
-        key = (
-            *(given.key, bool(kwargs), *map(trees.Identity, self._instance)),
-            *(current.TRAINING, current.recording, current.DEV, current.DEFAULT_FLOAT),
-            *(current.THREADS, current.CPU_TARGET, current.NOOPT),
-            current.BEAM and (current.BEAM, current.BEAM_SECONDS),
-        )
+        described: Hashable
+        cells: list[Cell]
+        bindings: tuple[Binding, ...]
+        if not kwargs and (described := plain_key(args)) is not None:
+            cells, bindings, form = [*args], (), "plain"  # type: ignore[list-item]
+        else:
+            given = Arguments((args, kwargs) if kwargs else args)
+            described, cells, bindings = given.key, given.cells, tuple(given.bindings)
+            form = "keywords" if kwargs else "nested"
+        search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
+        key = (form, described, self._identity, _modes(current), search)
         with lock:
-            if found := self._find(key, given):
+            if found := self._find(key, cells, bindings):
                 (capture, inputs), stored = found, []
             else:
-                recording = self._trace(key, given, args, kwargs)
+                recording = self._trace(key, cells, bindings, args, kwargs)
                 capture, inputs, stored = recording.capture, recording.inputs, recording.stored
-            if not capture.is_confused_by(inputs):
+            if not (capture.sources.must_be_separate and capture.sources.are_entangled(inputs)):
                 result: R = capture.replay(inputs, stored)
                 return result
         return self._function(*self._instance, *args, **kwargs)
 
-    def _find(self, key: Hashable, given: Arguments) -> tuple[Capture, list[Cell]] | None:
-        for guards, traced in self._captures.by_key.get(key, ()):
-            capture = rebind(traced, given.bindings) if given.bindings else traced
-            if capture and guards.hold() and (inputs := capture.bind(given.cells)) is not None:
-                self._captures.by_key.move_to_end(key)
+    def _find(
+        self, key: Hashable, cells: list[Cell], bindings: tuple[Binding, ...]
+    ) -> tuple[Capture, list[Cell]] | None:
+        captures = self._captures
+        variants = captures.by_key.get(key, ())
+        for guards, traced, rebinder in variants:
+            capture = rebinder.rebind(bindings) if rebinder else traced
+            if capture and guards.hold() and (inputs := capture.sources.find(cells)) is not None:
+                if len(captures.by_key) > 1:
+                    captures.by_key.move_to_end(key)
                 return capture, inputs
         return None
 
-    def _trace(self, key: Hashable, given: Arguments, args: Any, kwargs: Any) -> Recording:
-        cells = given.cells
+    def _trace(
+        self,
+        key: Hashable,
+        cells: list[Cell],
+        bindings: tuple[Binding, ...],
+        args: Any,
+        kwargs: Any,
+    ) -> Recording:
         objects = (x for x in trees.leaves((args, kwargs)) if not isinstance(x, Cell | Symbol))
         reach = Reach(self._function, (*self._instance, *objects))
 
@@ -147,7 +170,7 @@ class TinyJit(Generic[P, R]):
         captures = self._captures
         # One call may store tensors to set up state. Two in a row are worth a look.
         is_suspect = key in captures.by_key and captures.last_stored and not captures.has_warned
-        recording = Recording(body, tuple(given.bindings), collect_garbage=is_suspect)
+        recording = Recording(body, bindings, collect_garbage=is_suspect)
         guards = reach.guards(recording.inputs[len(cells) :])
         is_repeatable = not (recording.stored or changes_arguments) and guards.links_hold()
         captures.last_stored = not is_repeatable
@@ -160,7 +183,8 @@ class TinyJit(Generic[P, R]):
                 stacklevel=3,
             )
         variants = [v for v in captures.by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
-        captures.by_key[key] = [(guards, recording.capture)] * is_repeatable + variants
+        rebinder = Rebinder(recording.capture) if bindings else None
+        captures.by_key[key] = [(guards, recording.capture, rebinder)] * is_repeatable + variants
         if len(captures.by_key) > MAX_KEYS:
             captures.by_key.popitem(last=False)
         return recording

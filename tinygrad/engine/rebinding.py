@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from tinygrad.dtype import to_bits
+from tinygrad.dtype import DType, to_bits
 from tinygrad.engine import trees
 from tinygrad.engine.cell import Cell
 from tinygrad.engine.replay import Capture, Place
@@ -38,26 +38,67 @@ class Arguments:
         return self._numbers[id(leaf)], facts
 
 
-def rebind(capture: Capture, bindings: dict[Binding, int]) -> Capture | None:
-    """None if the body would have taken another path with these values."""
-    swaps = dict(zip(capture.bindings, bindings, strict=True))
-    if not all(condition.holds(swaps) for condition in capture.conditions):
-        return None
+def plain_key(args: tuple[Any, ...]) -> tuple[object, ...] | None:
+    """A quicker key for the usual call: distinct tensors of fixed shapes, and nothing else."""
+    facts = {}
+    for cell in args:
+        if not isinstance(cell, Cell) or (Symbol.in_use and is_symbolic(cell._node.shape)):
+            return None
+        facts[id(cell)] = signature(cell)
+    return tuple(facts.values()) if len(facts) == len(args) else None
 
-    def swapped(leaf: Any) -> Any:
-        if type(leaf) is Place and leaf.steps:
-            return Place(leaf.is_input, leaf.position, trees.map_leaves(leaf.steps, swapped))
-        return rebound(leaf, swaps)
 
-    params = capture.launch.params.copy()
-    for position, (symbol, dtype) in capture.launch.symbols.items():
-        params[position] = to_bits(value_of(symbol, swaps), dtype)
-    outputs = [trees.map_leaves(o, swapped) if is_symbolic(o.shape) else o for o in capture.outputs]
-    effects = capture.effects._replace(
-        result=trees.map_leaves(capture.effects.result, swapped),
-        grads=trees.map_leaves(capture.effects.grads, swapped),
+class Rebinder:
+    """Every layer of a model repeats the same few expressions, so each is worked out once."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture, effects = capture, capture.effects
+        conditions = {(_expression(c.difference), *c[1:]): c for c in capture.conditions}
+        self._conditions = list(conditions.values())
+        uses: dict[Hashable, tuple[Symbol, DType, list[int]]] = {}
+        for position, (symbol, dtype) in capture.launch.symbols.items():
+            uses.setdefault((_expression(symbol), dtype), (symbol, dtype, []))[2].append(position)
+        self._scalars = list(uses.values())
+        shapes = [output.shape for output in capture.outputs]
+        self._hands_out_symbols = _has_symbol((shapes, effects.result, effects.grads))
+
+    def rebind(self, bindings: Iterable[Binding]) -> Capture | None:
+        """None if the body would have taken another path with these values."""
+        capture = self._capture
+        swaps = dict(zip(capture.bindings, bindings, strict=True))
+        if not all(condition.holds(swaps) for condition in self._conditions):
+            return None
+
+        def swapped(leaf: Any) -> Any:
+            if type(leaf) is Place and leaf.steps:
+                return Place(leaf.is_input, leaf.position, trees.map_leaves(leaf.steps, swapped))
+            return rebound(leaf, swaps)
+
+        params = capture.launch.params.copy()
+        for symbol, dtype, positions in self._scalars:
+            bits = to_bits(value_of(symbol, swaps), dtype)
+            for position in positions:
+                params[position] = bits
+        random = list(map(swapped, capture.launch.random))
+        launch = replace(capture.launch, params=params, random=random)
+        if not self._hands_out_symbols:
+            return replace(capture, launch=launch)
+        outputs = [
+            trees.map_leaves(output, swapped) if is_symbolic(output.shape) else output
+            for output in capture.outputs
+        ]
+        result, grads = trees.map_leaves((capture.effects.result, capture.effects.grads), swapped)
+        effects = replace(capture.effects, result=result, grads=grads)
+        return replace(capture, outputs=outputs, effects=effects, launch=launch)
+
+
+def _expression(symbol: Symbol) -> Hashable:
+    """A symbol itself compares by its value."""
+    return frozenset(symbol.terms.items())
+
+
+def _has_symbol(tree: Any) -> bool:
+    return any(
+        _has_symbol(leaf.steps) if type(leaf) is Place else isinstance(leaf, Symbol)
+        for leaf in trees.leaves(tree)
     )
-    launch = capture.launch._replace(
-        params=params, random=list(map(swapped, capture.launch.random))
-    )
-    return replace(capture, outputs=outputs, effects=effects, launch=launch)

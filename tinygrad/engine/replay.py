@@ -1,39 +1,27 @@
-"""Replay a capture: find its input tensors, run its program, and apply what the body did.
+"""Replay a capture: run its program on real tensors, and apply what the body did.
 
 The first call of a jitted function is a replay like every later one, so they cannot differ.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-from weakref import ref
+from typing import Any
 
 from tinygrad.config import Scope, settings
 from tinygrad.dtype import DType
 from tinygrad.engine import debug, history, trees
 from tinygrad.engine.cell import Cell, realize_cells
 from tinygrad.engine.program import Program
-from tinygrad.engine.realize import buffer_node, buffer_of, realize
+from tinygrad.engine.realize import buffer_of, realize
 from tinygrad.engine.rng import stream
-from tinygrad.engine.trace import signature
+from tinygrad.engine.sources import Sources
 from tinygrad.engine.views import Reshape, Step
 from tinygrad.runtime.interface import Buffer
-from tinygrad.uop.node import Shape, UOp, next_serial, toposort
+from tinygrad.uop.node import Shape, UOp, next_serial
+from tinygrad.uop.ops import BUFFER
 from tinygrad.uop.symbol import Binding, Condition, Symbol
-
-
-class Source(NamedTuple):
-    """Where one input tensor is found, and what must be true of it."""
-
-    argument: int | None
-    grad_of: int | None
-    captured: ref[Cell] | None
-    signature: tuple[object, ...]
-    had_grad: bool | None
-    is_base: bool  # false for a view of another input
 
 
 class Place:
@@ -41,6 +29,7 @@ class Place:
 
     def __init__(self, is_input: bool, position: int, steps: tuple[Step, ...] = ()) -> None:
         self.is_input, self.position, self.steps = is_input, position, steps
+        self.is_output = not (is_input or steps)  # an output just as it is
 
 
 @dataclass(frozen=True)
@@ -54,39 +43,29 @@ class Output:
     requires_grad: bool | None
 
     def node(self, buffer: Buffer) -> UOp:
-        node = buffer_node(buffer, self.shape, self.dtype, self.device)
+        node = UOp(BUFFER, (), None, self.shape, self.dtype, self.device)
+        node.buffer = buffer
         if self.has_history:
             node.marked, node.lost = self.marked, history.ACROSS_JIT
         return node
 
+    def tensor(self, buffer: Buffer) -> Cell:
+        cell = self.kind._of(self.node(buffer))
+        if self.requires_grad is not None:
+            cell._mark(self.requires_grad)
+        return cell
 
-class Effects(NamedTuple):
+
+@dataclass(frozen=True)
+class Effects:
     result: Any  # with a Place for each tensor
     writes: list[tuple[int, int]]  # (input, the output that is its new value)
     grads: list[tuple[int, Place | None]]
     marks: list[tuple[int, bool | None]]
 
 
-class Differentiated(NamedTuple):
-    """The inputs that one gradient in the body reached, and those that it was taken by."""
-
-    reached: list[int]
-    targets: list[int]
-
-    def misses_a_path(self, cells: Sequence[Cell]) -> bool:
-        """Whether an input was computed from a target, which the trace could not see."""
-        values = (cells[i]._value for i in self.reached)
-        derived = [node for node in values if node.src and not (node.cut or node.leaf)]
-        if not (derived and self.targets):
-            return False
-        targets = {cells[i]._value for i in self.targets}
-        oldest = min(target.serial for target in targets)
-        sources = (source for node in derived for source in node.src)
-        behind = toposort(sources, lambda node: not node.cut and node.serial > oldest)
-        return not targets.isdisjoint(behind)
-
-
-class Launch(NamedTuple):
+@dataclass(frozen=True)
+class Launch:
     program: Program
     params: list[Any]  # scalars and the body's own buffers are filled in; the rest come at replay
     reads: dict[int, int]  # parameter -> input
@@ -95,52 +74,86 @@ class Launch(NamedTuple):
     symbols: dict[int, tuple[Symbol, DType]]  # the parameters that variables decide
     blocks: list[str]  # the named functions that it was built in
 
+    def run(self, cells: Sequence[Cell]) -> tuple[list[Buffer], Collection[UOp]]:
+        """Gives the outputs, and the input nodes that gave up their buffers for them."""
+        program, params = self.program, self.params.copy()
+        for position, i in self.reads.items():
+            cell = cells[i]
+            params[position] = buffer = (cell._node if cell._base is None else cell._value).buffer
+            if buffer is None:
+                self._realize_inputs(cells, params)
+                break
+        if self.random:
+            self._draw(params)
+        reused = self._find_reusable(cells, params) if program.in_place else ()
+        if self.blocks and settings().DEBUG >= 2:
+            debug.show_blocks(self.blocks)
+        buffers = program.allocate(params)
+        for node in reused:  # first, so that an interruption leaves no lie
+            node.buffer = None
+            if node.src:
+                history.forget(node, None if node.leaf else history.ACROSS_JIT)
+        program.run(params, buffers)
+        return buffers, reused
+
+    def _realize_inputs(self, cells: Sequence[Cell], params: list[Any]) -> None:
+        inputs = [cells[i] for i in self.reads.values()]
+        values = [cell._node if cell._base is None else cell._value for cell in inputs]
+        late = [k for k, node in enumerate(values) if node.buffer is None]
+        realize_cells([inputs[k] for k in late if inputs[k]._parent is None])
+        realize([values[k] for k in late])
+        for position, node in zip(self.reads, values, strict=True):
+            params[position] = node.buffer or buffer_of(node)
+
+    def _draw(self, params: list[Any]) -> None:
+        words: list[int] = []
+        for event in self.random:
+            if isinstance(event, tuple):
+                stream.state = event
+            else:
+                words += stream.next_key(event)
+        for position, word in self.keys.items():
+            params[position] = words[word]
+
+    def _find_reusable(self, cells: Sequence[Cell], params: list[Any]) -> set[UOp]:
+        """The program overwrites some inputs. It gets a copy of each that is still needed."""
+        reused = set()
+        for position in self.program.in_place.values():
+            cell, buffer = cells[self.reads[position]], params[position]
+            node = cell._node
+            if buffer.is_shared or cell._parent is not None or (node.readers and node.is_read()):
+                params[position] = buffer.copy()
+            else:
+                reused.add(node)
+        return reused
+
 
 @dataclass(frozen=True)
 class Capture:
-    sources: list[Source]
+    sources: Sources
     outputs: list[Output]
     effects: Effects
     launch: Launch
-    gradients: list[Differentiated]
     bindings: tuple[Binding, ...]  # of the variables in the arguments, when it was traced
     conditions: list[Condition]  # what the body learnt about their values
 
-    def bind(self, arguments: Sequence[Cell]) -> list[Cell] | None:
-        """The real tensor for each input, or None if the trace does not hold for them."""
-        cells: list[Cell] = []
-        for argument, grad_of, captured, expected, had_grad, _ in self.sources:
-            if captured is not None:
-                cell = captured()
-            else:
-                cell = cells[grad_of or 0]._grad if argument is None else arguments[argument]
-            if cell is None or had_grad is (cell._grad is None):
-                return None
-            if argument is None and signature(cell) != expected:  # an argument's is in the key
-                return None
-            cells.append(cell)
-        return cells
-
-    def is_confused_by(self, cells: Sequence[Cell]) -> bool:
-        """The trace took its inputs to be separate. Says if they are not, where that matters."""
-        if self.gradients and any(gradient.misses_a_path(cells) for gradient in self.gradients):
-            return True
-        bases = [
-            id(c._root) for c, source in zip(cells, self.sources, strict=True) if source.is_base
-        ]
-        if len(set(bases)) == len(bases):
-            return False
-        repeated = {base for base, count in Counter(bases).items() if count > 1}
-        changed = [
-            cells[i] for i, _ in (*self.effects.writes, *self.effects.grads, *self.effects.marks)
-        ]
-        if self.gradients:
-            changed += [cell for cell in cells if cell._node.dtype.is_float and cell._base is None]
-        return any(id(cell._root) in repeated for cell in changed)
-
     def replay(self, cells: Sequence[Cell], stored: Sequence[tuple[Cell, Place]] = ()) -> Any:
         """`stored` holds the tensors that the traced call stored, which are still to get values."""
-        buffers, reused = self._run(cells)
+        buffers, reused = self.launch.run(cells)
+        effects = self.effects
+        if effects.marks or effects.writes or stored:
+            self._update(cells, stored, buffers, reused)
+        if type(place := effects.result) is Place and place.is_output and not effects.grads:
+            return self.outputs[place.position].tensor(buffers[place.position])
+        return self._hand_out(cells, buffers)
+
+    def _update(
+        self,
+        cells: Sequence[Cell],
+        stored: Sequence[tuple[Cell, Place]],
+        buffers: list[Buffer],
+        reused: Collection[UOp],
+    ) -> None:
         for i, requires_grad in self.effects.marks:
             cells[i]._mark(requires_grad)
         for i, position in self.effects.writes:
@@ -154,17 +167,18 @@ class Capture:
                 cell._become_view(cells[place.position], Reshape(cell._node.shape))
             else:
                 cell._hold(self.outputs[place.position].node(buffers[place.position]))
+
+    def _hand_out(self, cells: Sequence[Cell], buffers: list[Buffer]) -> Any:
+        """Set the gradients, and give the result. An output that comes twice is one tensor."""
         made: dict[int, Cell] = {}
 
         def tensor(place: Any) -> Any:
             if type(place) is not Place:
                 return place
-            cell = cells[place.position] if place.is_input else made.get(place.position)
+            position = place.position
+            cell = cells[position] if place.is_input else made.get(position)
             if cell is None:
-                output = self.outputs[place.position]
-                cell = made[place.position] = output.kind._of(output.node(buffers[place.position]))
-                if output.requires_grad is not None:
-                    cell._mark(output.requires_grad)
+                cell = made[position] = self.outputs[position].tensor(buffers[position])
             for step in place.steps:
                 with Scope(recording=True):
                     cell = cell._child(step)
@@ -173,39 +187,3 @@ class Capture:
         for i, grad in self.effects.grads:
             cells[i]._grad = tensor(grad)
         return trees.map_leaves(self.effects.result, tensor, always_copy=True)
-
-    def _run(self, cells: Sequence[Cell]) -> tuple[list[Buffer], set[UOp]]:
-        """Gives the outputs, and the input nodes that gave up their buffers for them."""
-        program, params, reads, keys, random, _, blocks = self.launch
-        params, values = params.copy(), {p: cells[i]._value for p, i in reads.items()}
-        if late := [p for p, node in values.items() if node.buffer is None]:
-            realize_cells(cell for p in late if (cell := cells[reads[p]])._parent is None)
-            realize([values[p] for p in late])
-        for position, node in values.items():
-            params[position] = node.buffer or buffer_of(node)
-        words: list[int] = []
-        for event in random:
-            if isinstance(event, tuple):
-                stream.state = event
-            else:
-                words += stream.next_key(event)
-        for position, word in keys.items():
-            params[position] = words[word]
-
-        reused = set()
-        for position in program.in_place.values():
-            node = values[position]
-            is_read = node.readers and any(link() is not None for link in node.readers)
-            if is_read or node.buffer.is_shared or cells[reads[position]]._parent is not None:
-                params[position] = node.buffer.copy()
-            else:
-                reused.add(node)
-        if blocks and settings().DEBUG >= 2:
-            debug.show_blocks(blocks)
-        buffers = program.allocate(params)
-        for node in reused:  # first, so that an interruption leaves no lie
-            node.buffer = None
-            if node.src:
-                history.forget(node, None if node.leaf else history.ACROSS_JIT)
-        program.run(params, buffers)
-        return buffers, reused

@@ -23,8 +23,11 @@ from tinygrad.runtime.interface import (
     Source,
 )
 from tinygrad.runtime.memory import HostBuffer, new_block, untouched_block
-from tinygrad.runtime.pool import the_pool
+from tinygrad.runtime.pool import Pointer, the_pool
 from tinygrad.target import CpuTarget
+
+# A larger arena is given back after the run, as ordinary temporaries would be.
+MAX_KEPT_ARENA_BYTES = 1 << 30
 
 
 class HostRuntime(Runtime):
@@ -46,21 +49,13 @@ class HostRuntime(Runtime):
 class _Arena:
     """Programs run one at a time, so all their temporaries share one block."""
 
-    # Beyond this size the block is given back after the run, as ordinary temporaries would be.
-    KEEP_BYTES = 1 << 30
-
     def __init__(self) -> None:
-        self.block, self.address = new_block(0)
+        self.resize(0)
 
-    def reserve(self, nbytes: int) -> int:
-        if len(self.block) < nbytes:
-            self.block, self.address = new_block(0)  # free the old one first
-            self.block, self.address = new_block(nbytes)
-        return self.address
-
-    def trim(self) -> None:
-        if len(self.block) > self.KEEP_BYTES:
-            self.block, self.address = new_block(0)
+    def resize(self, nbytes: int) -> None:
+        self.nbytes, (self._block, self.address) = 0, new_block(0)  # free the old one first
+        self._block, self.address = new_block(nbytes)
+        self.nbytes = nbytes
 
 
 _arena = _Arena()
@@ -78,36 +73,37 @@ class CallTable(Executable):
             for call in calls
         ]
         self._table = np.array([word for row in rows for word in row], np.uint64)
-        self._starts = list(
-            itertools.accumulate((8 * len(r) for r in rows), initial=self._table.ctypes.data)
-        )
-        self._args, self._args_address = new_block(
-            8 * max((len(call.args) for call in calls), default=0)
-        )
+        starts = itertools.accumulate((8 * len(r) for r in rows), initial=self._table.ctypes.data)
+        self._starts = [Pointer(start) for start in starts]
+        self._args_block = new_block(8 * max((len(call.args) for call in calls), default=0))
+        self._args = Pointer(self._args_block[1])
         self._threads = max((row[2] for row in rows), default=1)
         self._pack = struct.Struct(f"{params + 2}Q").pack
 
     def reserve(self) -> None:
-        _arena.reserve(self._arena_bytes)
+        if _arena.nbytes < self._arena_bytes:
+            _arena.resize(self._arena_bytes)
 
     def _bind(self, params: Sequence[Param]) -> bytes:
+        self.reserve()
         words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
-        return self._pack(*words, _arena.reserve(self._arena_bytes), 0)
+        return self._pack(*words, _arena.address, 0)
 
     def run(self, params: Sequence[Param]) -> None:
-        the_pool().run(
-            self._starts[0], self._starts[-1], self._bind(params), self._args_address, self._threads
-        )
-        _arena.trim()
+        starts = self._starts
+        the_pool().run(starts[0], starts[-1], self._bind(params), self._args, self._threads)
+        if _arena.nbytes > MAX_KEPT_ARENA_BYTES:
+            _arena.resize(0)
 
     def run_timed(self, params: Sequence[Param]) -> list[float]:
         bound, pool, times = self._bind(params), the_pool(), []
-        pool.run(0, 0, bound, 0, self._threads)  # starts the workers
+        pool.run(Pointer(), Pointer(), bound, self._args, self._threads)  # starts the workers
         for start, end in itertools.pairwise(self._starts):
             began = time.perf_counter()
-            pool.run(start, end, bound, self._args_address, self._threads)
+            pool.run(start, end, bound, self._args, self._threads)
             times.append(time.perf_counter() - began)
-        _arena.trim()
+        if _arena.nbytes > MAX_KEPT_ARENA_BYTES:
+            _arena.resize(0)
         return times
 
 

@@ -25,6 +25,8 @@ from tinygrad.runtime.interface import (
     Call,
     Compiler,
     Param,
+    Usage,
+    in_use,
     next_version,
 )
 from tinygrad.target import GpuTarget
@@ -114,15 +116,15 @@ class GpuBuffer(Buffer, Generic[T]):
         self.runtime, self.block = runtime, runtime.take(self._size)
         self.nbytes, self.is_shared, self._counted = nbytes, False, nbytes
         self.version = next_version()
-        Buffer.bytes_in_use += nbytes
+        in_use.nbytes += nbytes
 
     def leave_uncounted(self) -> None:
-        Buffer.bytes_in_use -= self._counted
+        in_use.nbytes -= self._counted
         self._counted = 0
 
-    def __del__(self, counter: type[Buffer] = Buffer) -> None:  # globals may be gone at exit
+    def __del__(self, usage: Usage = in_use) -> None:  # globals may be gone at exit
         if hasattr(self, "nbytes"):
-            counter.bytes_in_use -= self._counted
+            usage.nbytes -= self._counted
             self.runtime.give(self._size, self.block)
 
     def read(self) -> Bytes:

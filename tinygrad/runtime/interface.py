@@ -15,11 +15,20 @@ Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
 next_version = itertools.count(1).__next__
 
 
+class Usage:
+    """Not an attribute of `Buffer`: each write to a class makes Python forget its lookups in it."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+
+
+in_use = Usage()  # by the buffers of all devices
+
+
 class Buffer(ABC):
     """Memory on a device. It goes back to its pool when the last reference is dropped."""
 
     __slots__ = ("is_shared", "nbytes", "version")
-    bytes_in_use = 0  # over all devices
 
     is_external = False  # whether others can reach it too: see external.py
     nbytes: int

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import mmap
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tinygrad.runtime.interface import Buffer, Bytes, next_version
+from tinygrad.runtime.interface import Buffer, Bytes, Usage, in_use, next_version
 
 ALIGNMENT = 64
 MAX_IDLE_BYTES = 128 << 20
@@ -48,7 +49,7 @@ class Pool(Generic[T]):
         max_idle_bytes: int = MAX_IDLE_BYTES,
     ) -> None:
         self._create, self._destroy, self._max_idle_bytes = create, destroy, max_idle_bytes
-        self._idle: dict[int, list[T]] = {}
+        self._idle: dict[int, list[T]] = defaultdict(list)
         self._idle_bytes = 0
 
     def take(self, nbytes: int) -> T:
@@ -67,29 +68,32 @@ class Pool(Generic[T]):
             return
         if self._idle_bytes + nbytes > self._max_idle_bytes or len(self._idle) > max_sizes:
             self.clear()
-        self._idle.setdefault(nbytes, []).append(block)
+        self._idle[nbytes].append(block)
         self._idle_bytes += nbytes
 
     def clear(self) -> None:
-        idle, self._idle, self._idle_bytes = self._idle, {}, 0
+        idle, self._idle, self._idle_bytes = self._idle, defaultdict(list), 0
         for blocks in idle.values():
             for block in blocks:
                 self._destroy(block)
 
 
 class HostBuffer(Buffer):
-    __slots__ = ("address", "array")
+    __slots__ = ("_block", "address", "array")
     _pool = Pool(new_block)
 
     def __init__(self, nbytes: int, block: Block | None = None) -> None:
-        self.array, self.address = block or self._pool.take(nbytes)
+        self.array, self.address = self._block = block or self._pool.take(nbytes)
         self.nbytes, self.is_shared, self.version = nbytes, False, next_version()
-        Buffer.bytes_in_use += nbytes
+        in_use.nbytes += nbytes
 
-    def __del__(self, counter: type[Buffer] = Buffer) -> None:  # globals may be gone at exit
-        if hasattr(self, "nbytes"):
-            counter.bytes_in_use -= self.nbytes
-            self._pool.give(self.nbytes, (self.array, self.address))
+    def __del__(self, usage: Usage = in_use) -> None:  # globals may be gone at exit
+        try:
+            nbytes = self.nbytes
+        except AttributeError:  # there was no memory for it
+            return
+        usage.nbytes -= nbytes
+        self._pool.give(nbytes, self._block)
 
     def read(self) -> Bytes:
         return self.array.copy()

@@ -24,6 +24,8 @@ WORKER_SPINS = 16384
 CALLER_SPINS = 2048  # then it yields, in case the thread that it waits for shares its core
 CHUNKS_PER_THREAD = 16
 
+Pointer = ctypes.c_void_p
+
 # The layout of pool.ll's types, in 64-bit words.
 _HEADER_WORDS, _LANE_WORDS = 32, 48
 _SCRATCH, _MUTEX, _CONDITION = 2, 16, 32
@@ -60,17 +62,19 @@ class Pool:
 
     def __init__(self) -> None:
         self._code = _code()
-        self._run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(self._code.addresses[0])
+        # With no declared arguments, ctypes passes ready pointers on without converting them.
+        self._run = ctypes.CFUNCTYPE(None)(self._code.addresses[0])
         memory, self._address = new_block(8 * (_HEADER_WORDS + _LANE_WORDS * MAX_THREADS))
+        self._pointer = Pointer(self._address)
         self._words = memory.view(np.uint64)
         self._words[:] = 0
         self._scratch: list[Block] = []
         llvm.never_free(self)
 
-    def run(self, table: int, table_end: int, params: bytes, args: int, threads: int) -> None:
+    def run(self, table: Pointer, end: Pointer, params: bytes, args: Pointer, threads: int) -> None:
         while len(self._scratch) < threads:
             self._add_lane()
-        self._run(self._address, table, table_end, params, args)
+        self._run(self._pointer, table, end, params, args)
 
     def _add_lane(self) -> None:
         libc, number = ctypes.CDLL(None), len(self._scratch)

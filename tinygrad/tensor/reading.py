@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tinygrad.engine.cell import realize_cells, tracer
+from tinygrad.engine.cell import Cell, realize_cells, tracer
 from tinygrad.engine.realize import lock, plan, to_array
 from tinygrad.engine.trees import map_leaves
 from tinygrad.errors import JitError, ShapeError
@@ -36,7 +36,8 @@ class Reading(Writing):
         >>> (Tensor([1.0]) + 1).realize().schedule()
         []
         """
-        realize_cells(_tensors("realize", (self, *others)))
+        if others or not isinstance(self, Cell) or self._root._node.buffer is None:
+            realize_cells(_tensors("realize", (self, *others)))
         return self
 
     def schedule(self, *others: Base) -> list[Launch]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from operator import attrgetter
+from operator import attrgetter, call
 from typing import Any, TypeAlias
 from weakref import ref
 
@@ -59,32 +59,36 @@ class UOp:
         dtype: DType,
         device: str | None = None,
     ) -> None:
-        self.op, self.src, self.arg, self.shape, self.dtype = op, src, arg, shape, dtype
+        self.op, self.src, self.arg = op, src, arg
+        self.shape, self.dtype = shape, dtype
         self.serial = next_serial()
         self.buffer: Any = None
         self.readers: list[ref[UOp]] = []
         self.owner: ref[Any] | None = None
-        self.cut = not (dtype.is_float and settings().recording)
-        self.leaf = False
+        self.cut = cut = not (dtype.is_float and settings().recording)
+        self.leaf = self.marked = False
         self.lost: str | None = None
         self.visits = 0
-        marked, link = False, ref(self)
-        for source in src:
-            marked = marked or source.marked
-            device = device or source.device
-            source.readers.append(link)
-            if len(source.readers) > 15:
-                source._prune_readers()
-        self.marked: bool = marked and not self.cut
+        if src:
+            link = ref(self)
+            for source in src:
+                if source.marked and not cut:
+                    self.marked = True
+                device = device or source.device
+                source.readers.append(link)
+                if (count := len(source.readers)) > 15 and count & count - 1 == 0:
+                    source._prune_readers()
         self.device: str | None = device
 
     def _prune_readers(self) -> None:
-        """Drop dead links each time the list doubles, which costs O(1) per link."""
-        count = len(self.readers)
-        if count & count - 1 == 0:
-            live = [link for link in self.readers if link() is not None]
-            if 2 * len(live) <= count:
-                self.readers = live
+        """Drop dead links. Done each time the list doubles, that costs O(1) per link."""
+        live = [link for link in self.readers if link() is not None]
+        if 2 * len(live) <= len(self.readers):
+            self.readers = live
+
+    def is_read(self) -> bool:
+        """Whether any node that uses this one is still alive."""
+        return any(map(call, self.readers))
 
     def __repr__(self) -> str:
         return f"<UOp {self.op.name} {self.shape} {self.dtype}>"

@@ -85,3 +85,6 @@ VIEWS = _span(Op.RESHAPE, Op.TAPS)
 COMPARISONS = _span(Op.LT, Op.NE)
 TRANSCENDENTALS = _span(Op.EXP, Op.ERF) | {Op.POW, Op.LOGADDEXP}
 COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN, Op.LOGADDEXP})
+
+# For the paths that every call takes, since looking up a member of an enum is slow.
+BUFFER, PARAM, SCALAR = Op.BUFFER, Op.PARAM, Op.SCALAR

@@ -68,7 +68,8 @@ class Symbol:
     in_use = False  # until there is one, no graph has to be searched for symbols
 
     def __init__(self, terms: Terms) -> None:
-        Symbol.in_use = True
+        if not Symbol.in_use:  # each write to a class makes Python forget its lookups in it
+            Symbol.in_use = True
         self.terms, self.low, self.high = terms, 0, 0
         for atoms, coefficient in terms.items():
             ends = [coefficient]
@@ -221,7 +222,11 @@ def as_size(x: Any) -> Any:
 
 
 def is_symbolic(sizes: Iterable[object]) -> bool:
-    return Symbol.in_use and any(isinstance(size, Symbol) for size in sizes)
+    if Symbol.in_use:
+        for size in sizes:
+            if isinstance(size, Symbol):
+                return True
+    return False
 
 
 def bounds(x: Symbol | int) -> tuple[int, int]:

@@ -1,0 +1,73 @@
+"""A replay runs little Python, and the checks that make it cheap still see every change."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from tinygrad import Tensor, TinyJit, Variable
+
+
+class Scale:
+    def __init__(self):
+        self.weight, self.power = Tensor([1.0], "CPU"), 1000
+
+
+def python_calls(function):
+    for _ in range(3):
+        function()
+    events, before = [], sys.getprofile()
+    sys.setprofile(lambda frame, event, arg: events.append(event))
+    try:
+        function()
+    finally:
+        sys.setprofile(before)
+    return events.count("call")
+
+
+def test_a_replay_makes_few_python_calls():
+    f, (a, b) = TinyJit(lambda a, b: a * b + a), (Tensor([n], "CPU") for n in (1.0, 2.0))
+    assert python_calls(lambda: f(a, b).realize()) <= 35
+
+
+def test_python_calls_do_not_grow_with_the_layers_of_a_model():
+    def calls(count):
+        layers, x = [Scale() for _ in range(count)], Tensor([1.0], "CPU")
+        at = Variable("at", 0, 9).bind(3)
+        f = TinyJit(lambda x, at: sum(x * layer.weight + at for layer in layers if at < 5))
+        return python_calls(lambda: f(x, at))
+
+    assert calls(2) == calls(20)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda weight: weight.replace(Tensor([2], "CPU")),
+        lambda weight: weight.to_("NUMPY"),
+        lambda weight: weight.requires_grad_(),
+        lambda weight: weight.assign(weight * Tensor([2.0], "CPU", requires_grad=True)),
+    ],
+    ids=["dtype", "device", "mark", "history"],
+)
+def test_a_captured_tensor_that_changes_after_many_replays_is_seen(change):
+    weight = Tensor([1.0], "CPU")
+
+    def body():
+        return (weight * 2), bool(weight.requires_grad)
+
+    f = TinyJit(body)
+    for _ in range(3):
+        f()
+    change(weight)
+    (got, got_mark), (wanted, wanted_mark) = f(), body()
+    assert (got.device, got_mark) == (wanted.device, wanted_mark)
+    np.testing.assert_array_equal(got.numpy(), wanted.numpy(), strict=True)
+
+
+def test_an_equal_number_causes_no_new_trace():
+    layer, traces = Scale(), []
+    f = TinyJit(lambda: (traces.append(None), layer.weight * layer.power)[1])
+    f()
+    layer.power = int("1000")
+    assert (f().item(), len(traces)) == (1000, 1)
