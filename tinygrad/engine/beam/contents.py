@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tinygrad.dtype import BFLOAT16, BOOL, from_bits, storage, to_bits
+from tinygrad.dtype import BFLOAT16, BOOL, from_bits, storage, to_bfloat16, to_bits
 from tinygrad.schedule.inline import checked_index
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, extent, walk
 from tinygrad.uop.index import Data, Index
@@ -65,9 +65,8 @@ class Contents:
             choices = np.arange(STEPS // 2, STEPS + 1) / STEPS
         else:
             choices = np.arange(-STEPS, STEPS + 1) / STEPS * self._shrinking
-        if slot.dtype is BFLOAT16:
-            choices = choices.astype(np.float32).view(np.uint32) >> 16
-        return choices.astype(dtype)[self._rng.integers(0, len(choices), slot.size, np.uint8)]
+        stored = to_bfloat16(choices) if slot.dtype is BFLOAT16 else choices.astype(dtype)
+        return np.asarray(stored[self._rng.integers(0, len(choices), slot.size, np.uint8)])
 
 
 def _slots_in(roots: Iterable[Expr]) -> set[Slot]:

@@ -10,7 +10,7 @@ import math
 import re
 import time
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -118,8 +118,7 @@ class Scratch:
         return max(TOLERANCES[dtype.name] for dtype in (output.dtype, *rounded))
 
     def _buffer(self, slot: Slot) -> Buffer:
-        buffer: Any = self._params[slot]
-        return buffer  # type: ignore[no-any-return]
+        return cast(Buffer, self._params[slot])
 
     def _run_afresh(self, candidate: CompiledKernel) -> None:
         """Each output lies over an input wherever a program may have it so."""
