@@ -78,10 +78,8 @@ def large_graph(seed: int) -> list[Tensor]:
             return [q.scaled_dot_product_attention(keys, v, is_causal=rng.random() < 0.5)]
         case 4:
             x, axis = leaf(batch, m, n), rng.randint(1, 2)
-            return [
-                rng.choice([x.softmax, x.cumsum, x.argsort, x.var, x.argmax])(axis),
-                x.sum((0, 2)),
-            ]
+            ordered = [x.cumsum(axis), x.argsort(axis), *x.topk(min(m, n, 5), axis)]
+            return [rng.choice([x.softmax, x.var, x.argmax])(axis), x.sum((0, 2)), *ordered]
     x, index = leaf(m + 1, n), Tensor.empty(k, dtype="int32")
     return [x[index], x[1:].T + 1, *x[index].square().sum().gradient(x)]
 
@@ -180,7 +178,7 @@ def main() -> int:
             seen.add(spec)
             plans = plans_of(kernel, target, random.Random(seed), options.plans)
             tried += len(plans) - 1
-            progress.set_postfix(kernels=len(seen), plans=tried)
+            progress.set_postfix(kernels=len(seen), plans=tried, refresh=False)
             for plan in wrong_plans(options.device, kernel, plans):
                 faults += 1
                 print(f"seed {seed}: {plan}\n{spec}", flush=True)

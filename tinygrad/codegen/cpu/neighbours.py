@@ -12,15 +12,17 @@ from dataclasses import replace
 
 from tinygrad.codegen.cpu.plain import MAX_SERIAL_TERMS
 from tinygrad.codegen.cpu.plan import AttentionPlan, LoopPlan, Plan, SortPlan, StripPlan, TilePlan
-from tinygrad.codegen.cpu.plan_ordered import NARROW_DIGIT, WIDE_DIGIT, vector_axes
+from tinygrad.codegen.cpu.plan_ordered import CACHE_LINE, MOST_GROUPS, vector_axes
 from tinygrad.codegen.cpu.plan_tiles import DEPTHS, MAX_GROUP
 from tinygrad.codegen.loops import block_sizes, ceil_div
-from tinygrad.schedule.spec import Anchor, Kernel, Kind, extent
+from tinygrad.schedule.sorting import kept_by
+from tinygrad.schedule.spec import Kernel, Kind, extent
 from tinygrad.target import CpuTarget
 
 MIN_LANES = 4  # no target has narrower vectors of float32
 MAX_UNROLL = 16
-MAX_RANKED = 1024  # keys that a sort compares in pairs
+MAX_RANKED = 2048  # keys; the work of comparing them in pairs is quadratic
+DIGIT_BITS = (8, 11, 7, 6)  # the narrowest digits that take 4, 3, 5 and 6 passes over a word
 
 
 def neighbours(kernel: Kernel, plan: Plan, target: CpuTarget) -> list[Plan]:
@@ -29,10 +31,10 @@ def neighbours(kernel: Kernel, plan: Plan, target: CpuTarget) -> list[Plan]:
         found += (_fitted_tiles(kernel, p) for p in _tile_moves(kernel, plan, target))
     elif isinstance(plan, AttentionPlan):
         found += _attention_moves(kernel, plan, target)
+    elif isinstance(plan, StripPlan):
+        found += _strip_moves(kernel, plan, target)
     elif isinstance(plan, SortPlan):
         found += _sort_moves(kernel, plan)
-    elif isinstance(plan, StripPlan):
-        found += _strip_moves(kernel, plan)
     elif isinstance(plan, LoopPlan):
         most = max(MAX_SERIAL_TERMS, _serial_terms(kernel, plan))
         fitted = (_fitted_loops(kernel, p) for p in _loop_moves(kernel, plan, target))
@@ -64,14 +66,14 @@ def _register_tiles(rows: int, vectors: int, target: CpuTarget) -> Iterator[tupl
 
 def _loop_moves(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> Iterator[LoopPlan]:
     outer = [kernel.axes[i] for i in plan.order]
-    if plan.across is not None and kernel.anchor in (Anchor.MAP, Anchor.REDUCE, Anchor.CONTRACT):
+    if plan.across is not None:
         most = min(MAX_UNROLL, kernel.axes[plan.across].extent // plan.lanes)
         yield from (replace(plan, unroll=n) for n in _scaled(plan.unroll, most))
     for points in _scaled(math.prod(plan.block), extent(outer), factor=4):
         yield replace(plan, block=block_sizes(outer, points))
     if plan.across is None:
         return
-    for across in map(kernel.axes.index, vector_axes(kernel)):
+    for across in map(kernel.axes.index, reversed(vector_axes(kernel))):
         order = tuple(sorted(plan.order, key=lambda i: i == across))
         block = block_sizes([kernel.axes[i] for i in order], math.prod(plan.block))
         if across != plan.across:
@@ -109,22 +111,6 @@ def _serial_terms(kernel: Kernel, plan: LoopPlan) -> int:
         return extent(kernel.inner)
     size = kernel.axes[plan.across].extent
     return extent(kernel.inner) // size * ceil_div(size, plan.lanes * plan.unroll)
-
-
-# Sorts and strips
-
-
-def _sort_moves(kernel: Kernel, plan: SortPlan) -> Iterator[SortPlan]:
-    yield from (replace(plan, digit_bits=bits) for bits in (NARROW_DIGIT, WIDE_DIGIT))
-    yield from (replace(plan, most_ranked=n) for n in _scaled(plan.most_ranked, MAX_RANKED))
-    for rows in _scaled(math.prod(plan.block), extent(kernel.outer), factor=4):
-        yield replace(plan, block=block_sizes(kernel.outer, rows))
-
-
-def _strip_moves(kernel: Kernel, plan: StripPlan) -> Iterator[StripPlan]:
-    outer = [kernel.axes[i] for i in plan.order]
-    for width in _scaled(math.prod(plan.block), extent(outer)):
-        yield replace(plan, block=block_sizes(outer, width, plan.lanes))
 
 
 # Tiles
@@ -165,6 +151,34 @@ def _fitted_tiles(kernel: Kernel, plan: TilePlan) -> TilePlan:
     overhangs = plan.pack_b == "direct" and n > width and n % width
     pack_a, pack_b = min(plan.pack_a, tiles), "copy" if overhangs else plan.pack_b
     return replace(plan, tiles=tiles, panels=panels, pack_a=pack_a, pack_b=pack_b)
+
+
+# Scans, scatters and sorts
+
+
+def _strip_moves(kernel: Kernel, plan: StripPlan, target: CpuTarget) -> Iterator[StripPlan]:
+    """A strip that cuts its axis is a whole number of cache lines, and so of vectors."""
+    outer = [kernel.axes[i] for i in plan.order]
+    for points in _scaled(math.prod(plan.block), extent(outer)):
+        yield replace(plan, block=block_sizes(outer, points, CACHE_LINE))
+    if plan.lanes > 1:
+        yield from (replace(plan, lanes=n) for n in _widths(kernel, plan.lanes, target))
+
+
+def _sort_moves(kernel: Kernel, plan: SortPlan) -> Iterator[SortPlan]:
+    size = extent(kernel.inner)
+    if size > plan.most_ranked:
+        yield from (replace(plan, digit_bits=bits) for bits in DIGIT_BITS)
+    if plan.choice == "top":  # there is a group for each key that is kept, at least
+        fewest, most = ceil_div(kept_by(kernel), plan.lanes), min(size, MOST_GROUPS) // plan.lanes
+        for vectors in _scaled(plan.sample // plan.lanes, most, fewest):
+            yield replace(plan, sample=vectors * plan.lanes)
+    if plan.choice != "all":
+        yield replace(plan, choice="all", sample=0)
+    if size <= MAX_RANKED:
+        yield replace(plan, most_ranked=1 if size <= plan.most_ranked else size)
+    for rows in _scaled(math.prod(plan.block), extent(kernel.outer), factor=4):
+        yield replace(plan, block=block_sizes(kernel.outer, rows))
 
 
 # Attention

@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from tqdm import tqdm
@@ -26,6 +26,10 @@ from tinygrad.runtime.interface import Compiler
 from tinygrad.schedule.spec import Kernel
 
 Effort = tuple[int, float]  # the width of a search, and its budget
+QUIET_SECONDS = 0.5  # a search that is over sooner shows no progress bar
+
+# Winners that no program holds yet. Under CACHE=0 they would else be lost with an interrupt.
+_unclaimed: dict[str, CompiledKernel] = {}
 
 
 def tune(
@@ -43,15 +47,23 @@ def tune(
         key: kernel.record.flops + kernel.record.bytes_moved for key, kernel in defaults.items()
     }
     waiting = sorted((key for key in specs if key not in winners), key=lambda key: -costs[key])
-    if not waiting:
-        return winners
+    if waiting:
+        searches = (Search(compiler, target, specs[k], defaults[k], generate) for k in waiting)
+        winners |= zip(waiting, _run_all(searches, len(waiting), effort), strict=True)
+    for winner in winners.values():
+        _unclaimed.pop(winner.key, None)
+    return winners
+
+
+def _run_all(searches: Iterable[Search], count: int, effort: Effort) -> list[CompiledKernel]:
+    winners = []
     bar = tqdm(
         desc="BEAM",
-        total=len(waiting),
+        total=count,
         unit="kernel",
         leave=False,
         disable=None,
-        delay=0.5,
+        delay=QUIET_SECONDS,
         miniters=0,
     )
     with bar, _delayed_interrupt() as check_interrupt:
@@ -62,30 +74,23 @@ def tune(
             bar.update(0)
             check_interrupt()
 
-        for key in waiting:
+        for search in searches:
             check_interrupt()
-            search = Search(compiler, target, specs[key], defaults[key], generate)
             try:
-                outcome = _run(compiler, specs[key], search, effort, after_step)
+                outcome = _run(search, effort, after_step)
             except KeyboardInterrupt:
                 if search.best is not search.default:
-                    _keep(compiler, search, effort, f"{_gain(search)}, until it was interrupted")
+                    _keep(search, effort, f"{_gain(search)}, until it was interrupted")
                 raise
-            winners[key] = _keep(compiler, search, effort, outcome)
+            winners.append(_keep(search, effort, outcome))
             bar.update()
     return winners
 
 
-def _run(
-    compiler: Compiler,
-    spec: Kernel,
-    search: Search,
-    effort: Effort,
-    after_step: Callable[[Search], None],
-) -> str:
+def _run(search: Search, effort: Effort, after_step: Callable[[Search], None]) -> str:
     """Gives the outcome in words."""
     try:
-        with contextlib.closing(Scratch(compiler, spec)) as scratch:
+        with contextlib.closing(Scratch(search.compiler, search.spec)) as scratch:
             for _ in search.steps(scratch, *effort):
                 after_step(search)
     except CannotSearch as reason:
@@ -114,11 +119,12 @@ def _find_winner(compiler: Compiler, key: str, effort: Effort) -> CompiledKernel
     return None
 
 
-def _keep(compiler: Compiler, search: Search, effort: Effort, outcome: str) -> CompiledKernel:
-    key, best = search.default.kernel.key, search.best
+def _keep(search: Search, effort: Effort, outcome: str) -> CompiledKernel:
+    compiler, key, best = search.compiler, search.default.kernel.key, search.best
     record = best.kernel.record._replace(search=outcome, trials=tuple(search.trials))
     winner = CompiledKernel(diskcache.make_key(key, *effort), record, best.kernel.code)
     keep_kernel(compiler, winner, best.binary or stored_binary(key))
+    _unclaimed[winner.key] = winner
     listing = diskcache.make_key(key, "searches")
     diskcache.put(listing, sorted({effort, *(diskcache.get(listing) or ())}, reverse=True))
 

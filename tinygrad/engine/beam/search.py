@@ -64,7 +64,7 @@ class Search:
         default: CompiledKernel,
         generate: Generate,
     ) -> None:
-        self._compiler, self._target, self._spec, self._generate = compiler, target, spec, generate
+        self.compiler, self._target, self.spec, self._generate = compiler, target, spec, generate
         driver = cpu if isinstance(target, CpuTarget) else gpu
         self.default = self.best = Candidate((driver.default_plan(spec, target), 0), default)
         self.trials: list[Trial] = []
@@ -103,19 +103,19 @@ class Search:
     def _neighbours(self, candidate: Candidate) -> list[Choice]:
         (plan, threads), target = candidate.choice, self._target
         if not isinstance(target, CpuTarget):
-            return [(other, 0) for other in gpu_neighbours(self._spec, plan, target)]
+            return [(other, 0) for other in gpu_neighbours(self.spec, plan, target)]
         used = candidate.kernel.record.threads
         counts = {target.threads, min(2 * used, target.threads), max(1, used // 2)} - {used}
-        plans = [(other, threads) for other in cpu_neighbours(self._spec, plan, target)]
+        plans = [(other, threads) for other in cpu_neighbours(self.spec, plan, target)]
         return [(plan, count) for count in sorted(counts, reverse=True)] + plans
 
     def _try(self, scratch: Scratch, choice: Choice) -> list[Candidate]:
         """Gives the candidate, unless it is dropped."""
-        compiler, text = self._compiler, str(choice[0])
+        compiler, text = self.compiler, str(choice[0])
         try:
             spec = self.default.kernel.record.spec
             record, source = self._generate(
-                self._spec, spec, compiler.language, self._target, *choice
+                self.spec, spec, compiler.language, self._target, *choice
             )
             if (launch := _launch_of(record)) in self._launches:
                 return []
