@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
+import numpy as np
 from tqdm import trange
 
 from extra.fuzz import Graph
@@ -43,6 +44,11 @@ from tinygrad.target import CpuTarget
 SIZES = (1, 2, 3, 5, 8, 13, 16, 17, 31, 32, 48, 64, 67, 96, 130, 256, 300, 700)
 
 
+def stored(*shape: int, dtype: str = "float32") -> Tensor:
+    """A tensor that kernels have to read from memory. Its values are never used."""
+    return Tensor(np.zeros(shape, np.float32), dtype=dtype).realize()
+
+
 def large_graph(seed: int) -> list[Tensor]:
     """The patterns whose plans have many choices, at sizes that leave room for them."""
     rng = random.Random(seed)
@@ -50,8 +56,8 @@ def large_graph(seed: int) -> list[Tensor]:
 
     def leaf(*shape: int) -> Tensor:
         if rng.random() < 0.3:
-            return Tensor.empty(*shape[:-2], shape[-1], shape[-2], dtype=dtype).transpose(-1, -2)
-        return Tensor.empty(*shape, dtype=dtype)
+            return stored(*shape[:-2], shape[-1], shape[-2], dtype=dtype).transpose(-1, -2)
+        return stored(*shape, dtype=dtype)
 
     (m, n, k), batch = rng.choices(SIZES, k=3), rng.choice([1, 1, 2, 3])
     match seed % 6:
@@ -80,7 +86,7 @@ def large_graph(seed: int) -> list[Tensor]:
             x, axis = leaf(batch, m, n), rng.randint(1, 2)
             ordered = [x.cumsum(axis), x.argsort(axis), *x.topk(min(m, n, 5), axis)]
             return [rng.choice([x.softmax, x.var, x.argmax])(axis), x.sum((0, 2)), *ordered]
-    x, index = leaf(m + 1, n), Tensor.empty(k, dtype="int32")
+    x, index = leaf(m + 1, n), stored(k, dtype="int32")
     return [x[index], x[1:].T + 1, *x[index].square().sum().gradient(x)]
 
 
@@ -171,7 +177,7 @@ def main() -> int:
     first, last = map(int, options.seeds.split(":"))
     for seed in (progress := trange(first, last)):
         with Context(DEV="NUMPY"):
-            outputs = large_graph(seed // 2) if seed % 2 else Graph(seed // 2).outputs()
+            outputs = Graph(seed).outputs() if seed % 7 == 0 else large_graph(seed)
         for kernel in kernels_of(outputs, target):
             if (spec := format_kernel(kernel)) in seen:
                 continue

@@ -7,7 +7,7 @@ sums and products of them are exact in any order, and are positive wherever an o
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -22,8 +22,10 @@ Array = np.ndarray[Any, Any]
 Range = tuple[int, int]  # with both ends
 
 STEPS = 64  # floats are multiples of one over this, which bfloat16 holds exactly
+SORTED_VALUES = 1 << 16
 SMALL_INTS = (1, 7)  # good as divisors, shifts and exponents
 BYTES = (48, 63)  # and bytes may be read as floats, which these keep normal and below 2
+_MONOTONIC: dict[Op | None, Any] = {Op.ADD: sum, Op.MIN: min, Op.MAX: max}
 _POSITIVE_OPERAND = {Op.LOG: 0, Op.SQRT: 0, Op.POW: 0, Op.DIV: 1}
 
 
@@ -33,40 +35,50 @@ class CannotSearch(Exception):
 
 class Contents:
     def __init__(self, kernel: Kernel) -> None:
-        self._rng = np.random.default_rng(0)
+        self._rng, self._kernel = np.random.default_rng(0), kernel
         self._ranges = _integer_ranges(kernel)
-        applied = [e for e in kernel.exprs if e.kind is Kind.APPLY]
-        self._positive = _slots_in(
-            e.src[_POSITIVE_OPERAND[e.arg[0]]] for e in applied if e.arg[0] in _POSITIVE_OPERAND
+        operands = [e.src[_POSITIVE_OPERAND[op]] for e, op in _ops(kernel.exprs, _POSITIVE_OPERAND)]
+        self._positive = _slots_in(operands)
+        self._subtracted = _slots_in(e.src[1] for e, _ in _ops(walk(operands), [Op.SUB]))
+        folds = [e for e in kernel.exprs if e.kind in (Kind.REDUCE, Kind.SCAN)]
+        products = [e for e in folds if e.arg is Op.MUL]
+        self._near_one = _slots_in(
+            products + [s.value for s in kernel.stores if s.combiner is Op.MUL]
         )
-        products = [e for e in kernel.exprs if e.kind in (Kind.REDUCE, Kind.SCAN)]
-        self._near_one = _slots_in(e for e in products if e.arg is Op.MUL)
-        self._near_one |= {store.slot for store in kernel.stores if store.combiner is Op.MUL}
-        self._near_one |= _slots_in(s.value for s in kernel.stores if s.combiner is Op.MUL)
-        # The factors of a contraction shrink, so that its sums are near 1 whatever their length.
-        is_product = kernel.anchor is Anchor.CONTRACT
-        self._shrinking = 2.0 ** -(extent(kernel.inner).bit_length() // 4 * is_product)
 
     def scalar(self, slot: Slot) -> int:
         """Its bits. A size is as large as it can be, so that all of the work is done."""
         if slot.immediate is not None:
             return slot.immediate
         if slot.dtype.is_float:
-            return to_bits(int(self._rng.integers(STEPS // 2, STEPS)) / STEPS, slot.dtype)
+            value = int(self._rng.integers(STEPS // 2, STEPS)) / STEPS
+            return to_bits(value / 4 if slot in self._subtracted else value, slot.dtype)
         return to_bits(self._ranges[slot][1], slot.dtype)
 
     def array(self, slot: Slot) -> Array:
         dtype = storage(slot.dtype)
         if not slot.dtype.is_float:
             return self._rng.integers(*self._ranges[slot], slot.size, dtype, endpoint=True)
-        if slot in self._near_one:
-            choices = 1 + np.arange(-1, 2) / (2 * STEPS)
-        elif slot in self._positive:
-            choices = np.arange(STEPS // 2, STEPS + 1) / STEPS
-        else:
-            choices = np.arange(-STEPS, STEPS + 1) / STEPS * self._shrinking
+        choices = self._floats(slot)
         stored = to_bfloat16(choices) if slot.dtype is BFLOAT16 else choices.astype(dtype)
-        return np.asarray(stored[self._rng.integers(0, len(choices), slot.size, np.uint8)])
+        return np.asarray(stored[self._rng.integers(0, len(choices), slot.size, np.uint16)])
+
+    def _floats(self, slot: Slot) -> Array:
+        """The values that a buffer draws from."""
+        if slot in self._near_one:
+            return 1 + np.arange(-1, 2) / (2 * STEPS)
+        if slot in self._positive:
+            return np.arange(STEPS // 2, STEPS + 1) / STEPS / (4 if slot in self._subtracted else 1)
+        if self._kernel.anchor is Anchor.SORT:  # ties and empty digits would change its time
+            return self._rng.standard_normal(SORTED_VALUES)
+        # The factors of a contraction shrink, so that its sums are near 1 whatever their length.
+        is_product = self._kernel.anchor is Anchor.CONTRACT
+        shrinking = 1 << extent(self._kernel.inner).bit_length() // 4 if is_product else 1
+        return np.arange(-STEPS, STEPS + 1) / (STEPS * shrinking)
+
+
+def _ops(exprs: Iterable[Expr], wanted: Container[Op]) -> list[tuple[Expr, Op]]:
+    return [(e, e.arg[0]) for e in exprs if e.kind is Kind.APPLY and e.arg[0] in wanted]
 
 
 def _slots_in(roots: Iterable[Expr]) -> set[Slot]:
@@ -89,6 +101,8 @@ def _integer_ranges(kernel: Kernel) -> dict[Slot, Range]:
         for slot in _slots_in([expr]):
             highs[slot] = min(high, highs.get(slot, high))
     highs = dict(_compared_with_positions(kernel)) | highs
+    if kernel.anchor is Anchor.SORT:
+        highs = {slot: SORTED_VALUES for slot, _ in kernel.loads} | highs
     ranges = {s: _range(s, highs.get(s)) for s in kernel.slots if not s.dtype.is_float}
     for expr, high in trusted:
         least, most = _bounds(expr, ranges)
@@ -118,11 +132,10 @@ def _is_checked(place: Data) -> bool:
 
 def _compared_with_positions(kernel: Kernel) -> Iterator[tuple[Slot, int]]:
     """Such a scalar is a size, and such a buffer holds labels."""
-    for expr in kernel.exprs:
-        if expr.kind is Kind.APPLY and expr.arg[0] in COMPARISONS:
-            for position, other in (expr.src, expr.src[::-1]):
-                if position.kind is Kind.POSITION:
-                    yield from ((s, position.index.high + s.by_value) for s in _slots_in([other]))
+    for expr, _ in _ops(kernel.exprs, COMPARISONS):
+        for position, other in (expr.src, expr.src[::-1]):
+            if position.kind is Kind.POSITION:
+                yield from ((s, position.index.high + s.by_value) for s in _slots_in([other]))
 
 
 def _bounds(root: Expr, ranges: Mapping[Slot, Range]) -> tuple[float, float]:
@@ -149,6 +162,3 @@ def _bounds(root: Expr, ranges: Mapping[Slot, Range]) -> tuple[float, float]:
         may_wrap = low < expr.dtype.min or high > expr.dtype.max
         found[expr] = (expr.dtype.min, expr.dtype.max) if may_wrap else (low, high)
     return found[root]
-
-
-_MONOTONIC: dict[Op | None, Any] = {Op.ADD: sum, Op.MIN: min, Op.MAX: max}

@@ -151,7 +151,8 @@ class Search:
             for side in (0, 1) if turn % 2 else (1, 0):
                 times[side] = min(times[side], scratch.seconds(runs[side]) / self._repeats)
             is_long = turn >= MIN_TURNS and clock() - began > TIMING_SECONDS
-            if is_long or (turn >= 2 and times[0] > HOPELESS * times[1]):
+            is_hopeless = turns == FIRST_TURNS and turn >= 2 and times[0] > HOPELESS * times[1]
+            if is_long or is_hopeless:
                 break
         return times[0], times[1]
 
