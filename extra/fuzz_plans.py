@@ -14,6 +14,7 @@ import contextlib
 import random
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
@@ -60,7 +61,7 @@ def large_graph(seed: int) -> list[Tensor]:
         return stored(*shape, dtype=dtype)
 
     (m, n, k), batch = rng.choices(SIZES, k=3), rng.choice([1, 1, 2, 3])
-    match seed % 6:
+    match seed % 7:
         case 0:
             return [leaf(batch, m, k) @ leaf(rng.choice([1, batch]), k, n) + leaf(m, n)]
         case 1:
@@ -73,11 +74,8 @@ def large_graph(seed: int) -> list[Tensor]:
             y = x.conv2d(w, groups=groups, stride=rng.randint(1, 2), padding=rng.randint(0, 1))
             return [y.relu(), *y.square().sum().gradient(x, w)]
         case 3:
-            q, keys, v = (
-                leaf(batch, m + 7, k % 70 + 1),
-                leaf(batch, n, k % 70 + 1),
-                leaf(batch, n, m),
-            )
+            queries, width = rng.choice([m + 7, m % 8 + 1]), k % 70 + 1
+            q, keys, v = leaf(batch, queries, width), leaf(batch, n, width), leaf(batch, n, m)
             if n > 1 and rng.random() < 0.4:
                 length = Variable("length", 1, n).bind(n - 1)
                 keys, v = keys[:, :length], v[:, :length]
@@ -86,6 +84,10 @@ def large_graph(seed: int) -> list[Tensor]:
             x, axis = leaf(batch, m, n), rng.randint(1, 2)
             ordered = [x.cumsum(axis), x.argsort(axis), *x.topk(min(m, n, 5), axis)]
             return [rng.choice([x.softmax, x.var, x.argmax])(axis), x.sum((0, 2)), *ordered]
+        case 5:
+            channels, features = rng.choices([32, 33, 48, 70, 130], k=2)
+            x = stored(batch, channels, rng.randint(8, 21), rng.randint(8, 21))
+            return [x.conv2d(stored(features, channels, 3, 3), padding=1).relu()]
     x, index = leaf(m + 1, n), stored(k, dtype="int32")
     return [x[index], x[1:].T + 1, *x[index].square().sum().gradient(x)]
 
@@ -171,13 +173,18 @@ def main() -> int:
     parser.add_argument("--device", default="CPU")
     parser.add_argument("--seeds", default="0:100", help="first:last, without the last")
     parser.add_argument("--plans", type=int, default=4, help="for each kernel")
+    parser.add_argument(
+        "--pipelined", action="store_true", help="drive a software GPU as real ones are driven"
+    )
     options = parser.parse_args()
     compiler: Any = runtime_for(options.device)
+    if options.pipelined:
+        compiler.gpu = replace(compiler.gpu, is_pipelined=True, vector_bytes=16)
     target, seen, tried, faults = compiler.target(), set(), 0, 0
     first, last = map(int, options.seeds.split(":"))
     for seed in (progress := trange(first, last)):
         with Context(DEV="NUMPY"):
-            outputs = Graph(seed).outputs() if seed % 7 == 0 else large_graph(seed)
+            outputs = Graph(seed).outputs() if seed % 6 == 0 else large_graph(seed)
         for kernel in kernels_of(outputs, target):
             if (spec := format_kernel(kernel)) in seen:
                 continue

@@ -115,6 +115,15 @@ def test_debug_2_times_each_kernel_with_events(driver, name, capsys):
     assert driver.log.count("cuEventCreate") == 3 and not driver.live()["event"]
 
 
+def test_beam_checks_and_times_other_plans(driver, name, monkeypatch, capsys):
+    monkeypatch.setattr("tinygrad.engine.beam.search.clock", lambda: len(driver.sources))
+    a = numbers(4, 70)
+    with Context(BEAM=1, BEAM_SECONDS=1, DEBUG=1):
+        np.testing.assert_array_equal(Tensor(a, name).sum(1).numpy(), a.sum(1))
+    assert "250.0 us, and the default is the best of 2 plans" in capsys.readouterr().err
+    assert driver.log.count("cuEventElapsedTime") > 2 * 5 and not driver.live()["event"]
+
+
 def test_a_steady_loop_allocates_nothing(driver, name):
     for seed in range(3):
         run_checked(two_products, name, seed)
