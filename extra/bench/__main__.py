@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack
 
-from extra.bench import cost, drivers, limits, memory, options, quick, speed
+from extra.bench import cost, drivers, export, limits, memory, options, quick, speed
 from extra.bench.engines import CPU, GPU_ENGINES, Engine
 from extra.bench.report import Report
 from extra.bench.results import Results
@@ -89,7 +89,13 @@ def main() -> int:
     chosen = options.parse()
     try:
         saved = Results(chosen.results)
-    except ValueError as error:
+        if chosen.export:
+            names = [*(row.name for row in chosen.speed_rows), *chosen.peak_rows]
+            print(*export.write(saved, names, chosen.export), sep="\n")
+            if absent := [name for name in names if not saved.rows.get(name)]:
+                print("no saved figure:", *absent, sep="\n  ")
+            return 0
+    except (ValueError, OSError) as error:
         sys.exit(str(error))
     level_the_field(chosen.threads)
     if chosen.quick or chosen.debug is not None:

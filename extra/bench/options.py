@@ -92,7 +92,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         parser.error("--quick and --debug run one engine, which must be ours")
     starts = tuple(args.rows)
     if not starts and not args.shaped:
-        starts = ("table",) if is_only_ours else tuple(set(GROUPS) - {"beam"})
+        starts = ("table",) if is_only_ours or args.export else tuple(set(GROUPS) - {"beam"})
 
     def wants(name: str, group: str) -> bool:
         is_in_table = "table" in starts and group in TABLE_GROUPS

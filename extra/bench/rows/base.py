@@ -64,7 +64,8 @@ class Row(ABC):
     tolerance: ClassVar[float]  # the largest error allowed, as a share of the largest value
     share_goal: ClassVar[float | None] = None  # the share of the machine's limit for CPU to reach
     rounds: ClassVar[int] = 9  # unless the command line says otherwise
-    is_cold: ClassVar[bool] = False  # a turn is one run, in a new process with empty caches
+    # If so, a turn is one run in a new process with empty caches, and that run returns the answer.
+    is_cold: ClassVar[bool] = False
 
     @property
     @abstractmethod

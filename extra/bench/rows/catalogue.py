@@ -8,8 +8,12 @@ from extra.bench.rows.decode import Decode
 from extra.bench.rows.examples import TrainCNN, TrainGPT
 from extra.bench.rows.gpu import GpuMatmul, HalfMatmul
 from extra.bench.rows.kernel import KernelRow
+from extra.bench.rows.language import DecodeAtBandwidth, Prefill
 from extra.bench.rows.layers import CausalAttention, Embedding, LayerNormGelu, Softmax
 from extra.bench.rows.matmul import BatchedMatmul, Matmul, MatVec, SkinnyMatmul, TransposedMatmul
+from extra.bench.rows.models import MiniLM, ResNet18
+from extra.bench.rows.networks import TrainConvNet, TrainMLP, TrainTransformer
+from extra.bench.rows.overheads import FirstStep, Import, Replay, WithoutJit
 from extra.bench.rows.training import TrainingRow
 
 KERNEL_ROWS: tuple[KernelRow, ...] = (
@@ -76,7 +80,19 @@ KERNEL_ROWS: tuple[KernelRow, ...] = (
 )
 
 EXAMPLE_ROWS: tuple[TrainingRow, ...] = (TrainGPT(), TrainCNN())
-TRAINING_ROWS: tuple[TrainingRow, ...] = EXAMPLE_ROWS
+SMALL_MLP = TrainMLP(128, (784, 512, 256, 10))
+TRAINING_ROWS: tuple[TrainingRow, ...] = (
+    SMALL_MLP,
+    TrainMLP(512, (1024, 1024, 1024, 1024, 100)),
+    TrainMLP(97, (331, 769, 509, 37)),
+    TrainCNN(),
+    TrainConvNet(32, (3, 32, 32), (64, 128, 128), classes=100),
+    TrainConvNet(19, (3, 37, 45), (23, 47, 61), classes=13),
+    TrainGPT(),
+    TrainTransformer(4, 256, width=256, heads=4, layers=2, vocabulary=2048),
+    TrainTransformer(7, 83, width=120, heads=3, layers=2, vocabulary=1009),
+)
+TINY_SHAPES = ((16,), (32, 32), (7, 13))
 DECODE_ROWS: tuple[Decode, ...] = (Decode("float32"), Decode("bfloat16"))
 
 BEAM_ROWS = (
@@ -93,7 +109,15 @@ BEAM_ROWS = (
 SPEED_ROWS: tuple[Row, ...] = (
     *KERNEL_ROWS,
     *TRAINING_ROWS,
+    *map(ResNet18, [(1, 3, 224, 224), (4, 3, 224, 224), (3, 3, 157, 203)]),
+    *map(MiniLM, [(8, 128), (1, 32), (5, 77)]),
     *DECODE_ROWS,
+    *map(DecodeAtBandwidth, ["bfloat16", "Q8_0"]),
+    *(Prefill(dtype, length) for dtype in ("float32", "bfloat16") for length in (256, 64, 389)),
+    *map(Replay, TINY_SHAPES),
+    *map(WithoutJit, TINY_SHAPES),
+    Import(),
+    *map(FirstStep, [SMALL_MLP, TrainCNN(), TrainGPT()]),
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),
     *BEAM_ROWS,

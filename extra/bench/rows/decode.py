@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ NEW_TOKENS = 48
 Generate = Callable[[int], list[int]]  # that many tokens after PROMPT, past any end token
 
 
+@cache
 def load_ours(dtype: str) -> tuple[Any, Generate]:
     from tinygrad.models import from_pretrained
 
@@ -24,6 +26,7 @@ def load_ours(dtype: str) -> tuple[Any, Generate]:
     return model, lambda count: list(model.generate(PROMPT, count, eos_token_ids=()))
 
 
+@cache
 def load_theirs(dtype: str) -> tuple[Any, Generate]:
     import torch
     import transformers
@@ -58,7 +61,7 @@ class Decode(Row):
         return f"decode {self.dtype}, {NEW_TOKENS} tokens of {MODEL.rpartition('/')[2]}"
 
     def runs_on(self, engine: Engine) -> bool:
-        return engine == TORCH or (engine.library == "tinygrad" and not engine.naive)
+        return engine == TORCH or (engine.library == "tinygrad" and super().runs_on(engine))
 
     def make_inputs(self) -> None:
         """Each engine loads the model for itself."""

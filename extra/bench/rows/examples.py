@@ -1,5 +1,6 @@
 """The training rows of the two examples: their models, their twins and their data."""
 
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -9,7 +10,9 @@ from extra.bench.rows.training import BATCHES, Batch, TrainingRow
 
 
 class TrainGPT(TrainingRow):
-    name = "train gpt"
+    @property
+    def name(self) -> str:
+        return "train gpt"
 
     def example(self) -> ModuleType:
         from examples import train_gpt
@@ -31,11 +34,18 @@ class TrainGPT(TrainingRow):
 
         return GPT(weights, sizes["heads"])
 
+    def jax_twin(self, sizes: dict[str, int]) -> Any:
+        from extra.bench.twins.in_jax import gpt
+
+        return partial(gpt, heads=sizes["heads"])
+
 
 class TrainCNN(TrainingRow):
     """Trains on random pixels and labels, so that the benchmark needs no download."""
 
-    name = "train cnn"
+    @property
+    def name(self) -> str:
+        return "train cnn"
 
     def example(self) -> ModuleType:
         from examples import mnist
@@ -55,3 +65,8 @@ class TrainCNN(TrainingRow):
         from extra.bench.twins.cnn import CNN
 
         return CNN(weights)
+
+    def jax_twin(self, sizes: dict[str, int]) -> Any:
+        from extra.bench.twins.in_jax import cnn
+
+        return cnn

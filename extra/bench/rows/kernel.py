@@ -48,7 +48,7 @@ def _answer(result: Any, read: Callable[[Any], Array] = np.asarray) -> Array:
     return np.stack(list(map(read, result))) if isinstance(result, tuple) else read(result)
 
 
-def _on_tinygrad(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
+def run_on_tinygrad(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
     from tinygrad import Device, Tensor, TinyJit
 
     tensors = [Tensor(array).realize() for array in inputs]
@@ -103,4 +103,4 @@ def _on_jax(engine: Engine, function: Function, inputs: list[Array]) -> Prepared
     return Prepared(lambda: jitted(*arrays).block_until_ready(), _answer(first))
 
 
-_PREPARERS = {"tinygrad": _on_tinygrad, "numpy": _on_numpy, "torch": _on_torch, "jax": _on_jax}
+_PREPARERS = {"tinygrad": run_on_tinygrad, "numpy": _on_numpy, "torch": _on_torch, "jax": _on_jax}

@@ -1,4 +1,4 @@
-"""Rows that are one training step of an example, against its PyTorch twin.
+"""Rows that are one training step of a model, against its twins in PyTorch and JAX.
 
 Every engine starts from the same weights and sees the same batches, so the first losses must agree.
 Each loss after the first depends on all of the backward pass and the update.
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from extra.bench.engines import CPU, TORCH, Engine
+from extra.bench.engines import CPU, CPU_ENGINES, JAX, PEERS, Engine
 from extra.bench.rows.base import C_KEEPS_UP, CUDA_KEEPS_UP, Array, Goal, Prepared, Row
 
 BATCHES = 32
@@ -39,8 +39,10 @@ class TrainingInputs:
 
 class TrainingRow(Row):
     group = "train"
-    libraries = ("tinygrad", "torch")
-    goals = (Goal(CPU, 0.8, (TORCH,)), C_KEEPS_UP, CUDA_KEEPS_UP)
+    libraries = ("tinygrad", "torch", "jax")
+    default_engines: ClassVar[tuple[Engine, ...]] = CPU_ENGINES
+    rounds = 7
+    goals = (Goal(CPU, 1.1, PEERS), C_KEEPS_UP, CUDA_KEEPS_UP)
     tolerance = 1e-4  # PyTorch, eager and compiled, agrees with itself to about 1e-6
 
     @abstractmethod
@@ -56,6 +58,9 @@ class TrainingRow(Row):
 
     @abstractmethod
     def twin(self, weights: dict[str, Any], sizes: dict[str, int]) -> Any: ...
+
+    @abstractmethod
+    def jax_twin(self, sizes: dict[str, int]) -> Any: ...
 
     def make_inputs(self) -> TrainingInputs:
         from tinygrad import Tensor, nn
@@ -76,7 +81,19 @@ class TrainingRow(Row):
         """A function that trains on the next batch and returns the loss."""
         if engine.library == "torch":
             return self._twin_step(inputs, engine)
-        return self._our_step(inputs)
+        return self._jax_step(inputs) if engine == JAX else self._our_step(inputs)
+
+    def _jax_step(self, inputs: TrainingInputs) -> Step:
+        import jax
+
+        from extra.bench.twins.in_jax import make_train_step
+
+        model = self.jax_twin(inputs.sizes)
+        train_step = make_train_step(
+            model, inputs.weights, inputs.learning_rate, inputs.weight_decay
+        )
+        batches = cycle(jax.device_put([(x, y.astype(np.int32)) for x, y in inputs.batches]))
+        return lambda: float(train_step(*next(batches)))
 
     def _our_step(self, inputs: TrainingInputs) -> Step:
         from tinygrad import Device, Tensor, nn
@@ -106,7 +123,9 @@ class TrainingRow(Row):
         weights = {name: torch.from_numpy(array) for name, array in inputs.weights.items()}
         model = self.twin(weights, inputs.sizes)
         model.load_state_dict(weights)
-        model.to(engine.device)
+        # On a CPU, PyTorch advises channels last for convolutions and pooling.
+        layout = torch.preserve_format if engine.device else torch.channels_last
+        model.to(engine.device, memory_format=layout)
         optimizer = torch.optim.AdamW(
             model.parameters(), inputs.learning_rate, weight_decay=inputs.weight_decay, fused=True
         )
@@ -116,6 +135,8 @@ class TrainingRow(Row):
         def eager_loss(x: Any, y: Any) -> Any:
             return torch.nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
+        if engine.compiled:
+            torch.compiler.reset()  # past a few models in one function, it falls back to eager
         loss_of = torch.compile(eager_loss, dynamic=False) if engine.compiled else eager_loss
 
         def step() -> float:
