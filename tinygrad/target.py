@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 KIB = 1024
+CACHE_LINE = 64
 
 # Each thread owns this much working memory, for packed panels and partial sums.
 SCRATCH_BYTES = 4096 * KIB
@@ -22,6 +23,7 @@ class Limits:
     multiplies_halves: bool = False  # whether a contraction should get 16-bit floats as they are
     unpacks: bool = False  # whether a contraction can compute one operand as it packs it
     attends: bool = False  # whether attention can be a single kernel
+    panel_bytes: int = 0  # the width of a register tile, if weights should be packed for one
     sorts_by_merging: bool = False  # which decides the workspace that a sort gets
 
 
@@ -74,7 +76,8 @@ class CpuTarget:
 
     @property
     def limits(self) -> Limits:
-        return Limits(unpacks=True, attends=True)
+        panel_bytes = self.registers // 8 * self.vector_bytes
+        return Limits(unpacks=True, attends=True, panel_bytes=panel_bytes)
 
     def __str__(self) -> str:
         return (

@@ -189,6 +189,9 @@ class Builder:
             Code.SCATTER, value.dtype, value.lanes, index, offsets, value, mask, attr=memory
         )
 
+    def prefetch(self, memory: Memory, index: Value) -> None:
+        self._effect(Code.PREFETCH, memory.dtype, 1, index, attr=memory)
+
     def atomic(self, code: Code, memory: Memory, index: Value, value: Value) -> None:
         self._effect(code, value.dtype, 1, index, value, attr=memory)
 

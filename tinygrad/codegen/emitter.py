@@ -14,7 +14,7 @@ from tinygrad.codegen import bits, elementwise
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.ir import Code, Memory, Space, Value
 from tinygrad.dtype import INT32, UINT32, UNSIGNED, DType, from_bits, widened
-from tinygrad.schedule.spec import Expr, Kernel, Kind, Slot, Store, data_in, walk
+from tinygrad.schedule.spec import TRUE, Expr, Kernel, Kind, Slot, Store, data_in, walk
 from tinygrad.uop.index import Atom, Data, Div, Index, Mod, Var
 from tinygrad.uop.ops import Op
 
@@ -176,6 +176,12 @@ class Site:
             stored = self._strided_load(memory, base, stride)
         return stored
 
+    def prefetch(self, load: Expr, ahead: int) -> None:
+        """Ask for what lies `ahead` elements beyond the first that `load` reads here."""
+        for expr in load.src:
+            self.value(expr)
+        self.b.prefetch(self.emitter.memory[load.arg], self._address(load.index + ahead)[0])
+
     def _strided_load(self, memory: Memory, base: Value, stride: int) -> Value:
         b, lanes = self.b, self.lanes
         if self.mask is None and stride == -1:
@@ -210,7 +216,22 @@ class Site:
     def store(self, stores: Sequence[Store]) -> None:
         """Everything is read before anything is written, since an output may lie over an input."""
         for store, value in [(store, self.vector(store.value)) for store in stores]:
-            self.write(store.slot, store.index, value)
+            if store.valid is TRUE:
+                self.write(store.slot, store.index, value)
+            else:
+                self._write_where_valid(store, value)
+
+    def _write_where_valid(self, store: Store, value: Value) -> None:
+        b, valid = self.b, self.value(store.valid)
+        if valid.lanes == 1:
+            b.branch(valid, lambda: self.write(store.slot, store.index, value))
+            return
+        base, spread, _ = self._address(store.index)
+        stored, mask = (
+            bits.to_memory(value, store.slot.dtype),
+            b.first_lanes(self.count, self.lanes),
+        )
+        b.scatter(self.emitter.memory[store.slot], base, self._number(spread), stored, valid & mask)
 
     def write(self, slot: Slot, index: Index, value: Value) -> None:
         b, memory = self.b, self.emitter.memory[slot]

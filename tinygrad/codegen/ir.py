@@ -59,6 +59,7 @@ class Code(Enum):
     STORE = auto()  # index, value, [mask] : memory
     GATHER = auto()  # index, offsets, mask : memory
     SCATTER = auto()  # index, offsets, value, mask : memory
+    PREFETCH = auto()  # index : memory. A hint that never faults, wherever it points
     LOAD_MATRICES = auto()  # index : memory. A warp reads four 8x8 matrices of 16-bit elements
     LOAD_MATRICES_TRANSPOSED = auto()
     MULTIPLY_MATRICES = auto()  # a warp's fragments: 4 words of A, 2 of B, 4 sums : A's dtype

@@ -79,6 +79,18 @@ def block_sizes(axes: Sequence[Var], points: int, multiple: int = 1) -> tuple[in
     return tuple(reversed(sizes))
 
 
+def even_parts(count: int) -> list[int]:
+    """The sizes that cut `count` into near-equal parts, largest first and not too many."""
+    parts = [
+        *range(1, 9),
+        10,
+        12,
+        16,
+        *(m << shift for shift in range(3, count.bit_length()) for m in (3, 4)),
+    ]
+    return sorted({1, *(ceil_div(count, n) for n in parts)}, reverse=True)
+
+
 def for_items(em: Emitter, count: int, body: Callable[[Index], object]) -> None:
     """The outermost loop, over the share of the `count` work items that this call was given."""
     b = em.builder

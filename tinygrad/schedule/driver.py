@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from tinygrad.schedule.arena import plan_arena
+from tinygrad.schedule.arena import plan_arena, side_by_side
 from tinygrad.schedule.attention import keep_attention_whole
 from tinygrad.schedule.donate import donate
 from tinygrad.schedule.fuse import fuse
 from tinygrad.schedule.halves import widen_late
 from tinygrad.schedule.lower import lower
 from tinygrad.schedule.materialize import choose_materialized
+from tinygrad.schedule.pack import pack_weights
 from tinygrad.schedule.parallel import parallelize
+from tinygrad.schedule.prepare import set_apart, small_maps_first
 from tinygrad.schedule.simplify import simplify
 from tinygrad.schedule.spec import Kernel, Slot
 from tinygrad.schedule.split import split_long_reductions
@@ -30,14 +32,22 @@ class Schedule:
     offsets: dict[Slot, int]  # where each temporary lies in the arena
     arena_bytes: int
     in_place: dict[int, int]  # output -> the input whose buffer it takes over
+    preparing: list[Kernel]  # these run first, and again only when a steady input has changed
+    kept: dict[Slot, int]  # where each of their results lies, in a block that outlives a run
+    kept_bytes: int
 
 
 def make_schedule(
-    outputs: Sequence[UOp], inputs: int, donors: Mapping[int, int], limits: Limits = DEFAULT_LIMITS
+    outputs: Sequence[UOp],
+    inputs: int,
+    donors: Mapping[int, int],
+    limits: Limits = DEFAULT_LIMITS,
+    steady: Collection[int] = (),
 ) -> Schedule:
     """Schedule a graph over `inputs` PARAM nodes. Output j becomes parameter `inputs + j`.
 
-    `donors` names, for some outputs, an input that nothing will read afterwards.
+    `donors` names, for some outputs, an input that nothing will read afterwards. `steady` names the
+    inputs that are expected to be the same at the next run.
     """
     if limits.attends:
         outputs = keep_attention_whole(outputs)
@@ -47,11 +57,15 @@ def make_schedule(
     verify_graph(outputs)
     nodes = toposort(outputs)
     kernels = lower(nodes, choose_materialized(nodes, outputs, limits), outputs, inputs, limits)
-    kernels = split_long_reductions(fuse(kernels, limits), limits)
+    kernels = fuse(small_maps_first(kernels), limits)
+    preparing: list[Kernel] = []
+    if limits.panel_bytes:
+        preparing, kernels = set_apart(pack_weights(kernels, steady, limits), steady)
+    kernels = split_long_reductions(kernels, limits)
     kernels, taken = donate(kernels, {inputs + output: donor for output, donor in donors.items()})
-    for kernel in kernels:
+    for kernel in preparing + kernels:
         verify_kernel(kernel)
-    offsets, arena_bytes = plan_arena(kernels, limits.alignment)
-    return Schedule(
-        kernels, offsets, arena_bytes, {p - inputs: donor for p, donor in taken.items()}
-    )
+    kept, kept_bytes = side_by_side(preparing, limits.alignment)
+    offsets, arena_bytes = plan_arena(kernels, limits.alignment, kept)
+    in_place = {output - inputs: donor for output, donor in taken.items()}
+    return Schedule(kernels, offsets, arena_bytes, in_place, preparing, kept, kept_bytes)

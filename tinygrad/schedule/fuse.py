@@ -16,6 +16,7 @@ from dataclasses import replace
 from tinygrad.schedule.axes import normalize, runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, axes_in, extent
 from tinygrad.schedule.split import longest_unsplit
+from tinygrad.schedule.stencil import find_stencil
 from tinygrad.target import Limits
 from tinygrad.uop.index import Div, Index, Mod, Var
 
@@ -129,6 +130,9 @@ def _is_one_to_one(index: Index) -> bool:
 def _is_efficient(kernel: Kernel) -> bool:
     if any(isinstance(atom, Div | Mod) for store in kernel.stores for atom in store.index.terms):
         return False
+    if stencil := find_stencil(kernel):  # its epilogue runs along the features
+        features = kernel.depends[stencil.filters] - kernel.depends[stencil.image]
+        return all(any(s.index.stride(axis) == 1 for axis in features) for s in kernel.stores)
     # A reduction that feeds another pass cannot be split, so it has to be short.
     return kernel.passes <= 1 or extent(kernel.inner) <= longest_unsplit(runs_along_rows(kernel))
 

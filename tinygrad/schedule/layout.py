@@ -41,3 +41,9 @@ def order_of_contraction(node: UOp) -> list[int]:
     # The axes that only the smaller operand has go last, as a convolution's channels do.
     larger = max((0, 1), key=lambda i: (is_window[i], node.src[i].size))
     return sorted(axes, key=lambda a: 0 if node.arg[2][a] in node.arg[larger] else node.shape[a])
+
+
+def has_whole_rows(pad: UOp, strides: Sequence[int]) -> bool:
+    """Whether the axis that is innermost in memory is long, and gets no padding."""
+    sizes = zip(pad.shape, pad.src[0].shape, strides, strict=True)
+    return any(stride == 1 and size == own >= 2 * MIN_VECTOR_AXIS for size, own, stride in sizes)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from tinygrad.schedule import layout, views
 from tinygrad.schedule.axes import normalize
@@ -28,6 +28,7 @@ from tinygrad.schedule.spec import (
     walk,
     within,
 )
+from tinygrad.schedule.stencil import image_of
 from tinygrad.schedule.views import Point
 from tinygrad.target import Limits
 from tinygrad.uop import build
@@ -85,6 +86,7 @@ class _Lowering:
         limits: Limits,
     ) -> None:
         self.limits = limits
+        self.channels = dict(filter(None, map(image_of, nodes))) if limits.panel_bytes else {}
         self.layouts: dict[UOp, Layout] = {}
         self.kernels: list[Kernel] = []
         self.params = {node: position for position, node in enumerate(outputs, inputs)}
@@ -133,7 +135,9 @@ class _Lowering:
 
     def _place(self, node: UOp, order: Sequence[int] | None = None) -> Layout:
         slot = Slot(node.dtype, node.size, self.params.get(node))
-        if order is None or slot.param is not None:
+        if node in self.channels and slot.param is None:
+            order = sorted(range(len(node.shape)), key=lambda axis: axis == self.channels[node])
+        elif order is None or slot.param is not None:
             order = range(len(node.shape))
         return Layout(slot, layout.strides_for(node.shape, order))
 
@@ -154,7 +158,24 @@ class _Lowering:
         if node in self.continued:
             return self._copy_of_base(node)
         axes, point = _axes_for(node.shape)
-        return self._finish(node, Anchor.MAP, axes, (), self.inliner.element(node, point))
+        value = self.inliner.element(node, point)
+        is_static_pad = node.op is Op.PAD and len(node.src) == 1
+        if self.limits.panel_bytes and is_static_pad and node not in self.params:
+            place = self._place(node, layout.order_of_reads(value, axes))
+            if layout.has_whole_rows(node, place.strides):
+                return self._pad_around(node, place)
+        return self._finish(node, Anchor.MAP, axes, (), value)
+
+    def _pad_around(self, node: UOp, place: Layout) -> Layout:
+        """The inside is a plain copy, which can join its producer. The border is a kernel too."""
+        (source,), (axes, point) = node.src, _axes_for(node.shape)
+        region = self.inliner.region(node, node.shape, source.shape)
+        self.copy(source, place, region)
+        inside = (within(*bound) for bound in views.source_point(node, point, region)[1])
+        is_border = apply(Op.NE, reduce(partial(apply, Op.AND), inside), TRUE)
+        fill = Expr(Kind.CONST, node.dtype, arg=node.arg[1])
+        self._emit(Anchor.MAP, axes, (), Store(place.slot, place.index(point), fill, is_border))
+        return place
 
     def _reduce(self, node: UOp) -> Layout:
         (combiner, reduced), (source,) = node.arg, node.src
@@ -197,7 +218,11 @@ class _Lowering:
         for term in bias:
             score = apply(Op.ADD, score, at(term, i, j))
         value = Expr(Kind.ATTEND, node.dtype, [score, at(v, j, e), at(visible, i, j)])
-        place = self._place(node)
+        # Heads that were cut out of a projection are joined again without a copy.
+        order = (
+            layout.order_of_reads(at(q, i, d), outer) if q.shape[:-1] == node.shape[:-1] else None
+        )
+        place = self._place(node, order and [*order, len(outer)])
         store = Store(place.slot, place.index((*batch, i, e)), value)
         self._emit(Anchor.ATTEND, outer, (key, depth, column), store)
         return place

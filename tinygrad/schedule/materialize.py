@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from tinygrad.schedule.halves import is_widened_half
+from tinygrad.schedule.stencil import image_of
 from tinygrad.target import Limits
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import ELEMENTWISE, SOURCES, TRANSCENDENTALS, VIEWS, Op
@@ -44,6 +45,8 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
                 unpacked = max(filter(_is_compressed, operands), key=lambda x: x.size, default=None)
                 operands = [x for x in operands if x is not unpacked or operands[0] is operands[1]]
             chosen.update(operands)
+            if limits.panel_bytes and (image := image_of(node)):
+                chosen.add(image[0])
         if node.op is Op.ATTEND:
             chosen.update(map(_operand_in_memory, node.src[:3]))
     shared, repeated = _find_reuse(nodes, chosen)

@@ -12,8 +12,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tinygrad.schedule.axes import normalize, runs_along_rows
+from tinygrad.schedule.axes import distances, normalize, runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, Store, extent, load
+from tinygrad.schedule.stencil import find_stencil
 from tinygrad.target import Limits
 from tinygrad.uop.index import Index, Var, dot, row_major
 
@@ -46,6 +47,8 @@ def split_long_reductions(kernels: Sequence[Kernel], limits: Limits) -> list[Ker
 
 def _chunk_size(kernel: Kernel, limits: Limits) -> int | None:
     length = extent(kernel.inner)
+    if limits.panel_bytes and find_stencil(kernel):
+        return None
     if kernel.anchor is Anchor.CONTRACT:
         room = MAX_CONTRACT_PARTIALS // extent(kernel.outer)
         splits = min(length // CONTRACT_CHUNK, room, max(MAX_CONTRACT_SPLITS, room // 8))
@@ -67,10 +70,13 @@ def _split(kernel: Kernel, chunk: int) -> list[Kernel]:
     step = next((n for n in range(most, most // 2, -1) if axis.extent % n == 0), most)
     whole, rest = divmod(axis.extent, step)
 
-    shape = [*(a.extent for a in lifted), whole + bool(rest), *(a.extent for a in kernel.outer)]
+    # Partial results lie as the result does.
+    steps = distances(kernel.stores[0].index)
+    ordered = sorted(kernel.outer, key=lambda a: -steps.get(a, 0))
+    shape = [*(a.extent for a in lifted), whole + bool(rest), *(a.extent for a in ordered)]
     count = extent(lifted) * (whole + bool(rest))
     slots = {e: Slot(e.dtype, count * extent(kernel.outer)) for e in kernel.reductions}
-    outer = [Index.of(a) for a in kernel.outer]
+    outer = [Index.of(a) for a in ordered]
 
     def partial(turns: int, first: int, length: int) -> Kernel:
         turn, within = Var(turns), Var(length)

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.cpu.attention import emit_attention, plan_attention
-from tinygrad.codegen.cpu.plan import AttentionPlan, Plan, SortPlan, StripPlan, TilePlan
+from tinygrad.codegen.cpu.plan import (
+    AttentionPlan,
+    Plan,
+    SortPlan,
+    StripPlan,
+    TilePlan,
+    WinogradPlan,
+)
 from tinygrad.codegen.cpu.plan_loops import body_cost, plan_loops
 from tinygrad.codegen.cpu.plan_ordered import SORT_CYCLES, plan_scan, plan_scatter, plan_sort
 from tinygrad.codegen.cpu.plan_tiles import plan_tiles
@@ -13,6 +20,8 @@ from tinygrad.codegen.cpu.scans import emit_scan
 from tinygrad.codegen.cpu.scatters import emit_scatter
 from tinygrad.codegen.cpu.sorts import emit_sort
 from tinygrad.codegen.cpu.tiles import emit_tiles
+from tinygrad.codegen.cpu.turning import emit_turned
+from tinygrad.codegen.cpu.winograd import emit_winograd, plan_winograd
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Function
 from tinygrad.codegen.verify import verify_function
@@ -31,8 +40,10 @@ def default_plan(kernel: Kernel, target: CpuTarget) -> Plan:
         return plan_sort(kernel, target)
     if kernel.anchor in (Anchor.SCAN, Anchor.SCATTER):
         return (plan_scan if kernel.anchor is Anchor.SCAN else plan_scatter)(kernel, target)
-    tiled = plan_tiles(kernel, target) if kernel.anchor is Anchor.CONTRACT else None
-    return tiled or plan_loops(kernel, target)
+    if kernel.anchor is Anchor.CONTRACT:
+        tiled = plan_winograd(kernel, target) or plan_tiles(kernel, target)
+        return tiled or plan_loops(kernel, target)
+    return plan_loops(kernel, target)
 
 
 def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
@@ -42,7 +53,7 @@ def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
         return max(1, min(target.threads, steps // CYCLES_PER_THREAD))
     if isinstance(plan, SortPlan):
         return max(1, min(target.threads, extent(kernel.axes) * SORT_CYCLES // CYCLES_PER_THREAD))
-    per_vector = 0.5 if isinstance(plan, TilePlan) else body_cost(kernel)
+    per_vector = 0.5 if isinstance(plan, TilePlan | WinogradPlan) else body_cost(kernel)
     cycles = extent(kernel.axes) * per_vector / plan.lanes
     return max(1, min(target.threads, int(cycles / CYCLES_PER_THREAD)))
 
@@ -52,12 +63,16 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Func
     em = Emitter(kernel, Builder(target.has_fma))
     if isinstance(plan, TilePlan):
         items = emit_tiles(em, plan)
+    elif isinstance(plan, WinogradPlan):
+        items = emit_winograd(em, plan)
     elif isinstance(plan, AttentionPlan):
         items = emit_attention(em, plan)
     elif isinstance(plan, SortPlan):
         items = emit_sort(em, plan)
     elif isinstance(plan, StripPlan) or kernel.anchor in (Anchor.SCAN, Anchor.SCATTER):
         items = (emit_scan if kernel.anchor is Anchor.SCAN else emit_scatter)(em, plan)
+    elif plan.is_turned:
+        items = emit_turned(em, plan)
     else:
         items = emit_rows(em, plan)
     if em.builder.scratch_bytes > SCRATCH_BYTES:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.plan import TilePlan
+from tinygrad.codegen.cpu.turning import transpose
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
@@ -43,19 +44,6 @@ def _flattened(factor: Expr, spans: Sequence[Span], lanes: int) -> tuple[Expr, S
     flat = Var(extent(axes))
     index = factor.index.substitute(dict.fromkeys(axes, ZERO)) + Index.of(flat)
     return load(factor.arg, index), [Span(flat, first.start * run, first.size * run)]
-
-
-def transpose(rows: Sequence[Value]) -> Sequence[Value]:
-    """Transpose a square of vectors, by swapping ever larger blocks across the diagonal."""
-    b, size = rows[0].builder, len(rows)
-    for block in (1 << i for i in range(size.bit_length() - 1)):
-        low = [lane + (size - block) * bool(lane & block) for lane in range(size)]
-        high = [lane + block for lane in low]
-        rows = [
-            b.shuffle(rows[i & ~block], rows[i | block], high if i & block else low)
-            for i in range(size)
-        ]
-    return rows
 
 
 class PackedPanels:

@@ -18,6 +18,11 @@ class LoopPlan:
     across: int | None  # the axis that runs across the lanes: the last of `order`, or an inner one
     lanes: int
     unroll: int  # vectors per step, each with accumulators of its own
+    jam: tuple[
+        int, ...
+    ] = ()  # with lanes along a row: the rows taken together, per axis of `order`
+    prefetch: int = 0  # how many groups of rows ahead a reduction asks for its stream
+    is_turned: bool = False  # whether what runs along the last but one of `order` is transposed
 
 
 Packing: TypeAlias = Literal["direct", "copy", "transpose"]
@@ -42,6 +47,18 @@ class TilePlan:
     depth: tuple[int, ...]  # the size of a cache block along each inner axis
     pack_a: int  # how many tiles of A are packed at a time; 0 reads A in place
     pack_b: Packing
+
+
+@dataclass(frozen=True)
+class WinogradPlan:
+    """A register tile has `rows` patches of 2x2 outputs, by `vectors` vectors of features."""
+
+    column_axis: int
+    lanes: int
+    rows: int
+    vectors: int
+    tiles: int  # in a work item
+    depth: int  # channels in a cache block: all of them, or a multiple of `lanes`
 
 
 @dataclass(frozen=True)
@@ -76,4 +93,4 @@ class SortPlan:
     digit_bits: int
 
 
-Plan: TypeAlias = LoopPlan | TilePlan | AttentionPlan | StripPlan | SortPlan
+Plan: TypeAlias = LoopPlan | TilePlan | WinogradPlan | AttentionPlan | StripPlan | SortPlan

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from dataclasses import replace
+
 from tinygrad.codegen.cpu.plan import LoopPlan
+from tinygrad.codegen.cpu.turning import is_turned
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.materialize import cost_of
-from tinygrad.schedule.spec import Kernel, Kind, axes_in, extent
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, axes_in, data_in, extent, walk
 from tinygrad.target import CpuTarget
 from tinygrad.uop.index import Index, Var
 
@@ -13,6 +18,12 @@ ITEM_COST = 16384  # lane operations in a work item: enough to hide finding its 
 MAX_UNROLL = 4  # covers the latency of an add
 MAX_STRIP = 16  # vectors across the columns of a matrix: the prefetcher follows long runs better
 UNROLLED_BODY = 96  # instructions; a longer body hides latency by itself
+MAX_JAM = 4
+MIN_STREAM = 1 << 15  # elements
+PREFETCH_ROWS = 2
+TURN_COST = 6  # cycles for a vector to go through a transposition and scratch memory
+TURNED_SIDE = 64  # a block of this many points each way fits in L1 twice
+MIN_TURNED = 2048  # points: fewer do not repay the longer code
 
 
 def body_cost(kernel: Kernel) -> int:
@@ -40,6 +51,10 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
 
     candidates = [axis for axis in kernel.axes if axis.extent > 1]
     across = min(reversed(candidates), key=cycles_per_point, default=None)
+    if kernel.anchor is Anchor.MAP and across is not None:
+        turned = _plan_turned(kernel, lanes, cycles_per_point(across))
+        if turned is not None:
+            return turned
     unroll = 1
     if across is None:
         lanes = 1
@@ -52,4 +67,71 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
     points = ITEM_COST // (cost * extent(kernel.inner))
     block = block_sizes(order, points, lanes * unroll if across in order else 1)
     position = None if across is None else kernel.axes.index(across)
-    return LoopPlan(tuple(map(kernel.axes.index, order)), block, position, lanes, unroll)
+    plan = LoopPlan(tuple(map(kernel.axes.index, order)), block, position, lanes, unroll)
+    return _with_rows_together(kernel, plan, target) if kernel.reductions else plan
+
+
+def streams(kernel: Kernel) -> list[Expr]:
+    """A reduction's largest operands, if they are too large to be in a core's own cache."""
+    terms = walk(reduction.src[0] for reduction in kernel.reductions)
+    loads = [e for e in terms if e.kind is Kind.LOAD and kernel.depends[e] >= set(kernel.inner)]
+    largest = max((extent(kernel.depends[e]) for e in loads), default=0)
+    return [e for e in loads if extent(kernel.depends[e]) == largest >= MIN_STREAM]
+
+
+def _with_rows_together(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> LoopPlan:
+    """Rows that read one operand in common, as those of a matrix times a vector do, share it."""
+    plan = replace(plan, prefetch=PREFETCH_ROWS * bool(streams(kernel)))
+    terms = walk(reduction.src[0] for reduction in kernel.reductions)
+    read = [kernel.depends[e] for e in terms if e.kind is Kind.LOAD]
+    read = [axes for axes in read if not axes.isdisjoint(kernel.inner)]
+    if plan.across is None or plan.across in plan.order or kernel.passes > 1:
+        return plan
+    # The unrolling sets the order of a sum, so the thread count has no say in any of this.
+    room = target.registers // 2 // len(kernel.reductions)
+    room = min(room, UNROLLED_BODY * 2 // len(terms))
+    jam, block = [1] * len(plan.order), list(plan.block)
+    for place in reversed(range(len(jam))):
+        axis = kernel.axes[plan.order[place]]
+        if any(axis not in axes for axes in read):
+            jam[place] = max(1, min(MAX_JAM, axis.extent, room))
+            block[place] = min(axis.extent, ceil_div(block[place], jam[place]) * jam[place])
+            room //= jam[place]
+    unroll = max(1, min(plan.unroll, 1 << room.bit_length() >> 1))
+    return replace(plan, block=tuple(block), jam=tuple(jam), unroll=unroll)
+
+
+def _plan_turned(kernel: Kernel, lanes: int, to_beat: float) -> LoopPlan | None:
+    """A plan that transposes blocks, if it takes fewer cycles for each vector than `to_beat`."""
+
+    def cycles(pair: tuple[Var, Var]) -> float:
+        down, across = pair
+        moves = sum(
+            TURN_COST if is_turned(slot, index, down, across) else access_cost(index, across, lanes)
+            for slot, index in kernel.accesses
+            if across in axes_in(index)
+        )
+        filled = math.prod(axis.extent / ceil_div(axis.extent, lanes) / lanes for axis in pair)
+        return (moves + body_cost(kernel) / 2) / filled / lanes
+
+    pair = min(itertools.permutations(kernel.outer, 2), key=cycles, default=None)
+    if pair is None or cycles(pair) >= to_beat or extent(kernel.outer) < MIN_TURNED:
+        return None
+    order = [*(axis for axis in kernel.outer if axis not in pair), *pair]
+    sides = [block_sizes([axis], TURNED_SIDE, lanes)[0] for axis in pair]
+    block = block_sizes(order[:-2], ITEM_COST // (body_cost(kernel) * math.prod(sides)))
+    places = tuple(map(kernel.axes.index, order))
+    return LoopPlan(places, (*block, *sides), places[-1], lanes, 1, is_turned=True)
+
+
+def _vector_candidates(kernel: Kernel) -> list[Var]:
+    if kernel.anchor is Anchor.SORT:
+        return []
+    if kernel.anchor is Anchor.SCATTER:  # all lanes must go to the same place
+        (store,) = kernel.stores
+        choosing = frozenset().union(
+            *(kernel.depends[e] for e in (store.valid, *data_in(store.index)))
+        )
+        return [axis for axis in kernel.outer if axis not in choosing]
+    axes = kernel.outer if kernel.anchor is Anchor.SCAN else kernel.axes
+    return [axis for axis in axes if axis.extent > 1]

@@ -12,7 +12,7 @@ from dataclasses import replace
 from tinygrad.codegen.cpu.packing import is_flat
 from tinygrad.codegen.cpu.plan import Packing, TilePlan
 from tinygrad.codegen.cpu.plan_loops import access_cost
-from tinygrad.codegen.loops import block_sizes, ceil_div
+from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
 from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent, walk
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
 from tinygrad.uop.index import Index, Var
@@ -104,12 +104,12 @@ class _Problem:
             per_tile = self._tile_cost(rows, vectors) / (all_tiles * all_panels)
             per_tile += (ceil_div(self.k, terms) - 1) * (TILE_OVERHEAD + 6 * rows * vectors)
             group = min(MAX_GROUP, self.target.l2_bytes // 4 // (terms * rows * self.itemsize) or 1)
-            for panels in _even_parts(all_panels):
+            for panels in even_parts(all_panels):
                 if panels > 1 and panels * terms * row_bytes > self.target.l2_bytes // 3:
                     continue
                 a_cost, pack_a = self._reading_of_a(terms, panels)
                 per_row = panels * per_tile + self.k * (a_cost + rows * self.itemsize / 64)
-                for tiles in _even_parts(all_tiles):
+                for tiles in even_parts(all_tiles):
                     if terms < self.k and tiles * panels * rows * row_bytes > SCRATCH_BYTES // 2:
                         continue
                     item = tiles * per_row + panels * vectors * self.k * pack_b_cost
@@ -171,15 +171,3 @@ class _Problem:
             return in_place, False
         leaves_l1 = terms * 64 > self.target.l1_bytes // 2
         return min((in_place, False), (PACK_A_COST + leaves_l1 * panels * FAR_COST / 4, True))
-
-
-def _even_parts(count: int) -> list[int]:
-    """The sizes that cut `count` into near-equal parts, largest first and not too many."""
-    parts = [
-        *range(1, 9),
-        10,
-        12,
-        16,
-        *(m << shift for shift in range(3, count.bit_length()) for m in (3, 4)),
-    ]
-    return sorted({1, *(ceil_div(count, n) for n in parts)}, reverse=True)

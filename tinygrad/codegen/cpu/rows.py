@@ -6,17 +6,21 @@ inner axis they share one row, and are combined at the end of each pass.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import product
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.plan import LoopPlan
+from tinygrad.codegen.cpu.plan_loops import streams
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Memory, Value
 from tinygrad.codegen.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
 from tinygrad.codegen.steps import Pass, accumulate, combine, passes_of, starting_totals
 from tinygrad.dtype import widened
-from tinygrad.schedule.spec import Expr, Kernel, Kind, walk
+from tinygrad.schedule.spec import Expr, Kernel, Kind, extent, walk
+from tinygrad.target import CACHE_LINE
 from tinygrad.uop.ops import TRANSCENDENTALS
 
 Known = dict[Expr, Value]
@@ -30,8 +34,19 @@ def for_outputs(em: Emitter, plan: LoopPlan, body: Callable[[list[SiteMaker]], N
     kernel = em.kernel
     blocks = Blocks([kernel.axes[i] for i in plan.order], plan.block)
 
-    def scalars(position: Position, _: Values) -> None:
-        body([lambda inner, known: Site(em, position | inner, known=known)])
+    def scalar(position: Position, inner: Position, known: Known) -> Site:
+        return Site(em, position | inner, known=known)
+
+    def rows(spans: list[Span], jam: Sequence[int], positions: list[Position]) -> None:
+        if not spans:
+            body([partial(scalar, position) for position in positions])
+            return
+
+        def group(pieces: list[Piece], _: Values) -> None:
+            places = [{spans[0].axis: spans[0].start + offset} for offset, _ in pieces]
+            rows(spans[1:], jam[1:], [known | place for known in positions for place in places])
+
+        for_vectors(em, spans[0], 1, jam[0], group)
 
     def vectors(span: Span, position: Position, _: Values) -> None:
         def site(piece: Piece, inner: Position, known: Known) -> Site:
@@ -46,7 +61,7 @@ def for_outputs(em: Emitter, plan: LoopPlan, body: Callable[[list[SiteMaker]], N
         if plan.across in plan.order:
             nest(em, spans[:-1], partial(vectors, spans[-1]))
         else:
-            nest(em, spans, scalars)
+            rows(spans, plan.jam or [1] * len(spans), [{}])
 
     for_items(em, blocks.count, lambda number: item(blocks.spans(number)))
     return blocks.count
@@ -82,19 +97,24 @@ def emit_rows(em: Emitter, plan: LoopPlan) -> int:
     passes = passes_of(kernel)
     row_stores = [store for store in kernel.stores if not kernel.is_per_element(store)]
     is_along_rows = plan.across is not None and plan.across not in plan.order
-    kept: dict[Expr, Memory] = {}
-    if is_along_rows and len(kernel.inner) == 1:
-        length = kernel.inner[0].extent + plan.lanes
-        kept = {
-            e: em.builder.scratch(widened(e.dtype), length)
-            for e in _share_costly_values(kernel, passes)
-        }
+    costly = (
+        _share_costly_values(kernel, passes) if is_along_rows and len(kernel.inner) == 1 else []
+    )
+    length = extent(kernel.inner) + plan.lanes
+    kept = [
+        {expr: em.builder.scratch(widened(expr.dtype), length) for expr in costly}
+        for _ in range(math.prod(plan.jam))
+    ]
 
     def row(makers: list[SiteMaker]) -> None:
         known: list[Known] = [{} for _ in makers]
         for current in passes:
             if is_along_rows:
-                known[0] |= _shared_pass(em, plan, current, makers[0]({}, known[0]), kept)
+                rows = [make({}, values) for make, values in zip(makers, known, strict=True)]
+                for values, found in zip(
+                    known, _shared_pass(em, plan, current, rows, kept), strict=True
+                ):
+                    values.update(found)
             else:
                 _separate_pass(em, plan, current, makers, known)
         for make, values in zip(makers, known, strict=True):
@@ -112,6 +132,7 @@ def _separate_pass(
         results = []
         for i, make in enumerate(makers):
             site = make(position, known[i])
+            _prefetch(site, plan, current, i)
             results += accumulate(site, current.reductions, totals[i * width : (i + 1) * width])
             site.store(current.stores)
         return results
@@ -123,23 +144,25 @@ def _separate_pass(
 
 
 def _shared_pass(
-    em: Emitter, plan: LoopPlan, current: Pass, row: Site, kept: dict[Expr, Memory]
-) -> Known:
+    em: Emitter, plan: LoopPlan, current: Pass, rows: list[Site], kept: list[dict[Expr, Memory]]
+) -> list[Known]:
+    """The rows go side by side, so that they share loads and hide each other's latency."""
     b, width, across = em.builder, len(current.reductions), em.kernel.axes[plan.across or 0]
+    per_row = width * plan.unroll
 
     def step(position: Position, pieces: list[Piece], totals: Values) -> Values:
         results = list(totals)
-        for i, (offset, count) in enumerate(pieces):
-            reused = {e: b.load(kept[e], em.index(offset), plan.lanes) for e in current.reuses}
+        for (i, (offset, count)), (r, row) in product(enumerate(pieces), enumerate(rows)):
+            reused = {e: b.load(kept[r][e], em.index(offset), plan.lanes) for e in current.reuses}
             here = row.position | position | {across: offset}
             site = Site(em, here, across, plan.lanes, count, row.known | reused)
+            _prefetch(site, plan, current, i)
             for expr in current.keeps:
-                b.store(kept[expr], em.index(offset), site.vector(expr))
-            own = totals[i * width : (i + 1) * width]
+                b.store(kept[r][expr], em.index(offset), site.vector(expr))
+            first = r * per_row + i * width
+            own = totals[first : first + width]
             for j, total in enumerate(accumulate(site, current.reductions, own)):
-                results[i * width + j] = (
-                    total if site.mask is None else site.mask.select(total, own[j])
-                )
+                results[first + j] = total if site.mask is None else site.mask.select(total, own[j])
             site.store(current.stores)
         return results
 
@@ -149,10 +172,36 @@ def _shared_pass(
         )
 
     others = [Span.whole(axis) for axis in em.kernel.inner if axis is not across]
-    totals = nest(
-        em, others, line, starting_totals(em, current.reductions, plan.lanes) * plan.unroll
-    )
-    return {r: _fold_lanes(r, totals[i::width]) for i, r in enumerate(current.reductions)}
+    start = starting_totals(em, current.reductions, plan.lanes) * (plan.unroll * len(rows))
+    totals = nest(em, others, line, start)
+    return [
+        {
+            reduction: _fold_lanes(reduction, totals[first + j : first + per_row : width])
+            for j, reduction in enumerate(current.reductions)
+        }
+        for first in (r * per_row for r in range(len(rows)))
+    ]
+
+
+def _prefetch(site: Site, plan: LoopPlan, current: Pass, vector: int) -> None:
+    """Ask for the same place in a later row, once for each cache line, in the first pass."""
+    kernel = site.emitter.kernel
+    if not plan.prefetch or not any(kernel.stages[r] == 1 for r in current.reductions):
+        return
+    is_along_rows = plan.across not in plan.order
+    for load in streams(kernel):
+        rows = kernel.inner
+        if is_along_rows:
+            rows = tuple(
+                kernel.axes[i] for i in plan.order if kernel.axes[i] in kernel.depends[load]
+            )
+        if rows and vector * plan.lanes * load.dtype.itemsize % CACHE_LINE == 0:
+            together = (
+                plan.jam[plan.order.index(kernel.axes.index(rows[-1]))]
+                if plan.jam and is_along_rows
+                else 1
+            )
+            site.prefetch(load, plan.prefetch * together * (load.index.stride(rows[-1]) or 0))
 
 
 def _fold_lanes(reduction: Expr, totals: Values) -> Value:

@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.microkernel import add_outer_product
 from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset
 from tinygrad.codegen.cpu.plan import TilePlan
 from tinygrad.codegen.emitter import Emitter, Site
@@ -154,11 +155,8 @@ class _Product:
 
         def step(position: Position, sums: Values) -> Values:
             vectors = [wide(position, offset) for offset in range(0, self.width, plan.lanes)]
-            old, new = iter(sums), []
-            for row in range(plan.rows):
-                element = narrow(position, row)
-                new += [b.fma(element, vector, next(old)) for vector in vectors]
-            return new
+            elements = (narrow(position, row) for row in range(plan.rows))
+            return add_outer_product(elements, vectors, sums)
 
         zeros = [b.const(0, self.total.dtype, plan.lanes)] * (plan.rows * plan.vectors)
         return nest(em, spans, step, zeros, batch, unroll_up_to=MAX_UNROLLED_TAPS)

@@ -82,6 +82,8 @@ class _CPrinter(Printer):
                 return self._helper(value.code.name.lower(), value, *args)
             case Code.EXTRACT:
                 return f"({args[0]})[{value.attr}]"
+            case Code.PREFETCH:
+                return f"__builtin_prefetch({value.attr.name} + {args[0]})"
             case Code.ANY:
                 return self._helper("any", value.args[0], *args)
             case Code.BITCAST if value.lanes == 1:

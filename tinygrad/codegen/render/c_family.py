@@ -27,7 +27,9 @@ OPERATORS = {
     Code.EQ: "==",
     Code.NE: "!=",
 }
-_STATEMENTS = (Code.STORE, Code.SCATTER, Code.BARRIER, Code.ATOMIC_AND, Code.ATOMIC_OR)
+_STATEMENTS = frozenset(
+    {Code.STORE, Code.SCATTER, Code.PREFETCH, Code.BARRIER, Code.ATOMIC_AND, Code.ATOMIC_OR}
+)
 _INTEGERS = {1: "char", 2: "short", 4: "int"}
 
 

@@ -136,7 +136,7 @@ class _Printer:
                 self.names[value] = self.results[value.args[0]][value.attr]
             elif value.code in (Code.BEGIN, Code.END):
                 self.names[value] = f"%{value.code.name.lower()}"
-            elif value.code in (Code.STORE, Code.SCATTER):
+            elif value.code in (Code.STORE, Code.SCATTER, Code.PREFETCH):
                 self.lines.append(f"  {self._access(value)}")
             else:
                 self.names[value] = self._add(self._instruction(value))
@@ -186,6 +186,8 @@ class _Printer:
         memory, (index, *rest), own = value.attr, value.args, _type(value)
         element, align = _element(memory.dtype), f"align {memory.dtype.itemsize}"
         address = self._add(f"getelementptr {element}, ptr %{memory.name}, {self._typed(index)}")
+        if value.code is Code.PREFETCH:  # for reading, into every cache, as data
+            return self._call("void", "prefetch.p0", ("ptr", address), *[("i32", n) for n in "031"])
         pointer, overload = ("ptr", f"{align} {address}"), f"{_suffix(value)}.p0"
         if value.code in (Code.GATHER, Code.SCATTER):
             addresses = self._add(
