@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 KIB = 1024
 CACHE_LINE = 64
+EXTENSIONS = ("f16c", "avx512f", "avx512bf16", "avx512vnni")  # that kernels use where they can
 
 # Each thread owns this much working memory, for packed panels and partial sums.
 SCRATCH_BYTES = 4096 * KIB
@@ -23,6 +24,7 @@ class Limits:
     multiplies_halves: bool = False  # whether a contraction should get 16-bit floats as they are
     unpacks: bool = False  # whether a contraction can compute one operand as it packs it
     attends: bool = False  # whether attention can be a single kernel
+    pair_sums: tuple[str, ...] = ()  # the dtypes in which it adds 16-bit products two at a time
     panel_bytes: int = 0  # the width of a register tile, if weights should be packed for one
     sorts_by_merging: bool = False  # which decides the workspace that a sort gets
 
@@ -72,12 +74,15 @@ class CpuTarget:
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     threads: int = 1
+    extensions: tuple[str, ...] = ()  # those of EXTENSIONS that it has
     is_native: bool = False  # whether it stands for all that this very machine can do
 
     @property
     def limits(self) -> Limits:
         panel_bytes = self.registers // 8 * self.vector_bytes
-        return Limits(unpacks=True, attends=True, panel_bytes=panel_bytes)
+        needs = {"float32": "avx512bf16", "int32": "avx512vnni"}
+        pair_sums = tuple(name for name, need in needs.items() if need in self.extensions)
+        return Limits(unpacks=True, attends=True, pair_sums=pair_sums, panel_bytes=panel_bytes)
 
     def __str__(self) -> str:
         return (
@@ -91,11 +96,31 @@ _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 # Best first. Each comes with the features that a host needs in order to run it.
 CPU_TARGETS: dict[str, tuple[CpuTarget, tuple[str, ...]]] = {
     "avx512": (
-        CpuTarget("avx512", _X86, "x86-64-v4", "", 64, 32, has_fma=True, has_masks=True),
+        CpuTarget(
+            "avx512",
+            _X86,
+            "x86-64-v4",
+            "",
+            64,
+            32,
+            has_fma=True,
+            has_masks=True,
+            extensions=EXTENSIONS[:2],
+        ),
         ("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"),
     ),
     "avx2": (
-        CpuTarget("avx2", _X86, "x86-64-v3", "", 32, 16, has_fma=True, has_masks=True),
+        CpuTarget(
+            "avx2",
+            _X86,
+            "x86-64-v3",
+            "",
+            32,
+            16,
+            has_fma=True,
+            has_masks=True,
+            extensions=EXTENSIONS[:1],
+        ),
         ("avx2", "fma", "bmi2", "f16c", "movbe", "lzcnt"),
     ),
     "x86-64": (CpuTarget("x86-64", _X86, "x86-64", "", 16, 16, has_fma=False, has_masks=False), ()),

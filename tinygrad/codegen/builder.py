@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Memory, Operand, Space, Value
+from tinygrad.codegen.natives import NATIVES
 from tinygrad.dtype import BOOL, FLOAT32, INT32, INT64, UINT32, DType, Number, from_bits, to_bits
 
 Values = Sequence[Value]
@@ -32,8 +33,10 @@ SCRATCH_ALIGNMENT = 64
 
 
 class Builder:
-    def __init__(self, has_fma: bool, index_dtype: DType = INT64) -> None:
-        self.has_fma, self.index_dtype = has_fma, index_dtype
+    def __init__(
+        self, has_fma: bool, index_dtype: DType = INT64, extensions: Sequence[str] = ()
+    ) -> None:
+        self.has_fma, self.index_dtype, self.extensions = has_fma, index_dtype, extensions
         self.memories: list[Memory] = []
         self.scratch_bytes = 0
         self._blocks = [Block(0)]
@@ -117,6 +120,15 @@ class Builder:
         if self.has_fma and a.dtype.is_float:
             return self._lanewise(Code.FMA, a.dtype, a, a.like(b), a.like(c))
         return a * b + c
+
+    def has_native(self, name: str, lanes: int) -> bool:
+        return NATIVES[name].feature in self.extensions and lanes in NATIVES[name].lanes
+
+    def native(self, name: str, dtype: DType, *args: Value) -> Value:
+        lanes = max(arg.lanes for arg in args)
+        return self.pure(
+            Code.NATIVE, dtype, lanes, *(self.splat(x, lanes) for x in args), attr=name
+        )
 
     def convert(self, value: Value, dtype: DType) -> Value:
         if value.dtype is dtype:

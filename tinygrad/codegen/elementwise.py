@@ -74,12 +74,28 @@ _EXACT = frozenset({Op.NEG, Op.ABS, Op.FLOOR, Op.MAX, Op.MIN, Op.WHERE})
 
 def apply(op: Op, dtype: DType, operands: Sequence[Value]) -> Value:
     """`dtype` is that of the result. A 16-bit one is rounded, so fusion does not change it."""
+    if op is Op.MUL_PAIRS:
+        return add_product(operands[0].builder.const(0, dtype), *operands)
     if operands[-1].dtype is BOOL:
         op = _ON_BOOLS.get(op, op)
         if op not in (Op.AND, Op.OR, Op.XOR, Op.WHERE):
             return _OPS[op](*(operand.to(UINT8) for operand in operands)).to(BOOL)
     result = _OPS[op](*operands)
     return result if op in _EXACT else bits.round_to(result, dtype)
+
+
+def add_product(total: Value, a: Value, b: Value) -> Value:
+    """Factors of another type than the total are words, of two 16-bit numbers each."""
+    builder, is_float = total.builder, total.dtype.is_float
+    if a.dtype is total.dtype:
+        return builder.fma(a, b, total)
+    name = "add_bfloat16_pairs" if is_float else "add_int16_pairs"
+    if builder.has_native(name, total.lanes):
+        return builder.native(name, total.dtype, total, a, b)
+    for halves in ((a & 0xFFFF0000, b & 0xFFFF0000), (a << 16, b << 16)):
+        x, y = (half.bitcast(total.dtype) for half in halves)
+        total = builder.fma(x, y, total) if is_float else (x >> 16) * (y >> 16) + total
+    return total
 
 
 def random_word(which: int, operands: Sequence[Value]) -> Value:

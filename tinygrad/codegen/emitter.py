@@ -13,7 +13,7 @@ from typing import cast
 from tinygrad.codegen import bits, elementwise
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.ir import Code, Memory, Space, Value
-from tinygrad.dtype import INT32, UINT32, UNSIGNED, DType, from_bits, widened
+from tinygrad.dtype import FLOAT16, FLOAT32, INT32, UINT32, UNSIGNED, DType, from_bits, widened
 from tinygrad.schedule.spec import TRUE, Expr, Kernel, Kind, Slot, Store, data_in, walk
 from tinygrad.uop.index import Atom, Data, Div, Index, Mod, Var
 from tinygrad.uop.ops import Op
@@ -33,6 +33,12 @@ class Emitter:
             if not slot.by_value
         }
         self.counters: dict[Var, Value] = {}
+        # Hardware that widens a float16 sets a bit of a NaN, which a copy or a bitcast would show.
+        is_copied = any(
+            s.slot.dtype is FLOAT16 and not kernel.stages[s.value] for s in kernel.stores
+        )
+        is_bitcast = any(e.kind is Kind.APPLY and e.arg[0] is Op.BITCAST for e in kernel.exprs)
+        self.may_quiet_nans = not (is_copied or is_bitcast)
 
     def bind(self, value: Value, extent: int) -> Index:
         """An index that stands for `value`, which lies in [0, extent)."""
@@ -158,7 +164,14 @@ class Site:
     # Memory
 
     def load(self, slot: Slot, index: Index) -> Value:
-        return bits.from_memory(self.load_bits(slot, index), slot.dtype)
+        stored = self.load_bits(slot, index)
+        if (
+            self.emitter.may_quiet_nans
+            and slot.dtype is FLOAT16
+            and self.b.has_native("from_half", stored.lanes)
+        ):
+            return self.b.native("from_half", FLOAT32, stored)
+        return bits.from_memory(stored, slot.dtype)
 
     def load_bits(self, slot: Slot, index: Index) -> Value:
         b, memory = self.b, self.emitter.memory[slot]

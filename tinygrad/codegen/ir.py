@@ -47,6 +47,7 @@ class Code(Enum):
     SQRT = auto()
     CONVERT = auto()  # never to or from bool; a float must be in the integer's range
     BITCAST = auto()
+    NATIVE = auto()  # operands : a name in natives.py
 
     SPLAT = auto()
     PACK = auto()  # one scalar per lane

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Code, Value
+from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import extent
 from tinygrad.uop.index import ZERO, Index, Var, unravel
 
@@ -151,6 +152,10 @@ def for_vectors(
     A span is its whole axis, or a multiple of `lanes * unroll` long.
     """
     b, stride = em.builder, lanes * unroll
+    if span.size % stride and span.size != span.axis.extent:
+        raise CompilerError(
+            f"a block of {span.size} points is no whole number of steps of {stride}"
+        )
 
     def step(counter: Value, values: Values) -> Values | None:
         offset = em.bind(counter, span.size // stride) * stride

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,7 +27,8 @@ _EXP_RANGE = {FLOAT32: (-103.98, 89.0), FLOAT64: (-745.14, 710.0)}  # beyond lie
 # How many terms of each series bring its error under half an ulp.
 _EXP_TERMS = {FLOAT32: 7, FLOAT64: 13}
 _LOG_TERMS = {FLOAT32: 4, FLOAT64: 10}
-_ERF_TERMS = {FLOAT32: (11, 7), FLOAT64: (19, 22)}
+_ERF_DEGREES = {FLOAT32: (6, 7), FLOAT64: (12, 18)}
+_ERF_FLOOR = {FLOAT32: 1e-7, FLOAT64: 1e-12}  # the least weight of a point in the fit
 _ERF_SATURATES = {FLOAT32: 4.0, FLOAT64: 6.0}
 
 
@@ -51,21 +52,23 @@ def _power_of_two(exponent: Value, dtype: DType) -> Value:
     return (exponent + _BIAS[dtype] << MANTISSA_BITS[dtype]).bitcast(dtype)
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value]:
-    """(q, n) with exp(x) = (1 + q) * 2^n."""
+def _exp_parts(x: Value) -> tuple[Value, Value, Value]:
+    """(q, n, n as a float) with exp(x) = (1 + q) * 2^n."""
     b = x.builder
     count, exponent = nearest_multiple(x, 1 / math.log(2))
     high, low = _LN2[x.dtype]
     r = b.fma(count, -low, b.fma(count, -high, x))
     series = [1 / math.factorial(k) for k in range(2, _EXP_TERMS[x.dtype] + 1)]
-    return b.fma(polynomial(r, series), r * r, r), exponent
+    return b.fma(polynomial(r, series), r * r, r), exponent, count
 
 
 def exp(x: Value) -> Value:
     lowest, highest = _EXP_RANGE[x.dtype]
     # Masked scores make -inf common, and an underflow on the way to 0 is slow on some CPUs.
     is_zero = x < lowest
-    q, exponent = _exp_parts(is_zero.select(0, x.min(highest)))
+    q, exponent, count = _exp_parts(is_zero.select(0, x.min(highest)))
+    if x.dtype is FLOAT32 and x.builder.has_native("scale", x.lanes):  # it gives the same bits
+        return is_zero.select(0, x.builder.native("scale", FLOAT32, q + 1, count))
     half = exponent >> 1  # scaling twice reaches both subnormals and inf
     scale = _power_of_two(half, x.dtype)
     return is_zero.select(
@@ -75,7 +78,7 @@ def exp(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     """t / (t + 2) with t = exp(2|x|) - 1, which keeps its precision near 0."""
-    q, exponent = _exp_parts(absolute(x).min(20.0) * 2)
+    q, exponent, _ = _exp_parts(absolute(x).min(20.0) * 2)
     scale = _power_of_two(exponent, x.dtype)
     t = x.builder.fma(q, scale, scale - 1)
     return flip_sign(t / (t + 2), sign_bit(x))
@@ -114,30 +117,47 @@ def logaddexp(a: Value, b: Value) -> Value:
     return a.max(b) + (log(whole) + (small - (whole - 1)) / whole)
 
 
-@functools.cache
-def _erfc_fit(dtype: DType) -> tuple[float, float, list[float]]:
-    """erfc(x) exp(x^2) from 1 to where erf saturates, as a polynomial in a / x + b."""
-    scaled = np.vectorize(lambda t: math.erfc(1 / t) * math.exp(1 / t**2))
-    domain = [1 / _ERF_SATURATES[dtype], 1]
+def _fit(
+    function: Callable[[float], float],
+    domain: list[float],
+    degree: int,
+    weight: Callable[[float], float],
+) -> list[float]:
     nodes = np.interp(np.polynomial.chebyshev.chebpts1(400), [-1, 1], domain)
-    fit = np.polynomial.Chebyshev.fit(nodes, scaled(nodes), _ERF_TERMS[dtype][1], domain)
-    fit += fit.fit(
-        nodes, scaled(nodes) - fit(nodes), fit.degree(), domain
-    )  # the solver's own error
-    offset, slope = fit.mapparms()
-    return float(slope), float(offset), np.polynomial.chebyshev.cheb2poly(fit.coef).tolist()
+    values, weights = (np.array([f(x) for x in nodes]) for f in (function, weight))
+    result = np.polynomial.Polynomial(np.zeros(degree + 1))
+    for _ in range(3):  # each round fits the rounding error of the last
+        fit = np.polynomial.Chebyshev.fit(nodes, values - result(nodes), degree, domain, w=weights)
+        result += fit.convert(kind=np.polynomial.Polynomial)
+    return [float(coefficient) for coefficient in result.coef]
+
+
+@functools.cache
+def _erf_fits(dtype: DType) -> tuple[list[float], list[float]]:
+    """erf(x) / x - 1 in powers of x^2 up to 1, and beyond that log(erfc(x)) in powers of x - 1."""
+    (near_degree, far_degree), end = _ERF_DEGREES[dtype], _ERF_SATURATES[dtype]
+
+    def near(square: float) -> float:  # by its series, which does not cancel
+        terms = ((-square) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(1, 24))
+        return 2 / math.sqrt(math.pi) * math.fsum(terms) + (2 / math.sqrt(math.pi) - 1)
+
+    return (
+        _fit(near, [0, 1], near_degree, lambda _: 1),
+        _fit(
+            lambda t: math.log(math.erfc(t + 1)),
+            [0, end - 1],
+            far_degree,
+            lambda t: math.erfc(t + 1) + _ERF_FLOOR[dtype],
+        ),
+    )
 
 
 def erf(x: Value) -> Value:
-    size = absolute(x).min(_ERF_SATURATES[x.dtype])
-    square = size * size
-    series = [
-        2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1))
-        for k in range(_ERF_TERMS[x.dtype][0])
-    ]
-    slope, offset, fit = _erfc_fit(x.dtype)
-    far = 1 - exp(negate(square)) * polynomial(slope / size.max(1) + offset, fit)
-    return flip_sign((size < 1).select(size * polynomial(square, series), far), sign_bit(x))
+    size, (near, far) = absolute(x).min(_ERF_SATURATES[x.dtype]), _erf_fits(x.dtype)
+    q, exponent, _ = _exp_parts(polynomial(size.max(1) - 1, far))
+    scale = _power_of_two(exponent, x.dtype)
+    small = x.builder.fma(polynomial(size * size, near), size, size)
+    return flip_sign((size < 1).select(small, 1 - x.builder.fma(q, scale, scale)), sign_bit(x))
 
 
 def _high_half(x: Value) -> Value:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tinygrad.errors import DeviceError
-from tinygrad.target import CPU_TARGETS, KIB, CpuTarget
+from tinygrad.target import CPU_TARGETS, EXTENSIONS, KIB, CpuTarget
 
 MAX_THREADS = 256
 
@@ -94,6 +94,8 @@ def cpu_target(name: str, threads: int) -> CpuTarget:
         flags = ",".join(
             f"{'+' if is_on else '-'}{flag}" for flag, is_on in sorted(features.items())
         )
-        target = replace(target, cpu=cpu, features=flags, is_native=True)
+        found = tuple(filter(features.get, EXTENSIONS))
+        extensions = found if target.name == "avx512" else target.extensions
+        target = replace(target, cpu=cpu, features=flags, extensions=extensions, is_native=True)
     threads = min(threads, MAX_THREADS) or usable_cpus()
     return replace(target, triple=triple, threads=threads, **_cache_sizes())  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from tinygrad.schedule.halves import widen_late
 from tinygrad.schedule.lower import lower
 from tinygrad.schedule.materialize import choose_materialized
 from tinygrad.schedule.pack import pack_weights
+from tinygrad.schedule.pairs import multiply_in_pairs
 from tinygrad.schedule.parallel import parallelize
 from tinygrad.schedule.prepare import set_apart, small_maps_first
 from tinygrad.schedule.simplify import simplify
@@ -54,6 +55,8 @@ def make_schedule(
     outputs = parallelize(simplify(outputs), limits)
     if limits.multiplies_halves:
         outputs = widen_late(outputs)
+    if limits.pair_sums:
+        outputs = multiply_in_pairs(outputs, limits)
     verify_graph(outputs)
     nodes = toposort(outputs)
     kernels = lower(nodes, choose_materialized(nodes, outputs, limits), outputs, inputs, limits)

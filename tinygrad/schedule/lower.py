@@ -201,7 +201,9 @@ class _Lowering:
         for operand, labels in zip(node.src, node.arg, strict=False):
             own = [axes.setdefault(x, Var(n)) for x, n in zip(labels, operand.shape, strict=True)]
             factors.append(self.inliner.element(operand, tuple(map(Index.of, own))))
-        value = Expr(Kind.REDUCE, node.dtype, [apply(Op.MUL, *factors)], Op.ADD)
+        op = Op.MUL if factors[0].dtype is node.dtype else Op.MUL_PAIRS
+        product = Expr(Kind.APPLY, node.dtype, factors, (op, None))
+        value = Expr(Kind.REDUCE, node.dtype, [product], Op.ADD)
         outer = [axes.pop(label) for label in node.arg[2]]
         return self._finish(node, Anchor.CONTRACT, outer, list(axes.values()), value)
 

@@ -1,4 +1,4 @@
-"""Recognise the convolutions that Winograd's algorithm serves: 3x3, at stride 1, over many channels.
+"""Recognise the convolutions for Winograd's algorithm: 3x3, at stride 1, over many channels.
 
 The scheduler gives such a convolution an image with its channels innermost and packed filters, and
 keeps it in one kernel. The code generator finds the same pattern again in that kernel's indices.

@@ -44,6 +44,7 @@ class Op(IntEnum):
     LE = auto()
     EQ = auto()
     NE = auto()
+    MUL_PAIRS = auto()  # of two words of 16-bit halves, in a kernel: see schedule/pairs.py
     WHERE = auto()  # the first operand is bool
     THREEFRY = auto()  # which of the two words to give; operands are key 0, key 1, x0, x1
 

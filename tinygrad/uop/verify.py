@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tinygrad.dtype import BOOL
+from tinygrad.dtype import BOOL, UINT32
 from tinygrad.errors import CompilerError
 from tinygrad.uop.build import replaced
 from tinygrad.uop.node import UOp, broadcast, broadcast_shapes, toposort
@@ -23,6 +23,8 @@ def _dtypes_agree(node: UOp) -> bool:
     types = [source.dtype for source in node.src]
     if node.op in SOURCES or node.op in (Op.CAST, Op.ARGSORT):
         return True
+    if node.op is Op.CONTRACT and types == [UINT32, UINT32]:  # perhaps words of two halves
+        return node.dtype.itemsize == 4
     if node.op is Op.BITCAST:
         return types[0].itemsize == node.dtype.itemsize
     if node.op in COMPARISONS:

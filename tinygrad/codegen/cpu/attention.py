@@ -18,13 +18,24 @@ from functools import reduce
 
 from tinygrad.codegen import elementwise, maths
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.microkernel import multiply
 from tinygrad.codegen.cpu.plan import AttentionPlan
+from tinygrad.codegen.cpu.turning import Turntable
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Memory, Value
-from tinygrad.codegen.loops import Blocks, Position, ceil_div, for_items, repeat
+from tinygrad.codegen.loops import (
+    Blocks,
+    Piece,
+    Position,
+    Span,
+    ceil_div,
+    for_items,
+    for_vectors,
+    repeat,
+)
 from tinygrad.schedule.spec import Expr, Kernel, Kind
 from tinygrad.target import CpuTarget
-from tinygrad.uop.index import Index, Var
+from tinygrad.uop.index import ZERO, Index, Var
 from tinygrad.uop.ops import Op
 
 MAX_ROWS = 12  # of a register tile: each needs an address register
@@ -66,10 +77,10 @@ class _Attention:
         batch = [axis for axis in kernel.outer if axis is not self.across]
         self.items = Blocks([*batch, self.across], [*[1] * len(batch), self.width])
         self.columns = ceil_div(self.column.extent, plan.rows) * plan.rows
-        self.queries, self.weights, self.results = (
-            b.scratch(self.dot.dtype, count * plan.vectors * plan.lanes)
-            for count in (self.depth.extent, plan.keys, self.columns)
-        )
+        dtype, room = self.dot.dtype, plan.vectors * plan.lanes
+        self.weights, self.results = (b.scratch(dtype, n * room) for n in (plan.keys, self.columns))
+        self.queries = Turntable(em, dtype, plan.lanes, room, self.depth.extent)
+        self.outputs = Turntable(em, dtype, plan.lanes, self.column.extent, room)
 
     def _load(self, memory: Memory, row: Index) -> list[Value]:
         return [self.b.load(memory, place, self.plan.lanes) for place in self._places(row)]
@@ -104,11 +115,7 @@ class _Attention:
         if self.across.extent % self.width:  # the last block moves up, so that it is whole
             here[self.across] = em.bind(em.index(own_first).min(last_first), last_first + 1)
 
-        def pack(d: Index) -> None:
-            sites = self._sites(here | {self.depth: d})
-            self._store(self.queries, d, [site.vector(self.dot.src[0]) for site in sites])
-
-        repeat(em, self.depth.extent, self.depth.extent, pack)
+        self._pack_queries(here)
         zeros = self._filled(0)
         repeat(em, self.columns, self.columns, lambda e: self._store(self.results, e, zeros))
         seen = [(site.value(self.visible), site.count) for site in self._sites(here)]
@@ -125,19 +132,30 @@ class _Attention:
         totals = b.loop(0, (most + (plan.keys - 1)) / plan.keys, block, start)[plan.vectors :]
         self._finish(here, own_first, [total.eq(0).select(0, 1 / total) for total in totals])
 
+    def _pack_queries(self, here: Position) -> None:
+        em, table, lanes = self.em, self.queries, self.plan.lanes
+
+        def query(i: Index) -> None:
+            def read(pieces: list[Piece], _: Values) -> None:
+                ((d, count),) = pieces
+                position = here | {self.across: here[self.across] + i, self.depth: d}
+                table.put(
+                    i, d, Site(em, position, self.depth, lanes, count).vector(self.dot.src[0])
+                )
+
+            for_vectors(em, Span.whole(self.depth), lanes, 1, read)
+
+        if self.width < table.rows:  # stale bits in the idle lanes could be slow subnormals
+            table.clear()
+        repeat(em, self.width, self.width, query)
+        table.turn()
+
     def _tile(
         self, steps: Value | int, most: int, wide: Memory, narrow: Callable[[Index], Values]
     ) -> list[Values]:
         """The sums of `narrow(step)[row] * wide[step]`, row by row."""
-        vectors = self.plan.vectors
-
-        def step(counter: Value, sums: Values) -> Values:
-            at, old = self.em.bind(counter, most), iter(sums)
-            row = self._load(wide, at)
-            return [self.b.fma(x, vector, next(old)) for x in narrow(at) for vector in row]
-
-        sums = self.b.loop(0, steps, step, self._filled(0) * self.plan.rows)
-        return [sums[i : i + vectors] for i in range(0, len(sums), vectors)]
+        zeros: list[Values] = [self._filled(0)] * self.plan.rows
+        return multiply(self.em, steps, most, zeros, narrow, lambda at: self._load(wide, at))
 
     def _multiply_keys(self, here: Position, first: Index, count: Value, most: Value) -> None:
         em, rows, depth = self.em, self.plan.rows, self.depth
@@ -150,7 +168,9 @@ class _Attention:
                 sites = (Site(em, here | {self.key: key, depth: d}) for key in keys)
                 return [site.value(self.dot.src[1]) for site in sites]
 
-            for i, row in enumerate(self._tile(depth.extent, depth.extent, self.queries, elements)):
+            for i, row in enumerate(
+                self._tile(depth.extent, depth.extent, self.queries.after, elements)
+            ):
                 self._store(self.weights, top + i, row)
 
         repeat(em, (count + (rows - 1)) / rows, self.plan.keys // rows, tile)
@@ -203,19 +223,27 @@ class _Attention:
         return [*largest, *map(b.fma, old_totals, fading, totals)]
 
     def _finish(self, here: Position, own_first: Index, scales: Values) -> None:
-        em, (store,), size = self.em, self.em.kernel.stores, self.column.extent
+        em, (store,), size, lanes = (
+            self.em,
+            self.em.kernel.stores,
+            self.column.extent,
+            self.plan.lanes,
+        )
 
         def scale(e: Index) -> None:
             sums = zip(self._load(self.results, e), scales, strict=True)
-            self._store(self.results, e, [total * factor for total, factor in sums])
+            for i, (total, factor) in enumerate(sums):
+                self.outputs.put(e, ZERO + i * lanes, total * factor)
 
         def query(i: Index) -> None:
-            def write(e: Index) -> None:
-                result = self.b.load(self.results, self._places(e)[0] + em.index(i))
-                site = Site(em, here | {self.across: here[self.across] + i, self.column: e})
-                site.write(store.slot, store.index, result)
+            def write(pieces: list[Piece], _: Values) -> None:
+                ((e, count),) = pieces
+                position = here | {self.across: here[self.across] + i, self.column: e}
+                site = Site(em, position, self.column, lanes, count)
+                site.write(store.slot, store.index, self.outputs.get(e, i))
 
-            repeat(em, size, size, write)
+            for_vectors(em, Span.whole(self.column), lanes, 1, write)
 
         repeat(em, size, size, scale)
+        self.outputs.turn()
         repeat(em, self.width, self.width, query, start=em.index(own_first - here[self.across]))

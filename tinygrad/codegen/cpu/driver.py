@@ -60,7 +60,7 @@ def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
 
 def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Function, int]:
     """The function, and the number of work items in it."""
-    em = Emitter(kernel, Builder(target.has_fma))
+    em = Emitter(kernel, Builder(target.has_fma, extensions=target.extensions))
     if isinstance(plan, TilePlan):
         items = emit_tiles(em, plan)
     elif isinstance(plan, WinogradPlan):

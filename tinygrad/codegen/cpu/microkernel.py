@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.elementwise import add_product
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Value
 from tinygrad.uop.index import Index
@@ -13,7 +14,7 @@ from tinygrad.uop.index import Index
 def add_outer_product(scalars: Iterable[Value], vectors: Values, sums: Values) -> list[Value]:
     """`sums` holds the tile row by row."""
     old = iter(sums)
-    return [x.builder.fma(x, vector, next(old)) for x in scalars for vector in vectors]
+    return [add_product(next(old), x, vector) for x in scalars for vector in vectors]
 
 
 def multiply(

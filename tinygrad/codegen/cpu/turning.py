@@ -29,7 +29,7 @@ from tinygrad.codegen.loops import (
 )
 from tinygrad.dtype import BOOL, DType, widened
 from tinygrad.schedule.spec import TRUE, Kind, Slot
-from tinygrad.uop.index import Index, Var
+from tinygrad.uop.index import ZERO, Index, Var
 
 
 def transpose(rows: Sequence[Value]) -> Sequence[Value]:
@@ -66,6 +66,13 @@ class Turntable:
 
     def get(self, row: Index, column: Index) -> Value:
         return self.em.builder.load(self.after, self.em.index(column * self.rows + row), self.lanes)
+
+    def clear(self) -> None:
+        zero, count = (
+            self.em.builder.const(0, self.before.dtype, self.lanes),
+            self.before.size // self.lanes,
+        )
+        repeat(self.em, count, count, lambda i: self.put(ZERO, i * self.lanes, zero))
 
     def turn(self) -> None:
         em, b, lanes = self.em, self.em.builder, self.lanes

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from tinygrad.codegen.ir import COMPARISONS, Code, Function, Memory, Space, Value
+from tinygrad.codegen.natives import NATIVES
 from tinygrad.codegen.render.c_family import Printer, element_type
 from tinygrad.codegen.render.c_helpers import SHUFFLE, helper_source, type_name, typedef
 from tinygrad.dtype import BOOL, INT32, SIGNED, DType
@@ -82,6 +83,8 @@ class _CPrinter(Printer):
                 return self._helper(value.code.name.lower(), value, *args)
             case Code.EXTRACT:
                 return f"({args[0]})[{value.attr}]"
+            case Code.NATIVE:
+                return self._native(value, own, args)
             case Code.PREFETCH:
                 return f"__builtin_prefetch({value.attr.name} + {args[0]})"
             case Code.ANY:
@@ -94,6 +97,16 @@ class _CPrinter(Printer):
             if value.lanes > 1
             else super().expression(value, args)
         )
+
+    def _native(self, value: Value, own: str, args: list[str]) -> str:
+        """As assembly, since the two compilers spell their builtins differently."""
+        accumulates = len(args) == 3
+        start, output = (f" = {args[0]}", "+v") if accumulates else ("", "=v")
+        sources = args[accumulates:]
+        operands = ", ".join(f"%{i}" for i in range(len(sources), -1, -1))
+        inputs = ", ".join(f'"v"({source})' for source in sources)
+        code = f'"{NATIVES[value.attr].mnemonic} {operands}" : "{output}"(r) : {inputs}'
+        return f"({{ {own} r{start}; __asm__({code}); r; }})"
 
     def _vector_expression(self, value: Value, own: str, args: list[str]) -> str:
         integer = INT32 if value.dtype is BOOL else SIGNED[value.dtype.itemsize]

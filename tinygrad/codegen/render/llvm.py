@@ -161,6 +161,8 @@ class _Printer:
                 return f"{_conversion(args[0].dtype, value.dtype)} {self._typed(args[0])} to {own}"
             case Code.BITCAST:
                 return f"bitcast {self._typed(args[0])} to {own}"
+            case Code.NATIVE:
+                return self._native(value)
             case Code.SPLAT:
                 first = self._add(f"insertelement {own} poison, {self._typed(args[0])}, i32 0")
                 lanes = f"<{value.lanes} x i32> zeroinitializer"
@@ -181,6 +183,24 @@ class _Printer:
                 word = self._add(f"bitcast {self._typed(args[0])} to i{args[0].lanes}")
                 return f"icmp ne i{args[0].lanes} {word}, 0"
         return self._access(value)
+
+    def _native(self, value: Value) -> str:
+        own, first = _type(value), self._pair(value.args[0])
+
+        def halves(arg: Value, element: str) -> tuple[str, str]:
+            kind = f"<{arg.lanes * arg.dtype.itemsize // 2} x {element}>"
+            return kind, self._add(f"bitcast {self._typed(arg)} to {kind}")
+
+        match value.attr:
+            case "from_half":
+                return f"fpext {' '.join(halves(value.args[0], 'half'))} to {own}"
+            case "scale":  # in all lanes, and with the usual rounding
+                rest = self._pair(value.args[1]), first, ("i16", "-1"), ("i32", "4")
+                return self._call(own, "x86.avx512.mask.scalef.ps.512", first, *rest)
+            case "add_bfloat16_pairs":
+                pairs = [halves(arg, "bfloat") for arg in value.args[1:]]
+                return self._call(own, "x86.avx512bf16.dpbf16ps.512", first, *pairs)
+        return self._call(own, "x86.avx512.vpdpwssd.512", *map(self._pair, value.args))
 
     def _access(self, value: Value) -> str:
         memory, (index, *rest), own = value.attr, value.args, _type(value)
