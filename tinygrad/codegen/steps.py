@@ -56,6 +56,12 @@ def accumulate(site: Site, reductions: Sequence[Expr], totals: Values) -> list[V
     return results
 
 
+def attention_parts(kernel: Kernel) -> tuple[Expr, Expr, Expr, Expr]:
+    """The score, the product of a query and a key within it, the value, and how many are seen."""
+    score, value, visible = kernel.stores[0].value.src
+    return score, next(e for e in kernel.exprs if e.kind is Kind.DOT), value, visible
+
+
 def scatter_one(site: Site, store: Store) -> None:
     value, valid = site.vector(store.value), site.value(store.valid)
     for expr in data_in(store.index):

@@ -33,31 +33,9 @@ from tinygrad.codegen.loops import (
     for_vectors,
     repeat,
 )
-from tinygrad.schedule.spec import Expr, Kernel, Kind
-from tinygrad.target import CpuTarget
+from tinygrad.codegen.steps import attention_parts
 from tinygrad.uop.index import ZERO, Index, Var
 from tinygrad.uop.ops import Op
-
-MAX_ROWS = 12  # of a register tile: each needs an address register
-TILES_PER_BLOCK = 16  # a block's weights stay in L1, and it outlasts rescaling the results
-
-
-def _parts(kernel: Kernel) -> tuple[Expr, Expr, Expr, Expr]:
-    """The score, the product of a query and a key within it, the value, and how many are seen."""
-    score, value, visible = kernel.stores[0].value.src
-    return score, next(e for e in kernel.exprs if e.kind is Kind.DOT), value, visible
-
-
-def plan_attention(kernel: Kernel, target: CpuTarget) -> AttentionPlan:
-    _, dot, value, _ = _parts(kernel)
-    per_batch = kernel.depends[dot.src[1]] | kernel.depends[value]
-    free = [axis for axis in kernel.outer if axis not in per_batch]
-    across = max(free, key=lambda axis: axis.extent, default=None)
-    lanes = target.vector_bytes // dot.dtype.itemsize
-    vectors = min(target.registers // 8, ceil_div(across.extent if across else 1, lanes))
-    rows = min(MAX_ROWS, (target.registers - 2) // vectors - 1)
-    place = None if across is None else kernel.axes.index(across)
-    return AttentionPlan(place, lanes, vectors, rows, rows * TILES_PER_BLOCK)
 
 
 def emit_attention(em: Emitter, plan: AttentionPlan) -> int:
@@ -70,7 +48,7 @@ class _Attention:
     def __init__(self, em: Emitter, plan: AttentionPlan) -> None:
         kernel, b = em.kernel, em.builder
         self.em, self.plan, self.b = em, plan, b
-        self.score, self.dot, self.value, self.visible = _parts(kernel)
+        self.score, self.dot, self.value, self.visible = attention_parts(kernel)
         self.key, self.depth, self.column = kernel.inner
         self.across = Var(1) if plan.across is None else kernel.axes[plan.across]
         self.width = min(plan.vectors * plan.lanes, self.across.extent)

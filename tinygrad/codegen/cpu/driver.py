@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from tinygrad.codegen.builder import Builder
-from tinygrad.codegen.cpu.attention import emit_attention, plan_attention
+from tinygrad.codegen.cpu.attention import emit_attention
+from tinygrad.codegen.cpu.decoding import emit_decoding
 from tinygrad.codegen.cpu.plan import (
     AttentionPlan,
+    DecodingPlan,
     Plan,
     SortPlan,
     StripPlan,
     TilePlan,
     WinogradPlan,
 )
+from tinygrad.codegen.cpu.plan_attention import plan_attention
 from tinygrad.codegen.cpu.plan_loops import body_cost, plan_loops
 from tinygrad.codegen.cpu.plan_ordered import SORT_CYCLES, plan_scan, plan_scatter, plan_sort
 from tinygrad.codegen.cpu.plan_tiles import plan_tiles
@@ -47,7 +50,7 @@ def default_plan(kernel: Kernel, target: CpuTarget) -> Plan:
 
 
 def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
-    if isinstance(plan, AttentionPlan):
+    if isinstance(plan, AttentionPlan | DecodingPlan):
         keys, depth, columns = (axis.extent for axis in kernel.inner)
         steps = keys * (depth + columns) * extent(kernel.outer) // plan.lanes
         return max(1, min(target.threads, steps // CYCLES_PER_THREAD))
@@ -67,6 +70,8 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Func
         items = emit_winograd(em, plan)
     elif isinstance(plan, AttentionPlan):
         items = emit_attention(em, plan)
+    elif isinstance(plan, DecodingPlan):
+        items = emit_decoding(em, plan)
     elif isinstance(plan, SortPlan):
         items = emit_sort(em, plan)
     elif isinstance(plan, StripPlan) or kernel.anchor in (Anchor.SCAN, Anchor.SCATTER):

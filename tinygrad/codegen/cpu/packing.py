@@ -12,8 +12,8 @@ import math
 from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.cpu.plan import TilePlan
-from tinygrad.codegen.cpu.turning import transpose
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tinygrad.codegen.cpu.attention import TILES_PER_BLOCK, plan_attention
-from tinygrad.codegen.cpu.plan import LoopPlan, Plan, SortPlan
+from tinygrad.codegen.cpu.plan import AttentionPlan, LoopPlan, Plan, SortPlan
+from tinygrad.codegen.cpu.plan_attention import TILES_PER_BLOCK, plan_attention
 from tinygrad.codegen.cpu.plan_loops import ITEM_COST, body_cost
 from tinygrad.codegen.cpu.plan_ordered import NARROW_DIGIT
 from tinygrad.codegen.loops import block_sizes, ceil_div
@@ -20,8 +20,8 @@ MAX_ACCUMULATORS = 64  # as many as the scheduler counts on along a row
 
 def plain_plan(kernel: Kernel, target: CpuTarget) -> Plan:
     if kernel.anchor is Anchor.ATTEND:
-        default = plan_attention(kernel, target)
-        return replace(default, lanes=1, vectors=1, rows=1, keys=TILES_PER_BLOCK**2)
+        across = plan_attention(kernel, target).across
+        return AttentionPlan(across, lanes=1, vectors=1, rows=1, keys=TILES_PER_BLOCK**2)
     length = extent(kernel.inner)
     block = block_sizes(kernel.outer, ITEM_COST // (body_cost(kernel) * length))
     if kernel.anchor is Anchor.SORT:

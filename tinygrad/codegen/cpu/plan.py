@@ -93,4 +93,16 @@ class SortPlan:
     digit_bits: int
 
 
-Plan: TypeAlias = LoopPlan | TilePlan | WinogradPlan | AttentionPlan | StripPlan | SortPlan
+@dataclass(frozen=True)
+class DecodingPlan:
+    """Attention for a few queries. A work item is all those that share their keys."""
+
+    across: int | None
+    lanes: int
+    vectors: int  # of a key or a value, at a time
+    keys: int  # in one block of the online softmax: a multiple of `lanes`
+
+
+Plan: TypeAlias = (
+    LoopPlan | TilePlan | WinogradPlan | AttentionPlan | DecodingPlan | StripPlan | SortPlan
+)

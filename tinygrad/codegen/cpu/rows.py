@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from itertools import product
 
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.lanes import fold_lanes
 from tinygrad.codegen.cpu.plan import LoopPlan
 from tinygrad.codegen.cpu.plan_loops import streams
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Memory, Value
 from tinygrad.codegen.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
-from tinygrad.codegen.steps import Pass, accumulate, combine, passes_of, starting_totals
+from tinygrad.codegen.steps import Pass, accumulate, passes_of, starting_totals
 from tinygrad.dtype import widened
 from tinygrad.schedule.spec import Expr, Kernel, Kind, extent, walk
 from tinygrad.target import CACHE_LINE
@@ -176,7 +177,7 @@ def _shared_pass(
     totals = nest(em, others, line, start)
     return [
         {
-            reduction: _fold_lanes(reduction, totals[first + j : first + per_row : width])
+            reduction: fold_lanes(reduction.arg, totals[first + j : first + per_row : width])
             for j, reduction in enumerate(current.reductions)
         }
         for first in (r * per_row for r in range(len(rows)))
@@ -202,15 +203,3 @@ def _prefetch(site: Site, plan: LoopPlan, current: Pass, vector: int) -> None:
                 else 1
             )
             site.prefetch(load, plan.prefetch * together * (load.index.stride(rows[-1]) or 0))
-
-
-def _fold_lanes(reduction: Expr, totals: Values) -> Value:
-    vector = reduce(partial(combine, reduction), totals)
-    b, lanes = vector.builder, vector.lanes
-    # Vectors stay at least four lanes wide, which every target handles well.
-    while (lanes := lanes // 2) >= 1:
-        width = max(lanes, min(4, vector.lanes))
-        low = b.shuffle(vector, vector, range(width)) if width < vector.lanes else vector
-        high = b.shuffle(vector, vector, [(i + lanes) % vector.lanes for i in range(width)])
-        vector = combine(reduction, low, high)
-    return b.extract(vector, 0)

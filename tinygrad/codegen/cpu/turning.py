@@ -10,9 +10,10 @@ So every load and store is a whole vector, and none gathers its lanes one by one
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.cpu.plan import LoopPlan
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
@@ -30,19 +31,6 @@ from tinygrad.codegen.loops import (
 from tinygrad.dtype import BOOL, DType, widened
 from tinygrad.schedule.spec import TRUE, Kind, Slot
 from tinygrad.uop.index import ZERO, Index, Var
-
-
-def transpose(rows: Sequence[Value]) -> Sequence[Value]:
-    """Transpose a square of vectors, by swapping ever larger blocks across the diagonal."""
-    b, size = rows[0].builder, len(rows)
-    for block in (1 << i for i in range(size.bit_length() - 1)):
-        low = [lane + (size - block) * bool(lane & block) for lane in range(size)]
-        high = [lane + block for lane in low]
-        rows = [
-            b.shuffle(rows[i & ~block], rows[i | block], high if i & block else low)
-            for i in range(size)
-        ]
-    return rows
 
 
 def is_turned(slot: Slot, index: Index, down: Var, across: Var) -> bool:
