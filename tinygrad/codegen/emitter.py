@@ -189,11 +189,11 @@ class Site:
             stored = self._strided_load(memory, base, stride)
         return stored
 
-    def prefetch(self, load: Expr, ahead: int) -> None:
+    def prefetch(self, load: Expr, ahead: Value | int) -> None:
         """Ask for what lies `ahead` elements beyond the first that `load` reads here."""
         for expr in load.src:
             self.value(expr)
-        self.b.prefetch(self.emitter.memory[load.arg], self._address(load.index + ahead)[0])
+        self.b.prefetch(self.emitter.memory[load.arg], self._address(load.index)[0] + ahead)
 
     def _strided_load(self, memory: Memory, base: Value, stride: int) -> Value:
         b, lanes = self.b, self.lanes

@@ -85,6 +85,7 @@ class Recording:
         self._placeholders = {
             e.placeholder: i for i, e in enumerate(entries) if e.proxy._parent is None
         }
+        self._captured = {i for i, e in enumerate(entries) if e.argument is None and not e.grad_of}
         grads = [entry.proxy._grad for entry in entries if entry.sets_grad]
         place_of = self._places([x for x in (*leaves, *grads) if isinstance(x, Cell)])
 
@@ -126,8 +127,17 @@ class Recording:
             raise JitError("TinyJit: the body uses a tensor that was made in a call that failed")
         draws = (event for event in trace.random if isinstance(event, Draw))
         words = {node: n for n, node in enumerate(word for draw in draws for word in draw.key)}
+        unchanged = self._captured.difference(i for i, _ in effects.writes)
+
+        def is_steady(node: UOp) -> bool:
+            """Constants, and tensors that the body neither is passed nor changes."""
+            if node not in placeholders:
+                return node not in words and not isinstance(node, SymbolScalar)
+            return placeholders[node] in unchanged
+
+        steady = tuple(p for p, node in enumerate(inputs) if is_steady(node))
         return Launch(
-            program_for(structure),
+            program_for(structure._replace(steady=steady)).private(),
             [node.buffer or node.arg for node in inputs],
             {p: placeholders[node] for p, node in enumerate(inputs) if node in placeholders},
             {p: words[node] for p, node in enumerate(inputs) if node in words},

@@ -34,12 +34,17 @@ def compile_structure(
     structure: Structure, compiler: Compiler, target: Any
 ) -> tuple[Recipe, dict[str, CompiledKernel]]:
     schedule = make_schedule(
-        structure.graph(), structure.inputs, dict(structure.donors), target.limits
+        structure.graph(),
+        structure.inputs,
+        dict(structure.donors),
+        target.limits,
+        set(structure.steady),
     )
     kernels: dict[str, CompiledKernel] = {}
     missing: dict[str, tuple[Record, Source]] = {}
+    kept = structure.inputs + len(structure.outputs)
     calls, specs, is_plain = [], {}, bool(settings().NOOPT)
-    for kernel in schedule.kernels:
+    for kernel in schedule.preparing + schedule.kernels:
         spec = format_kernel(kernel)
         key = diskcache.make_key(spec, target, compiler.language, compiler.version(), is_plain)
         specs[key] = kernel
@@ -48,7 +53,7 @@ def compile_structure(
                 kernels[key] = found
             else:
                 missing[key] = generate(kernel, spec, compiler.language, target)
-        calls.append((key, tuple(_argument(slot, schedule) for slot in kernel.slots)))
+        calls.append((key, tuple(_argument(slot, schedule, kept) for slot in kernel.slots)))
     kernels.update((kernel.key, kernel) for kernel in compile_kernels(compiler, target, missing))
     if settings().BEAM and not is_plain:
         from tinygrad.engine.beam.driver import tune
@@ -56,10 +61,13 @@ def compile_structure(
         winners = tune(compiler, target, specs, kernels, generate)
         calls = [(winners[key].key, args) for key, args in calls]
         kernels = {winner.key: winner for winner in winners.values()}
-    return Recipe(calls, schedule.arena_bytes, schedule.in_place), kernels
+    prepared = len(schedule.preparing), schedule.kept_bytes
+    return Recipe(calls, schedule.arena_bytes, schedule.in_place, *prepared), kernels
 
 
-def _argument(slot: Slot, schedule: Schedule) -> tuple[int, int]:
+def _argument(slot: Slot, schedule: Schedule, kept: int) -> tuple[int, int]:
+    if slot in schedule.kept:
+        return kept, schedule.kept[slot]
     if slot.immediate is not None:
         return IMMEDIATE, slot.immediate
     return (ARENA, schedule.offsets[slot]) if slot.param is None else (slot.param, 0)

@@ -31,6 +31,10 @@ class Program(ABC):
             for j, (allocate, n) in enumerate(self._results)
         ]
 
+    def private(self) -> Program:
+        """The program for one user: what it keeps between runs is not shared with others."""
+        return self
+
     @abstractmethod
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None: ...
 
@@ -51,9 +55,8 @@ class CompiledProgram(Program):
                 extra = ((IMMEDIATE, turn),) * (record.rounds > 1)
                 calls.append(Call(code, record.items, record.threads, args + extra))
                 self.kernels.append(kernels[key])
-        self._executable = compiler.link(
-            calls, structure.inputs + len(structure.outputs), recipe.arena_bytes
-        )
+        params = structure.inputs + len(structure.outputs) + bool(recipe.preparing)
+        self._executable = compiler.link(calls, params, recipe.arena_bytes)
         self._flops = sum(kernel.record.flops for kernel in self.kernels)
         self._bytes_moved = sum(kernel.record.bytes_moved for kernel in self.kernels)
 

@@ -6,7 +6,8 @@ import functools
 
 from tinygrad.config import Scope, settings
 from tinygrad.engine import debug
-from tinygrad.engine.kernels import find_kernel
+from tinygrad.engine.kernels import CompiledKernel, find_kernel
+from tinygrad.engine.prepared import PreparedProgram
 from tinygrad.engine.program import CompiledProgram, InterpretedProgram, Program
 from tinygrad.engine.recipe import Recipe
 from tinygrad.engine.stages import StagedProgram
@@ -44,10 +45,17 @@ def _program_for(structure: Structure, *settings_that_matter: object) -> Program
         wanted = dict.fromkeys(name for name, _ in recipe.calls)
         kernels = {name: kernel for name in wanted if (kernel := find_kernel(runtime, name))}
         if len(kernels) == len(wanted):
-            return CompiledProgram(structure, runtime, recipe, kernels)
+            return _link(structure, runtime, recipe, kernels)
 
     from tinygrad.engine.compile import compile_structure
 
     recipe, kernels = compile_structure(structure, runtime, target)
     diskcache.put(key, tuple(recipe))
-    return CompiledProgram(structure, runtime, recipe, kernels)
+    return _link(structure, runtime, recipe, kernels)
+
+
+def _link(
+    structure: Structure, compiler: Compiler, recipe: Recipe, kernels: dict[str, CompiledKernel]
+) -> Program:
+    kind = PreparedProgram if recipe.preparing else CompiledProgram
+    return kind(structure, compiler, recipe, kernels)

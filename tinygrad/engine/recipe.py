@@ -9,3 +9,5 @@ class Recipe(NamedTuple):
     calls: list[tuple[str, tuple[tuple[int, int], ...]]]  # a kernel's cache key, and its arguments
     arena_bytes: int
     in_place: dict[int, int]  # output -> the input whose buffer it takes over
+    preparing: int = 0  # so many of the first calls only fill the kept block: see prepared.py
+    kept_bytes: int = 0

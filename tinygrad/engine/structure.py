@@ -22,6 +22,7 @@ class Structure(NamedTuple):
     nodes: tuple[tuple[Any, ...], ...]  # (op, arg, shape, dtype, device, *the sources' positions)
     outputs: tuple[int, ...]
     donors: tuple[tuple[int, int], ...]  # (output, an input that it may overwrite)
+    steady: tuple[int, ...] = ()  # the inputs that will probably be the same at the next run
 
     @property
     def inputs(self) -> int:

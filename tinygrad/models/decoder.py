@@ -1,6 +1,6 @@
 """Generate tokens through a KV cache, with two jitted steps that serve every length.
 
-    prompt[:-1]  ->  prefill, CHUNK tokens at a time  ->  the cache
+    prompt[:-1]  ->  prefill, a chunk of tokens at a time  ->  the cache
     last token   ->  step                             ->  the cache, and the next token
 
 The position is a `Variable`, so neither step is compiled again as the sequence grows.
@@ -14,9 +14,9 @@ from tinygrad import Tensor, TinyJit, Variable, no_grad
 from tinygrad.models.attention import Cache
 from tinygrad.models.sampling import Sampling, choose, read_token
 
-# Enough tokens that a pass is bound by arithmetic and not by reading the weights, and few enough
-# that padding a short prompt costs little.
-CHUNK = 32
+# Each pass reads and unpacks all the weights, so a long prompt takes large chunks. Each size is
+# compiled when it is first needed. A chunk is padded by less than the smallest.
+CHUNKS = (256, 96, 32)
 
 Logits = Callable[[Tensor, Sequence[Cache | None], int], Tensor]
 
@@ -32,7 +32,7 @@ class Decoder:
         self.tokens: list[int] = []
         position = Variable("position", 0, context - 1)
         # A padded chunk may run past the context.
-        caches = [Cache(heads, context + CHUNK, width, device) for _ in range(layers)]
+        caches = [Cache(heads, context + CHUNKS[-1], width, device) for _ in range(layers)]
 
         @TinyJit
         def prefill(chunk: Tensor, at: int) -> None:
@@ -64,10 +64,12 @@ class Decoder:
         pairs = enumerate(zip(self.tokens, known, strict=False))
         shared = next((index for index, (old, new) in pairs if old != new), len(known))
         del self.tokens[shared:]
-        while chunk := known[len(self.tokens) : len(self.tokens) + CHUNK]:
+        while rest := known[len(self.tokens) :]:
+            size = next(size for size in CHUNKS if size - len(rest) < CHUNKS[-1])
+            chunk = rest[:size]
             # Padding comes after every real token, and is overwritten before one can look at it.
             with no_grad(), Tensor.train(False):
-                self._prefill(*self._input(chunk + [0] * (CHUNK - len(chunk))))
+                self._prefill(*self._input(chunk + [0] * (size - len(chunk))))
             self.tokens += chunk
 
     def _input(self, tokens: list[int]) -> tuple[Tensor, int]:

@@ -16,7 +16,6 @@ from tinygrad.uop.node import UOp, const, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import Rules, rewrite
 
-MIN_QUERIES = 8  # they lie across the lanes
 MAX_WIDTH = 2048  # of a head: a block of queries and one of results must fit in scratch memory
 
 
@@ -36,7 +35,7 @@ def keep_attention_whole(outputs: Sequence[UOp]) -> list[UOp]:
             return None
         (q, k, v, *bias), options = src, dict(node.arg[1])
         has_lengths = node.arg[0] == "attention_of_prefixes"
-        pays = q.shape[-2] >= MIN_QUERIES and (is_blocked(q.shape, k.shape) or not is_trained)
+        pays = is_blocked(q.shape, k.shape) or not is_trained
         if not (has_lengths or pays) or max(q.shape[-1], v.shape[-1]) > MAX_WIDTH:
             return None
         dtype = index_dtype(q.shape[-2] + k.shape[-2])

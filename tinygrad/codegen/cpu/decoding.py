@@ -155,7 +155,7 @@ class _Attention:
 
             zeros: list[Values] = [[self.zero] * len(pieces)] * len(queries)
             for i, row in enumerate(multiply(em, count, keys.size, zeros, weights, values)):
-                for (offset, _), added in zip(pieces, row, strict=True):
+                for (offset, _count), added in zip(pieces, row, strict=True):
                     place = em.index(offset + i * self.columns)
                     old = b.load(self.results, place, plan.lanes)
                     b.store(self.results, place, b.fma(old, fadings[i], added))

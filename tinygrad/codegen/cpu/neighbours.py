@@ -11,16 +11,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tinygrad.codegen.cpu.plain import MAX_SERIAL_TERMS
-from tinygrad.codegen.cpu.plan import AttentionPlan, LoopPlan, Plan, SortPlan, StripPlan, TilePlan
+from tinygrad.codegen.cpu.plan import (
+    AttentionPlan,
+    DecodingPlan,
+    LoopPlan,
+    Plan,
+    SortPlan,
+    StripPlan,
+    TilePlan,
+    WinogradPlan,
+)
+from tinygrad.codegen.cpu.plan_loops import streams
 from tinygrad.codegen.cpu.plan_ordered import CACHE_LINE, MOST_GROUPS, vector_axes
-from tinygrad.codegen.cpu.plan_tiles import DEPTHS, MAX_GROUP
+from tinygrad.codegen.cpu.plan_tiles import DEPTHS, MAX_GROUP, plan_tiles
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.sorting import kept_by
 from tinygrad.schedule.spec import Kernel, Kind, extent
 from tinygrad.target import CpuTarget
+from tinygrad.uop.build import replaced
 
 MIN_LANES = 4  # no target has narrower vectors of float32
 MAX_UNROLL = 16
+MAX_JAMMED = 16  # rows
+MAX_PREFETCH = 32
 MAX_RANKED = 2048  # keys; the work of comparing them in pairs is quadratic
 DIGIT_BITS = (8, 11, 7, 6)  # the narrowest digits that take 4, 3, 5 and 6 passes over a word
 
@@ -31,6 +44,12 @@ def neighbours(kernel: Kernel, plan: Plan, target: CpuTarget) -> list[Plan]:
         found += (_fitted_tiles(kernel, p) for p in _tile_moves(kernel, plan, target))
     elif isinstance(plan, AttentionPlan):
         found += _attention_moves(kernel, plan, target)
+    elif isinstance(plan, WinogradPlan):
+        found += _winograd_moves(kernel, plan, target)
+    elif isinstance(plan, DecodingPlan):
+        found += (replace(plan, keys=n) for n in _scaled(plan.keys, MAX_SERIAL_TERMS, plan.lanes))
+    elif isinstance(plan, LoopPlan) and plan.is_turned:
+        found += _turned_moves(kernel, plan)
     elif isinstance(plan, StripPlan):
         found += _strip_moves(kernel, plan, target)
     elif isinstance(plan, SortPlan):
@@ -73,18 +92,35 @@ def _loop_moves(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> Iterator[L
         yield replace(plan, block=block_sizes(outer, points))
     if plan.across is None:
         return
+    if streams(kernel):
+        distances = [0, *_scaled(plan.prefetch, MAX_PREFETCH)] if plan.prefetch else [2]
+        yield from (replace(plan, prefetch=distance) for distance in distances)
+    if plan.across not in plan.order:
+        jam = plan.jam or (1,) * len(outer)
+        for i, axis in enumerate(outer):
+            most = min(axis.extent, MAX_JAMMED * jam[i] // math.prod(jam))
+            yield from (replace(plan, jam=replaced(jam, i, n)) for n in _scaled(jam[i], most))
     for across in map(kernel.axes.index, reversed(vector_axes(kernel))):
         order = tuple(sorted(plan.order, key=lambda i: i == across))
         block = block_sizes([kernel.axes[i] for i in order], math.prod(plan.block))
         if across != plan.across:
-            yield replace(plan, order=order, block=block, across=across)
+            yield replace(plan, order=order, block=block, across=across, jam=())
     yield from (replace(plan, lanes=n) for n in _widths(kernel, plan.lanes, target))
     for i, axis in enumerate(outer[:-1]):  # a block of several rows reuses what they share
         if plan.block[i] == 1 and plan.block[-1] < outer[-1].extent:
             block = (*plan.block[:i], min(plan.lanes, axis.extent), *plan.block[i + 1 :])
             yield replace(plan, block=block)
     for i in range(len(outer) - 1 - (plan.across in plan.order)):
-        yield replace(plan, order=_swapped(plan.order, i), block=_swapped(plan.block, i))
+        order, block = _swapped(plan.order, i), _swapped(plan.block, i)
+        yield replace(plan, order=order, block=block, jam=plan.jam and _swapped(plan.jam, i))
+
+
+def _turned_moves(kernel: Kernel, plan: LoopPlan) -> Iterator[LoopPlan]:
+    yield _fitted_loops(kernel, replace(plan, is_turned=False))
+    for i in (len(plan.order) - 2, len(plan.order) - 1):
+        size = kernel.axes[plan.order[i]].extent
+        for vectors in _scaled(ceil_div(plan.block[i], plan.lanes), MAX_UNROLL):
+            yield replace(plan, block=replaced(plan.block, i, min(size, vectors * plan.lanes)))
 
 
 def _swapped(values: tuple[int, ...], i: int) -> tuple[int, ...]:
@@ -98,7 +134,10 @@ def _fitted_loops(kernel: Kernel, plan: LoopPlan) -> LoopPlan:
     size = kernel.axes[plan.across].extent
     plan = replace(plan, unroll=max(1, min(plan.unroll, size // plan.lanes)))
     if plan.across not in plan.order:
-        return plan
+        sizes = (kernel.axes[i].extent for i in plan.order)
+        steps = zip(sizes, plan.block, plan.jam, strict=False)
+        block = tuple(min(size, ceil_div(own, jam) * jam) for size, own, jam in steps)
+        return replace(plan, block=block or plan.block)
     step = plan.lanes * plan.unroll
     return replace(plan, block=(*plan.block[:-1], min(size, ceil_div(plan.block[-1], step) * step)))
 
@@ -125,6 +164,7 @@ def _tile_moves(kernel: Kernel, plan: TilePlan, target: CpuTarget) -> Iterator[T
             tiles = ceil_div(plan.tiles * plan.rows, rows)
             panels = ceil_div(plan.panels * plan.vectors, vectors)
             yield replace(plan, rows=rows, vectors=vectors, tiles=tiles, panels=panels)
+    yield replace(plan, prefetch=not plan.prefetch)
     if plan.pack_b != "copy":
         yield replace(plan, pack_b="copy")
     elif kernel.reductions[0].src[0].src[plan.wide_factor].kind is Kind.LOAD:
@@ -179,6 +219,18 @@ def _sort_moves(kernel: Kernel, plan: SortPlan) -> Iterator[SortPlan]:
         yield replace(plan, most_ranked=1 if size <= plan.most_ranked else size)
     for rows in _scaled(math.prod(plan.block), extent(kernel.outer), factor=4):
         yield replace(plan, block=block_sizes(kernel.outer, rows))
+
+
+def _winograd_moves(kernel: Kernel, plan: WinogradPlan, target: CpuTarget) -> Iterator[Plan]:
+    for rows, vectors in _register_tiles(plan.rows, plan.vectors, target):
+        if vectors <= ceil_div(kernel.axes[plan.column_axis].extent, plan.lanes):
+            yield replace(plan, rows=rows, vectors=vectors)
+    yield from (replace(plan, tiles=n) for n in _scaled(plan.tiles, 2 * plan.tiles))
+    channels = max(axis.extent for axis in kernel.inner)
+    for vectors in _scaled(ceil_div(plan.depth, plan.lanes), MAX_SERIAL_TERMS // plan.lanes):
+        yield replace(plan, depth=min(channels, vectors * plan.lanes))
+    if direct := plan_tiles(kernel, target):
+        yield direct
 
 
 # Attention

@@ -18,13 +18,20 @@ from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
 from tinygrad.dtype import widened
-from tinygrad.schedule.spec import Expr, Kind, extent, load
+from tinygrad.schedule.spec import Expr, Kind, extent, load, walk
 from tinygrad.uop.index import ZERO, Index, Var, dot, row_major
 
 
 def depth_offset(spans: Sequence[Span], position: Position) -> Index:
     """The number of a point of the inner axes within its cache block."""
     return dot([position[s.axis] - s.start for s in spans], row_major([s.size for s in spans]))
+
+
+def main_load(factor: Expr) -> Expr | None:
+    """Of the largest buffer that a factor reads, unless data chooses the place."""
+    loads = (expr for expr in walk([factor]) if expr.kind is Kind.LOAD)
+    main = max(loads, key=lambda expr: expr.arg.nbytes, default=None)
+    return None if main is None or main.src else main
 
 
 def is_flat(factor: Expr, axes: Sequence[Var]) -> bool:

@@ -47,6 +47,7 @@ class TilePlan:
     depth: tuple[int, ...]  # the size of a cache block along each inner axis
     pack_a: int  # how many tiles of A are packed at a time; 0 reads A in place
     pack_b: Packing
+    prefetch: bool = False  # whether the tiles ask for the next block of B as they multiply
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tinygrad.codegen.cpu.packing import is_flat
+from tinygrad.codegen.cpu.packing import is_flat, main_load
 from tinygrad.codegen.cpu.plan import Packing, TilePlan
 from tinygrad.codegen.cpu.plan_loops import access_cost
 from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
@@ -22,6 +22,8 @@ MAX_ROWS = 14  # each row may need an address register
 # Terms in one cache block, which also bounds how rounding error adds up.
 DEPTHS = (1152, 576, 288, 144)
 MAX_GROUP = 32  # tiles of A that are packed together
+MIN_PREFETCHED = 1 << 16  # elements of B
+MAX_PREFETCHING = 64  # tiles in a work item: more hide the wait for B by themselves
 TILE_OVERHEAD = 30  # entering a tile's loops, and the mispredicted branch that leaves them
 STREAM_COST = 6  # bringing a cache line from beyond L2
 TRANSPOSE_COST = 8  # shuffles per vector
@@ -57,9 +59,8 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, Tile
 
 def _stride(expr: Expr, axis: Var) -> int | None:
     """In the largest buffer that the expression reads."""
-    loads = (e for e in walk([expr]) if e.kind is Kind.LOAD)
-    main = max(loads, key=lambda e: e.arg.nbytes, default=None)
-    return main.index.stride(axis) if main and not main.src else None
+    main = main_load(expr)
+    return main.index.stride(axis) if main else None
 
 
 class _Problem:
@@ -117,7 +118,10 @@ class _Problem:
                     # Cores are uneven, so a part of an item is left for one of them at the end.
                     cycles = (ceil_div(items, threads) + (threads > 1) / 4) * item
                     blocking = tiles, panels, depth, min(group, tiles) * pack_a
-                    yield cycles, TilePlan(*fixed, rows, vectors, *blocking, pack_b)
+                    prefetch = (
+                        self.k * self.n * self.batch >= MIN_PREFETCHED and tiles <= MAX_PREFETCHING
+                    )
+                    yield cycles, TilePlan(*fixed, rows, vectors, *blocking, pack_b, prefetch)
 
     def _depth(self, terms: int) -> tuple[int, ...]:
         first, *rest = self.kernel.inner

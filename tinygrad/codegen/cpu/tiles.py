@@ -13,11 +13,11 @@ strides. The last tile of rows moves up to overlap its neighbour, so every tile 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.microkernel import add_outer_product
-from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset
+from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset, main_load
 from tinygrad.codegen.cpu.plan import TilePlan
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
@@ -33,7 +33,7 @@ from tinygrad.codegen.loops import (
     repeat,
 )
 from tinygrad.schedule.spec import extent
-from tinygrad.uop.index import Index, Var, unravel
+from tinygrad.uop.index import ZERO, Index, Var, unravel
 
 MAX_UNROLLED_TAPS = 3  # a loop this short, such as a row of a 3x3 kernel, costs more than its code
 
@@ -95,7 +95,8 @@ class _Product:
                     tile = tiles.start + local
                     place = (local * self.plan.panels + p) * (self.depths.count > 1)
                     start = columns.start + p * self.width
-                    sums = self._multiply(batch, spans, tile, top, start, p)
+                    ahead = self._prefetcher(local, start, turn)
+                    sums = self._multiply(batch, spans, tile, top, start, p, ahead)
                     self._save(sums, place, turn)
                     is_done = em.index(turn).eq(self.depths.count - 1)
                     self.b.branch(is_done, lambda: self._epilogue(batch, tile, start, place))
@@ -123,6 +124,33 @@ class _Product:
             zip(self.row_axes, unravel(number, [x.extent for x in self.row_axes]), strict=True)
         )
 
+    def _prefetcher(self, local: Index, start: Index, turn: Index) -> Callable[[Position], None]:
+        """The tiles of a work item share out the cache lines of the block of B that comes next."""
+        em, plan, load = self.em, self.plan, main_load(self.wide)
+        if not plan.prefetch or load is None:
+            return lambda position: None
+        index, last = load.index, em.kernel.inner[-1]
+        cut = zip(em.kernel.inner, plan.depth, strict=True)
+        steps = [
+            (index.stride(x) or 0) * size
+            for x, size in cut
+            if size < x.extent or x is em.kernel.inner[0]
+        ]
+        ahead = em.builder.index(steps[-1])
+        if self.column.extent > plan.panels * self.width:
+            sideways = plan.panels * self.width * (index.stride(self.column) or 0)
+            is_last = em.index(turn).eq(self.depths.count - 1)
+            ahead = is_last.select(sideways - em.index(turn) * steps[-1], ahead)
+        each = ceil_div(plan.vectors, plan.tiles)
+
+        def prefetch(position: Position) -> None:
+            lane = ZERO if index.stride(self.column) == 1 else position[last] % plan.lanes
+            for i in range(each):
+                column = start + (local * each + i) % plan.vectors * plan.lanes + lane
+                Site(em, position | {self.column: column}).prefetch(load, ahead)
+
+        return prefetch
+
     def _multiply(
         self,
         batch: Position,
@@ -131,6 +159,7 @@ class _Product:
         top: Index,
         start: Index,
         panel: Index,
+        prefetch: Callable[[Position], None],
     ) -> Values:
         """The microkernel. Gives the tile's vectors row by row."""
         em, b, plan = self.em, self.b, self.plan
@@ -154,6 +183,7 @@ class _Product:
             return Site(em, position | rows[row]).value(self.narrow)
 
         def step(position: Position, sums: Values) -> Values:
+            prefetch(position)
             vectors = [wide(position, offset) for offset in range(0, self.width, plan.lanes)]
             elements = (narrow(position, row) for row in range(plan.rows))
             return add_outer_product(elements, vectors, sums)

@@ -13,7 +13,7 @@ is not finite is computed again as a plain sum. (Winograd, 1980; Lavin and Gray,
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 from tinygrad.codegen.builder import Values
@@ -38,7 +38,7 @@ from tinygrad.codegen.steps import accumulate
 from tinygrad.dtype import BOOL, FLOAT32
 from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import Kernel, extent
-from tinygrad.schedule.stencil import Stencil, find_stencil
+from tinygrad.schedule.stencil import TAPS, Stencil, find_stencil
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
 from tinygrad.uop.index import ZERO, Index, Var, unravel
 
@@ -149,7 +149,11 @@ class _Convolution:
         self.patches = math.prod(self.counts)
         batch = [x for x in kernel.outer if x not in self.axes and x is not self.column]
         tiles = Var(ceil_div(self.patches, plan.rows))
-        sizes = [*[1] * len(batch), min(self.width, self.column.extent), plan.tiles]
+        sizes = [
+            *[1] * len(batch),
+            min(self.width, self.column.extent),
+            min(plan.tiles, tiles.extent),
+        ]
         self.items = Blocks([*batch, self.column, tiles], sizes)
         self.depths = Blocks([stencil.channel], [plan.depth])
         self.filters = _Matrices(em, plan.depth, self.width, plan.lanes)
@@ -169,6 +173,8 @@ class _Convolution:
         def block(turn: Index) -> None:
             (channels,) = self.depths.spans(turn)
             self._transform_filters(batch, channels, columns)
+            start = batch | dict.fromkeys(self.stencil.taps, ZERO)
+            start |= {channels.axis: channels.start, self.column: columns.start}
 
             def tile(local: Index) -> None:
                 first, place = (tiles.start + local) * rows, local * rows * (self.depths.count > 1)
@@ -184,7 +190,12 @@ class _Convolution:
                     )
 
                 repeat(em, rows, rows, lambda i: self._transform_inputs(batch, channels, first, i))
-                repeat(em, PRODUCTS, PRODUCTS, lambda matrix: self._multiply(matrix, channels))
+                repeat(
+                    em,
+                    PRODUCTS,
+                    PRODUCTS,
+                    lambda matrix: self._multiply(matrix, channels, start, local),
+                )
                 repeat(em, count, rows, finish)
 
             repeat(em, tiles.length(em), tiles.size, tile)
@@ -254,16 +265,23 @@ class _Convolution:
 
         self._for_vectors(channels, vector)
 
-    def _multiply(self, matrix: Index, channels: Span) -> None:
-        plan, offsets = self.plan, range(0, self.width, self.plan.lanes)
-        rows = multiply(
-            self.em,
-            channels.length(self.em),
-            channels.size,
-            [[self.b.const(0, FLOAT32, plan.lanes)] * plan.vectors] * plan.rows,
-            lambda at: (self.inputs.load(matrix, row, at, 1) for row in range(plan.rows)),
-            lambda at: [self.filters.load(matrix, at, offset, plan.lanes) for offset in offsets],
-        )
+    def _multiply(self, matrix: Index, channels: Span, start: Position, tile: Index) -> None:
+        """Meanwhile each step asks for a line of the next block of filters, which follows this."""
+        em, plan, offsets = self.em, self.plan, range(0, self.width, self.plan.lanes)
+        block = plan.depth * TAPS * TAPS * self.width
+        asked = (em.index(tile * PRODUCTS + matrix) * (plan.depth * plan.lanes)).min(block)
+
+        def filters(at: Index) -> Values:
+            Site(em, start).prefetch(
+                self.stencil.filters, asked + block + em.index(at * plan.lanes)
+            )
+            return [self.filters.load(matrix, at, offset, plan.lanes) for offset in offsets]
+
+        def inputs(at: Index) -> Iterator[Value]:
+            return (self.inputs.load(matrix, row, at, 1) for row in range(plan.rows))
+
+        zeros: list[Values] = [[self.b.const(0, FLOAT32, plan.lanes)] * plan.vectors] * plan.rows
+        rows = multiply(em, channels.length(em), channels.size, zeros, inputs, filters)
         for row, vectors in enumerate(rows):
             for offset, value in zip(offsets, vectors, strict=True):
                 self.products.store(matrix, row, offset, value)

@@ -26,6 +26,7 @@ SORTED_VALUES = 1 << 16
 SMALL_INTS = (1, 7)  # good as divisors, shifts and exponents
 BYTES = (48, 63)  # and bytes may be read as floats, which these keep normal and below 2
 _MONOTONIC: dict[Op | None, Any] = {Op.ADD: sum, Op.MIN: min, Op.MAX: max}
+WORDS = (0x3E003D00, 0x3E003D7F)  # whose halves are small as bfloat16
 _POSITIVE_OPERAND = {Op.LOG: 0, Op.SQRT: 0, Op.POW: 0, Op.DIV: 1}
 
 
@@ -104,6 +105,8 @@ def _integer_ranges(kernel: Kernel) -> dict[Slot, Range]:
     if kernel.anchor is Anchor.SORT:
         highs = {slot: SORTED_VALUES for slot, _ in kernel.loads} | highs
     ranges = {s: _range(s, highs.get(s)) for s in kernel.slots if not s.dtype.is_float}
+    pairs = (e for e in kernel.exprs if e.kind is Kind.APPLY and e.arg[0] is Op.MUL_PAIRS)
+    ranges |= dict.fromkeys(_slots_in(x for pair in pairs for x in pair.src), WORDS)
     for expr, high in trusted:
         least, most = _bounds(expr, ranges)
         if least < 0 or most > high:

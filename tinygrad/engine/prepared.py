@@ -1,0 +1,76 @@
+"""A program that keeps what it derives from steady inputs, such as packed weights, between runs."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+from weakref import WeakSet
+
+from tinygrad.engine.kernels import CompiledKernel
+from tinygrad.engine.program import CompiledProgram, Program
+from tinygrad.engine.recipe import Recipe
+from tinygrad.engine.structure import Structure
+from tinygrad.runtime.interface import Buffer, Compiler, Param
+
+MAX_KEPT_BYTES = 512 << 20  # by all programs together; those that ran longest ago give theirs up
+
+_keepers: WeakSet[PreparedProgram] = WeakSet()
+
+
+class PreparedProgram(Program):
+    """The kept block is one more parameter, after the outputs."""
+
+    runs = 0  # of all such programs
+
+    def __init__(
+        self,
+        structure: Structure,
+        compiler: Compiler,
+        recipe: Recipe,
+        kernels: Mapping[str, CompiledKernel],
+    ) -> None:
+        super().__init__(structure, recipe.in_place)
+        first = recipe._replace(calls=recipe.calls[: recipe.preparing], arena_bytes=0, in_place={})
+        rest = recipe._replace(calls=recipe.calls[recipe.preparing :])
+        self._prepare, self._main = (
+            CompiledProgram(structure, compiler, part, kernels) for part in (first, rest)
+        )
+        self.kernels = self._prepare.kernels + self._main.kernels
+        read = {place for _, args in first.calls for place, _ in args}
+        self._watched = [place for place in range(structure.inputs) if place in read]
+        self._compiler, self._kept_bytes = compiler, recipe.kept_bytes
+        self._kept: Buffer | None = None
+        self._versions: list[int] | None = None
+        self._last_run = 0
+
+    def private(self) -> PreparedProgram:
+        return copy.copy(self)
+
+    def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
+        if self._kept is None:
+            _make_room(self._kept_bytes)
+            self._kept, self._versions = self._compiler.allocate(self._kept_bytes), None
+            _keepers.add(self)
+        return self._main.allocate(inputs)
+
+    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+        blocks: list[Any] = [*outputs, self._kept]
+        watched = list(map(inputs.__getitem__, self._watched))
+        versions = list(map(getattr, watched, repeat("version"), watched))  # a scalar is its own
+        if versions != self._versions:
+            self._versions = None  # in case this is interrupted
+            self._prepare.run(inputs, blocks)
+            self._versions = versions
+        self._last_run = PreparedProgram.runs = PreparedProgram.runs + 1
+        self._main.run(inputs, blocks)
+
+
+def _make_room(nbytes: int) -> None:
+    for program in sorted(_keepers, key=attrgetter("_last_run"), reverse=True):
+        nbytes += program._kept_bytes
+        if nbytes > MAX_KEPT_BYTES:
+            program._kept = None
+            _keepers.discard(program)
