@@ -83,7 +83,8 @@ def large_graph(seed: int) -> list[Tensor]:
         case 4:
             x, axis = leaf(batch, m, n), rng.randint(1, 2)
             ordered = [x.cumsum(axis), x.argsort(axis), *x.topk(min(m, n, 5), axis)]
-            return [rng.choice([x.softmax, x.var, x.argmax])(axis), x.sum((0, 2)), *ordered]
+            reduced = rng.choice([x.softmax(axis), x.var(axis), x.argmax(axis)])
+            return [reduced, x.sum((0, 2)), *ordered]
         case 5:
             channels, features = rng.choices([32, 33, 48, 70, 130], k=2)
             x = stored(batch, channels, rng.randint(8, 21), rng.randint(8, 21))
@@ -179,7 +180,8 @@ def main() -> int:
     options = parser.parse_args()
     compiler: Any = runtime_for(options.device)
     if options.pipelined:
-        compiler.gpu = replace(compiler.gpu, is_pipelined=True, vector_bytes=16)
+        vector_bytes = 0 if compiler.language == "spirv" else 16
+        compiler.gpu = replace(compiler.gpu, is_pipelined=True, vector_bytes=vector_bytes)
     target, seen, tried, faults = compiler.target(), set(), 0, 0
     first, last = map(int, options.seeds.split(":"))
     for seed in (progress := trange(first, last)):

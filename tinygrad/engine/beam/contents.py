@@ -21,6 +21,7 @@ from tinygrad.uop.ops import COMPARISONS, Op
 Array = np.ndarray[Any, Any]
 Range = tuple[int, int]  # with both ends
 
+PERIOD = 262_139  # a large buffer repeats after this prime, which no stride is likely to share
 STEPS = 64  # floats are multiples of one over this, which bfloat16 holds exactly
 SORTED_VALUES = 1 << 16
 SMALL_INTS = (1, 7)  # good as divisors, shifts and exponents
@@ -57,12 +58,13 @@ class Contents:
         return to_bits(self._ranges[slot][1], slot.dtype)
 
     def array(self, slot: Slot) -> Array:
-        dtype = storage(slot.dtype)
-        if not slot.dtype.is_float:
-            return self._rng.integers(*self._ranges[slot], slot.size, dtype, endpoint=True)
-        choices = self._floats(slot)
-        stored = to_bfloat16(choices) if slot.dtype is BFLOAT16 else choices.astype(dtype)
-        return np.asarray(stored[self._rng.integers(0, len(choices), slot.size, np.uint16)])
+        dtype, count = storage(slot.dtype), min(slot.size, PERIOD)
+        if slot.dtype.is_float:
+            floats = self._rng.choice(self._floats(slot), count)
+            drawn = to_bfloat16(floats) if slot.dtype is BFLOAT16 else floats.astype(dtype)
+        else:
+            drawn = self._rng.integers(*self._ranges[slot], count, dtype, endpoint=True)
+        return np.resize(drawn, slot.size)
 
     def _floats(self, slot: Slot) -> Array:
         """The values that a buffer draws from."""

@@ -138,6 +138,8 @@ class Search:
         if own < best * (1 - MARGIN):
             own, best = self._race(scratch, candidate, SECOND_TURNS)
             verdict = "won" if own < best * (1 - MARGIN) else "lost its second timing"
+        if self.best is self.default:
+            self.seconds = min(self.seconds, best)
         candidate.cost = self.best.cost * own / best
         self.trials.append((candidate.kernel.record.plan, own, best, verdict))
         if verdict == "won":
