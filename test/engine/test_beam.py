@@ -3,6 +3,7 @@
 import gc
 import itertools
 import marshal
+import re
 import signal
 import sys
 import types
@@ -100,7 +101,7 @@ def test_a_faster_plan_wins_on_every_device(bench, compiled_device):
 
 
 def test_the_search_moves_on_from_its_winner(bench):
-    bench.cost = lambda plan: MILLISECOND / int(plan.split("unroll=")[1].split(")")[0])
+    bench.cost = lambda plan: MILLISECOND / int(re.search(r"unroll=(\d+)", plan)[1])
     record = record_of(row_sums(), BEAM=1)
     assert "unroll=16" in record.plan and verdicts(record) == ["default", "won", "won"]
     assert "4.00x" in record.search
@@ -116,10 +117,10 @@ def test_a_wider_beam_gets_past_a_slower_plan(bench, monkeypatch, width, winner)
 
 
 def test_the_number_of_threads_is_searched(bench):
-    bench.cost = faster_with("on 2 threads")
     x = Tensor(np.tile(ROWS, 16)).sum(1)
-    assert record_of(x, THREADS=2).threads == 1
-    assert record_of(x, THREADS=2, BEAM=1, BEAM_SECONDS=1).threads == 2
+    (other,) = {1, 2} - {record_of(x, THREADS=2).threads}
+    bench.cost = faster_with(f"on {other} threads")
+    assert record_of(x, THREADS=2, BEAM=1, BEAM_SECONDS=1).threads == other
 
 
 @pytest.mark.parametrize(
