@@ -178,8 +178,9 @@ def test_a_bad_option_is_named_before_any_request(server, options):
     assert server.requests == []
 
 
-def test_importing_the_library_loads_no_network_code():
-    program = "import sys, tinygrad; print(*{'http.client', 'ssl', 'tqdm'} & set(sys.modules))"
+def test_importing_the_library_loads_no_network_code_and_nothing_else_that_can_wait():
+    unwanted = {"http.client", "ssl", "tqdm", "gzip", "numpy.polynomial", "tinygrad.nn"}
+    program = f"import sys, tinygrad; print(*{unwanted} & set(sys.modules))"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1])
     assert loaded.split() == []
 

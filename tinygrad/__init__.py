@@ -8,7 +8,6 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from tinygrad import nn
 from tinygrad.config import Context, getenv, is_grad_enabled, no_grad, set_grad_enabled
 from tinygrad.device import Device
 from tinygrad.download import fetch
@@ -43,9 +42,14 @@ __all__ = [
 ]
 
 
-if not _TYPE_CHECKING:  # a checker would take any misspelt name for a module
+if _TYPE_CHECKING:
+    from tinygrad import nn
+else:  # a checker would take any misspelt name for a module
 
     def __getattr__(name: str) -> _ModuleType:
-        if name == "models":  # imported on first use, since most programs never need it
-            return _importlib.import_module("tinygrad.models")
+        if name in ("nn", "models"):  # imported on first use, since not every program needs them
+            return _importlib.import_module(f"tinygrad.{name}")
         raise AttributeError(f"module 'tinygrad' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

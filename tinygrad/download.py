@@ -1,19 +1,15 @@
 """`fetch`: a URL goes in, and the path of a whole, checked local copy comes out.
 
-Every import of tinygrad loads this module, so it imports the network stack only on use.
+Every import of tinygrad loads this module, so it imports what is slow to load only on use.
 """
 
 from __future__ import annotations
 
 import contextlib
-import gzip
 import hashlib
 import os
 import re
-import shutil
-import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
@@ -154,6 +150,10 @@ def _verify(path: Path, sha256: str | None) -> None:
 
 
 def _unpack(packed: Path, path: Path) -> None:
+    import gzip
+    import shutil
+    import zlib
+
     try:
         with gzip.open(packed) as source, path.open("wb") as target:
             shutil.copyfileobj(source, target)
@@ -164,6 +164,8 @@ def _unpack(packed: Path, path: Path) -> None:
 @contextlib.contextmanager
 def staged_for(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` if the block ends well."""
+    import tempfile
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         staged = Path(scratch, path.name)

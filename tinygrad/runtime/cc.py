@@ -1,4 +1,4 @@
-"""Compile C to a shared library with the system's compiler, and load it into this process."""
+"""Device C: compile a shared library with the system's compiler, and load it into this process."""
 
 from __future__ import annotations
 
@@ -12,9 +12,14 @@ import shutil
 import subprocess
 import tempfile
 import weakref
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tinygrad.errors import CompilerError, DeviceError
+from tinygrad.runtime.cpu import HostCompiler
+from tinygrad.runtime.host import usable_cpus
+from tinygrad.runtime.interface import Source
 from tinygrad.runtime.llvm import Loaded
 from tinygrad.target import CpuTarget
 
@@ -91,3 +96,24 @@ def load_library(binary: bytes, symbol: str) -> Loaded:
         library = ctypes.CDLL(str(path))
     weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
     return Loaded((ctypes.cast(library[symbol], ctypes.c_void_p).value or 0,), library)
+
+
+class CRuntime(HostCompiler):
+    language = "c"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        find_compiler()
+
+    def describe(self) -> str:
+        return f"{self.target()}, {' '.join(find_compiler())}"
+
+    def version(self) -> str:
+        return version(find_compiler())
+
+    def compile(self, sources: Sequence[Source], target: CpuTarget) -> list[bytes]:
+        with ThreadPoolExecutor(usable_cpus()) as executor:
+            return list(executor.map(lambda source: compile_library(source.text, target), sources))
+
+    def load(self, binary: bytes, name: str) -> Loaded:
+        return load_library(binary, name)

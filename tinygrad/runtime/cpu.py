@@ -1,4 +1,4 @@
-"""The devices that run on the host: CPU, C and NUMPY."""
+"""The devices that run on the host: CPU and NUMPY, and what device C shares with them."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinygrad.config import settings
-from tinygrad.runtime import cc, llvm
-from tinygrad.runtime.host import cpu_target, usable_cpus
+from tinygrad.runtime import llvm
+from tinygrad.runtime.host import cpu_target
 from tinygrad.runtime.interface import (
     ARENA,
     IMMEDIATE,
@@ -33,8 +33,7 @@ MAX_KEPT_ARENA_BYTES = 1 << 30
 class HostRuntime(Runtime):
     """Device NUMPY as it stands, and the base of the two that compile."""
 
-    def allocate(self, nbytes: int) -> HostBuffer:
-        return HostBuffer(nbytes)
+    allocate = HostBuffer
 
     def allocate_zeros(self, nbytes: int) -> HostBuffer:
         return HostBuffer(nbytes, untouched_block(nbytes))
@@ -85,7 +84,8 @@ class CallTable(Executable):
             _arena.resize(self._arena_bytes)
 
     def _bind(self, params: Sequence[Param]) -> bytes:
-        self.reserve()
+        if _arena.nbytes < self._arena_bytes:
+            self.reserve()
         words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
         return self._pack(*words, _arena.address, 0)
 
@@ -107,7 +107,7 @@ class CallTable(Executable):
         return times
 
 
-class _HostCompiler(HostRuntime, Compiler):
+class HostCompiler(HostRuntime, Compiler):
     def target(self) -> CpuTarget:
         return cpu_target(settings().CPU_TARGET, settings().THREADS)
 
@@ -115,7 +115,7 @@ class _HostCompiler(HostRuntime, Compiler):
         return CallTable(calls, params, arena_bytes)
 
 
-class LlvmRuntime(_HostCompiler):
+class LlvmRuntime(HostCompiler):
     language = "llvm"
 
     def describe(self) -> str:
@@ -129,28 +129,3 @@ class LlvmRuntime(_HostCompiler):
 
     def load(self, binary: bytes, name: str) -> llvm.Loaded:
         return llvm.load_object(binary, name)
-
-
-class CRuntime(_HostCompiler):
-    language = "c"
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        cc.find_compiler()
-
-    def describe(self) -> str:
-        return f"{self.target()}, {' '.join(cc.find_compiler())}"
-
-    def version(self) -> str:
-        return cc.version(cc.find_compiler())
-
-    def compile(self, sources: Sequence[Source], target: CpuTarget) -> list[bytes]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(usable_cpus()) as executor:
-            return list(
-                executor.map(lambda source: cc.compile_library(source.text, target), sources)
-            )
-
-    def load(self, binary: bytes, name: str) -> llvm.Loaded:
-        return cc.load_library(binary, name)

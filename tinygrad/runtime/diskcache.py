@@ -12,8 +12,8 @@ import hashlib
 import marshal
 import os
 import sys
-import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +35,19 @@ def folder() -> Path:
     return platformdirs.user_cache_path("tinygrad-forge", appauthor=False) / "compiled"
 
 
+def _source_stamps(package: str | Path) -> Iterator[tuple[str, int, int]]:
+    with contextlib.suppress(OSError), os.scandir(package) as entries:  # it may lie in a zip file
+        for entry in entries:
+            if entry.name.endswith(".py"):
+                yield entry.name, entry.stat().st_size, entry.stat().st_mtime_ns
+            elif entry.is_dir() and entry.name != "__pycache__":
+                yield from _source_stamps(entry.path)
+
+
 @functools.cache
 def _our_version() -> bytes:
     """Covers the source files too, so that editing the compiler never meets stale entries."""
-    package = Path(__file__).parents[1]
-    files = sorted((path.name, path.stat()) for path in package.rglob("*.py"))
-    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]
+    stamps = sorted(_source_stamps(Path(__file__).parents[1]))
     return hashlib.sha256(repr((__version__, sys.version_info[:2], stamps)).encode()).digest()
 
 
@@ -69,6 +76,8 @@ def put(key: str, value: Any) -> None:
     global _warned
     if not settings().CACHE:
         return
+    import tempfile  # a warm start writes nothing
+
     contents, temporary = marshal.dumps(value), None
     try:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from tinygrad.runtime.interface import Runtime
 
 _RUNTIMES = {
     "CPU": ("cpu", "LlvmRuntime"),
-    "C": ("cpu", "CRuntime"),
+    "C": ("cc", "CRuntime"),
     "DISK": ("cpu", "LlvmRuntime"),  # a mapped file is host memory, so the CPU computes on it
     "NUMPY": ("cpu", "HostRuntime"),
     "CL": ("opencl", "OpenClRuntime"),

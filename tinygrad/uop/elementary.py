@@ -7,7 +7,6 @@ Each formula keeps its precision for small and large arguments, by choosing amon
 from __future__ import annotations
 
 import math
-from decimal import Decimal
 
 from tinygrad.dtype import FLOAT32, MANTISSA_BITS, SIGNED
 from tinygrad.uop.composite import elementwise
@@ -27,7 +26,7 @@ from tinygrad.uop.series import power_series
 LN2, LN10 = math.log(2), math.log(10)
 # log10(2) in two parts. The first has few enough bits that its product with any exponent is exact.
 _LOG10_2_HIGH = 1233 / 4096
-_LOG10_2_LOW = float(Decimal(2).log10() - Decimal(_LOG10_2_HIGH))
+_LOG10_2_LOW = 4.605038981195214e-06
 
 
 # Exponentials and logarithms

@@ -9,8 +9,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from numpy.polynomial import Polynomial
-
 from tinygrad.dtype import MANTISSA_BITS
 from tinygrad.uop.node import UOp
 
@@ -19,6 +17,8 @@ TAYLOR_TERMS = 32  # the slowest of our series shrinks by 4 a term, so this leav
 
 @functools.cache
 def _economised(term: Callable[[int], float], low: float, high: float, error: float) -> list[float]:
+    from numpy.polynomial import Polynomial  # slow to import, and needed only to compile
+
     unit = Polynomial([-(high + low), 2]) / (high - low)
     chebyshev = [unit**0, unit]
     while len(chebyshev) < TAYLOR_TERMS:
