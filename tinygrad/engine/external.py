@@ -26,12 +26,17 @@ def attach(node: UOp, home: ExternalBuffer) -> None:
         _residents.add(node)
 
 
+def count_elements(op: str, file: object, nbytes: int, dtype: DType) -> int:
+    count, rest = divmod(nbytes, dtype.itemsize)
+    if rest:
+        raise ShapeError(f"{op}: {file} has {nbytes} bytes, which do not make {dtype}")
+    return count
+
+
 def from_file(path: Path, shape: Shape | None, dtype: DType) -> UOp:
     """With no shape, all of the file. With one, its start, and the file is lengthened to fit."""
     buffer = FileBuffer(path, None if shape is None else math.prod(shape) * dtype.itemsize)
-    count, rest = divmod(buffer.nbytes, dtype.itemsize)
-    if rest:
-        raise ShapeError(f"Tensor: {path} has {buffer.nbytes} bytes, which do not make {dtype}")
+    count = count_elements("Tensor", path, buffer.nbytes, dtype)
     return buffer_node(buffer, (count,) if shape is None else shape, dtype, f"DISK:{path}")
 
 

@@ -17,10 +17,10 @@ from tinygrad.download import RETRIES, TIMEOUT_SECONDS, fetch
 from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloat16, to_dtype
 from tinygrad.engine import sharing, views
 from tinygrad.engine.cell import tracer
-from tinygrad.engine.external import ExternalBuffer, from_mapped
+from tinygrad.engine.external import ExternalBuffer, count_elements, from_mapped
 from tinygrad.engine.external import MappedFile as MappedFile
 from tinygrad.engine.realize import buffer_node
-from tinygrad.errors import DeviceError, JitError, ShapeError
+from tinygrad.errors import DeviceError, JitError
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.devices import Devices
 from tinygrad.uop import build
@@ -158,9 +158,8 @@ class Memory(Devices):
             fetch(url, gunzip=gunzip, sha256=sha256, timeout=timeout, retries=retries)
         )
         element = dtypes.uint8 if dtype is None else to_dtype(dtype)
-        if file.size % element.itemsize:
-            raise ShapeError(f"from_url: {url} has {file.size} bytes, which do not make {element}")
-        tensor = cls._in_mapped(file, 0, [file.size // element.itemsize], element)
+        count = count_elements("from_url", url, file.size, element)
+        tensor = cls._in_mapped(file, 0, [count], element)
         return tensor.to(device or tensor.device)._marked(requires_grad)
 
     def _marked(self, requires_grad: bool | None) -> Self:

@@ -13,10 +13,6 @@ from tinygrad.tensor.arguments import Sizes, either_spelling
 from tinygrad.tensor.reshaping import Reshaping
 from tinygrad.uop import build
 
-# A few parts of a split are a layer's structure, so their offsets are compiled in. More are
-# batches or time steps, which should share their kernels.
-MAX_COMPILED_PARTS = 8
-
 
 class Slicing(Reshaping):
     def _narrowed(self, axis: int, start: int, length: int, at_launch: bool) -> Self:
@@ -79,7 +75,8 @@ class Slicing(Reshaping):
             lengths = lengths * whole + ([rest] if rest or not whole else [])
         if bool(sum(lengths) - total) or any(length < 0 for length in lengths):
             raise ShapeError(f"split: cannot cut axis {dim} of {self.shape} into {sizes}")
-        at_launch = len(lengths) > MAX_COMPILED_PARTS
+        # Many parts are batches or time steps, which should share their kernels.
+        at_launch = len(lengths) > build.MAX_COMPILED_OFFSETS
         starts = itertools.accumulate(lengths, initial=0)
         return tuple(
             self._narrowed(axis, start, length, at_launch)
