@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import math
@@ -142,8 +141,8 @@ settings = _current.get
 
 def override(**values: object) -> None:
     """Change parsed values for this thread."""
-    changed = copy.copy(settings())
-    vars(changed).update(values)
+    changed = Settings()
+    vars(changed).update(vars(settings()), **values)
     _current.set(changed)
 
 

@@ -23,6 +23,7 @@ from tinygrad.uop.node import UOp, next_serial
 MAX_PENDING_WRITES = 64
 
 C = TypeVar("C", bound="Cell")
+_new = object.__new__
 _RECORDING, _NOT_RECORDING = Scope(recording=True), Scope(recording=False)
 
 
@@ -60,19 +61,18 @@ class Cell:
     _stamp = 0  # changes whenever the cell gets another node or another mark
     _token: object = None  # of the trace in which the cell was made
 
-    def _start(self, node: UOp) -> None:
+    def _start(self, node: UOp) -> Self:
         """Each cell has a node of its own, so that a gradient can tell two cells apart."""
         self._node = node = node if node.owner is None else node.alias()
         node.owner = link = ref(self)
         if (active := tracer.get()) is not None:
             self._token = active.token
             active.born.append(link)
+        return self
 
     @classmethod
     def _of(cls, node: UOp) -> Self:
-        cell = object.__new__(cls)
-        cell._start(node)
-        return cell
+        return _new(cls)._start(node)
 
     def _here(self) -> Self:
         """The cell that stands for this one: under a trace, cells from outside are left alone."""

@@ -13,7 +13,7 @@ import functools
 import operator
 import types
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +28,8 @@ MAX_COMPARED_BYTES = 1 << 20  # of a NumPy array; a larger one is checked only f
 
 Getter: TypeAlias = "functools.partial[Any]"
 Link = tuple[str | None, Getter]  # the name that code needs to read it, or None if it surely does
+# How to compare, what is expected, and a function with a column for each of its arguments.
+_Table = tuple[Callable[[Any, Any], bool], Sequence[object], tuple[Any, ...]]
 _MISSING = object()
 _HEAP_TYPE = 1 << 9  # the flag of a class that is written in Python
 
@@ -195,37 +197,29 @@ def _is_same(now: object, before: object) -> bool:
     return now is before or (type(now) is type(before) and _is_plain(now) and now == before)
 
 
-class _Unchanged:
-    """Tells, with no Python code run for each, that many links still have the very same ends."""
-
-    def __init__(self, links: Iterable[tuple[Getter, object]]) -> None:
-        rows: dict[Callable[..., object], list[tuple[object, ...]]] = defaultdict(list)
-        sizes: dict[tuple[int, object], Any] = {}
-        for get, end in links:
-            if get.func is len:
-                sizes[id(get.args[0]), end] = get.args[0]
-            elif get.func is _item:
-                container, key, size = get.args
-                sizes[id(container), size] = container
-                if isinstance(container, dict):
-                    rows[type(container).get].append((end, container, key, _MISSING))
-                else:
-                    rows[operator.getitem].append((end, container, key))
+def _in_bulk(links: Iterable[tuple[Getter, object]]) -> list[_Table]:
+    """The links, grouped by the function that reads them, so that `map` can check each group."""
+    sizes: dict[tuple[int, object], Any] = {}
+    rows: dict[Callable[..., object], list[tuple[object, ...]]] = defaultdict(list)
+    for get, end in links:
+        if get.func is len:
+            sizes[id(get.args[0]), end] = get.args[0]
+        elif get.func is _item:
+            container, key, size = get.args
+            sizes[id(container), size] = container
+            if isinstance(container, dict):
+                rows[type(container).get].append((end, container, key, _MISSING))
             else:
-                rows[get.func].append((end, *get.args))
-        self._containers, self._sizes = list(sizes.values()), [size for _, size in sizes]
-        self._tables = []
-        for read, table in rows.items():
-            ends, *columns = zip(*table, strict=True)
-            self._tables.append((read, ends, columns))
-
-    def holds(self) -> bool:
-        if self._sizes and list(map(len, self._containers)) != self._sizes:
-            return False
-        for read, ends, columns in self._tables:
-            if not all(map(operator.is_, ends, map(read, *columns))):
-                return False
-        return True
+                rows[operator.getitem].append((end, container, key))
+        else:
+            rows[get.func].append((end, *get.args))
+    tables: list[_Table] = []
+    if sizes:  # first, so that no item is looked for beyond the end
+        tables.append((operator.eq, [size for _, size in sizes], (len, list(sizes.values()))))
+    for read, table in rows.items():
+        ends, *arguments = zip(*table, strict=True)
+        tables.append((operator.is_, ends, (read, *arguments)))
+    return tables
 
 
 class Guards:
@@ -234,7 +228,7 @@ class Guards:
     ) -> None:
         checked = {get for get, _ in links}
         self._links, self._values = links, [pair for pair in values if pair[0] not in checked]
-        self._unchanged = _Unchanged(self._links + self._values)
+        self._tables = _in_bulk(self._links + self._values)
         arrays = (value for _, value in values if isinstance(value, np.ndarray))
         self._arrays = [(a, a.tobytes()) for a in arrays if a.nbytes <= MAX_COMPARED_BYTES]
 
@@ -242,10 +236,14 @@ class Guards:
         return all(get() is child for get, child in self._links)
 
     def hold(self) -> bool:
-        if not (self._unchanged.holds() or self._are_equal()):
-            return False
-        return not self._arrays or all(a.tobytes() == contents for a, contents in self._arrays)
+        for matches, ends, reading in self._tables:
+            if not all(map(matches, ends, map(*reading))):
+                return self._hold_by_value() and self._arrays_hold()
+        return not self._arrays or self._arrays_hold()
 
-    def _are_equal(self) -> bool:
+    def _hold_by_value(self) -> bool:
         """A number or a text may have been replaced by an equal one."""
         return all(_is_same(get(), value) for get, value in self._values) and self.links_hold()
+
+    def _arrays_hold(self) -> bool:
+        return all(array.tobytes() == contents for array, contents in self._arrays)

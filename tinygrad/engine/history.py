@@ -13,7 +13,7 @@ from weakref import ref
 from tinygrad.errors import GradientError
 from tinygrad.gradient import history
 from tinygrad.uop.node import UOp
-from tinygrad.uop.ops import Op
+from tinygrad.uop.ops import BUFFER
 
 MAX_NODES = 20_000
 MAX_BYTES = 128 << 20
@@ -40,7 +40,7 @@ def is_held(node: UOp) -> bool:
 
 def forget(node: UOp, reason: str | None = None) -> None:
     """Make a realized node a plain buffer, which frees all that only it kept alive."""
-    node.op, node.src, node.arg, node.lost = Op.BUFFER, (), None, node.lost or reason
+    node.op, node.src, node.arg, node.lost = BUFFER, (), None, node.lost or reason
 
 
 def check_history(name: str, nodes: Sequence[UOp], targets: Collection[UOp]) -> None:
@@ -64,7 +64,9 @@ class _Budget:
         self.bytes += nbytes
         if self.nodes > MAX_NODES or self.bytes > MAX_BYTES:
             self._make_room()
-        self.entries += [(ref(root), nodes / len(roots), nbytes / len(roots)) for root in roots]
+        count = len(roots)
+        for root in roots:
+            self.entries.append((ref(root), nodes / count, nbytes / count))
 
     def _make_room(self) -> None:
         entries, self.entries = self.entries, deque()

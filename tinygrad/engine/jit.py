@@ -6,18 +6,19 @@ import functools
 import sys
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
 from typing import Any, Concatenate, Generic, ParamSpec, Self, SupportsIndex, TypeVar, overload
 
 from tinygrad.config import settings
 from tinygrad.engine import trees
+from tinygrad.engine.calls import describe_call
 from tinygrad.engine.capture import Recording
 from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.guards import Guards, Reach
 from tinygrad.engine.realize import lock
-from tinygrad.engine.rebinding import Arguments, Rebinder, plain_key
-from tinygrad.engine.replay import Capture
+from tinygrad.engine.rebinding import Rebinder
+from tinygrad.engine.replay import Capture, Place
 from tinygrad.engine.trace import Trace
 from tinygrad.uop.symbol import Binding, Symbol
 
@@ -110,20 +111,20 @@ class TinyJit(Generic[P, R]):
         current = settings()
         if not current.JIT or tracer.get() is not None:
             return self._function(*self._instance, *args, **kwargs)
-        described: Hashable
-        cells: list[Cell]
-        bindings: tuple[Binding, ...]
-        if not kwargs and (described := plain_key(args)) is not None:
-            cells, bindings, form = [*args], (), "plain"  # type: ignore[list-item]
-        else:
-            given = Arguments((args, kwargs) if kwargs else args)
-            described, cells, bindings = given.key, given.cells, tuple(given.bindings)
-            form = "keywords" if kwargs else "nested"
+        described, cells, bindings = describe_call(args, kwargs)
         search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
-        key = (form, described, self._identity, _modes(current), search)
+        key = (described, self._identity, _modes(current), search)
+        by_key = self._captures.by_key
         with lock:
-            if found := self._find(key, cells, bindings):
-                (capture, inputs), stored = found, []
+            stored: Sequence[tuple[Cell, Place]] = ()
+            for guards, traced, rebinder in by_key.get(key, ()):
+                capture = traced if rebinder is None else rebinder.rebind(bindings)
+                if capture is None or not guards.hold():
+                    continue
+                if (inputs := capture.sources.find(cells)) is not None:
+                    if len(by_key) > 1:
+                        by_key.move_to_end(key)
+                    break
             else:
                 recording = self._trace(key, cells, bindings, args, kwargs)
                 capture, inputs, stored = recording.capture, recording.inputs, recording.stored
@@ -131,19 +132,6 @@ class TinyJit(Generic[P, R]):
                 result: R = capture.replay(inputs, stored)
                 return result
         return self._function(*self._instance, *args, **kwargs)
-
-    def _find(
-        self, key: Hashable, cells: list[Cell], bindings: tuple[Binding, ...]
-    ) -> tuple[Capture, list[Cell]] | None:
-        captures = self._captures
-        variants = captures.by_key.get(key, ())
-        for guards, traced, rebinder in variants:
-            capture = rebinder.rebind(bindings) if rebinder else traced
-            if capture and guards.hold() and (inputs := capture.sources.find(cells)) is not None:
-                if len(captures.by_key) > 1:
-                    captures.by_key.move_to_end(key)
-                return capture, inputs
-        return None
 
     def _trace(
         self,

@@ -21,15 +21,17 @@ class Program(ABC):
         self.in_place = in_place  # output -> the input whose buffer it takes over
         self.kernels: list[CompiledKernel] = []  # one per launch
         self.runtimes = [runtime_for(device) for device in sorted(structure.devices)]
-        self._results = [(runtime_for(device).allocate, n) for device, n in structure.results]
+        self._results = [
+            (runtime_for(device).allocate, nbytes, in_place.get(j))
+            for j, (device, nbytes) in enumerate(structure.results)
+        ]
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         """The outputs' buffers. Apart from `run`, so that running out of memory harms nothing."""
-        in_place = self.in_place
-        return [
-            inputs[in_place[j]] if j in in_place else allocate(n)
-            for j, (allocate, n) in enumerate(self._results)
-        ]
+        outputs = []
+        for allocate, nbytes, donor in self._results:
+            outputs.append(allocate(nbytes) if donor is None else inputs[donor])
+        return outputs
 
     def private(self) -> Program:
         """The program for one user: what it keeps between runs is not shared with others."""
@@ -62,7 +64,7 @@ class CompiledProgram(Program):
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         self._executable.reserve()
-        return super().allocate(inputs)
+        return Program.allocate(self, inputs)
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         if settings().DEBUG >= 2:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tinygrad.engine.structure import pending, structure_of
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.node import Shape, UOp, by_age
-from tinygrad.uop.ops import SOURCES, VIEWS, Op
+from tinygrad.uop.ops import BUFFER, SCALAR, SOURCES, VIEWS, Op
 from tinygrad.uop.symbol import bindings_in, is_symbolic, largest
 
 # Held while anything is compiled or run. The GIL is free while kernels run.
@@ -27,12 +28,13 @@ lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 MIN_UNTOUCHED_BYTES = 1 << 16
-_SAME_BYTES = (Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS, Op.COPY)
+_SAME_BYTES = {Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS, Op.COPY}
 _FREE = VIEWS | SOURCES
+_visits = attrgetter("visits")
 
 
 def buffer_node(buffer: Buffer | None, shape: Shape, dtype: DType, device: str | None) -> UOp:
-    node = UOp(Op.BUFFER, (), None, shape, dtype, device)
+    node = UOp(BUFFER, (), None, shape, dtype, device)
     node.buffer = buffer
     return node
 
@@ -55,7 +57,8 @@ def untouched(shape: Shape, dtype: DType, device: str) -> UOp | None:
 
 def to_array(node: UOp) -> np.ndarray[Any, Any]:
     with lock:
-        realize([node])
+        if node.buffer is None:
+            realize([node])
         stored = buffer_of(node).read().view(storage(node.dtype))
     array: np.ndarray[Any, Any] = stored.reshape(largest(node.shape))
     if is_symbolic(node.shape):
@@ -73,16 +76,17 @@ def buffer_of(node: UOp) -> Buffer:
 
 
 def params_of(inputs: Sequence[UOp]) -> list[Param]:
-    return [
-        node.buffer or (node.arg if node.op is Op.SCALAR else buffer_of(node)) for node in inputs
-    ]
+    return [node.buffer or (node.arg if node.op is SCALAR else buffer_of(node)) for node in inputs]
 
 
 def realize(nodes: Sequence[UOp], replaced: Mapping[UOp, UOp] | None = None) -> None:
     """`replaced` maps a node to the realized value that it took the place of in its tensor."""
     with lock:
-        roots = {node: None for node in nodes if node.buffer is None and not _share_buffer(node)}
-        writes = {new: old for new, old in (replaced or {}).items() if new in roots and old.buffer}
+        roots: dict[UOp, None] = {}
+        for node in nodes:
+            if node.buffer is None and not (node.op in _SAME_BYTES and _share_or_copy(node)):
+                roots[node] = None
+        writes = replaced and {n: old for n, old in replaced.items() if n in roots and old.buffer}
         if writes:
             overwrites = plan_overwrites(roots, writes)
             _run([*roots, *overwrites.readers], overwrites.donors)
@@ -103,7 +107,7 @@ def plan(roots: Sequence[UOp]) -> tuple[list[Record], dict[str, int]]:
         return [kernel.record for kernel in kernels], values
 
 
-def _share_buffer(node: UOp) -> bool:
+def _share_or_copy(node: UOp) -> bool:
     """A realized value under another name or shape, or on another device, needs no kernel."""
     source = node
     while source.buffer is None and source.op in _SAME_BYTES:
@@ -130,13 +134,10 @@ def _worth_keeping(nodes: Sequence[UOp]) -> set[UOp]:
     """
     kept = set()
     for node in nodes:
-        if node.buffer is None:
-            if node.visits > 0 and node.op not in _FREE and history.is_held(node):
-                kept.add(node)
-            elif node.visits < 2:
-                kept.update(_computed(s) for s in node.src if s.visits >= 2 and s.buffer is None)
-    for node in nodes:
-        node.visits += node.buffer is None
+        if node.visits > 0 and node.op not in _FREE and history.is_held(node):
+            kept.add(node)
+        elif node.visits < 2:
+            kept.update(_computed(s) for s in node.src if s.visits >= 2 and s.buffer is None)
     return {
         node
         for node in kept
@@ -154,10 +155,14 @@ def _computed(node: UOp) -> UOp:
 
 
 def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
-    nodes = pending(roots)
-    # A value that is kept would remember its sources, and some of them are about to be overwritten.
-    kept = [n for n in _worth_keeping(nodes).difference(roots) if n.cut or not donors]
-    outputs = roots + sorted(kept, key=by_age)
+    nodes, outputs = pending(roots), roots
+    waiting = [node for node in nodes if node.buffer is None]
+    if any(map(_visits, waiting)):
+        # A value that is kept would remember its sources, some of which are to be overwritten.
+        kept = [n for n in _worth_keeping(waiting).difference(roots) if n.cut or not donors]
+        outputs = roots + sorted(kept, key=by_age)
+    for node in waiting:
+        node.visits += 1
     structure, inputs = structure_of(nodes, outputs, donors)
     program, params = program_for(structure), params_of(inputs)
     if settings().DEBUG >= 2:
@@ -167,8 +172,8 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
         history.forget(inputs[position])
         inputs[position].buffer = None
     program.run(params, buffers)
-    for node, buffer in zip(outputs, buffers, strict=True):
-        node.buffer, node.visits = buffer, 0
-        if node.op is Op.SCALAR:
+    for j, node in enumerate(outputs):
+        node.buffer, node.visits = buffers[j], 0
+        if node.op is SCALAR:
             history.forget(node)
     history.settle(outputs, nodes, inputs)

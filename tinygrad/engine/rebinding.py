@@ -8,44 +8,8 @@ from typing import Any
 
 from tinygrad.dtype import DType, to_bits
 from tinygrad.engine import trees
-from tinygrad.engine.cell import Cell
 from tinygrad.engine.replay import Capture, Place
-from tinygrad.engine.trace import signature
-from tinygrad.uop.symbol import Binding, Symbol, form_of, is_symbolic, rebound, value_of
-
-
-class Arguments:
-    """The tensors and bindings in one call, in order, and a key that leaves out their values."""
-
-    def __init__(self, tree: Any) -> None:
-        self.cells: list[Cell] = []
-        self.bindings: dict[Binding, int] = {}
-        self._numbers: dict[int, int] = {}
-        self.key = trees.describe(tree, self._describe)
-
-    def _number(self, binding: Binding) -> int:
-        return self.bindings.setdefault(binding, len(self.bindings))
-
-    def _describe(self, leaf: Cell | Symbol) -> Hashable:
-        if not isinstance(leaf, Cell):
-            return form_of(leaf, self._number)
-        if id(leaf) not in self._numbers:
-            self._numbers[id(leaf)] = len(self.cells)
-            self.cells.append(leaf)
-        facts = signature(leaf)
-        if Symbol.in_use and is_symbolic(shape := leaf._node.shape):
-            facts = (tuple(form_of(size, self._number) for size in shape), *facts[1:])
-        return self._numbers[id(leaf)], facts
-
-
-def plain_key(args: tuple[Any, ...]) -> tuple[object, ...] | None:
-    """A quicker key for the usual call: distinct tensors of fixed shapes, and nothing else."""
-    facts = {}
-    for cell in args:
-        if not isinstance(cell, Cell) or (Symbol.in_use and is_symbolic(cell._node.shape)):
-            return None
-        facts[id(cell)] = signature(cell)
-    return tuple(facts.values()) if len(facts) == len(args) else None
+from tinygrad.uop.symbol import Binding, Symbol, is_symbolic, rebound, value_of
 
 
 class Rebinder:

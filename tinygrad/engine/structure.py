@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 
 from tinygrad.engine.padding import pad_to_bounds
 from tinygrad.uop import build
-from tinygrad.uop.node import UOp, toposort
-from tinygrad.uop.ops import Op
+from tinygrad.uop.node import UOp, by_age
+from tinygrad.uop.ops import BUFFER, PARAM, SCALAR
 from tinygrad.uop.symbol import Symbol, is_symbolic
-
-_BUFFER, _SCALAR, _PARAM = Op.BUFFER, Op.SCALAR, Op.PARAM  # looked up once: this is a hot path
 
 
 class Structure(NamedTuple):
@@ -26,7 +24,7 @@ class Structure(NamedTuple):
 
     @property
     def inputs(self) -> int:
-        return sum(node[0] is _PARAM for node in self.nodes)
+        return sum(node[0] is PARAM for node in self.nodes)
 
     @property
     def devices(self) -> set[str]:
@@ -48,41 +46,58 @@ class Structure(NamedTuple):
 
 def pending(roots: Sequence[UOp]) -> list[UOp]:
     """What has to be computed for `roots`, and the realized nodes that it reads."""
-    return toposort(roots, lambda node: node.buffer is None)
+    found, seen = list(dict.fromkeys(roots)), set(roots)
+    for node in found:  # it grows on the way
+        if node.buffer is None:
+            for source in node.src:
+                if source not in seen:
+                    seen.add(source)
+                    found.append(source)
+    found.sort(key=by_age)
+    return found
 
 
 def structure_of(
     nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
 ) -> tuple[Structure, list[UOp]]:
     """Also gives the input nodes. `donors` maps outputs to the nodes that they replace."""
-    if Symbol.in_use and any(is_symbolic(node.shape) for node in nodes):
+    if Symbol.in_use and is_symbolic([size for node in nodes for size in node.shape]):
         return _padded_structure(nodes, outputs, donors)
     positions: dict[UOp, int] = {}
-    inputs: dict[UOp, int] = {}
+    inputs: list[UOp] = []
     entries: list[tuple[Any, ...]] = []
-    for node in nodes:
+    position_of = positions.get
+    for position, node in enumerate(nodes):
         op = node.op
-        positions[node] = len(entries)
-        if node.buffer is not None or op is _BUFFER or op is _SCALAR:
-            arg = (len(inputs), op is _SCALAR)
-            entries.append((_PARAM, arg, node.shape, node.dtype, node.device))
-            inputs[node] = len(inputs)
+        positions[node] = position
+        if node.buffer is not None or op is BUFFER or op is SCALAR:
+            arg = (len(inputs), op is SCALAR)
+            entries.append((PARAM, arg, node.shape, node.dtype, node.device))
+            inputs.append(node)
         else:
-            sources = map(positions.get, node.src)
+            sources = map(position_of, node.src)
             entries.append((op, node.arg, node.shape, node.dtype, node.device, *sources))
-    pairs = tuple(
-        (position, inputs[old])
+    pairs = _donor_pairs(inputs, outputs, donors) if donors else ()
+    return Structure(tuple(entries), tuple(map(positions.__getitem__, outputs)), pairs), inputs
+
+
+def _donor_pairs(
+    inputs: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
+) -> tuple[tuple[int, int], ...]:
+    numbers = {node: number for number, node in enumerate(inputs)}
+    return tuple(
+        (position, numbers[old])
         for position, new in enumerate(outputs)
-        if (old := donors.get(new)) in inputs and (old.dtype, old.device) == (new.dtype, new.device)
+        if (old := donors.get(new)) in numbers
+        and (old.dtype, old.device) == (new.dtype, new.device)
     )
-    return Structure(tuple(entries), tuple(positions[n] for n in outputs), pairs), list(inputs)
 
 
 def _padded_structure(
     nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
 ) -> tuple[Structure, list[UOp]]:
     fixed = pad_to_bounds(nodes)
-    originals = {new: old for old, new in fixed.items() if new.op is _BUFFER}
+    originals = {new: old for old, new in fixed.items() if new.op is BUFFER}
     # An output may have become a constant, which belongs to no device.
     results = [build.on_device(fixed[node], node.device) for node in outputs]
     pairs = {

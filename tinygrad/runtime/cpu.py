@@ -28,6 +28,7 @@ from tinygrad.target import CpuTarget
 
 # A larger arena is given back after the run, as ordinary temporaries would be.
 MAX_KEPT_ARENA_BYTES = 1 << 30
+_ADDRESS = itertools.repeat("address")
 
 
 class HostRuntime(Runtime):
@@ -86,8 +87,8 @@ class CallTable(Executable):
     def _bind(self, params: Sequence[Param]) -> bytes:
         if _arena.nbytes < self._arena_bytes:
             self.reserve()
-        words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
-        return self._pack(*words, _arena.address, 0)
+        # A scalar has no address, and stands for itself.
+        return self._pack(*map(getattr, params, _ADDRESS, params), _arena.address, 0)
 
     def run(self, params: Sequence[Param]) -> None:
         starts = self._starts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import mmap
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +15,8 @@ from tinygrad.runtime.interface import Buffer, Bytes, Usage, in_use, next_versio
 ALIGNMENT = 64
 MAX_IDLE_BYTES = 128 << 20
 MAX_IDLE_SIZES = 512
+MAX_SMALL_BYTES = 256
+MAX_SMALL_SPARES = 256  # of each size, so all of them hold 8 MiB at the very most
 
 T = TypeVar("T")
 Block = tuple[Bytes, int]  # an aligned array and its address
@@ -78,22 +80,30 @@ class Pool(Generic[T]):
                 self._destroy(block)
 
 
+# Small blocks come and go on every call, and are not worth a pool's accounting.
+_small_blocks: dict[int, deque[Block]] = defaultdict(lambda: deque(maxlen=MAX_SMALL_SPARES))
+
+
 class HostBuffer(Buffer):
-    __slots__ = ("_block", "address", "array")
+    __slots__ = ("_block", "_spares", "address", "array")
     _pool = Pool(new_block)
 
     def __init__(self, nbytes: int, block: Block | None = None) -> None:
-        self.array, self.address = self._block = block or self._pool.take(nbytes)
+        self._spares = spares = _small_blocks[nbytes] if nbytes <= MAX_SMALL_BYTES else None
+        self._block = block or (spares.pop() if spares else self._pool.take(nbytes))
+        self.array, self.address = self._block
         self.nbytes, self.is_shared, self.version = nbytes, False, next_version()
         in_use.nbytes += nbytes
 
     def __del__(self, usage: Usage = in_use) -> None:  # globals may be gone at exit
         try:
-            nbytes = self.nbytes
+            usage.nbytes -= self.nbytes
         except AttributeError:  # there was no memory for it
             return
-        usage.nbytes -= nbytes
-        self._pool.give(nbytes, self._block)
+        if self._spares is None:
+            self._pool.give(self.nbytes, self._block)
+        else:
+            self._spares.append(self._block)
 
     def read(self) -> Bytes:
         return self.array.copy()

@@ -19,6 +19,7 @@ from tinygrad.dtype import (
     promote,
     widened,
 )
+from tinygrad.engine.cell import Cell
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import NUMBERS, Operand
@@ -27,7 +28,7 @@ from tinygrad.tensor.movement import Movement
 from tinygrad.uop import build, division, floats
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import COMPARISONS, Op
-from tinygrad.uop.symbol import is_symbolic
+from tinygrad.uop.symbol import Symbol
 
 Formula = Callable[[UOp, UOp], UOp]
 _RANK = {"bool": 0, "int": 1, "uint": 1, "float": 2}
@@ -95,11 +96,18 @@ class Arithmetic(Movement):
         formula: Op | Formula,
         other: Operand,
         reverse: bool = False,
-        allow: Callable[[DType], DType | None] = lambda dtype: dtype,
+        allow: Callable[[DType], DType | None] | None = None,
     ) -> Self:
         """`allow` gives the dtype to compute in, or None if the op is not defined on this one."""
-        a, number = self._value, unwrapped(other)
-        if is_number := isinstance(number, int | float) or is_symbolic([number]):
+        a = self._value
+        if type(formula) is Op and isinstance(other, Cell) and reverse is False:
+            b, own = other._node, a.dtype
+            is_alike = b.dtype is own and b.shape == a.shape and b.device == a.device
+            if is_alike and (allow is None or allow(own) is own):  # the usual case, kept short
+                gives = BOOL if formula in COMPARISONS else own
+                return self._of(UOp(formula, (a, other._value), None, a.shape, gives))
+        number = unwrapped(other)
+        if is_number := isinstance(number, (int, float, Symbol)):
             if isinstance(number, int) and number.bit_length() > (1023 if a.dtype.is_float else 64):
                 raise OverflowError(f"{name}: the integer {number} does not fit in 64 bits")
             met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(number))
@@ -107,7 +115,7 @@ class Arithmetic(Movement):
             b = self._operand(name, other)
             arguments.common_shape(name, a, b)
             met = result_type(a, b)
-        if (dtype := allow(met)) is None:
+        if (dtype := allow(met) if allow else met) is None:
             raise DTypeError(f"{name}: not defined for {met}")
         working = _holding(dtype, number) if is_number and formula not in COMPARISONS else dtype
         working = working if isinstance(formula, Op) else widened(working)

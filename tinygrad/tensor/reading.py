@@ -36,8 +36,10 @@ class Reading(Writing):
         >>> (Tensor([1.0]) + 1).realize().schedule()
         []
         """
-        if others or not isinstance(self, Cell) or self._root._node.buffer is None:
+        if others or not isinstance(self, Cell):
             realize_cells(_tensors("realize", (self, *others)))
+        elif self._node.buffer is None or self._base is not None:
+            realize_cells((self,))
         return self
 
     def schedule(self, *others: Base) -> list[Launch]:

@@ -13,7 +13,7 @@ from typing import Any
 from tinygrad.dtype import DType, index_dtype
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, broadcast
-from tinygrad.uop.ops import Op
+from tinygrad.uop.ops import COMPOSITE, Op
 
 Axes = tuple[int, ...]
 BODIES: dict[str, Callable[..., UOp]] = {}
@@ -30,7 +30,7 @@ def body(function: Callable[..., UOp]) -> Callable[..., UOp]:
 def call(name: str, *src: UOp, shape: Shape | None = None, **parameters: Any) -> UOp:
     """A composite node with the dtype of its first operand and, by default, its shape too."""
     arg = (name, tuple(parameters.items()))
-    return UOp(Op.COMPOSITE, src, arg, src[0].shape if shape is None else shape, src[0].dtype)
+    return UOp(COMPOSITE, src, arg, src[0].shape if shape is None else shape, src[0].dtype)
 
 
 def elementwise(formula: Callable[..., UOp]) -> Callable[..., UOp]:

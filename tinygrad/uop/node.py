@@ -82,7 +82,7 @@ class UOp:
 
     def _prune_readers(self) -> None:
         """Drop dead links. Done each time the list doubles, that costs O(1) per link."""
-        live = [link for link in self.readers if link() is not None]
+        live = list(filter(call, self.readers))
         if 2 * len(live) <= len(self.readers):
             self.readers = live
 

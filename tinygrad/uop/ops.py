@@ -88,4 +88,4 @@ TRANSCENDENTALS = _span(Op.EXP, Op.ERF) | {Op.POW, Op.LOGADDEXP}
 COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN, Op.LOGADDEXP})
 
 # For the paths that every call takes, since looking up a member of an enum is slow.
-BUFFER, PARAM, SCALAR = Op.BUFFER, Op.PARAM, Op.SCALAR
+BUFFER, PARAM, SCALAR, COMPOSITE = Op.BUFFER, Op.PARAM, Op.SCALAR, Op.COMPOSITE
