@@ -3,13 +3,14 @@
 import functools
 import re
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 
 from tinygrad import Context, Tensor
 from tinygrad.codegen.cpu.driver import default_plan
-from tinygrad.codegen.cpu.plan import TilePlan
+from tinygrad.codegen.cpu.plan import LoopPlan, Plan, TilePlan
 from tinygrad.engine.compile import generate
 from tinygrad.engine.structure import pending, structure_of
 from tinygrad.runtime.llvm import compile_assembly
@@ -26,7 +27,8 @@ def conv_gradients(x, w):
 
 
 def attend(q, k, v, bias):
-    return (q / 8).scaled_dot_product_attention(k, v, bias, is_causal=True, enable_gqa=True)
+    is_causal = q.shape[2] > 1
+    return (q / 8).scaled_dot_product_attention(k, v, bias, is_causal=is_causal, enable_gqa=True)
 
 
 def lookup_gradient(table, keys):
@@ -54,6 +56,10 @@ KERNELS = {
     "convolution's gradients": (conv_gradients, (2, 5, 13, 11), (19, 5, 3, 3)),
     "flat filters, blocked": (lambda x, w: x.conv2d(w), (1, 139, 7, 7), (67, 139, 3, 3)),
     "attention": (attend, (2, 4, 70, 5), (2, 2, 203, 5), (2, 2, 203, 13), (70, 203)),
+    "few queries": (attend, (2, 4, 1, 21), (2, 2, 75, 21), (2, 2, 75, 19), (1, 75)),
+    "Winograd, blocked": (lambda x, w: x.conv2d(w, padding=1), (2, 139, 7, 9), (35, 139, 3, 3)),
+    "transposed map": (lambda a, b: [a.T + b, (a.T * b).T], (67, 131), (131, 67)),
+    "prefetched rows": (lambda a, b: a @ b, (259, 261), (261,)),
     "depthwise": (lambda x, w: x.conv2d(w, groups=6, padding=1), (2, 6, 9, 21), (6, 1, 3, 3)),
 }
 
@@ -94,7 +100,9 @@ def neon_assembly(kernel):
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_kernel_agrees_with_the_interpreter(cpu_target, name):
     for got, wanted in zip(run(name), reference(name), strict=True):
-        rtol, atol = {"softmax": (2e-6, 0), "attention": (0, 4e-6)}.get(name, (0, 0))
+        rtol, atol = {"softmax": (2e-6, 0), "attention": (0, 4e-6), "few queries": (0, 4e-6)}.get(
+            name, (0, 0)
+        )
         np.testing.assert_allclose(got, wanted, rtol, atol)
 
 
@@ -115,6 +123,10 @@ def test_the_set_meets_every_kind_of_plan(target):
     plans = [(kernel, default_plan(kernel, CPU_TARGETS[target][0])) for kernel in kernels]
     tiled = [(kernel, plan) for kernel, plan in plans if isinstance(plan, TilePlan)]
     assert {kernel.anchor for kernel in kernels} == set(Anchor)
+    assert {type(plan) for _, plan in plans} == set(get_args(Plan))
+    loops = [plan for _, plan in plans if isinstance(plan, LoopPlan)]
+    assert any(plan.jam for plan in loops) and any(plan.prefetch for plan in loops)
+    assert any(plan.is_turned for plan in loops) == (CPU_TARGETS[target][0].vector_bytes > 16)
     assert {plan.pack_b for _, plan in tiled} == {"direct", "copy", "transpose"}
     assert {plan.pack_a > 0 for _, plan in tiled} == {False, True}
     assert {np.prod(plan.depth) < extent(kernel.inner) for kernel, plan in tiled} == {False, True}

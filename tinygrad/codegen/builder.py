@@ -207,6 +207,10 @@ class Builder:
     def atomic(self, code: Code, memory: Memory, index: Value, value: Value) -> None:
         self._effect(code, value.dtype, 1, index, value, attr=memory)
 
+    def free_registers(self) -> None:
+        """For a loop that needs them all. LLVM might else spill there to keep a constant."""
+        self._effect(Code.FREE_REGISTERS, BOOL, 0, attr=None)
+
     # Workgroups
 
     def barrier(self) -> None:

@@ -68,6 +68,8 @@ class Code(Enum):
     ATOMIC_OR = auto()
     BARRIER = auto()  # the workgroup's threads wait for each other, and see each other's stores
 
+    FREE_REGISTERS = auto()  # a hint: what is needed later should wait in memory
+
     LOOP = auto()  # start, stop, first values : block, whose params are the counter and the values
     IF = auto()  # condition : the two blocks
     PARAM = auto()

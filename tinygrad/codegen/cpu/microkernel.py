@@ -32,5 +32,6 @@ def multiply(
         vectors = wide(at)
         return add_outer_product(narrow(at), vectors, sums)
 
+    em.builder.free_registers()
     sums, width = em.builder.loop(0, steps, step, [x for row in zeros for x in row]), len(zeros[0])
     return [sums[i : i + width] for i in range(0, len(sums), width)]

@@ -189,6 +189,7 @@ class _Product:
             return add_outer_product(elements, vectors, sums)
 
         zeros = [b.const(0, self.total.dtype, plan.lanes)] * (plan.rows * plan.vectors)
+        b.free_registers()
         return nest(em, spans, step, zeros, batch, unroll_up_to=MAX_UNROLLED_TAPS)
 
     def _save(self, sums: Values, place: Index, turn: Index) -> None:

@@ -101,7 +101,7 @@ class Printer(ABC):
                 self._branch(value)
             elif value.code is Code.RESULT:
                 self.names[value] = self._results[value.args[0]][value.attr]
-            else:
+            elif value.code is not Code.FREE_REGISTERS:
                 text = self.expression(value, [self.name(arg) for arg in value.args])
                 if value.code in _STATEMENTS:
                     self.line(f"{text};")

@@ -27,6 +27,9 @@ _BINARY = {
 }
 _KIND = {"float": 0, "int": 1, "uint": 2, "bool": 2}
 
+# Of x86 and of Arm. A target ignores the names that it does not have.
+_VECTOR_REGISTERS = ",".join(f"~{{{kind}{i}}}" for kind in ("xmm", "q") for i in range(32))
+
 
 def render_llvm(function: Function) -> str:
     return _Printer().function(function)
@@ -132,6 +135,8 @@ class _Printer:
                 self._loop(value)
             elif value.code is Code.IF:
                 self._branch(value)
+            elif value.code is Code.FREE_REGISTERS:
+                self.lines.append(f'  call void asm sideeffect "", "{_VECTOR_REGISTERS}"()')
             elif value.code is Code.RESULT:
                 self.names[value] = self.results[value.args[0]][value.attr]
             elif value.code in (Code.BEGIN, Code.END):

@@ -1,0 +1,44 @@
+"""Products of 16-bit operands, two terms at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tinygrad import Context, Tensor, dtypes
+from tinygrad.engine.compile import generate
+from tinygrad.engine.structure import pending, structure_of
+from tinygrad.runtime.llvm import compile_assembly
+from tinygrad.schedule import make_schedule
+from tinygrad.target import CPU_TARGETS, EXTENSIONS
+
+TARGET = replace(CPU_TARGETS["avx512"][0], cpu="znver4", extensions=EXTENSIONS)
+
+
+def operands(dtype):
+    rng = np.random.default_rng(0)
+    low, high = (-100, 100) if dtype.is_float else (dtype.min, dtype.max)
+    arrays = [rng.integers(low, high, (rows, 77), endpoint=True) for rows in (33, 67)]
+    return arrays, [Tensor(array).cast(dtype).realize() for array in arrays]
+
+
+def product(a, b):
+    return a.matmul(b.T, dtype="float32" if a.dtype.is_float else "int32")
+
+
+@pytest.mark.parametrize("plain", [0, 1])
+@pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.int8, dtypes.uint8, dtypes.int16])
+def test_the_product_is_exact(cpu_device, dtype, plain):
+    (a, b), tensors = operands(dtype)
+    with Context(NOOPT=plain):
+        np.testing.assert_array_equal(product(*tensors).numpy(), (a @ b.T).astype(np.int32))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "instruction"), [(dtypes.bfloat16, "vdpbf16ps"), (dtypes.int8, "vpdpwssd")]
+)
+def test_a_cpu_that_has_the_instruction_gets_it(dtype, instruction):
+    roots = [product(*operands(dtype)[1]).uop]
+    structure, _ = structure_of(pending(roots), roots, {})
+    kernel = make_schedule(structure.graph(), structure.inputs, {}, TARGET.limits).kernels[-1]
+    assert instruction in compile_assembly(generate(kernel, "", "llvm", TARGET)[1].text, TARGET)
