@@ -27,7 +27,7 @@ def python_calls(function):
 
 def test_a_replay_makes_few_python_calls():
     f, (a, b) = TinyJit(lambda a, b: a * b + a), (Tensor([n], "CPU") for n in (1.0, 2.0))
-    assert python_calls(lambda: f(a, b).realize()) <= 35
+    assert python_calls(lambda: f(a, b).realize()) <= 30
 
 
 def test_python_calls_do_not_grow_with_the_layers_of_a_model():

@@ -47,27 +47,29 @@ tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
 class Cell:
-    # Defaults stand on the class, which makes a new cell cheap.
+    # Defaults stand on the class, which makes a new cell cheap. But such an attribute is slower to
+    # read, so the two that a replay reads of each input have none.
     _node: UOp
     _parent: Self | None = None
     _step: Step
-    _base: Self | None = None  # the top of a view's chain of parents
+    _base: Self | None  # the top of a view's chain of parents
     _base_node: UOp | None = None  # what the base held when the view derived its value
     _requires_grad: bool | None = None
     _grad: Self | None = None
     _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
     _pending_writes = 0
     _home: ExternalBuffer | None = None  # memory that others see, so that a write cannot wait
-    _stamp = 0  # changes whenever the cell gets another node or another mark
+    _stamp: int  # changes whenever the cell gets another node or another mark
     _token: object = None  # of the trace in which the cell was made
 
     def _start(self, node: UOp) -> Self:
         """Each cell has a node of its own, so that a gradient can tell two cells apart."""
         self._node = node = node if node.owner is None else node.alias()
-        node.owner = link = ref(self)
+        node.owner = ref(self)
+        self._base, self._stamp = None, 0
         if (active := tracer.get()) is not None:
             self._token = active.token
-            active.born.append(link)
+            active.born.append(ref(self))
         return self
 
     @classmethod

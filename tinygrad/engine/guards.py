@@ -10,10 +10,9 @@ beside the model, may change freely.
 from __future__ import annotations
 
 import functools
-import operator
 import types
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,8 +27,6 @@ MAX_COMPARED_BYTES = 1 << 20  # of a NumPy array; a larger one is checked only f
 
 Getter: TypeAlias = "functools.partial[Any]"
 Link = tuple[str | None, Getter]  # the name that code needs to read it, or None if it surely does
-# How to compare, what is expected, and a function with a column for each of its arguments.
-_Table = tuple[Callable[[Any, Any], bool], Sequence[object], tuple[Any, ...]]
 _MISSING = object()
 _HEAP_TYPE = 1 << 9  # the flag of a class that is written in Python
 
@@ -197,53 +194,62 @@ def _is_same(now: object, before: object) -> bool:
     return now is before or (type(now) is type(before) and _is_plain(now) and now == before)
 
 
-def _in_bulk(links: Iterable[tuple[Getter, object]]) -> list[_Table]:
-    """The links, grouped by the function that reads them, so that `map` can check each group."""
-    sizes: dict[tuple[int, object], Any] = {}
-    rows: dict[Callable[..., object], list[tuple[object, ...]]] = defaultdict(list)
-    for get, end in links:
-        if get.func is len:
-            sizes[id(get.args[0]), end] = get.args[0]
-        elif get.func is _item:
-            container, key, size = get.args
-            sizes[id(container), size] = container
-            if isinstance(container, dict):
-                rows[type(container).get].append((end, container, key, _MISSING))
-            else:
-                rows[operator.getitem].append((end, container, key))
-        else:
-            rows[get.func].append((end, *get.args))
-    tables: list[_Table] = []
-    if sizes:  # first, so that no item is looked for beyond the end
-        tables.append((operator.eq, [size for _, size in sizes], (len, list(sizes.values()))))
-    for read, table in rows.items():
-        ends, *arguments = zip(*table, strict=True)
-        tables.append((operator.is_, ends, (read, *arguments)))
-    return tables
-
-
 class Guards:
     def __init__(
         self, links: list[tuple[Getter, object]], values: list[tuple[Getter, object]]
     ) -> None:
         checked = {get for get, _ in links}
         self._links, self._values = links, [pair for pair in values if pair[0] not in checked]
-        self._tables = _in_bulk(self._links + self._values)
         arrays = (value for _, value in values if isinstance(value, np.ndarray))
         self._arrays = [(a, a.tobytes()) for a in arrays if a.nbytes <= MAX_COMPARED_BYTES]
+        # A model has a thousand links, so the usual kinds are laid out to be read without a call.
+        self._sizes: list[tuple[Any, object]] = []
+        self._items: list[tuple[Any, object, object]] = []
+        self._types: list[tuple[object, object]] = []
+        self._others: list[tuple[Getter, object]] = []
+        for get, end in self._links + self._values:
+            self._lay_out(get, end)
+        self._sizes = list({(id(x), size): (x, size) for x, size in self._sizes}.values())
+
+    def _lay_out(self, get: Getter, end: object) -> None:
+        owner = get.args[0]
+        if get.func is type:
+            self._types.append((owner, end))
+        elif get.func is len:
+            self._sizes.append((owner, end))
+        elif get.func in (_item, dict.get) and type(owner) in (dict, list, tuple):
+            self._items.append((owner, get.args[1], end))
+            if get.func is _item:
+                self._sizes.append((owner, get.args[2]))
+        else:
+            self._others.append((get, end))
 
     def links_hold(self) -> bool:
         return all(get() is child for get, child in self._links)
 
     def hold(self) -> bool:
-        for matches, ends, reading in self._tables:
-            if not all(map(matches, ends, map(*reading))):
-                return self._hold_by_value() and self._arrays_hold()
-        return not self._arrays or self._arrays_hold()
+        if not (self._are_identical() or self._are_equal()):
+            return False
+        return not self._arrays or all(a.tobytes() == contents for a, contents in self._arrays)
 
-    def _hold_by_value(self) -> bool:
+    def _are_identical(self) -> bool:
+        for container, size in self._sizes:
+            if len(container) != size:
+                return False
+        try:
+            for container, key, end in self._items:
+                if container[key] is not end:
+                    return False
+        except LookupError:
+            return False
+        for owner, cls in self._types:
+            if type(owner) is not cls:
+                return False
+        for get, end in self._others:  # noqa: SIM110 - a generator is slower, on every replay
+            if get() is not end:
+                return False
+        return True
+
+    def _are_equal(self) -> bool:
         """A number or a text may have been replaced by an equal one."""
         return all(_is_same(get(), value) for get, value in self._values) and self.links_hold()
-
-    def _arrays_hold(self) -> bool:
-        return all(array.tobytes() == contents for array, contents in self._arrays)

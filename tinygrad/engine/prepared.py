@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from itertools import repeat
+from itertools import count
 from operator import attrgetter
 from typing import Any
 from weakref import WeakSet
@@ -18,12 +18,11 @@ from tinygrad.runtime.interface import Buffer, Compiler, Param
 MAX_KEPT_BYTES = 512 << 20  # by all programs together; those that ran longest ago give theirs up
 
 _keepers: WeakSet[PreparedProgram] = WeakSet()
+_next_run = count(1).__next__  # of all such programs
 
 
 class PreparedProgram(Program):
     """The kept block is one more parameter, after the outputs."""
-
-    runs = 0  # of all such programs
 
     def __init__(
         self,
@@ -58,13 +57,13 @@ class PreparedProgram(Program):
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         blocks: list[Any] = [*outputs, self._kept]
-        watched = list(map(inputs.__getitem__, self._watched))
-        versions = list(map(getattr, watched, repeat("version"), watched))  # a scalar is its own
+        watched: list[Any] = [inputs[place] for place in self._watched]
+        versions = [p if type(p) is int else p.version for p in watched]  # a scalar is its own
         if versions != self._versions:
             self._versions = None  # in case this is interrupted
             self._prepare.run(inputs, blocks)
             self._versions = versions
-        self._last_run = PreparedProgram.runs = PreparedProgram.runs + 1
+        self._last_run = _next_run()
         self._main.run(inputs, blocks)
 
 

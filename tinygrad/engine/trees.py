@@ -34,7 +34,7 @@ class Identity:
 
 
 def _children(tree: Any) -> list[tuple[Any, Any]] | None:
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, (tuple, list)):
         return list(enumerate(tree))
     if isinstance(tree, dict):
         return list(tree.items())

@@ -23,12 +23,11 @@ from tinygrad.runtime.interface import (
     Source,
 )
 from tinygrad.runtime.memory import HostBuffer, new_block, untouched_block
-from tinygrad.runtime.pool import Pointer, the_pool
+from tinygrad.runtime.pool import pointer, the_pool
 from tinygrad.target import CpuTarget
 
 # A larger arena is given back after the run, as ordinary temporaries would be.
 MAX_KEPT_ARENA_BYTES = 1 << 30
-_ADDRESS = itertools.repeat("address")
 
 
 class HostRuntime(Runtime):
@@ -74,9 +73,9 @@ class CallTable(Executable):
         ]
         self._table = np.array([word for row in rows for word in row], np.uint64)
         starts = itertools.accumulate((8 * len(r) for r in rows), initial=self._table.ctypes.data)
-        self._starts = [Pointer(start) for start in starts]
+        self._starts = [pointer(start) for start in starts]
         self._args_block = new_block(8 * max((len(call.args) for call in calls), default=0))
-        self._args = Pointer(self._args_block[1])
+        self._args = pointer(self._args_block[1])
         self._threads = max((row[2] for row in rows), default=1)
         self._pack = struct.Struct(f"{params + 2}Q").pack
 
@@ -87,8 +86,8 @@ class CallTable(Executable):
     def _bind(self, params: Sequence[Param]) -> bytes:
         if _arena.nbytes < self._arena_bytes:
             self.reserve()
-        # A scalar has no address, and stands for itself.
-        return self._pack(*map(getattr, params, _ADDRESS, params), _arena.address, 0)
+        words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
+        return self._pack(*words, _arena.address, 0)
 
     def run(self, params: Sequence[Param]) -> None:
         starts = self._starts
@@ -98,7 +97,7 @@ class CallTable(Executable):
 
     def run_timed(self, params: Sequence[Param]) -> list[float]:
         bound, pool, times = self._bind(params), the_pool(), []
-        pool.run(Pointer(), Pointer(), bound, self._args, self._threads)  # starts the workers
+        pool.run(pointer(0), pointer(0), bound, self._args, self._threads)  # starts the workers
         for start, end in itertools.pairwise(self._starts):
             began = time.perf_counter()
             pool.run(start, end, bound, self._args, self._threads)

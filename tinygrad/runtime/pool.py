@@ -10,6 +10,7 @@ import functools
 import os
 import string
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,7 +25,8 @@ WORKER_SPINS = 16384
 CALLER_SPINS = 2048  # then it yields, in case the thread that it waits for shares its core
 CHUNKS_PER_THREAD = 16
 
-Pointer = ctypes.c_void_p
+Pointer: TypeAlias = Any
+pointer = ctypes.c_void_p.from_param  # an address, in the form in which ctypes passes it
 
 # The layout of pool.ll's types, in 64-bit words.
 _HEADER_WORDS, _LANE_WORDS = 32, 48
@@ -65,7 +67,7 @@ class Pool:
         # With no declared arguments, ctypes passes ready pointers on without converting them.
         self._run = ctypes.CFUNCTYPE(None)(self._code.addresses[0])
         memory, self._address = new_block(8 * (_HEADER_WORDS + _LANE_WORDS * MAX_THREADS))
-        self._pointer = Pointer(self._address)
+        self._pointer = pointer(self._address)
         self._words = memory.view(np.uint64)
         self._words[:] = 0
         self._scratch: list[Block] = []

@@ -31,6 +31,7 @@ from tinygrad.uop.ops import COMPARISONS, Op
 from tinygrad.uop.symbol import Symbol
 
 Formula = Callable[[UOp, UOp], UOp]
+_SCALARS: tuple[type[Any], ...] = (int, float, Symbol)
 _RANK = {"bool": 0, "int": 1, "uint": 1, "float": 2}
 
 
@@ -107,7 +108,7 @@ class Arithmetic(Movement):
                 gives = BOOL if formula in COMPARISONS else own
                 return self._of(UOp(formula, (a, other._value), None, a.shape, gives))
         number = unwrapped(other)
-        if is_number := isinstance(number, (int, float, Symbol)):
+        if is_number := isinstance(number, _SCALARS):
             if isinstance(number, int) and number.bit_length() > (1023 if a.dtype.is_float else 64):
                 raise OverflowError(f"{name}: the integer {number} does not fit in 64 bits")
             met = a.dtype if a.dtype.is_float else _meet(a.dtype, dtype_of(number))

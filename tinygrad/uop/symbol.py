@@ -286,7 +286,7 @@ def bindings_in(x: object) -> list[Binding]:
 
 def pin(x: object) -> None:
     """Note that what follows holds only for the present values of the variables in `x`."""
-    for binding in bindings_in(x):
+    for binding in () if observed.get() is None else bindings_in(x):
         int(Symbol({(binding,): 1}))
 
 
