@@ -68,9 +68,9 @@ def run_bench(*arguments, **environment):
     return result.stdout
 
 
-def test_a_row_runs_and_agrees_with_numpy_and_a_missing_driver_is_skipped():
+def test_a_row_runs_and_agrees_with_numpy_and_a_missing_driver_is_skipped(tmp_path):
     arguments = ["--matmul", "37x41x43", "--engines", "CPU,numpy,CUDA"]
-    output = run_bench(*arguments, CUDA_VISIBLE_DEVICES="")
+    output = run_bench(*arguments, "--results", tmp_path / "results.json", CUDA_VISIBLE_DEVICES="")
     assert "x numpy; goal 0.9x" in output
     assert "CUDA: skipped: device CUDA: " in output
 
@@ -119,8 +119,10 @@ def test_growth_beyond_the_limit_is_missed_and_a_wrong_answer_is_not_judged():
 
 def test_decoding_is_chosen_by_name_and_its_memory_is_judged_against_the_weights():
     chosen, report = options.parse(["decode", "--engines", "CPU"]), Report(Limits("cpu", 1, 1))
-    assert [row.dtype for row in chosen.speed_rows] == ["float32", "bfloat16"]
-    assert list(chosen.decode_memory_rows.values()) == chosen.speed_rows
+    *whole, bfloat16, quantised = chosen.speed_rows
+    assert [row.dtype for row in whole] == ["float32", "bfloat16"]
+    assert [bfloat16.kind, quantised.kind] == ["bfloat16", "Q8_0"]
+    assert list(chosen.decode_memory_rows.values()) == whole
     report.decode_memory("lean", 1_599_000_000, 10**9)
     report.decode_memory("heavy", 1_601_000_000, 10**9)
     assert [line.split(":")[0] for line in report.missed] == ["heavy"]
