@@ -54,7 +54,8 @@ def measure_speeds(chosen: options.Options, report: Report, results: Results | N
                 timing = speed.Timing(row, failures={worker.engine: error for worker in ready})
             figures = report.speed(timing)
             if results and has_every_peer(row, chosen.engines_for(row)):
-                results.save(row.name, figures if timing.is_sound else [], timing.answer)
+                answer = None if timing.failures else timing.answer  # it may then be our own
+                results.save(row.name, figures if timing.is_sound else [], answer)
 
 
 def measure_memory(chosen: options.Options, report: Report, results: Results | None) -> None:

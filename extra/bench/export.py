@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ def _chart(groups: Groups, machine: str, path: Path) -> None:
         for axes, panel in zip(
             sheet.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
         ):
-            _draw(axes, panel)
+            _draw(axes, panel, lines)
         sheet.suptitle(f"Our speed over the fastest peer's, which is named on the right\n{machine}")
         keys = [
             Patch(color=MET, label="meets its goal"),
@@ -106,7 +107,7 @@ def _chart(groups: Groups, machine: str, path: Path) -> None:
         sheet.savefig(path, metadata={"Date": None})
 
 
-def _draw(axes: Any, groups: Groups) -> None:
+def _draw(axes: Any, groups: Groups, lines: int) -> None:
     """A bar from 1 to each ratio, below a line for its group's title."""
     shown: dict[int, Figure] = {}
     line = 0
@@ -123,8 +124,10 @@ def _draw(axes: Any, groups: Groups) -> None:
     values = [value for figure in shown.values() for value in (figure.ratio, figure.goal, 1)]
     low, high = min(values) / 1.2, max(values) * 1.2
     powers = range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)
-    axes.set(xscale="log", xlim=(low, high), ylim=(line - 0.4, -0.7), axisbelow=True)
-    axes.set_xticks([2.0**power for power in powers], [f"{2.0**power:.3g}x" for power in powers])
+    axes.set(xscale="log", xlim=(low, high), ylim=(lines - 0.4, -0.7), axisbelow=True)
+    axes.set_xticks(
+        [2.0**power for power in powers], [str(Fraction(2) ** power) for power in powers]
+    )
     axes.set_yticks(list(shown), [_label(figure) for figure in shown.values()])
     ratios = axes.secondary_yaxis("right")
     ratios.set_yticks(list(shown), [f"{each.ratio:.2f}x {each.rival}" for each in shown.values()])

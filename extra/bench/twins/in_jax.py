@@ -93,7 +93,7 @@ def make_train_step(
         chosen = jnp.take_along_axis(jax.nn.log_softmax(logits), y.reshape(-1, 1), axis=1)
         return -chosen.mean(), running
 
-    @partial(jax.jit, donate_argnums=0)  # type: ignore[untyped-decorator]
+    @partial(jax.jit, donate_argnums=0)
     def update(state: Any, x: Any, y: Any) -> tuple[Any, Any]:
         trained, running, means, squares, steps = state
         (loss, running), grads = jax.value_and_grad(loss_of, has_aux=True)(trained, running, x, y)

@@ -21,9 +21,7 @@ class Encoder(nn.Module):
     def __init__(self, checkpoint: str) -> None:
         super().__init__()
         # The fused attention would be exported with guards against NaN, which cost extra passes.
-        self.model = AutoModel.from_pretrained(
-            checkpoint, attn_implementation="eager", add_pooling_layer=False
-        )
+        self.model = AutoModel.from_pretrained(checkpoint, attn_implementation="eager")
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         return self.model(ids, mask).last_hidden_state
