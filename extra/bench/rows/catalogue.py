@@ -92,7 +92,8 @@ TRAINING_ROWS: tuple[TrainingRow, ...] = (
     TrainTransformer(4, 256, width=256, heads=4, layers=2, vocabulary=2048),
     TrainTransformer(7, 83, width=120, heads=3, layers=2, vocabulary=1009),
 )
-TINY_SHAPES = ((16,), (32, 32), (7, 13))
+# On more elements JAX hands the call to another thread, which would flatter us.
+TINY_SHAPES = ((16,), (8, 8), (7, 13))
 DECODE_ROWS: tuple[Decode, ...] = (Decode("float32"), Decode("bfloat16"))
 
 BEAM_ROWS = (

@@ -1,8 +1,10 @@
 """Fixed costs: of a replay, of ops without a JIT, of the first training step and of the import."""
 
+import compileall
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -86,6 +88,7 @@ class FirstStep(Row):
         return self.training.name.replace("train", "first step of", 1)
 
     def make_inputs(self) -> TrainingInputs:
+        _write_our_bytecode()
         return self.training.make_inputs()
 
     def prepare(self, engine: Engine, inputs: TrainingInputs) -> Prepared:
@@ -105,13 +108,20 @@ class Import(Row):
     rounds = 5
 
     def make_inputs(self) -> None:
-        """The programs hold their own."""
+        _write_our_bytecode()
 
     def prepare(self, engine: Engine, inputs: None) -> Prepared:
         bare = f"import {engine.library}"
         with_op = f"{bare}; print(*({engine.library}.Tensor([1.0, 2.0]) * 3).tolist())"
         answer = np.array(_python(with_op).split(), float)
         return Prepared(lambda: _python(bare if engine.library == "torch" else with_op), answer)
+
+
+def _write_our_bytecode() -> None:
+    """As pip did for the peers. A checkout may have none, and would parse its source each time."""
+    import tinygrad
+
+    compileall.compile_dir(Path(tinygrad.__file__).parent, quiet=2)
 
 
 def _python(program: str) -> str:
