@@ -48,6 +48,14 @@ def test_other_plans_give_the_same_results_and_stay_in_bounds_on_a_gpu(vulkan, p
     check_other_plans(vulkan, pattern)
 
 
+def test_every_neighbour_of_a_scan_along_rows_scans_every_row():
+    target = runtime_for("CPU").target()
+    kernel = kernel_for(lambda: stored(4, 64).cumsum(1), target)
+    default = cpu.default_plan(kernel, target)
+    assert default.across == 1
+    assert not wrong_plans("CPU", kernel, [default, *neighbours(kernel, default, target)])
+
+
 def test_the_fuzzer_notices_a_load_that_strays_and_changes_no_result():
     target = runtime_for("CPU").target()
     kernel = kernel_for(lambda: stored(2, 3) @ stored(3, 37), target)

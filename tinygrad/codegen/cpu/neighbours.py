@@ -95,7 +95,7 @@ def _loop_moves(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> Iterator[L
     if streams(kernel):
         distances = [0, *_scaled(plan.prefetch, MAX_PREFETCH)] if plan.prefetch else [2]
         yield from (replace(plan, prefetch=distance) for distance in distances)
-    if plan.across not in plan.order:
+    if kernel.reductions and plan.across not in plan.order:  # a scan takes one row at a time
         jam = plan.jam or (1,) * len(outer)
         for i, axis in enumerate(outer):
             most = min(axis.extent, MAX_JAMMED * jam[i] // math.prod(jam))
