@@ -14,9 +14,9 @@ from tinygrad import Tensor, TinyJit, Variable, no_grad
 from tinygrad.models.attention import Cache
 from tinygrad.models.sampling import Sampling, choose, read_token
 
-# Each pass reads and unpacks all the weights, so a long prompt takes large chunks. Each size is
-# compiled when it is first needed. A chunk is padded by less than the smallest.
-CHUNKS = (256, 96, 32)
+# Each pass reads and unpacks all the weights, so a long prompt takes large chunks. A chunk is
+# padded by less than the smallest size, so that a short prompt costs little.
+CHUNKS = (128, 32)
 
 Logits = Callable[[Tensor, Sequence[Cache | None], int], Tensor]
 
@@ -30,6 +30,7 @@ class Decoder:
         layers, heads, width = cache_shape
         self.context, self.device = context, device
         self.tokens: list[int] = []
+        self._cold = [size for size in CHUNKS[:-1] if size < context + CHUNKS[-1]]
         position = Variable("position", 0, context - 1)
         # A padded chunk may run past the context.
         caches = [Cache(heads, context + CHUNKS[-1], width, device) for _ in range(layers)]
@@ -64,13 +65,18 @@ class Decoder:
         pairs = enumerate(zip(self.tokens, known, strict=False))
         shared = next((index for index, (old, new) in pairs if old != new), len(known))
         del self.tokens[shared:]
+        while self._cold:  # compiled now, while the cache is empty, so that no later prompt waits
+            self._read([], self._cold[-1])
+            self._cold.pop()
         while rest := known[len(self.tokens) :]:
             size = next(size for size in CHUNKS if size - len(rest) < CHUNKS[-1])
-            chunk = rest[:size]
-            # Padding comes after every real token, and is overwritten before one can look at it.
-            with no_grad(), Tensor.train(False):
-                self._prefill(*self._input(chunk + [0] * (size - len(chunk))))
-            self.tokens += chunk
+            self._read(rest[:size], size)
+
+    def _read(self, chunk: list[int], size: int) -> None:
+        """Padding comes after every real token, and is overwritten before one can look at it."""
+        with no_grad(), Tensor.train(False):
+            self._prefill(*self._input(chunk + [0] * (size - len(chunk))))
+        self.tokens += chunk
 
     def _input(self, tokens: list[int]) -> tuple[Tensor, int]:
         return Tensor([tokens], self.device, "int32"), self._position.bind(len(self.tokens))

@@ -26,10 +26,13 @@ def pack_weights(
     kernels: Sequence[Kernel], steady: Collection[int], limits: Limits
 ) -> list[Kernel]:
     """`steady` are the parameters that are expected to stay the same."""
-    done, room = [], MAX_STEADY_BYTES
+    wanted = {found[0].arg for kernel in kernels if (found := _weights_of(kernel, steady))}
+    if sum(slot.nbytes for slot in wanted if slot.param in steady) > MAX_STEADY_BYTES:
+        steady = ()
+    done = []
     copies: dict[tuple[object, ...], Slot] = {}  # a recurrent layer packs its weights once
     for kernel in kernels:
-        found = _weights_of(kernel, steady if room > 0 else ())
+        found = _weights_of(kernel, steady)
         if found is None:
             done.append(kernel)
             continue
@@ -43,7 +46,6 @@ def pack_weights(
             done.append(
                 normalize(Kernel(Anchor.MAP, axes, (), (Store(copies[key], index, weights),)))
             )
-            room -= copies[key].nbytes
         swaps = {weights: load(copies[key], index)}
         done.append(normalize(kernel.rewritten({}, lambda e, swaps=swaps: swaps.get(e, e))))  # type: ignore[misc]
     return done
