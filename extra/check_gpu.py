@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 BUDGET_SECONDS = 450  # with start-up and stopping, under 8 minutes
 GRACE_SECONDS = 5  # for an interrupted step to print what it has
 MAX_JOBS = 8  # each holds its own context on the GPU
-BENCH_ROWS = ("gpu", "matmul 2048", "conv 3x3, 8x64", "train")
+BENCH_ROWS = ("gpu", "matmul 2048", "conv 3x3, 8x64", "train gpt", "train cnn")
 
 
 @dataclass(frozen=True)

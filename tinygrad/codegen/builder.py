@@ -12,7 +12,17 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Memory, Operand, Space, Value
+from tinygrad.codegen.ir import (
+    COMPARISONS,
+    Block,
+    Code,
+    Function,
+    Locality,
+    Memory,
+    Operand,
+    Space,
+    Value,
+)
 from tinygrad.codegen.natives import NATIVES
 from tinygrad.dtype import BOOL, FLOAT32, INT32, INT64, UINT32, DType, Number, from_bits, to_bits
 
@@ -201,8 +211,9 @@ class Builder:
             Code.SCATTER, value.dtype, value.lanes, index, offsets, value, mask, attr=memory
         )
 
-    def prefetch(self, memory: Memory, index: Value) -> None:
-        self._effect(Code.PREFETCH, memory.dtype, 1, index, attr=memory)
+    def prefetch(self, memory: Memory, index: Value, locality: Locality) -> None:
+        hint = self.const(int(locality), INT32)
+        self._effect(Code.PREFETCH, memory.dtype, 1, index, hint, attr=memory)
 
     def atomic(self, code: Code, memory: Memory, index: Value, value: Value) -> None:
         self._effect(code, value.dtype, 1, index, value, attr=memory)

@@ -8,11 +8,12 @@ broadcast scalar, a contiguous vector, or a gather.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import cast
 
 from tinygrad.codegen import bits, elementwise
 from tinygrad.codegen.builder import Builder
-from tinygrad.codegen.ir import Code, Memory, Space, Value
+from tinygrad.codegen.ir import Code, Locality, Memory, Space, Value
 from tinygrad.dtype import FLOAT16, FLOAT32, INT32, UINT32, UNSIGNED, DType, from_bits, widened
 from tinygrad.schedule.spec import TRUE, Expr, Kernel, Kind, Slot, Store, data_in, walk
 from tinygrad.uop.index import Atom, Data, Div, Index, Mod, Var
@@ -73,6 +74,12 @@ class Site:
         self.position = dict(position)
         if across is not None:
             self.position[across] = position[across] + Index.of(self._lane)
+
+    def at(self, position: Mapping[Var, Index]) -> Site:
+        """The same lanes, where other axes stand elsewhere."""
+        moved = copy(self)
+        moved.position, moved.known = self.position | dict(position), {}
+        return moved
 
     def value(self, root: Expr) -> Value:
         """A scalar if the expression is the same in every lane, else a vector."""
@@ -189,11 +196,13 @@ class Site:
             stored = self._strided_load(memory, base, stride)
         return stored
 
-    def prefetch(self, load: Expr, ahead: Value | int) -> None:
+    def prefetch(self, load: Expr, ahead: Value | int, locality: Locality = Locality.L2) -> None:
         """Ask for what lies `ahead` elements beyond the first that `load` reads here."""
         for expr in load.src:
             self.value(expr)
-        self.b.prefetch(self.emitter.memory[load.arg], self._address(load.index)[0] + ahead)
+        self.b.prefetch(
+            self.emitter.memory[load.arg], self._address(load.index)[0] + ahead, locality
+        )
 
     def _strided_load(self, memory: Memory, base: Value, stride: int) -> Value:
         b, lanes = self.b, self.lanes

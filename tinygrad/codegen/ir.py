@@ -8,7 +8,7 @@ bits in memory and as a float32 in registers.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tinygrad.dtype import DType, Number
@@ -60,7 +60,7 @@ class Code(Enum):
     STORE = auto()  # index, value, [mask] : memory
     GATHER = auto()  # index, offsets, mask : memory
     SCATTER = auto()  # index, offsets, value, mask : memory
-    PREFETCH = auto()  # index : memory. A hint that never faults, wherever it points
+    PREFETCH = auto()  # index, locality : memory. A hint that never faults, wherever it points
     LOAD_MATRICES = auto()  # index : memory. A warp reads four 8x8 matrices of 16-bit elements
     LOAD_MATRICES_TRANSPOSED = auto()
     MULTIPLY_MATRICES = auto()  # a warp's fragments: 4 words of A, 2 of B, 4 sums : A's dtype
@@ -80,6 +80,14 @@ class Code(Enum):
 
 COMPARISONS = frozenset({Code.LT, Code.LE, Code.EQ, Code.NE})
 Operand: TypeAlias = "Value | Number"
+
+
+class Locality(IntEnum):
+    """Where a prefetch puts a line. The numbers are those of LLVM and GCC."""
+
+    ONCE = 0  # in L1, and it displaces nothing in the larger caches
+    L2 = 2
+    L1 = 3
 
 
 class Space(Enum):

@@ -12,7 +12,8 @@ from __future__ import annotations
 import functools
 import types
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import call, getitem, is_
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -194,6 +195,19 @@ def _is_same(now: object, before: object) -> bool:
     return now is before or (type(now) is type(before) and _is_plain(now) and now == before)
 
 
+def _plain_reads(get: Getter, end: object) -> Iterator[tuple[Any, ...]]:
+    """The same check by built-in functions: each with what it should give, and its operands."""
+    owner = get.args[0]
+    if get.func in (type, len):
+        yield get.func, end, owner
+    elif get.func in (_item, dict.get) and type(owner) in (dict, list, tuple):
+        yield getitem, end, owner, get.args[1]
+        if get.func is _item:
+            yield len, get.args[2], owner
+    else:
+        yield call, end, get
+
+
 class Guards:
     def __init__(
         self, links: list[tuple[Getter, object]], values: list[tuple[Getter, object]]
@@ -202,27 +216,13 @@ class Guards:
         self._links, self._values = links, [pair for pair in values if pair[0] not in checked]
         arrays = (value for _, value in values if isinstance(value, np.ndarray))
         self._arrays = [(a, a.tobytes()) for a in arrays if a.nbytes <= MAX_COMPARED_BYTES]
-        # A model has a thousand links, so the usual kinds are laid out to be read without a call.
-        self._sizes: list[tuple[Any, object]] = []
-        self._items: list[tuple[Any, object, object]] = []
-        self._types: list[tuple[object, object]] = []
-        self._others: list[tuple[Getter, object]] = []
+        # A model has a thousand links, so they are laid out in columns, which `map` reads quickly.
+        rows: dict[Callable[..., object], dict[Hashable, tuple[object, ...]]] = defaultdict(dict)
         for get, end in self._links + self._values:
-            self._lay_out(get, end)
-        self._sizes = list({(id(x), size): (x, size) for x, size in self._sizes}.values())
-
-    def _lay_out(self, get: Getter, end: object) -> None:
-        owner = get.args[0]
-        if get.func is type:
-            self._types.append((owner, end))
-        elif get.func is len:
-            self._sizes.append((owner, end))
-        elif get.func in (_item, dict.get) and type(owner) in (dict, list, tuple):
-            self._items.append((owner, get.args[1], end))
-            if get.func is _item:
-                self._sizes.append((owner, get.args[2]))
-        else:
-            self._others.append((get, end))
+            for read, *row in _plain_reads(get, end):
+                rows[read][tuple(map(id, row))] = tuple(row)
+        self._sizes = list(zip(*rows.pop(len, {}).values(), strict=True))
+        self._tables = [(read, *zip(*own.values(), strict=True)) for read, own in rows.items()]
 
     def links_hold(self) -> bool:
         return all(get() is child for get, child in self._links)
@@ -233,21 +233,14 @@ class Guards:
         return not self._arrays or all(a.tobytes() == contents for a, contents in self._arrays)
 
     def _are_identical(self) -> bool:
-        for container, size in self._sizes:
-            if len(container) != size:
-                return False
+        if self._sizes and tuple(map(len, self._sizes[1])) != self._sizes[0]:
+            return False
         try:
-            for container, key, end in self._items:
-                if container[key] is not end:
+            for read, ends, *operands in self._tables:
+                if not all(map(is_, map(read, *operands), ends)):
                     return False
         except LookupError:
             return False
-        for owner, cls in self._types:
-            if type(owner) is not cls:
-                return False
-        for get, end in self._others:  # noqa: SIM110 - a generator is slower, on every replay
-            if get() is not end:
-                return False
         return True
 
     def _are_equal(self) -> bool:

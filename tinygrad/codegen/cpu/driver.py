@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.cpu.attention import emit_attention
+from tinygrad.codegen.cpu.columns import emit_columns
 from tinygrad.codegen.cpu.decoding import emit_decoding
 from tinygrad.codegen.cpu.plan import (
     AttentionPlan,
@@ -15,7 +16,7 @@ from tinygrad.codegen.cpu.plan import (
     WinogradPlan,
 )
 from tinygrad.codegen.cpu.plan_attention import plan_attention
-from tinygrad.codegen.cpu.plan_loops import body_cost, plan_loops
+from tinygrad.codegen.cpu.plan_loops import body_cost, plan_columns, plan_loops
 from tinygrad.codegen.cpu.plan_ordered import SORT_CYCLES, plan_scan, plan_scatter, plan_sort
 from tinygrad.codegen.cpu.plan_tiles import plan_tiles
 from tinygrad.codegen.cpu.rows import emit_rows
@@ -46,7 +47,8 @@ def default_plan(kernel: Kernel, target: CpuTarget) -> Plan:
     if kernel.anchor is Anchor.CONTRACT:
         tiled = plan_winograd(kernel, target) or plan_tiles(kernel, target)
         return tiled or plan_loops(kernel, target)
-    return plan_loops(kernel, target)
+    loops = plan_loops(kernel, target)
+    return plan_columns(kernel, loops, target) or loops
 
 
 def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
@@ -74,6 +76,8 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Func
         items = emit_decoding(em, plan)
     elif isinstance(plan, SortPlan):
         items = emit_sort(em, plan)
+    elif isinstance(plan, StripPlan) and kernel.anchor is Anchor.REDUCE:
+        items = emit_columns(em, plan)
     elif isinstance(plan, StripPlan) or kernel.anchor in (Anchor.SCAN, Anchor.SCATTER):
         items = (emit_scan if kernel.anchor is Anchor.SCAN else emit_scatter)(em, plan)
     elif plan.is_turned:

@@ -21,7 +21,6 @@ from tinygrad.codegen.cpu.plan import (
     TilePlan,
     WinogradPlan,
 )
-from tinygrad.codegen.cpu.plan_loops import streams
 from tinygrad.codegen.cpu.plan_ordered import CACHE_LINE, MOST_GROUPS, vector_axes
 from tinygrad.codegen.cpu.plan_tiles import DEPTHS, MAX_GROUP, plan_tiles
 from tinygrad.codegen.loops import block_sizes, ceil_div
@@ -33,7 +32,7 @@ from tinygrad.uop.build import replaced
 MIN_LANES = 4  # no target has narrower vectors of float32
 MAX_UNROLL = 16
 MAX_JAMMED = 16  # rows
-MAX_PREFETCH = 32
+MAX_PREFETCH = 1 << 15  # bytes
 MAX_RANKED = 2048  # keys; the work of comparing them in pairs is quadratic
 DIGIT_BITS = (8, 11, 7, 6)  # the narrowest digits that take 4, 3, 5 and 6 passes over a word
 
@@ -92,9 +91,9 @@ def _loop_moves(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> Iterator[L
         yield replace(plan, block=block_sizes(outer, points))
     if plan.across is None:
         return
-    if streams(kernel):
-        distances = [0, *_scaled(plan.prefetch, MAX_PREFETCH)] if plan.prefetch else [2]
-        yield from (replace(plan, prefetch=distance) for distance in distances)
+    if plan.prefetch and plan.across not in plan.order:
+        yield from (replace(plan, prefetch=n) for n in (0, *_scaled(plan.prefetch, MAX_PREFETCH)))
+        yield replace(plan, bypasses=not plan.bypasses)
     if kernel.reductions and plan.across not in plan.order:  # a scan takes one row at a time
         jam = plan.jam or (1,) * len(outer)
         for i, axis in enumerate(outer):

@@ -21,7 +21,8 @@ class LoopPlan:
     jam: tuple[
         int, ...
     ] = ()  # with lanes along a row: the rows taken together, per axis of `order`
-    prefetch: int = 0  # how many groups of rows ahead a reduction asks for its stream
+    prefetch: int = 0  # with lanes along a row: how many bytes ahead it asks for its stream
+    bypasses: bool = False  # whether that stream is kept out of the larger caches
     is_turned: bool = False  # whether what runs along the last but one of `order` is transposed
 
 
@@ -75,11 +76,12 @@ class AttentionPlan:
 
 @dataclass(frozen=True)
 class StripPlan:
-    """A scan or a scatter that crosses a block of its last outer axis at each inner step."""
+    """A kernel that crosses a block of its last outer axis at each inner step."""
 
     order: tuple[int, ...]  # as in a LoopPlan
     block: tuple[int, ...]
     lanes: int
+    band: int = 1  # the steps that a reduction takes in one crossing
 
 
 @dataclass(frozen=True)

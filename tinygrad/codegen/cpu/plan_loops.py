@@ -6,9 +6,10 @@ import itertools
 import math
 from dataclasses import replace
 
-from tinygrad.codegen.cpu.plan import LoopPlan
+from tinygrad.codegen.cpu.plan import LoopPlan, StripPlan
 from tinygrad.codegen.cpu.turning import is_turned
 from tinygrad.codegen.loops import block_sizes, ceil_div
+from tinygrad.dtype import BOOL
 from tinygrad.schedule.materialize import cost_of
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, axes_in, data_in, extent, walk
 from tinygrad.target import CpuTarget
@@ -18,9 +19,12 @@ ITEM_COST = 16384  # lane operations in a work item: enough to hide finding its 
 MAX_UNROLL = 4  # covers the latency of an add
 MAX_STRIP = 16  # vectors across the columns of a matrix: the prefetcher follows long runs better
 UNROLLED_BODY = 96  # instructions; a longer body hides latency by itself
+WIDEST_BAND = 4096  # totals, which stay in L1
+BAND = 8  # rows that are read side by side
 MAX_JAM = 4
 MIN_STREAM = 1 << 15  # elements
-PREFETCH_ROWS = 2
+PREFETCH_BYTES = 4096  # ahead: what arrives while a line comes from memory
+MIN_JAMMED_BYTES = 8192  # in a row of a stream
 TURN_COST = 6  # cycles for a vector to go through a transposition and scratch memory
 TURNED_SIDE = 64  # a block of this many points each way fits in L1 twice
 MIN_TURNED = 2048  # points: fewer do not repay the longer code
@@ -71,6 +75,24 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
     return _with_rows_together(kernel, plan, target) if kernel.reductions else plan
 
 
+def plan_columns(kernel: Kernel, loops: LoopPlan, target: CpuTarget) -> StripPlan | None:
+    """For a large reduction down columns that are too many for the registers."""
+    if kernel.anchor is not Anchor.REDUCE or loops.across not in loops.order or not streams(kernel):
+        return None
+    order = [kernel.axes[i] for i in loops.order]
+    is_simple = len(kernel.inner) == kernel.passes == 1 and all(
+        r.dtype is not BOOL for r in kernel.reductions
+    )
+    is_wide = order[-1].extent > loops.lanes * loops.unroll >= loops.lanes * MAX_UNROLL
+    if not (is_simple and is_wide) or any(map(kernel.is_per_element, kernel.stores)):
+        return None
+    points = min(WIDEST_BAND // len(kernel.reductions), extent(order) // target.threads)
+    block = block_sizes(
+        order, min(order[-1].extent, max(points, loops.lanes * MAX_STRIP)), loops.lanes
+    )
+    return StripPlan(loops.order, block, loops.lanes, BAND)
+
+
 def streams(kernel: Kernel) -> list[Expr]:
     """A reduction's largest operands, if they are too large to be in a core's own cache."""
     terms = walk(reduction.src[0] for reduction in kernel.reductions)
@@ -81,12 +103,17 @@ def streams(kernel: Kernel) -> list[Expr]:
 
 def _with_rows_together(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> LoopPlan:
     """Rows that read one operand in common, as those of a matrix times a vector do, share it."""
-    plan = replace(plan, prefetch=PREFETCH_ROWS * bool(streams(kernel)))
     terms = walk(reduction.src[0] for reduction in kernel.reductions)
     read = [kernel.depends[e] for e in terms if e.kind is Kind.LOAD]
     read = [axes for axes in read if not axes.isdisjoint(kernel.inner)]
     if plan.across is None or plan.across in plan.order or kernel.passes > 1:
         return plan
+    if found := streams(kernel):
+        # Zen runs a bypassing stream at full speed. Other cores are said not to.
+        plan = replace(plan, prefetch=PREFETCH_BYTES, bypasses=target.cpu.startswith("znver"))
+        is_short = extent(kernel.inner) * found[0].dtype.itemsize < MIN_JAMMED_BYTES
+        if is_short and kernel.anchor is Anchor.REDUCE:  # one stream is faster than many short ones
+            return plan
     # The unrolling sets the order of a sum, so the thread count has no say in any of this.
     room = target.registers // 2 // len(kernel.reductions)
     room = min(room, UNROLLED_BODY * 2 // len(terms))

@@ -16,7 +16,7 @@ from tinygrad.codegen.cpu.lanes import fold_lanes
 from tinygrad.codegen.cpu.plan import LoopPlan
 from tinygrad.codegen.cpu.plan_loops import streams
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.ir import Memory, Value
+from tinygrad.codegen.ir import Locality, Memory, Value
 from tinygrad.codegen.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
 from tinygrad.codegen.steps import Pass, accumulate, passes_of, starting_totals
 from tinygrad.dtype import widened
@@ -133,7 +133,6 @@ def _separate_pass(
         results = []
         for i, make in enumerate(makers):
             site = make(position, known[i])
-            _prefetch(site, plan, current, i)
             results += accumulate(site, current.reductions, totals[i * width : (i + 1) * width])
             site.store(current.stores)
         return results
@@ -185,21 +184,10 @@ def _shared_pass(
 
 
 def _prefetch(site: Site, plan: LoopPlan, current: Pass, vector: int) -> None:
-    """Ask for the same place in a later row, once for each cache line, in the first pass."""
+    """Once for each cache line, in the first pass."""
     kernel = site.emitter.kernel
-    if not plan.prefetch or not any(kernel.stages[r] == 1 for r in current.reductions):
-        return
-    is_along_rows = plan.across not in plan.order
-    for load in streams(kernel):
-        rows = kernel.inner
-        if is_along_rows:
-            rows = tuple(
-                kernel.axes[i] for i in plan.order if kernel.axes[i] in kernel.depends[load]
-            )
-        if rows and vector * plan.lanes * load.dtype.itemsize % CACHE_LINE == 0:
-            together = (
-                plan.jam[plan.order.index(kernel.axes.index(rows[-1]))]
-                if plan.jam and is_along_rows
-                else 1
-            )
-            site.prefetch(load, plan.prefetch * together * (load.index.stride(rows[-1]) or 0))
+    if plan.prefetch and any(kernel.stages[total] == 1 for total in current.reductions):
+        for load in streams(kernel):
+            if vector * plan.lanes * load.dtype.itemsize % CACHE_LINE == 0:
+                locality = Locality.ONCE if plan.bypasses else Locality.L1
+                site.prefetch(load, plan.prefetch // load.dtype.itemsize, locality)

@@ -86,7 +86,7 @@ class _CPrinter(Printer):
             case Code.NATIVE:
                 return self._native(value, own, args)
             case Code.PREFETCH:
-                return f"__builtin_prefetch({value.attr.name} + {args[0]}, 0, 2)"
+                return f"__builtin_prefetch({value.attr.name} + {args[0]}, 0, {args[1]})"
             case Code.ANY:
                 return self._helper("any", value.args[0], *args)
             case Code.BITCAST if value.lanes == 1:

@@ -211,8 +211,10 @@ class _Printer:
         memory, (index, *rest), own = value.attr, value.args, _type(value)
         element, align = _element(memory.dtype), f"align {memory.dtype.itemsize}"
         address = self._add(f"getelementptr {element}, ptr %{memory.name}, {self._typed(index)}")
-        if value.code is Code.PREFETCH:  # for reading, into L2, as data
-            return self._call("void", "prefetch.p0", ("ptr", address), *[("i32", n) for n in "021"])
+        if value.code is Code.PREFETCH:
+            reading, data = ("i32", "0"), ("i32", "1")
+            locality = self._pair(rest[0])
+            return self._call("void", "prefetch.p0", ("ptr", address), reading, locality, data)
         pointer, overload = ("ptr", f"{align} {address}"), f"{_suffix(value)}.p0"
         if value.code in (Code.GATHER, Code.SCATTER):
             addresses = self._add(
