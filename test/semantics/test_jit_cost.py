@@ -1,11 +1,13 @@
 """A replay runs little Python, and the checks that make it cheap still see every change."""
 
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from tinygrad import Tensor, TinyJit, Variable
+from tinygrad import Tensor, TinyJit, Variable, nn, no_grad
+from tinygrad.engine.guards import Guards
 
 
 class Scale:
@@ -71,3 +73,21 @@ def test_an_equal_number_causes_no_new_trace():
     f()
     layer.power = int("1000")
     assert (f().item(), len(traces)) == (1000, 1)
+
+
+def test_a_streak_checks_links_only_after_a_write(monkeypatch):
+    layer, total = nn.Linear(3, 3, bias=False), Tensor.zeros(3).realize()
+    jitted = TinyJit(no_grad()(lambda x: total.assign(total + layer(x)) * 1))
+    step, x, wanted = jitted.streak(), Tensor.ones(3).realize(), np.zeros(3)
+    hold = mock.Mock(wraps=Guards.hold)
+    monkeypatch.setattr(Guards, "hold", lambda self: hold(self))
+    for change in (lambda: layer.weight.mul_(2), lambda: total.zero_(), jitted.reset):
+        kept, checks = [], []
+        for _ in range(6):
+            kept.append((step(x), wanted := wanted + layer.weight.numpy().sum(1)))
+            checks.append(hold.call_count)
+        assert checks[-1] == checks[2]
+        for result, value in kept:
+            np.testing.assert_allclose(result.numpy(), value, atol=1e-5)
+        change()
+        wanted = total.numpy()

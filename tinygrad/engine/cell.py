@@ -46,6 +46,13 @@ class Tracer(Protocol):
 tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
+class _Changes:
+    latest = 0  # the newest stamp of any cell
+
+
+changes = _Changes()
+
+
 class Cell:
     # Defaults stand on the class, which makes a new cell cheap. But such an attribute is slower to
     # read, so the two that a replay reads of each input have none.
@@ -96,7 +103,8 @@ class Cell:
 
     def _hold(self, node: UOp) -> None:
         self._node = node if node.owner is None else node.alias()
-        self._node.owner, self._stamp = ref(self), next_serial()
+        self._node.owner = ref(self)
+        self._stamp = changes.latest = next_serial()
         if self._requires_grad:
             self._node.leaf = self._node.marked = True
 
@@ -199,7 +207,8 @@ class Cell:
 
     def _mark(self, requires_grad: bool | None) -> None:
         cell, node = self._here(), self._value
-        cell._requires_grad, cell._stamp = requires_grad, next_serial()
+        cell._requires_grad = requires_grad
+        cell._stamp = changes.latest = next_serial()
         if requires_grad or node.leaf:
             node.leaf = node.marked = bool(requires_grad)
 

@@ -19,6 +19,7 @@ from tinygrad.engine.guards import Guards, Reach
 from tinygrad.engine.realize import lock
 from tinygrad.engine.rebinding import Rebinder
 from tinygrad.engine.replay import Capture, Place
+from tinygrad.engine.streak import Streak
 from tinygrad.engine.trace import Trace
 from tinygrad.uop.symbol import Binding, Symbol
 
@@ -107,7 +108,23 @@ class TinyJit(Generic[P, R]):
         """
         self._captures.by_key.clear()
 
+    def streak(self) -> Callable[P, R]:
+        """The same function for a run of calls, such as one reply's tokens, with less to check.
+
+        Writes to tensors are seen as ever. But an attribute or a global that is rebound during the
+        run may go unnoticed until the next ordinary call.
+
+        >>> double = TinyJit(lambda x: x * 2).streak()
+        >>> [double(Tensor([n])).item() for n in range(4)]
+        [0, 2, 4, 6]
+        """
+        streak = Streak()
+        return lambda *args, **kwargs: self._call(args, kwargs, streak)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._call(args, kwargs, None)
+
+    def _call(self, args: Any, kwargs: Any, streak: Streak | None) -> R:
         current = settings()
         if not current.JIT or tracer.get() is not None:
             return self._function(*self._instance, *args, **kwargs)
@@ -117,19 +134,24 @@ class TinyJit(Generic[P, R]):
         by_key = self._captures.by_key
         with lock:
             stored: Sequence[tuple[Cell, Place]] = ()
-            for guards, traced, rebinder in by_key.get(key, ()):
-                capture = traced if rebinder is None else rebinder.rebind(bindings)
-                if capture is None or not guards.hold():
-                    continue
-                if (inputs := capture.sources.find(cells)) is not None:
-                    if len(by_key) > 1:
-                        by_key.move_to_end(key)
-                    break
+            variants, checked = by_key.get(key, ()), None
+            if streak and (found := streak.resume(variants, cells, bindings)):
+                capture, inputs = found
             else:
-                recording = self._trace(key, cells, bindings, args, kwargs)
-                capture, inputs, stored = recording.capture, recording.inputs, recording.stored
+                for guards, traced, rebinder in variants:
+                    bound = traced if rebinder is None else rebinder.rebind(bindings, traced)
+                    if bound and guards.hold() and (own := bound.sources.find(cells)) is not None:
+                        capture, inputs, checked = bound, own, traced
+                        if len(by_key) > 1:
+                            by_key.move_to_end(key)
+                        break
+                else:
+                    recording = self._trace(key, cells, bindings, args, kwargs)
+                    capture, inputs, stored = recording.capture, recording.inputs, recording.stored
             if not (capture.sources.must_be_separate and capture.sources.are_entangled(inputs)):
                 result: R = capture.replay(inputs, stored)
+                if streak and checked:
+                    streak.begin(variants, checked, rebinder, inputs, len(cells))
                 return result
         return self._function(*self._instance, *args, **kwargs)
 
@@ -168,7 +190,7 @@ class TinyJit(Generic[P, R]):
                 f"TinyJit: {getattr(self, '__name__', 'the function')} stores or rebinds a tensor, "
                 "which a replay cannot do, so it is traced on every call. "
                 "Return the tensor, or write to an existing one with assign",
-                stacklevel=3,
+                stacklevel=4,
             )
         variants = [v for v in captures.by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
         rebinder = Rebinder(recording.capture) if bindings else None

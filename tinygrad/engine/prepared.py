@@ -45,6 +45,9 @@ class PreparedProgram(Program):
         self._versions: list[int] | None = None
         self._last_run = 0
 
+    def pinned(self, position: int, buffer: Buffer) -> Param:
+        return buffer if position in self._watched else self._main.pinned(position, buffer)
+
     def private(self) -> PreparedProgram:
         return copy.copy(self)
 

@@ -13,6 +13,7 @@ from tinygrad.engine.kernels import CompiledKernel
 from tinygrad.engine.recipe import Recipe
 from tinygrad.engine.structure import Structure
 from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Param, next_version
+from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.registry import runtime_for
 
 
@@ -32,6 +33,10 @@ class Program(ABC):
         for allocate, nbytes, donor in self._results:
             outputs.append(allocate(nbytes) if donor is None else inputs[donor])
         return outputs
+
+    def pinned(self, position: int, buffer: Buffer) -> Param:
+        """An input that is only read, in the form that is quickest to pass again and again."""
+        return buffer
 
     def private(self) -> Program:
         """The program for one user: what it keeps between runs is not shared with others."""
@@ -61,6 +66,9 @@ class CompiledProgram(Program):
         self._executable = compiler.link(calls, params, recipe.arena_bytes)
         self._flops = sum(kernel.record.flops for kernel in self.kernels)
         self._bytes_moved = sum(kernel.record.bytes_moved for kernel in self.kernels)
+
+    def pinned(self, position: int, buffer: Buffer) -> Param:
+        return buffer.address if isinstance(buffer, HostBuffer) else buffer
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         self._executable.reserve()

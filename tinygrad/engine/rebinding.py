@@ -16,7 +16,7 @@ class Rebinder:
     """Every layer of a model repeats the same few expressions, so each is worked out once."""
 
     def __init__(self, capture: Capture) -> None:
-        self._capture, effects = capture, capture.effects
+        effects = capture.effects
         conditions = {(_expression(c.difference), *c[1:]): c for c in capture.conditions}
         self._conditions = list(conditions.values())
         uses: dict[Hashable, tuple[Symbol, DType, list[int]]] = {}
@@ -26,9 +26,8 @@ class Rebinder:
         shapes = [output.shape for output in capture.outputs]
         self._hands_out_symbols = _has_symbol((shapes, effects.result, effects.grads))
 
-    def rebind(self, bindings: Iterable[Binding]) -> Capture | None:
+    def rebind(self, bindings: Iterable[Binding], capture: Capture) -> Capture | None:
         """None if the body would have taken another path with these values."""
-        capture = self._capture
         swaps = dict(zip(capture.bindings, bindings, strict=True))
         if not all(condition.holds(swaps) for condition in self._conditions):
             return None

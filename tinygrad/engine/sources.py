@@ -59,6 +59,7 @@ class Sources:
         self._stamps = [-1] * len(self._links)  # when their signatures were last found to hold
         self._grads = [(i, s.grad_of, s.signature) for i, s in numbered if s.grad_of is not None]
         self._had_grad = [(i, s.had_grad) for i, s in numbered if s.had_grad is not None]
+        self.reads_gradients = bool(self._grads or self._had_grad)
         self._varying = [i for i, s in numbered if s.captured is None]
         # No id can go to another tensor unnoticed, since `find` fails once one of these has died.
         self._captured_bases = {id(s.captured()) for s in sources if s.captured and s.is_base}

@@ -41,7 +41,7 @@ class Decoder:
 
         @TinyJit
         def step(token: Tensor, at: int, *sampling: Tensor | None) -> Tensor:
-            return choose(logits(token, caches, at)[0, 0], *sampling)
+            return choose(logits(token, caches, at)[0, 0], *sampling).reshape(1, 1)
 
         self._position, self._prefill, self._step = position, prefill, step
 
@@ -50,13 +50,14 @@ class Decoder:
         *known, token = prompt
         self._run = run = object()
         self._catch_up(known)
-        arguments = sampling.arguments(self.device)
+        arguments, step = sampling.arguments(self.device), self._step.streak()
+        chosen = Tensor([[token]], self.device, "int32")
         while len(self.tokens) < self.context:
             # The modes end before each yield, so that they never reach the caller's code.
             with no_grad(), Tensor.train(False):
-                chosen = read_token(self._step(*self._input([token]), *arguments))
+                chosen = step(chosen, self._position.bind(len(self.tokens)), *arguments)
             self.tokens.append(token)
-            token = chosen
+            token = read_token(chosen)
             yield token
             if self._run is not run:
                 raise RuntimeError("this reply cannot go on, since a later one has used its cache")
@@ -75,8 +76,6 @@ class Decoder:
     def _read(self, chunk: list[int], size: int) -> None:
         """Padding comes after every real token, and is overwritten before one can look at it."""
         with no_grad(), Tensor.train(False):
-            self._prefill(*self._input(chunk + [0] * (size - len(chunk))))
+            padded = Tensor([chunk + [0] * (size - len(chunk))], self.device, "int32")
+            self._prefill(padded, self._position.bind(len(self.tokens)))
         self.tokens += chunk
-
-    def _input(self, tokens: list[int]) -> tuple[Tensor, int]:
-        return Tensor([tokens], self.device, "int32"), self._position.bind(len(self.tokens))

@@ -154,7 +154,9 @@ class LanguageModel:
             )
 
     def _device(self) -> str:
-        return nn.state.get_parameters(self)[0].device
+        """That of the first layer with weights. Walking them all would take as long as a token."""
+        layers = map(nn.state.get_parameters, vars(self).values())
+        return next(filter(None, layers))[0].device
 
     def _logits(self, ids: Tensor, caches: Sequence[Cache | None], at: int) -> Tensor:
         """For (batch, length) ids whose first position is `at`, with a cache or None per layer."""
