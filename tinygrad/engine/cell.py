@@ -192,7 +192,7 @@ class Cell:
 
     def _move_in(self, home: ExternalBuffer) -> None:
         """`home` holds the present value, and will hold every later one."""
-        self._home = home
+        self._home, changes.latest = home, next_serial()
         attach(self._node, home)
 
     def _update_home(self, value: UOp) -> None:

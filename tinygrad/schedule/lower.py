@@ -28,7 +28,7 @@ from tinygrad.schedule.spec import (
     walk,
     within,
 )
-from tinygrad.schedule.stencil import image_of
+from tinygrad.schedule.stencil import image_of, is_depthwise
 from tinygrad.schedule.views import Point
 from tinygrad.target import Limits
 from tinygrad.uop import build
@@ -187,7 +187,11 @@ class _Lowering:
             return self.inliner.element(source, tuple(at.get(a, i) for a, i in enumerate(point)))
 
         body, count = term([Index.of(axis) for axis in inner]), extent(inner)
-        if count <= MAX_UNROLLED_TERMS and count * len(walk([body])) <= MAX_UNROLLED_SIZE:
+        is_short = count <= MAX_UNROLLED_TERMS
+        if is_short and self.limits.panel_bytes:
+            sizes = [node.shape[a] for a in layout.order_of_reads(body, axes) if node.shape[a] > 1]
+            is_short = not (sizes and is_depthwise(node, sizes[-1]))
+        if is_short and count * len(walk([body])) <= MAX_UNROLLED_SIZE:
             places = itertools.product(*(range(axis.extent) for axis in inner))
             terms = (term([Index(const=i) for i in place]) for place in places)
             value = reduce(lambda a, b: apply(combiner, a, b), terms)

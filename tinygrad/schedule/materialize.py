@@ -108,9 +108,15 @@ def _is_compressed(node: UOp) -> bool:
 
 def _operand_in_memory(node: UOp) -> UOp:
     """A contraction reads each element many times, so it takes only views of a buffer."""
-    while node.op in VIEWS and node.op is not Op.PAD:
-        node = node.src[0]
-    return node
+    source = node
+    while source.op in VIEWS and source.op is not Op.PAD:
+        source = source.src[0]
+    # Windows that skip most of an input are copied, which makes the rows of their image one run.
+    return (
+        node
+        if node.op is Op.WINDOW and source.op is Op.PARAM and 2 * node.size < source.size
+        else source
+    )
 
 
 def _find_reuse(nodes: Sequence[UOp], chosen: set[UOp]) -> tuple[set[UOp], set[UOp]]:

@@ -6,9 +6,11 @@ from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.cpu.attention import emit_attention
 from tinygrad.codegen.cpu.columns import emit_columns
 from tinygrad.codegen.cpu.decoding import emit_decoding
+from tinygrad.codegen.cpu.depthwise import emit_depthwise, plan_depthwise
 from tinygrad.codegen.cpu.plan import (
     AttentionPlan,
     DecodingPlan,
+    DepthwisePlan,
     Plan,
     SortPlan,
     StripPlan,
@@ -48,7 +50,7 @@ def default_plan(kernel: Kernel, target: CpuTarget) -> Plan:
         tiled = plan_winograd(kernel, target) or plan_tiles(kernel, target)
         return tiled or plan_loops(kernel, target)
     loops = plan_loops(kernel, target)
-    return plan_columns(kernel, loops, target) or loops
+    return plan_depthwise(kernel, target) or plan_columns(kernel, loops, target) or loops
 
 
 def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
@@ -70,6 +72,8 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Func
         items = emit_tiles(em, plan)
     elif isinstance(plan, WinogradPlan):
         items = emit_winograd(em, plan)
+    elif isinstance(plan, DepthwisePlan):
+        items = emit_depthwise(em, plan)
     elif isinstance(plan, AttentionPlan):
         items = emit_attention(em, plan)
     elif isinstance(plan, DecodingPlan):

@@ -14,6 +14,7 @@ from tinygrad.codegen.cpu.plain import MAX_SERIAL_TERMS
 from tinygrad.codegen.cpu.plan import (
     AttentionPlan,
     DecodingPlan,
+    DepthwisePlan,
     LoopPlan,
     Plan,
     SortPlan,
@@ -25,7 +26,7 @@ from tinygrad.codegen.cpu.plan_ordered import CACHE_LINE, MOST_GROUPS, vector_ax
 from tinygrad.codegen.cpu.plan_tiles import DEPTHS, MAX_GROUP, plan_tiles
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.sorting import kept_by
-from tinygrad.schedule.spec import Kernel, Kind, extent
+from tinygrad.schedule.spec import Anchor, Kernel, Kind, extent
 from tinygrad.target import CpuTarget
 from tinygrad.uop.build import replaced
 
@@ -45,6 +46,10 @@ def neighbours(kernel: Kernel, plan: Plan, target: CpuTarget) -> list[Plan]:
         found += _attention_moves(kernel, plan, target)
     elif isinstance(plan, WinogradPlan):
         found += _winograd_moves(kernel, plan, target)
+    elif isinstance(plan, DepthwisePlan):
+        found += (
+            replace(plan, tile=plan.tile + n) for n in (-2, 2) if 0 < plan.tile + n < MAX_UNROLL
+        )
     elif isinstance(plan, DecodingPlan):
         found += (replace(plan, keys=n) for n in _scaled(plan.keys, MAX_SERIAL_TERMS, plan.lanes))
     elif isinstance(plan, LoopPlan) and plan.is_turned:
@@ -187,6 +192,9 @@ def _fitted_tiles(kernel: Kernel, plan: TilePlan) -> TilePlan:
     m, n = extent(kernel.axes[i] for i in plan.row_axes), kernel.axes[plan.column_axis].extent
     width = plan.vectors * plan.lanes
     tiles, panels = min(plan.tiles, ceil_div(m, plan.rows)), min(plan.panels, ceil_div(n, width))
+    if plan.is_turned:
+        unit = plan.lanes // math.gcd(plan.rows, plan.lanes)
+        tiles, panels = min(ceil_div(tiles, unit) * unit, ceil_div(m, plan.rows)), 1
     overhangs = plan.pack_b == "direct" and n > width and n % width
     pack_a, pack_b = min(plan.pack_a, tiles), "copy" if overhangs else plan.pack_b
     return replace(plan, tiles=tiles, panels=panels, pack_a=pack_a, pack_b=pack_b)
@@ -200,6 +208,8 @@ def _strip_moves(kernel: Kernel, plan: StripPlan, target: CpuTarget) -> Iterator
     outer = [kernel.axes[i] for i in plan.order]
     for points in _scaled(math.prod(plan.block), extent(outer)):
         yield replace(plan, block=block_sizes(outer, points, CACHE_LINE))
+    if kernel.anchor is Anchor.REDUCE:
+        yield from (replace(plan, band=n) for n in _scaled(plan.band, MAX_UNROLL))
     if plan.lanes > 1:
         yield from (replace(plan, lanes=n) for n in _widths(kernel, plan.lanes, target))
 

@@ -48,6 +48,7 @@ class TilePlan:
     depth: tuple[int, ...]  # the size of a cache block along each inner axis
     pack_a: int  # how many tiles of A are packed at a time; 0 reads A in place
     pack_b: Packing
+    is_turned: bool = False  # whether the sums are transposed for the epilogue: see epilogue.py
     prefetch: bool = False  # whether the tiles ask for the next block of B as they multiply
 
 
@@ -61,6 +62,15 @@ class WinogradPlan:
     vectors: int
     tiles: int  # in a work item
     depth: int  # channels in a cache block: all of them, or a multiple of `lanes`
+
+
+@dataclass(frozen=True)
+class DepthwisePlan:
+    """A work item is one vector of channels, and a band of rows of the output."""
+
+    lanes: int
+    band: int  # all the rows, or so many that their outputs are a multiple of `lanes`
+    tile: int  # outputs in registers
 
 
 @dataclass(frozen=True)
@@ -107,5 +117,12 @@ class DecodingPlan:
 
 
 Plan: TypeAlias = (
-    LoopPlan | TilePlan | WinogradPlan | AttentionPlan | DecodingPlan | StripPlan | SortPlan
+    LoopPlan
+    | TilePlan
+    | WinogradPlan
+    | DepthwisePlan
+    | AttentionPlan
+    | DecodingPlan
+    | StripPlan
+    | SortPlan
 )

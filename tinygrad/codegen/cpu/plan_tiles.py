@@ -9,11 +9,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tinygrad.codegen.cpu.epilogue import epilogue_indices, is_one_run
 from tinygrad.codegen.cpu.packing import is_flat, main_load
 from tinygrad.codegen.cpu.plan import Packing, TilePlan
-from tinygrad.codegen.cpu.plan_loops import access_cost
+from tinygrad.codegen.cpu.plan_loops import TURN_COST, access_cost
 from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
-from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent, walk
+from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
 from tinygrad.uop.index import Index, Var
 
@@ -55,6 +56,9 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, Tile
             rows = [x for x in kernel.outer if x not in kernel.depends[b] and x is not column]
             if rows and column not in kernel.depends[a]:
                 yield from _Problem(kernel, target, wide, rows, column).plans()
+                runs = (rows[i:] for i in range(len(rows)) if is_one_run(kernel, rows[i:]))
+                if run := next(runs, None):
+                    yield from _Problem(kernel, target, wide, run, column, is_turned=True).plans()
 
 
 def _stride(expr: Expr, axis: Var) -> int | None:
@@ -67,8 +71,15 @@ class _Problem:
     """One way to read a kernel as a matrix product."""
 
     def __init__(
-        self, kernel: Kernel, target: CpuTarget, wide: int, rows: list[Var], column: Var
+        self,
+        kernel: Kernel,
+        target: CpuTarget,
+        wide: int,
+        rows: list[Var],
+        column: Var,
+        is_turned: bool = False,
     ) -> None:
+        self.is_turned = is_turned
         self.kernel, self.target, self.wide = kernel, target, wide
         self.row_axes, self.column = rows, column
         (total,) = kernel.reductions
@@ -79,12 +90,10 @@ class _Problem:
         is_short = extent(kernel.inner[1:]) * self.lanes <= DEPTHS[0]
         self.is_flat = is_short and self.k >= self.lanes // 2 and is_flat(self.b, kernel.inner)
         self.batch = extent(kernel.outer) // (self.m * self.n)
-        epilogue = walk((store.value for store in kernel.stores), lambda expr: expr is not total)
-        indices = [s.index for s in kernel.stores] + [
-            e.index for e in epilogue if e.kind is Kind.LOAD
-        ]
-        moving = [index for index in indices if column in axes_in(index)]
+        moving = [index for index in epilogue_indices(kernel) if column in axes_in(index)]
         self.store_cost = 1 + 2 * sum(map(self._epilogue_cost, moving))
+        if is_turned:
+            self.store_cost = TURN_COST + 2 * len(moving)
 
     def _epilogue_cost(self, index: Index) -> float:
         distance = abs(index.stride(self.column) or 1) * self.itemsize
@@ -108,9 +117,11 @@ class _Problem:
             for panels in even_parts(all_panels):
                 if panels > 1 and panels * terms * row_bytes > self.target.l2_bytes // 3:
                     continue
+                if panels > 1 and self.is_turned:
+                    continue
                 a_cost, pack_a = self._reading_of_a(terms, panels)
                 per_row = panels * per_tile + self.k * (a_cost + rows * self.itemsize / 64)
-                for tiles in even_parts(all_tiles):
+                for tiles in self._item_heights(all_tiles, rows, row_bytes):
                     if terms < self.k and tiles * panels * rows * row_bytes > SCRATCH_BYTES // 2:
                         continue
                     item = tiles * per_row + panels * vectors * self.k * pack_b_cost
@@ -121,7 +132,21 @@ class _Problem:
                     prefetch = (
                         self.k * self.n * self.batch >= MIN_PREFETCHED and tiles <= MAX_PREFETCHING
                     )
-                    yield cycles, TilePlan(*fixed, rows, vectors, *blocking, pack_b, prefetch)
+                    yield (
+                        cycles,
+                        TilePlan(
+                            *fixed, rows, vectors, *blocking, pack_b, self.is_turned, prefetch
+                        ),
+                    )
+
+    def _item_heights(self, all_tiles: int, rows: int, row_bytes: int) -> list[int]:
+        """In tiles. A turned item is whole vectors of rows, whose sums stay in L2."""
+        if not self.is_turned:
+            return even_parts(all_tiles)
+        unit = self.lanes // math.gcd(rows, self.lanes)
+        heights = (min(all_tiles, ceil_div(n, unit) * unit) for n in even_parts(all_tiles))
+        most = max(unit, self.target.l2_bytes // 8 // (rows * row_bytes))
+        return [tiles for tiles in dict.fromkeys(heights) if tiles <= most]
 
     def _depth(self, terms: int) -> tuple[int, ...]:
         first, *rest = self.kernel.inner

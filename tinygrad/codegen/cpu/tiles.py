@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.epilogue import turned_epilogue
 from tinygrad.codegen.cpu.microkernel import add_outer_product
 from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset, main_load
 from tinygrad.codegen.cpu.plan import TilePlan
@@ -61,8 +62,10 @@ class _Product:
         self.depths = Blocks(kernel.inner, plan.depth)
 
         dtype = self.total.dtype
-        live_tiles = plan.tiles * plan.panels if self.depths.count > 1 else 1
-        self.sums = b.scratch(dtype, live_tiles * plan.rows * self.width)
+        live_tiles = plan.tiles * plan.panels if self.depths.count > 1 or plan.is_turned else 1
+        # A turned item keeps its rows in order, where the last tile may start ahead of the first.
+        spare_rows = (plan.rows + plan.lanes) * plan.is_turned
+        self.sums = b.scratch(dtype, (live_tiles * plan.rows + spare_rows) * self.width)
         self.panels = None if plan.pack_b == "direct" else PackedPanels(em, plan, self.wide)
         self.packed_a = PackedRows(em, plan, self.narrow) if plan.pack_a else None
 
@@ -97,7 +100,10 @@ class _Product:
                     start = columns.start + p * self.width
                     ahead = self._prefetcher(local, start, turn)
                     sums = self._multiply(batch, spans, tile, top, start, p, ahead)
-                    self._save(sums, place, turn)
+                    if self.plan.is_turned:
+                        self._save_in_order(sums, tile, tiles.start, turn)
+                        return
+                    self._save(sums, place * self.plan.rows, turn)
                     is_done = em.index(turn).eq(self.depths.count - 1)
                     self.b.branch(is_done, lambda: self._epilogue(batch, tile, start, place))
 
@@ -112,6 +118,8 @@ class _Product:
             )
 
         repeat(em, self.depths.count, self.depths.count, block)
+        if self.plan.is_turned:
+            self._turned_epilogue(batch, tiles, columns)
 
     def _first_row(self, tile: Index) -> Index:
         rows, size = self.plan.rows, extent(self.row_axes)
@@ -192,9 +200,34 @@ class _Product:
         b.free_registers()
         return nest(em, spans, step, zeros, batch, unroll_up_to=MAX_UNROLLED_TAPS)
 
-    def _save(self, sums: Values, place: Index, turn: Index) -> None:
+    def _save_in_order(self, sums: Values, tile: Index, first: Index, turn: Index) -> None:
+        """The rows that a last tile shares with its neighbour are kept from there."""
+        em, plan, top = self.em, self.plan, self._first_row(tile)
+        shared, is_first = em.index(tile * plan.rows - top), em.index(turn).eq(0)
+        for i, value in enumerate(sums):
+            row = top - first * plan.rows + plan.rows + i // plan.vectors
+            address = em.index(row * self.width + i % plan.vectors * plan.lanes)
+            if self.depths.count > 1:
+                old = self.b.load(self.sums, address, plan.lanes)
+                value = is_first.select(
+                    value, (shared > i // plan.vectors).select(old, old + value)
+                )
+            self.b.store(self.sums, address, value)
+
+    def _turned_epilogue(self, batch: Position, tiles: Span, columns: Span) -> None:
+        em, rows, size = self.em, self.plan.rows, extent(self.row_axes)
+
+        def sums(row: Index, column: Index) -> Value:
+            return self.b.load(
+                self.sums, em.index((row + rows) * self.width + column), self.plan.lanes
+            )
+
+        places = Span(Var(size), tiles.start * rows, min(size, tiles.size * rows))
+        turned_epilogue(em, sums, batch, self.row_axes, places, columns, self.plan.lanes)
+
+    def _save(self, sums: Values, row: Index, turn: Index) -> None:
         b, lanes = self.b, self.plan.lanes
-        base = self.em.index(place * (self.plan.rows * self.width))
+        base = self.em.index(row * self.width)
 
         def save(add: bool) -> None:
             for i, value in enumerate(sums):
