@@ -33,7 +33,7 @@ class Decoder:
         self._cold = [size for size in CHUNKS[:-1] if size < context + CHUNKS[-1]]
         position = Variable("position", 0, context - 1)
         # A padded chunk may run past the context.
-        caches = [Cache(heads, context + CHUNKS[-1], width, device) for _ in range(layers)]
+        caches = [Cache(heads, context + CHUNKS[0], width, device) for _ in range(layers)]
 
         @TinyJit
         def prefill(chunk: Tensor, at: int) -> None:

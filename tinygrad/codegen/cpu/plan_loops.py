@@ -32,8 +32,11 @@ MIN_TURNED = 2048  # points: fewer do not repay the longer code
 
 def body_cost(kernel: Kernel) -> int:
     """Roughly, the instructions for one point."""
-    arithmetic = sum(cost_of(expr.arg[0]) for expr in kernel.exprs if expr.kind is Kind.APPLY)
-    return arithmetic + len(kernel.accesses) + len(kernel.reductions)
+    return _arithmetic(kernel.exprs) + len(kernel.accesses) + len(kernel.reductions)
+
+
+def _arithmetic(exprs: list[Expr]) -> int:
+    return sum(cost_of(expr.arg[0]) for expr in exprs if expr.kind is Kind.APPLY)
 
 
 def access_cost(index: Index, axis: Var, lanes: int) -> float:
@@ -64,8 +67,11 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
         lanes = 1
     elif kernel.reductions:
         room = target.registers // 2 // len(kernel.reductions)
+        # A pass along a row that only stores is not unrolled, however long its body is.
+        terms = walk(reduction.src[0] for reduction in kernel.reductions)
+        term_cost = _arithmetic(terms) + 2 if kernel.passes > 1 and across in kernel.inner else cost
         most = MAX_UNROLL if across in kernel.inner else MAX_STRIP
-        unroll = max(1, min(most, room, UNROLLED_BODY // cost, across.extent // lanes))
+        unroll = max(1, min(most, room, UNROLLED_BODY // term_cost, across.extent // lanes))
         unroll = 1 << unroll.bit_length() - 1
     order = sorted(kernel.outer, key=lambda axis: axis is across)
     points = ITEM_COST // (cost * extent(kernel.inner))

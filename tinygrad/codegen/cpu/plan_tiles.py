@@ -15,16 +15,21 @@ from tinygrad.codegen.cpu.plan import Packing, TilePlan
 from tinygrad.codegen.cpu.plan_loops import TURN_COST, access_cost
 from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
 from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent
+from tinygrad.schedule.split import longest_unsplit
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
 from tinygrad.uop.index import Index, Var
 
 FMA_LATENCY = 4
+MAX_ALIASED_ROWS = 8  # that fall into one set of L1, which has at least so many ways
+MAX_DOTTED = 8  # rows or columns: so few are multiplied along k, if both factors lie that way
+MAX_THIN, THIN_DEPTH = 16, 32  # so many rows of B at once are about what prefetchers follow
+RUN_BYTES = 512  # memory is slow to give runs shorter than this
 MAX_ROWS = 14  # each row may need an address register
 # Terms in one cache block, which also bounds how rounding error adds up.
 DEPTHS = (1152, 576, 288, 144)
 MAX_GROUP = 32  # tiles of A that are packed together
 MIN_PREFETCHED = 1 << 16  # elements of B
-MAX_PREFETCHING = 64  # tiles in a work item: more hide the wait for B by themselves
+MIN_PREFETCHING = 4  # tiles in a work item, over which to spread the requests
 TILE_OVERHEAD = 30  # entering a tile's loops, and the mispredicted branch that leaves them
 STREAM_COST = 6  # bringing a cache line from beyond L2
 TRANSPOSE_COST = 8  # shuffles per vector
@@ -37,7 +42,19 @@ PACK_A_COST = 10  # or packing it, once for all the panels of a work item
 
 
 def plan_tiles(kernel: Kernel, target: CpuTarget) -> TilePlan | None:
-    """None if no axis is free in each factor, so that a tile would reuse nothing."""
+    """None if no axis is free in each factor, so that a tile would reuse nothing, or too few."""
+    factors = kernel.reductions[0].src[0].src
+    if all(_stride(factor, kernel.inner[-1]) == 1 for factor in factors):
+        is_thin = any(
+            extent(kernel.depends[a] - kernel.depends[b]) <= MAX_DOTTED
+            for a, b in (factors, factors[::-1])
+        )
+        if (
+            is_thin
+            and 8 * target.vector_bytes <= 4 * kernel.inner[-1].extent
+            and extent(kernel.inner) <= longest_unsplit(along_rows=True) // 4
+        ):
+            return None
     alone = min(_candidates(kernel, replace(target, threads=1)), key=lambda c: c[0], default=None)
     if alone is None:
         return None
@@ -109,7 +126,13 @@ class _Problem:
         place = self.kernel.axes.index
         fixed = self.wide, tuple(map(place, self.row_axes)), place(self.column), self.lanes
 
-        for depth in dict.fromkeys(map(self._depth, DEPTHS)):
+        # With few rows the product waits for B, whose rows should then be read far along.
+        streams = (
+            _stride(self.b, self.column) == 1
+            and self.k * self.n * self.itemsize > self.target.l2_bytes
+        )
+        is_thin = streams and self.m <= MAX_THIN and self.n * self.itemsize > PAGE_BYTES // 2
+        for depth in dict.fromkeys(map(self._depth, [THIN_DEPTH] if is_thin else DEPTHS)):
             terms = math.prod(depth)
             per_tile = self._tile_cost(rows, vectors) / (all_tiles * all_panels)
             per_tile += (ceil_div(self.k, terms) - 1) * (TILE_OVERHEAD + 6 * rows * vectors)
@@ -120,17 +143,19 @@ class _Problem:
                 if panels > 1 and self.is_turned:
                     continue
                 a_cost, pack_a = self._reading_of_a(terms, panels)
+                is_cut = streams and self.m <= 4 * MAX_THIN and panels < all_panels
+                b_cost = pack_b_cost + is_cut * STREAM_COST * RUN_BYTES / (panels * row_bytes)
                 per_row = panels * per_tile + self.k * (a_cost + rows * self.itemsize / 64)
                 for tiles in self._item_heights(all_tiles, rows, row_bytes):
                     if terms < self.k and tiles * panels * rows * row_bytes > SCRATCH_BYTES // 2:
                         continue
-                    item = tiles * per_row + panels * vectors * self.k * pack_b_cost
+                    item = tiles * per_row + panels * vectors * self.k * b_cost
                     items = self.batch * ceil_div(all_tiles, tiles) * ceil_div(all_panels, panels)
                     # Cores are uneven, so a part of an item is left for one of them at the end.
                     cycles = (ceil_div(items, threads) + (threads > 1) / 4) * item
                     blocking = tiles, panels, depth, min(group, tiles) * pack_a
                     prefetch = (
-                        self.k * self.n * self.batch >= MIN_PREFETCHED and tiles <= MAX_PREFETCHING
+                        self.k * self.n * self.batch >= MIN_PREFETCHED and tiles >= MIN_PREFETCHING
                     )
                     yield (
                         cycles,
@@ -158,8 +183,10 @@ class _Problem:
     def _tiles(self) -> Iterator[tuple[int, int]]:
         """Accumulators, one row of B and one element of A have to fit in registers."""
         spare = self.target.registers - (1 if self.target.has_fma else 2)
+        is_aliased = (_stride(self.a, self.row_axes[-1]) or 1) * self.itemsize % PAGE_BYTES == 0
+        most_rows = MAX_ALIASED_ROWS if is_aliased else MAX_ROWS
         for vectors in range(1, min(ceil_div(self.n, self.lanes), spare // 2) + 1):
-            for rows in range(1, min(spare // vectors - 1, self.m, MAX_ROWS) + 1):
+            for rows in range(1, min(spare // vectors - 1, self.m, most_rows) + 1):
                 yield rows, vectors
 
     def _tile_cost(self, rows: int, vectors: int) -> float:

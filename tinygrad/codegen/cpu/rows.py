@@ -148,7 +148,8 @@ def _shared_pass(
 ) -> list[Known]:
     """The rows go side by side, so that they share loads and hide each other's latency."""
     b, width, across = em.builder, len(current.reductions), em.kernel.axes[plan.across or 0]
-    per_row = width * plan.unroll
+    unroll = plan.unroll if current.reductions else 1
+    per_row = width * unroll
 
     def step(position: Position, pieces: list[Piece], totals: Values) -> Values:
         results = list(totals)
@@ -168,11 +169,11 @@ def _shared_pass(
 
     def line(position: Position, totals: Values) -> Values:
         return for_vectors(
-            em, Span.whole(across), plan.lanes, plan.unroll, partial(step, position), totals
+            em, Span.whole(across), plan.lanes, unroll, partial(step, position), totals
         )
 
     others = [Span.whole(axis) for axis in em.kernel.inner if axis is not across]
-    start = starting_totals(em, current.reductions, plan.lanes) * (plan.unroll * len(rows))
+    start = starting_totals(em, current.reductions, plan.lanes) * (unroll * len(rows))
     totals = nest(em, others, line, start)
     return [
         {

@@ -13,7 +13,8 @@ strides. The last tile of rows moves up to overlap its neighbour, so every tile 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.epilogue import turned_epilogue
@@ -34,7 +35,8 @@ from tinygrad.codegen.loops import (
     repeat,
 )
 from tinygrad.schedule.spec import extent
-from tinygrad.uop.index import ZERO, Index, Var, unravel
+from tinygrad.target import CACHE_LINE
+from tinygrad.uop.index import Index, Var, dot, row_major, unravel
 
 MAX_UNROLLED_TAPS = 3  # a loop this short, such as a row of a 3x3 kernel, costs more than its code
 
@@ -98,8 +100,8 @@ class _Product:
                     tile = tiles.start + local
                     place = (local * self.plan.panels + p) * (self.depths.count > 1)
                     start = columns.start + p * self.width
-                    ahead = self._prefetcher(local, start, turn)
-                    sums = self._multiply(batch, spans, tile, top, start, p, ahead)
+                    self._prefetch(batch, spans, start, local)
+                    sums = self._multiply(batch, spans, tile, top, start, p)
                     if self.plan.is_turned:
                         self._save_in_order(sums, tile, tiles.start, turn)
                         return
@@ -132,32 +134,31 @@ class _Product:
             zip(self.row_axes, unravel(number, [x.extent for x in self.row_axes]), strict=True)
         )
 
-    def _prefetcher(self, local: Index, start: Index, turn: Index) -> Callable[[Position], None]:
+    def _prefetch(self, batch: Position, spans: Sequence[Span], start: Index, tile: Index) -> None:
         """The tiles of a work item share out the cache lines of the block of B that comes next."""
         em, plan, load = self.em, self.plan, main_load(self.wide)
         if not plan.prefetch or load is None:
-            return lambda position: None
-        index, last = load.index, em.kernel.inner[-1]
-        cut = zip(em.kernel.inner, plan.depth, strict=True)
-        steps = [
-            (index.stride(x) or 0) * size
-            for x, size in cut
-            if size < x.extent or x is em.kernel.inner[0]
-        ]
-        ahead = em.builder.index(steps[-1])
-        if self.column.extent > plan.panels * self.width:
-            sideways = plan.panels * self.width * (index.stride(self.column) or 0)
-            is_last = em.index(turn).eq(self.depths.count - 1)
-            ahead = is_last.select(sideways - em.index(turn) * steps[-1], ahead)
-        each = ceil_div(plan.vectors, plan.tiles)
+            return
+        down, across = (load.index.stride(x) or 0 for x in (em.kernel.inner[-1], self.column))
+        terms, line = math.prod(plan.depth), CACHE_LINE // load.dtype.itemsize
+        ahead = em.builder.index(terms * down)
+        if self.column.extent > plan.panels * self.width:  # after the last block come other columns
+            sideways = plan.panels * self.width * across - em.index(
+                dot([s.start for s in spans], row_major([s.axis.extent for s in spans])) * down
+            )
+            ahead = spans[0].is_last(em).select(sideways, ahead)
+        runs, apart, length = (
+            (terms, down, self.width) if across == 1 else (self.width, across, terms * down)
+        )
+        lines = ceil_div(length, line)
+        each = ceil_div(runs * lines, plan.tiles)
+        corner = Site(em, batch | {s.axis: s.start for s in spans} | {self.column: start})
 
-        def prefetch(position: Position) -> None:
-            lane = ZERO if index.stride(self.column) == 1 else position[last] % plan.lanes
-            for i in range(each):
-                column = start + (local * each + i) % plan.vectors * plan.lanes + lane
-                Site(em, position | {self.column: column}).prefetch(load, ahead)
+        def ask(i: Index) -> None:
+            number = tile * each + i
+            corner.prefetch(load, ahead + em.index(number // lines * apart + number % lines * line))
 
-        return prefetch
+        repeat(em, each, each, ask)
 
     def _multiply(
         self,
@@ -167,7 +168,6 @@ class _Product:
         top: Index,
         start: Index,
         panel: Index,
-        prefetch: Callable[[Position], None],
     ) -> Values:
         """The microkernel. Gives the tile's vectors row by row."""
         em, b, plan = self.em, self.b, self.plan
@@ -191,7 +191,6 @@ class _Product:
             return Site(em, position | rows[row]).value(self.narrow)
 
         def step(position: Position, sums: Values) -> Values:
-            prefetch(position)
             vectors = [wide(position, offset) for offset in range(0, self.width, plan.lanes)]
             elements = (narrow(position, row) for row in range(plan.rows))
             return add_outer_product(elements, vectors, sums)
