@@ -6,6 +6,8 @@ Imported only on a miss in every cache, so a warm start never loads the schedule
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tinygrad.codegen.cpu import driver as cpu
@@ -41,7 +43,7 @@ def compile_structure(
         set(structure.steady),
     )
     kernels: dict[str, CompiledKernel] = {}
-    missing: dict[str, tuple[Record, Source]] = {}
+    missing: dict[str, Callable[[], tuple[Record, Source]]] = {}
     kept = structure.inputs + len(structure.outputs)
     calls, specs, is_plain = [], {}, bool(settings().NOOPT)
     for kernel in schedule.preparing + schedule.kernels:
@@ -52,7 +54,7 @@ def compile_structure(
             if found := find_kernel(compiler, key):
                 kernels[key] = found
             else:
-                missing[key] = generate(kernel, spec, compiler.language, target)
+                missing[key] = partial(generate, kernel, spec, compiler.language, target)
         calls.append((key, tuple(_argument(slot, schedule, kept) for slot in kernel.slots)))
     kernels.update((kernel.key, kernel) for kernel in compile_kernels(compiler, target, missing))
     if settings().BEAM and not is_plain:

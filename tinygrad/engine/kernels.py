@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -59,9 +60,18 @@ def find_kernel(compiler: Compiler, key: str) -> CompiledKernel | None:
 
 
 def compile_kernels(
-    compiler: Compiler, target: Any, missing: dict[str, tuple[Record, Source]]
+    compiler: Compiler, target: Any, missing: dict[str, Callable[[], tuple[Record, Source]]]
 ) -> list[CompiledKernel]:
-    binaries = compiler.compile([source for _, source in missing.values()], target)
+    """`missing` holds, by key, the function that generates each kernel."""
+    records = []
+
+    def sources() -> Iterator[Source]:
+        for generate in missing.values():
+            record, source = generate()
+            records.append(record)
+            yield source
+
+    binaries = compiler.compile(sources(), target)
     # A binary that holds several kernels is stored once, and they refer to it by its key.
     shared = {
         binary: diskcache.make_key(binary) for binary, n in Counter(binaries).items() if n > 1
@@ -69,7 +79,7 @@ def compile_kernels(
     for binary, key in shared.items():
         diskcache.put(key, binary)
     kernels = []
-    for (key, (record, _)), binary in zip(missing.items(), binaries, strict=True):
+    for key, record, binary in zip(missing, records, binaries, strict=True):
         diskcache.put(key, (tuple(record), shared.get(binary, binary)))
         kernels.append(_load(compiler, key, record, binary))
     return kernels

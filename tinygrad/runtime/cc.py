@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -111,7 +111,7 @@ class CRuntime(HostCompiler):
     def version(self) -> str:
         return version(find_compiler())
 
-    def compile(self, sources: Sequence[Source], target: CpuTarget) -> list[bytes]:
+    def compile(self, sources: Iterable[Source], target: CpuTarget) -> list[bytes]:
         with ThreadPoolExecutor(usable_cpus()) as executor:
             return list(executor.map(lambda source: compile_library(source.text, target), sources))
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import struct
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from tinygrad.config import settings
 from tinygrad.runtime import llvm
-from tinygrad.runtime.host import cpu_target
+from tinygrad.runtime.host import cpu_target, usable_cpus
 from tinygrad.runtime.interface import (
     ARENA,
     IMMEDIATE,
@@ -28,6 +29,7 @@ from tinygrad.target import CpuTarget
 
 # A larger arena is given back after the run, as ordinary temporaries would be.
 MAX_KEPT_ARENA_BYTES = 1 << 30
+MIN_OVERLAPPED = 3  # kernels: fewer do not repay a thread to compile them on
 
 
 class HostRuntime(Runtime):
@@ -124,8 +126,16 @@ class LlvmRuntime(HostCompiler):
     def version(self) -> str:
         return llvm.version()
 
-    def compile(self, sources: Sequence[Source], target: CpuTarget) -> list[bytes]:
-        return [llvm.compile_object(source.text, target) for source in sources]
+    def compile(self, sources: Iterable[Source], target: CpuTarget) -> list[bytes]:
+        texts = (source.text for source in sources)
+        first = list(itertools.islice(texts, MIN_OVERLAPPED))
+        if (
+            len(first) < MIN_OVERLAPPED
+            or usable_cpus() < 2
+            or not threading.main_thread().is_alive()
+        ):
+            return [llvm.compile_object(text, target) for text in (*first, *texts)]
+        return llvm.compile_meanwhile(itertools.chain(first, texts), target)
 
     def load(self, binary: bytes, name: str) -> llvm.Loaded:
         return llvm.load_object(binary, name)

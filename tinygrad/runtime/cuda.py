@@ -10,7 +10,7 @@ import ctypes
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -165,7 +165,7 @@ class CudaRuntime(GpuRuntime[int]):
 
     # Code
 
-    def compile(self, sources: Sequence[Source], target: GpuTarget) -> list[bytes]:
+    def compile(self, sources: Iterable[Source], target: GpuTarget) -> list[bytes]:
         return [nvrtc.compile_cubin(source.text, self._architecture) for source in sources]
 
     def load(self, binary: bytes, name: str) -> _Kernel:

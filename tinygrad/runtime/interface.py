@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -133,8 +133,11 @@ class Compiler(Runtime):
         """Changes whenever the same source might compile to another binary."""
 
     @abstractmethod
-    def compile(self, sources: Sequence[Source], target: Any) -> list[bytes]:
-        """Kernels that were compiled together may get one and the same binary."""
+    def compile(self, sources: Iterable[Source], target: Any) -> list[bytes]:
+        """Kernels that were compiled together may get one and the same binary.
+
+        Each source may be generated only as it is asked for, so compiling can start meanwhile.
+        """
 
     @abstractmethod
     def load(self, binary: bytes, name: str) -> Any:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from tinygrad.errors import CompilerError
 from tinygrad.target import CpuTarget
+
+SWITCH_SECONDS = 5e-5
 
 _library_numbers = itertools.count()
 
@@ -61,6 +65,20 @@ def compile_object(source: str, target: CpuTarget) -> bytes:
     machine, module = _module(source, target)
     with module:
         return bytes(machine.emit_object(module))
+
+
+def compile_meanwhile(sources: Iterable[str], target: CpuTarget) -> list[bytes]:
+    """Compile on a second thread, while this one produces the sources. LLVM allows no third."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    # The compiling thread needs the GIL a dozen times for each kernel, if only for a moment.
+    executor, interval = ThreadPoolExecutor(1), sys.getswitchinterval()
+    try:
+        sys.setswitchinterval(min(interval, SWITCH_SECONDS))
+        return list(executor.map(compile_object, sources, itertools.repeat(target)))
+    finally:
+        sys.setswitchinterval(interval)
+        executor.shutdown(cancel_futures=True)
 
 
 def compile_assembly(source: str, target: CpuTarget) -> str:

@@ -7,7 +7,7 @@ import functools
 import struct
 import warnings
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tinygrad.errors import CompilerError, DeviceError
@@ -161,7 +161,8 @@ class OpenClRuntime(GpuRuntime[Any]):
                 f"device {self.name}: the driver cannot build a kernel: {error}"
             ) from None
 
-    def compile(self, sources: Sequence[Source], target: GpuTarget) -> list[bytes]:
+    def compile(self, sources: Iterable[Source], target: GpuTarget) -> list[bytes]:
+        sources = list(sources)
         batches: list[dict[str, int]] = []  # a name may stand only once in a batch
         for number, source in enumerate(sources):
             batch = next((b for b in batches if source.name not in b and len(b) < MAX_BATCH), None)

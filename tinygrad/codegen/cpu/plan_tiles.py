@@ -22,7 +22,7 @@ from tinygrad.uop.index import Index, Var
 FMA_LATENCY = 4
 MAX_ALIASED_ROWS = 8  # that fall into one set of L1, which has at least so many ways
 MAX_DOTTED = 8  # rows or columns: so few are multiplied along k, if both factors lie that way
-MAX_THIN, THIN_DEPTH = 16, 32  # so many rows of B at once are about what prefetchers follow
+MAX_THIN, THIN_DEPTH = 8, 16  # so many rows of B at once are about what prefetchers follow
 RUN_BYTES = 512  # memory is slow to give runs shorter than this
 MAX_ROWS = 14  # each row may need an address register
 # Terms in one cache block, which also bounds how rounding error adds up.
@@ -143,7 +143,7 @@ class _Problem:
                 if panels > 1 and self.is_turned:
                     continue
                 a_cost, pack_a = self._reading_of_a(terms, panels)
-                is_cut = streams and self.m <= 4 * MAX_THIN and panels < all_panels
+                is_cut = is_thin and panels < all_panels
                 b_cost = pack_b_cost + is_cut * STREAM_COST * RUN_BYTES / (panels * row_bytes)
                 per_row = panels * per_tile + self.k * (a_cost + rows * self.itemsize / 64)
                 for tiles in self._item_heights(all_tiles, rows, row_bytes):
@@ -154,9 +154,8 @@ class _Problem:
                     # Cores are uneven, so a part of an item is left for one of them at the end.
                     cycles = (ceil_div(items, threads) + (threads > 1) / 4) * item
                     blocking = tiles, panels, depth, min(group, tiles) * pack_a
-                    prefetch = (
-                        self.k * self.n * self.batch >= MIN_PREFETCHED and tiles >= MIN_PREFETCHING
-                    )
+                    is_large = self.k * self.n * self.batch >= MIN_PREFETCHED
+                    prefetch = is_large and (is_thin or tiles >= MIN_PREFETCHING)
                     yield (
                         cycles,
                         TilePlan(

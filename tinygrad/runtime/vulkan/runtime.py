@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -161,7 +161,7 @@ class VulkanRuntime(GpuRuntime[Block]):
 
     # Code
 
-    def compile(self, sources: Sequence[Source], target: GpuTarget) -> list[bytes]:
+    def compile(self, sources: Iterable[Source], target: GpuTarget) -> list[bytes]:
         return [source.words for source in sources]
 
     def load(self, binary: bytes, name: str) -> _Pipeline:
