@@ -47,3 +47,15 @@ def has_whole_rows(pad: UOp, strides: Sequence[int]) -> bool:
     """Whether the axis that is innermost in memory is long, and gets no padding."""
     sizes = zip(pad.shape, pad.src[0].shape, strides, strict=True)
     return any(stride == 1 and size == own >= 2 * MIN_VECTOR_AXIS for size, own, stride in sizes)
+
+
+def flattened_for_products(nodes: Sequence[UOp]) -> set[UOp]:
+    """Images that a linear layer takes as rows. Its weights lie in their logical order."""
+    found = set()
+    for x in (
+        x for node in nodes if node.op is Op.CONTRACT for x in node.src if x.op is Op.RESHAPE
+    ):
+        sizes = [size for size in x.src[0].shape if size > 1]
+        if len(sizes) > 1 and x.shape[-1] >= sizes[-1] * sizes[-2]:
+            found.add(x.src[0])
+    return found

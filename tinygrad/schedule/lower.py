@@ -87,6 +87,7 @@ class _Lowering:
     ) -> None:
         self.limits = limits
         self.channels = dict(filter(None, map(image_of, nodes))) if limits.panel_bytes else {}
+        self.flattened = layout.flattened_for_products(nodes) if limits.panel_bytes else set()
         self.layouts: dict[UOp, Layout] = {}
         self.kernels: list[Kernel] = []
         self.params = {node: position for position, node in enumerate(outputs, inputs)}
@@ -137,7 +138,7 @@ class _Lowering:
         slot = Slot(node.dtype, node.size, self.params.get(node))
         if node in self.channels and slot.param is None:
             order = sorted(range(len(node.shape)), key=lambda axis: axis == self.channels[node])
-        elif order is None or slot.param is not None:
+        elif order is None or slot.param is not None or node in self.flattened:
             order = range(len(node.shape))
         return Layout(slot, layout.strides_for(node.shape, order))
 

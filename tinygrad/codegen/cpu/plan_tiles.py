@@ -29,6 +29,7 @@ MAX_ROWS = 14  # each row may need an address register
 DEPTHS = (1152, 576, 288, 144)
 MAX_GROUP = 32  # tiles of A that are packed together
 MIN_PREFETCHED = 1 << 16  # elements of B
+FAR_CACHE_BYTES = 16 << 20  # a thin product prefetches only a B that comes from memory
 MIN_PREFETCHING = 4  # tiles in a work item, over which to spread the requests
 TILE_OVERHEAD = 30  # entering a tile's loops, and the mispredicted branch that leaves them
 STREAM_COST = 6  # bringing a cache line from beyond L2
@@ -155,7 +156,8 @@ class _Problem:
                     cycles = (ceil_div(items, threads) + (threads > 1) / 4) * item
                     blocking = tiles, panels, depth, min(group, tiles) * pack_a
                     is_large = self.k * self.n * self.batch >= MIN_PREFETCHED
-                    prefetch = is_large and (is_thin or tiles >= MIN_PREFETCHING)
+                    is_far = self.k * self.n * self.itemsize >= FAR_CACHE_BYTES
+                    prefetch = is_far if is_thin else is_large and tiles >= MIN_PREFETCHING
                     yield (
                         cycles,
                         TilePlan(

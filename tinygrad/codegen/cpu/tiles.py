@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.epilogue import turned_epilogue
 from tinygrad.codegen.cpu.microkernel import add_outer_product
-from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset, main_load
+from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset, is_flat, main_load
 from tinygrad.codegen.cpu.plan import TilePlan
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
@@ -140,6 +140,8 @@ class _Product:
         if not plan.prefetch or load is None:
             return
         down, across = (load.index.stride(x) or 0 for x in (em.kernel.inner[-1], self.column))
+        if across != 1 and not is_flat(load, em.kernel.inner):
+            return
         terms, line = math.prod(plan.depth), CACHE_LINE // load.dtype.itemsize
         ahead = em.builder.index(terms * down)
         if self.column.extent > plan.panels * self.width:  # after the last block come other columns
@@ -148,7 +150,7 @@ class _Product:
             )
             ahead = spans[0].is_last(em).select(sideways, ahead)
         runs, apart, length = (
-            (terms, down, self.width) if across == 1 else (self.width, across, terms * down)
+            (terms, down, self.width) if across == 1 else (self.width, across, terms)
         )
         lines = ceil_div(length, line)
         each = ceil_div(runs * lines, plan.tiles)
