@@ -96,6 +96,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "BEAM": _level,
     "BEAM_SECONDS": _seconds,
     "NOOPT": _level,
+    "ROUND_ACTIVATIONS": _level,
     "VIZ": functools.partial(_reserved, "VIZ"),
     "DEFAULT_FLOAT": _float_name,
     "CPU_TARGET": _target_name,
@@ -123,6 +124,7 @@ class Settings:
     BEAM = 0
     BEAM_SECONDS = 5.0  # for the search of one kernel
     NOOPT = 0
+    ROUND_ACTIVATIONS = 0
     DEFAULT_FLOAT = "float32"
     CPU_TARGET = "native"
     recording = True  # whether new values remember how to be differentiated

@@ -25,6 +25,7 @@ class Limits:
     unpacks: bool = False  # whether a contraction can compute one operand as it packs it
     attends: bool = False  # whether attention can be a single kernel
     pair_sums: tuple[str, ...] = ()  # the dtypes in which it adds 16-bit products two at a time
+    rounds_activations: bool = False  # whether a float32 may become bfloat16 to take part in that
     panel_bytes: int = 0  # the width of a register tile, if weights should be packed for one
     sorts_by_merging: bool = False  # which decides the workspace that a sort gets
 

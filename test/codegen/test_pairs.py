@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tinygrad import Context, Tensor, dtypes
+from tinygrad import Context, Tensor, TinyJit, dtypes
 from tinygrad.engine.compile import generate
 from tinygrad.engine.structure import pending, structure_of
+from tinygrad.runtime.host import cpu_target
 from tinygrad.runtime.llvm import compile_assembly
 from tinygrad.schedule import make_schedule
 from tinygrad.target import CPU_TARGETS, EXTENSIONS
@@ -42,3 +43,20 @@ def test_a_cpu_that_has_the_instruction_gets_it(dtype, instruction):
     structure, _ = structure_of(pending(roots), roots, {})
     kernel = make_schedule(structure.graph(), structure.inputs, {}, TARGET.limits).kernels[-1]
     assert instruction in compile_assembly(generate(kernel, "", "llvm", TARGET)[1].text, TARGET)
+
+
+def test_an_input_summed_along_its_rows_is_read_in_place(cpu_device):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-9, 9, (2, 33, 64)), rng.integers(-9, 9, (40, 64))
+    result = product(*(Tensor(x).bfloat16().realize() for x in (a, b)))
+    assert len(result.schedule()) == 1 or "avx512bf16" not in cpu_target("native", 1).extensions
+    np.testing.assert_array_equal(result.numpy(), a @ b.T)
+
+
+def test_activations_are_rounded_only_on_request():
+    x, w = Tensor.full((32, 32), 1 + 2**-10).realize(), Tensor.eye(32).bfloat16().realize()
+    multiply = TinyJit(lambda x: x @ w.T)
+    assert multiply(x).max().item() == 1 + 2**-10
+    with Context(ROUND_ACTIVATIONS=1):
+        can_round = "avx512bf16" in cpu_target("native", 1).extensions
+        assert multiply(x).max().item() == (1 if can_round else 1 + 2**-10)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ def compile_structure(
         structure.graph(),
         structure.inputs,
         dict(structure.donors),
-        target.limits,
+        replace(target.limits, rounds_activations=bool(settings().ROUND_ACTIVATIONS)),
         set(structure.steady),
     )
     kernels: dict[str, CompiledKernel] = {}
@@ -119,7 +120,7 @@ def _flops(kernel: Kernel) -> int:
     total = 0
     for expr in kernel.exprs:
         if expr.kind is Kind.APPLY and expr.arg[0] not in (Op.CAST, Op.BITCAST):
-            total += extent(kernel.depends[expr])
+            total += extent(kernel.depends[expr]) * (3 if expr.arg[0] is Op.MUL_PAIRS else 1)
         elif expr.kind in (Kind.REDUCE, Kind.SCAN):
             total += extent(kernel.depends[expr].union(kernel.inner))
     return total

@@ -33,7 +33,14 @@ MAX_VARIANTS = 4  # captures per kind: with and without gradients to add to, for
 _Variant = tuple[Guards, Capture, Rebinder | None]
 # The settings that a trace or its program depends on.
 _modes = attrgetter(
-    "TRAINING", "recording", "DEV", "DEFAULT_FLOAT", "THREADS", "CPU_TARGET", "NOOPT"
+    "TRAINING",
+    "recording",
+    "DEV",
+    "DEFAULT_FLOAT",
+    "THREADS",
+    "CPU_TARGET",
+    "NOOPT",
+    "ROUND_ACTIVATIONS",
 )
 
 

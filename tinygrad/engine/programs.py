@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from operator import attrgetter
 
 from tinygrad.config import Scope, settings
 from tinygrad.engine import debug
@@ -18,11 +19,13 @@ from tinygrad.runtime.registry import runtime_for
 
 MAX_PROGRAMS = 512
 
+_compiling = attrgetter("CPU_TARGET", "THREADS", "NOOPT", "ROUND_ACTIVATIONS")
+
 
 def program_for(structure: Structure) -> Program:
     current = settings()
     search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
-    program = _program_for(structure, current.CPU_TARGET, current.THREADS, current.NOOPT, search)
+    program = _program_for(structure, _compiling(current), search)
     if current.DEBUG:
         debug.show_devices(program.runtimes)
     return program
@@ -30,16 +33,14 @@ def program_for(structure: Structure) -> Program:
 
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
 @Scope(recording=False)
-def _program_for(structure: Structure, *settings_that_matter: object) -> Program:
+def _program_for(structure: Structure, *modes: object) -> Program:
     if len(structure.devices) != 1:
         return StagedProgram(structure, program_for)
     runtime = runtime_for(*structure.devices)
     if not isinstance(runtime, Compiler):
         return InterpretedProgram(structure)
     target = runtime.target()
-    current = settings()
-    search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
-    key = diskcache.make_key(structure, target, runtime.version(), current.NOOPT, search)
+    key = diskcache.make_key(structure, target, runtime.version(), modes)
     if (stored := diskcache.get(key)) is not None:
         recipe = Recipe(*stored)
         wanted = dict.fromkeys(name for name, _ in recipe.calls)

@@ -35,7 +35,14 @@ def multiply_in_pairs(outputs: Sequence[UOp], limits: Limits) -> list[UOp]:
         )
         groups = [set(sizes) - set(absent) for absent in node.arg]
         is_large = all(math.prod(map(sizes.__getitem__, group)) >= MIN_SIZE for group in groups)
-        return is_large and len(groups[2]) == 1 and all(map(_is_widened, node.src))
+        may_round = limits.rounds_activations and node.dtype is FLOAT32
+        is_narrow = (any if may_round else all)(map(_is_widened, node.src))
+        return (
+            is_large
+            and len(groups[2]) == 1
+            and is_narrow
+            and not any(x.op is Op.WINDOW for x in node.src)
+        )
 
     if not any(map(pays, toposort(outputs))):
         return list(outputs)
@@ -71,9 +78,35 @@ def _narrow(x: UOp, half: DType) -> UOp:
     return x
 
 
+def _words_in_place(x: UOp, axis: int, half: DType) -> UOp | None:
+    """An input whose rows are summed along is words already, and needs no copy."""
+    shape = build.replaced(x.shape, axis, x.shape[axis] // 2)
+    is_last = axis == len(shape) - 1
+    if x.op is Op.PARAM:
+        is_whole = is_last and x.dtype is half and x.shape[axis] % 2 == 0
+        return UOp(Op.PARAM, (), x.arg, shape, UINT32, x.device) if is_whole else None
+    if x.op is Op.PERMUTE:
+        words = _words_in_place(x.src[0], x.arg[axis], half)
+        return words and build.permute(words, x.arg)
+    if x.op is Op.CAST:
+        return _words_in_place(x.src[0], axis, half) if x.src[0].dtype is half else None
+    if x.op is not Op.RESHAPE:
+        return None
+    # A reshape may only add or drop axes around this one.
+    source, after = x.src[0].shape, math.prod(x.shape[axis + 1 :])
+    for place, size in enumerate(source):
+        if size == x.shape[axis] and math.prod(source[place + 1 :]) == after:
+            words = _words_in_place(x.src[0], place, half)
+            return words and build.reshape(words, shape)
+    return None
+
+
 def _words(x: UOp, axis: int) -> UOp:
     rank, size = len(x.shape), x.shape[axis]
-    x = _narrow(x, HALVES[x.dtype][0])
+    half = HALVES[x.dtype][0]
+    if _is_widened(x) and (words := _words_in_place(x, axis, half)):
+        return words
+    x = _narrow(x, half) if _is_widened(x) else x.cast(half).bitcast(UINT16)
     x = build.pad(x, [(0, size % 2 * (a == axis)) for a in range(rank)])
     shape = build.replaced(x.shape, axis, x.shape[axis] // 2)
     low, high = (
