@@ -222,26 +222,22 @@ class Guards:
             for read, *row in _plain_reads(get, end):
                 rows[read][tuple(map(id, row))] = tuple(row)
         self._sizes = list(zip(*rows.pop(len, {}).values(), strict=True))
-        self._tables = [(read, *zip(*own.values(), strict=True)) for read, own in rows.items()]
+        columns = {read: list(zip(*own.values(), strict=True)) for read, own in rows.items()}
+        self._tables = [(read, ends, operands) for read, (ends, *operands) in columns.items()]
 
     def links_hold(self) -> bool:
         return all(get() is child for get, child in self._links)
 
     def hold(self) -> bool:
-        if not (self._are_identical() or self._are_equal()):
+        try:
+            are_identical = not self._sizes or tuple(map(len, self._sizes[1])) == self._sizes[0]
+            for read, ends, operands in self._tables:
+                are_identical = are_identical and all(map(is_, map(read, *operands), ends))
+        except LookupError:
+            are_identical = False
+        if not (are_identical or self._are_equal()):
             return False
         return not self._arrays or all(a.tobytes() == contents for a, contents in self._arrays)
-
-    def _are_identical(self) -> bool:
-        if self._sizes and tuple(map(len, self._sizes[1])) != self._sizes[0]:
-            return False
-        try:
-            for read, ends, *operands in self._tables:
-                if not all(map(is_, map(read, *operands), ends)):
-                    return False
-        except LookupError:
-            return False
-        return True
 
     def _are_equal(self) -> bool:
         """A number or a text may have been replaced by an equal one."""

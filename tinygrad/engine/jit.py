@@ -72,6 +72,8 @@ class TinyJit(Generic[P, R]):
     [0, 2, 4]
     """
 
+    _streak: Streak | None = None
+
     def __init__(self, function: Callable[P, R]) -> None:
         if not callable(function):
             raise TypeError(f"TinyJit: expected a function, got {type(function).__name__}")
@@ -125,20 +127,18 @@ class TinyJit(Generic[P, R]):
         >>> [double(Tensor([n])).item() for n in range(4)]
         [0, 2, 4, 6]
         """
-        streak = Streak()
-        return lambda *args, **kwargs: self._call(args, kwargs, streak)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _streak=Streak())
+        return twin
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self._call(args, kwargs, None)
-
-    def _call(self, args: Any, kwargs: Any, streak: Streak | None) -> R:
         current = settings()
         if not current.JIT or tracer.get() is not None:
             return self._function(*self._instance, *args, **kwargs)
         described, cells, bindings = describe_call(args, kwargs)
         search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
         key = (described, self._identity, _modes(current), search)
-        by_key = self._captures.by_key
+        by_key, streak = self._captures.by_key, self._streak
         with lock:
             stored: Sequence[tuple[Cell, Place]] = ()
             variants, checked = by_key.get(key, ()), None
@@ -197,7 +197,7 @@ class TinyJit(Generic[P, R]):
                 f"TinyJit: {getattr(self, '__name__', 'the function')} stores or rebinds a tensor, "
                 "which a replay cannot do, so it is traced on every call. "
                 "Return the tensor, or write to an existing one with assign",
-                stacklevel=4,
+                stacklevel=3,
             )
         variants = [v for v in captures.by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
         rebinder = Rebinder(recording.capture) if bindings else None

@@ -64,6 +64,7 @@ class CompiledProgram(Program):
                 self.kernels.append(kernels[key])
         params = structure.inputs + len(structure.outputs) + bool(recipe.preparing)
         self._executable = compiler.link(calls, params, recipe.arena_bytes)
+        self._has_arena = recipe.arena_bytes > 0
         self._flops = sum(kernel.record.flops for kernel in self.kernels)
         self._bytes_moved = sum(kernel.record.bytes_moved for kernel in self.kernels)
 
@@ -71,7 +72,8 @@ class CompiledProgram(Program):
         return buffer.address if isinstance(buffer, HostBuffer) else buffer
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
-        self._executable.reserve()
+        if self._has_arena:
+            self._executable.reserve()
         return Program.allocate(self, inputs)
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
