@@ -4,11 +4,13 @@ They bypass our compiler, so that a fault in it cannot lower the bar that it is 
 """
 
 import ctypes
+import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from llvmlite import binding as llvm
@@ -34,6 +36,31 @@ class Limits:
 
 
 def measure(threads: int) -> Limits:
+    library, cpu, lanes, chains = _loops()
+    fma_loop, sums = _LOOP(library["fma_loop"]), np.empty((threads, 1024), np.float32)
+    seconds = _best_time(threads, lambda t: fma_loop(sums[t].ctypes.data, FMA_ITERATIONS), REPEATS)
+    flops = threads * FMA_ITERATIONS * chains * lanes * 2
+    return Limits(cpu, flops / seconds, bandwidth_probe(threads)(REPEATS), _largest_cache())
+
+
+def bandwidth_probe(threads: int) -> Callable[[int], float]:
+    """A function that gives the bytes a second of the best of so many passes over memory."""
+    library, _, lanes, _ = _loops()
+    read_loop, stride = _LOOP(library["read_loop"]), 4 * lanes * READ_CHAINS
+    # Ones, as untouched zeros would all be read from one shared page.
+    data = np.ones((threads, READ_BYTES // 4 // threads // 1024 * 1024), np.float32)
+    reads = data[0].nbytes // stride - 1
+
+    def read(thread: int) -> None:
+        start = data[thread].ctypes.data
+        read_loop(start + -start % 64, reads)  # a load across two cache lines counts twice
+
+    return lambda passes: threads * reads * stride / _best_time(threads, read, passes)
+
+
+@functools.cache
+def _loops() -> tuple[Any, str, int, int]:
+    """The compiled loops, the CPU's name, and the lanes and chains of the first loop."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
@@ -46,18 +73,7 @@ def measure(threads: int) -> Limits:
     jit = llvm.create_lljit_compiler()
     builder = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module))
     library = builder.export_symbol("fma_loop").export_symbol("read_loop").link(jit, "limits")
-    fma_loop, read_loop = _LOOP(library["fma_loop"]), _LOOP(library["read_loop"])
-
-    # Ones, as untouched zeros would all be read from one shared page.
-    data = np.ones((threads, READ_BYTES // 4 // threads // 1024 * 1024), np.float32)
-    starts = [int(part.ctypes.data) for part in data]
-    skips = [-start % 64 for start in starts]  # a load across two cache lines counts twice
-    stride = 4 * lanes * READ_CHAINS
-    reads = data[0].nbytes // stride - 1
-    read_time = _best_time(threads, lambda t: read_loop(starts[t] + skips[t], reads))
-    fma_time = _best_time(threads, lambda t: fma_loop(starts[t], FMA_ITERATIONS))
-    flops = threads * FMA_ITERATIONS * chains * lanes * 2
-    return Limits(cpu, flops / fma_time, threads * reads * stride / read_time, _largest_cache())
+    return library, cpu, lanes, chains
 
 
 def _largest_cache() -> int:
@@ -65,10 +81,10 @@ def _largest_cache() -> int:
     return max((1024 * int(size.removesuffix("K")) for size in sizes), default=0)
 
 
-def _best_time(threads: int, work: Callable[[int], object]) -> float:
+def _best_time(threads: int, work: Callable[[int], object], repeats: int) -> float:
     times = []
     with ThreadPoolExecutor(threads) as pool:  # ctypes drops the GIL during a call
-        for _ in range(REPEATS):
+        for _ in range(repeats):
             start = time.perf_counter()
             list(pool.map(work, range(threads)))
             times.append(time.perf_counter() - start)

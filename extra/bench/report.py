@@ -1,5 +1,6 @@
 """Print each row's figures as it finishes, and the goals that were missed at the end."""
 
+import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -58,14 +59,22 @@ class Report:
     def skip(self, engine: Engine, reason: str) -> None:
         print(f"{engine.name}: skipped: {reason}")
 
+    def _least_seconds(self, timing: Timing) -> float | None:
+        if timing.work and timing.bandwidths:
+            return timing.work[1] / statistics.median(timing.bandwidths)
+        return self.limits.least_seconds(*timing.work) if timing.work else None
+
     def speed(self, timing: Timing) -> list[Figure]:
         """Gives the figures that belong in the table: those of CPU, and of a search."""
         row, name, seconds = timing.row, timing.row.name, timing.seconds
-        limit = self.limits.least_seconds(*timing.work) if timing.work else None
+        limit = self._least_seconds(timing)
         fits = timing.work is not None and timing.work[1] <= self.limits.cache_bytes
         print(f"\n{name}")
         if timing.work and limit:
-            bound = "FMA" if limit > self.limits.least_seconds(0, timing.work[1]) else "memory"
+            is_dense = self.limits.least_seconds(*timing.work) > self.limits.least_seconds(
+                0, timing.work[1]
+            )
+            bound = "FMA" if is_dense else "memory"
             print(f"  {'limit':<14}{duration(limit):>9}, by {bound}{'; fits in cache' * fits}")
         for engine in timing.turns:
             print(f"  {engine.name:<14}{self._speed_figures(timing, engine)}")
@@ -189,7 +198,7 @@ class Report:
             is_memory_bound = least == self.limits.least_seconds(0, work[1])
             amount, unit = (work[1], "GB/s") if is_memory_bound else (work[0], "GFLOP/s")
             figures += f"{amount / seconds / 1e9:7.1f} {unit}"
-            share = least / seconds
+            share = (self._least_seconds(timing) or least) / seconds
             if engine not in self.drivers:
                 figures += f" {share:5.0%} of the limit"
         if engine in timing.errors:

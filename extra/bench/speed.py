@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from extra.bench.engines import ONNX, PEERS, TORCH_CUDA, Engine
+from extra.bench.limits import bandwidth_probe
 from extra.bench.rows.base import Array, Prepared, Row
-from extra.bench.worker import Worker
+from extra.bench.worker import Worker, usable_cpus
 
 WAKING_SECONDS, TURN_SECONDS = 0.01, 0.03
-MIN_CALLS = 3
+MIN_CALLS = PROBE_PASSES = 3
 LONG_CALL_SECONDS = 0.15  # beside this, waking up takes no time, so one call makes a turn
 COLD_ROUNDS_OF_TORCH_COMPILE = 1  # each takes many times as long as all the others together
 
@@ -33,6 +34,7 @@ class Timing:
     failures: dict[Engine, Exception] = field(default_factory=dict)
     answer: Array | None = None  # the reference engine's
     work: tuple[int, int] | None = None  # FLOPs and bytes
+    bandwidths: list[float] = field(default_factory=list)  # by round, if that is the rival
 
     def agrees(self, engine: Engine) -> bool:
         return self.errors.get(engine, 0.0) <= self.row.tolerance  # false for NaN
@@ -90,7 +92,10 @@ def _time_warm(
                 timing.work = (0, traffic)
         worker.pause()
 
+    probe = bandwidth_probe(len(usable_cpus())) if timing.row.share_goal else None
     for _ in range(rounds):
+        if probe:
+            timing.bandwidths.append(probe(PROBE_PASSES))
         for worker in workers:
             if worker.engine in timing.turns:
                 with _noting_failure(timing, worker.engine):

@@ -14,7 +14,7 @@ from collections.abc import Collection, Sequence
 from tinygrad.schedule.axes import normalize
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, Store, extent, load
 from tinygrad.schedule.stencil import find_stencil
-from tinygrad.target import Limits
+from tinygrad.target import CACHE_LINE, Limits
 from tinygrad.uop.index import Index, Var, dot, row_major
 
 MAX_STEADY_BYTES = 128 << 20  # of one program's copies: a large model must not take twice its size
@@ -89,4 +89,6 @@ def _packed_index(
     column = Index.of(feature)
     point = [*map(Index.of, batch), column // width, *map(Index.of, terms), column % width]
     shape = [*(x.extent for x in batch), feature.extent // width, *(x.extent for x in terms), width]
+    line = CACHE_LINE // weights.dtype.itemsize
+    shape[-1] = width if width < line else -(-width // line) * line  # no load spans two lines
     return (*batch, *terms, feature), dot(point, row_major(shape))
