@@ -80,26 +80,30 @@ def generate(
     kernel: Kernel, spec: str, language: str, target: Any, chosen: Any = None, threads: int = 0
 ) -> tuple[Record, Source]:
     """A search passes the plan that it has `chosen`, and on a CPU perhaps a number of threads."""
-    if chosen is None and settings().NOOPT:
-        chosen = (cpu_plain if isinstance(target, CpuTarget) else gpu_plain)(kernel, target)
-    extents = ["x".join(str(axis.extent) for axis in axes) for axes in (kernel.outer, kernel.inner)]
-    name = f"{kernel.anchor.name.lower()}_{extents[0] or 1}" + f"_over_{extents[1]}" * bool(
-        kernel.inner
-    )
-    if isinstance(target, CpuTarget):
-        cpu_plan = chosen or cpu.default_plan(kernel, target)
-        function, items = cpu.emit(name, kernel, cpu_plan, target)
-        threads, rounds = min(items, threads or cpu.useful_threads(kernel, cpu_plan, target)), 1
-        plan = f"{cpu_plan}: {items} work items on {threads} threads"
-    else:
-        gpu_plan = chosen or gpu.default_plan(kernel, target)
-        function, launch = gpu.emit(name, kernel, gpu_plan, target)
-        items, threads, rounds = launch.groups, launch.group_size, launch.rounds
-        plan = f"{gpu_plan}: {items} workgroups of {threads} threads"
-    source = Source(name, *render(function, language, target))
+    function, plan, items, threads, rounds = emit(kernel, target, chosen, threads)
+    source = Source(function.name, *render(function, language, target))
     packed = zlib.compress(source.text.encode(), 1)
     cost = _flops(kernel), _bytes_moved(kernel)
-    return Record(name, spec, plan, packed, items, threads, rounds, *cost), source
+    return Record(function.name, spec, plan, packed, items, threads, rounds, *cost), source
+
+
+def emit(
+    kernel: Kernel, target: Any, chosen: Any = None, threads: int = 0
+) -> tuple[Function, str, int, int, int]:
+    """The kernel IR, its plan in words, and its launch: work items, threads and rounds."""
+    if chosen is None and settings().NOOPT:
+        chosen = (cpu_plain if isinstance(target, CpuTarget) else gpu_plain)(kernel, target)
+    outer, inner = ("x".join(str(x.extent) for x in axes) for axes in (kernel.outer, kernel.inner))
+    name = f"{kernel.anchor.name.lower()}_{outer or 1}" + f"_over_{inner}" * bool(inner)
+    if isinstance(target, CpuTarget):
+        plan = chosen or cpu.default_plan(kernel, target)
+        function, items = cpu.emit(name, kernel, plan, target)
+        threads = min(items, threads or cpu.useful_threads(kernel, plan, target))
+        return function, f"{plan}: {items} work items on {threads} threads", items, threads, 1
+    gpu_plan = chosen or gpu.default_plan(kernel, target)
+    function, launch = gpu.emit(name, kernel, gpu_plan, target)
+    words = f"{gpu_plan}: {launch.groups} workgroups of {launch.group_size} threads"
+    return function, words, launch.groups, launch.group_size, launch.rounds
 
 
 def render(function: Function, language: str, target: Any) -> tuple[str, bytes]:

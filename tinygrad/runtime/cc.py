@@ -53,6 +53,14 @@ def version(compiler: tuple[str, ...]) -> str:
 
 
 def compile_library(source: str, target: CpuTarget) -> bytes:
+    return _compile(source, target, "-shared")
+
+
+def compile_assembly(source: str, target: CpuTarget) -> str:
+    return _compile(source, target, "-S").decode(errors="replace")
+
+
+def _compile(source: str, target: CpuTarget, product: str) -> bytes:
     if target.name == "neon":
         machine = []
     else:
@@ -66,7 +74,7 @@ def compile_library(source: str, target: CpuTarget) -> bytes:
             *find_compiler(),
             *_FLAGS,
             *machine,
-            "-shared",
+            product,
             "-fPIC",
             "-o",
             str(output),

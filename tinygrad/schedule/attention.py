@@ -31,6 +31,7 @@ def keep_attention_whole(outputs: Sequence[UOp]) -> list[UOp]:
 
     @rules.on(Op.COMPOSITE)
     def as_one_op(node: UOp, *src: UOp) -> UOp | None:
+        """Attention stays whole, for a kernel with an online softmax."""
         if not node.arg[0].startswith("attention") or not all(x.size for x in src):
             return None
         (q, k, v, *bias), options = src, dict(node.arg[1])

@@ -36,6 +36,8 @@ class Schedule:
     preparing: list[Kernel]  # these run first, and again only when a steady input has changed
     kept: dict[Slot, int]  # where each of their results lies, in a block that outlives a run
     kept_bytes: int
+    graph: list[UOp]  # as it was lowered
+    reasons: dict[UOp, str]  # why each node that got a buffer did, before fusion
 
 
 def make_schedule(
@@ -59,7 +61,8 @@ def make_schedule(
         outputs = multiply_in_pairs(outputs, limits)
     verify_graph(outputs)
     nodes = toposort(outputs)
-    kernels = lower(nodes, choose_materialized(nodes, outputs, limits), outputs, inputs, limits)
+    reasons = choose_materialized(nodes, outputs, limits)
+    kernels = lower(nodes, reasons, outputs, inputs, limits)
     kernels = fuse(small_maps_first(kernels), limits)
     preparing: list[Kernel] = []
     if limits.panel_bytes:
@@ -71,4 +74,6 @@ def make_schedule(
     kept, kept_bytes = side_by_side(preparing, limits.alignment)
     offsets, arena_bytes = plan_arena(kernels, limits.alignment, kept)
     in_place = {output - inputs: donor for output, donor in taken.items()}
-    return Schedule(kernels, offsets, arena_bytes, in_place, preparing, kept, kept_bytes)
+    return Schedule(
+        kernels, offsets, arena_bytes, in_place, preparing, kept, kept_bytes, nodes, reasons
+    )

@@ -24,6 +24,10 @@ from tinygrad.uop.index import Div, Index, Mod, Var
 MAX_EXPRESSIONS = 320
 MAX_BUFFERS = 24
 MAX_SIBLINGS = 3  # how many earlier readers of a buffer a kernel tries to join
+_HOSTS = {
+    Anchor.MAP: (Anchor.MAP, Anchor.REDUCE, Anchor.CONTRACT),
+    Anchor.REDUCE: (Anchor.MAP, Anchor.REDUCE),
+}
 
 
 def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
@@ -41,7 +45,7 @@ def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
         siblings = {place for slot in read for place in readers[slot][-MAX_SIBLINGS:]}
         for place in sorted(p for p in siblings | {latest} if p >= max(floor, 0)):
             fits = len({*groups[place].slots, *kernel.slots}) <= limits.arguments
-            if fits and (merged := _merge(groups[place], kernel)):
+            if fits and isinstance(merged := _merge(groups[place], kernel), Kernel):
                 groups[place] = merged
                 break
         else:
@@ -54,19 +58,20 @@ def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
     return _drop_dead_stores(groups)
 
 
-def _merge(host: Kernel, guest: Kernel) -> Kernel | None:
-    if guest.anchor is Anchor.REDUCE:
-        can_host = host.anchor in (Anchor.MAP, Anchor.REDUCE)
-    else:
-        can_host = guest.anchor is Anchor.MAP and host.anchor in (
-            Anchor.MAP,
-            Anchor.REDUCE,
-            Anchor.CONTRACT,
-        )
-    if not can_host or len(host.exprs) + len(guest.exprs) > MAX_EXPRESSIONS:
-        return None
+def why_apart(producer: Kernel, reader: Kernel) -> str:
+    refusal = _merge(producer, reader)
+    return refusal if isinstance(refusal, str) else "other work that it needs has to run between"
+
+
+def _merge(host: Kernel, guest: Kernel) -> Kernel | str:
+    """The two as one kernel, or why they cannot be."""
+    if host.anchor not in _HOSTS.get(guest.anchor, ()):
+        return f"{guest.anchor.name.lower()} kernels cannot join {host.anchor.name.lower()} kernels"
+    if len(host.exprs) + len(guest.exprs) > MAX_EXPRESSIONS:
+        return f"together they would have over {MAX_EXPRESSIONS} expressions"
     if len({slot for slot, _ in host.loads + guest.loads}) + len(host.stores) >= MAX_BUFFERS:
-        return None
+        return f"together they would use {MAX_BUFFERS} buffers or more"
+    refusal = "it does not read each element once, at the place where that is computed"
     for new_host, new_guest in _on_common_axes(host, guest):
         values = {(store.slot, store.index): store.value for store in new_host.stores}
         written = {store.slot for store in host.stores}
@@ -78,9 +83,12 @@ def _merge(host: Kernel, guest: Kernel) -> Kernel | None:
 
         stores = new_host.stores + new_guest.rewritten({}, forward).stores
         merged = normalize(replace(new_host, stores=stores))
-        if _is_efficient(merged):
-            return merged
-    return None
+        if not (refusal := _inefficiency(merged)):
+            is_reader = any(slot in written for slot, _ in guest.loads)
+            return merged.made(
+                "fuse", "join_producer" if is_reader else "join_sibling", host, guest
+            )
+    return refusal
 
 
 def _on_common_axes(host: Kernel, guest: Kernel) -> Iterator[tuple[Kernel, Kernel]]:
@@ -127,14 +135,16 @@ def _is_one_to_one(index: Index) -> bool:
     return True
 
 
-def _is_efficient(kernel: Kernel) -> bool:
+def _inefficiency(kernel: Kernel) -> str:
     if any(isinstance(atom, Div | Mod) for store in kernel.stores for atom in store.index.terms):
-        return False
-    if stencil := find_stencil(kernel):  # its epilogue runs along the features
+        return "a merged kernel would have to divide to find where it stores"
+    if stencil := find_stencil(kernel):
         features = kernel.depends[stencil.filters] - kernel.depends[stencil.image]
-        return all(any(s.index.stride(axis) == 1 for axis in features) for s in kernel.stores)
-    # A reduction that feeds another pass cannot be split, so it has to be short.
-    return kernel.passes <= 1 or extent(kernel.inner) <= longest_unsplit(runs_along_rows(kernel))
+        if not all(any(s.index.stride(axis) == 1 for axis in features) for s in kernel.stores):
+            return "a Winograd convolution stores its channels innermost"
+    if kernel.passes > 1 and extent(kernel.inner) > longest_unsplit(runs_along_rows(kernel)):
+        return "a reduction that feeds a second pass cannot be split, and this one is long"
+    return ""
 
 
 def _drop_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:
@@ -145,7 +155,8 @@ def _drop_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:
         if not stores:
             continue
         if len(stores) < len(kernel.stores):
-            kernel = normalize(_without_idle_anchor(replace(kernel, stores=stores)))
+            leaner = normalize(_without_idle_anchor(replace(kernel, stores=stores)))
+            kernel = leaner.made("fuse", "drop_dead_stores", kernel)
         needed.update(slot for slot, _ in kernel.loads)
         kept.append(kernel)
     return kept[::-1]

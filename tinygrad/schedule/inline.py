@@ -40,6 +40,10 @@ class Inliner:
     def element(self, node: UOp, point: Point) -> Expr:
         return evaluate(self._step, (node, point), self._known)
 
+    def inlined(self) -> list[UOp]:
+        """The nodes that have been computed in place so far."""
+        return [node for node, _ in self._known if node not in self.layouts]
+
     def region(self, node: UOp, whole: Shape, part: Shape) -> views.Region:
         """The region of `node`, with offsets that come at launch bounded by the two shapes."""
         return self.bounded(build.region_of(node), whole, part)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial, reduce
 
 from tinygrad.schedule import layout, views
@@ -20,6 +20,7 @@ from tinygrad.schedule.spec import (
     Expr,
     Kernel,
     Kind,
+    Making,
     Slot,
     Store,
     apply,
@@ -45,7 +46,7 @@ _WRITES = (Op.UPDATE, Op.SCATTER, Op.SCATTER_ONCE)
 
 def lower(
     nodes: Sequence[UOp],
-    materialized: set[UOp],
+    materialized: Collection[UOp],
     outputs: Sequence[UOp],
     inputs: int,
     limits: Limits,
@@ -61,6 +62,7 @@ def lower(
     for position, node in enumerate(outputs, inputs):
         own = lowering.layouts.get(node)
         if node.size and (own is None or own.slot.param != position):
+            lowering.node = node
             lowering.copy(
                 node, Layout(Slot(node.dtype, node.size, position), row_major(node.shape))
             )
@@ -80,7 +82,7 @@ class _Lowering:
     def __init__(
         self,
         nodes: Sequence[UOp],
-        materialized: set[UOp],
+        materialized: Collection[UOp],
         outputs: Sequence[UOp],
         inputs: int,
         limits: Limits,
@@ -106,7 +108,7 @@ class _Lowering:
                         self.params[base] = self.params[node]
 
     def compute(self, node: UOp) -> None:
-        self.inliner = Inliner(self.layouts)
+        self.node, self.inliner = node, Inliner(self.layouts)
         lower_as = {
             Op.REDUCE: self._reduce,
             Op.CONTRACT: self._contract,
@@ -130,8 +132,9 @@ class _Lowering:
     def _emit(
         self, anchor: Anchor, outer: Sequence[Var], inner: Sequence[Var], store: Store, *work: Slot
     ) -> None:
-        is_pinned = self.inliner.has_reread
-        kernel = Kernel(anchor, tuple(outer), tuple(inner), (store,), work, is_pinned)
+        is_pinned, others = self.inliner.has_reread, set(self.inliner.inlined()) - {self.node}
+        making = Making("lower", anchor.name.lower(), nodes=(*others, self.node))
+        kernel = Kernel(anchor, tuple(outer), tuple(inner), (store,), work, is_pinned, making)
         self.kernels.append(normalize(kernel))
 
     def _place(self, node: UOp, order: Sequence[int] | None = None) -> Layout:

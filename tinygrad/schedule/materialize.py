@@ -7,7 +7,7 @@ a trip through memory. Fusion may later find that a buffer chosen here is not ne
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from tinygrad.schedule.halves import is_widened_half
 from tinygrad.schedule.stencil import image_of
@@ -24,6 +24,15 @@ MAX_REREAD = 1.5  # bytes read in order to recompute a value, over the value's o
 MAX_HELD_TERMS, LARGE_BYTES = 4, 1 << 18
 _UNPACKING = (ELEMENTWISE | VIEWS | SOURCES) - TRANSCENDENTALS - {Op.THREEFRY, Op.PAD}
 _SHARED = object()
+_OWN_LOOPS = {
+    Op.CONTIGUOUS: "contiguous() asks for it",
+    Op.CONTRACT: "a product has loops of its own",
+    Op.REDUCE: "a reduction has loops of its own",
+    Op.ATTEND: "attention is a kernel of its own",
+    Op.ARGSORT: "a sort is a kernel of its own",
+    Op.CONCAT: "its parts are written one by one",
+    Op.UPDATE: "a part of it is written in place",
+}
 
 
 def cost_of(op: Op) -> int:
@@ -32,23 +41,29 @@ def cost_of(op: Op) -> int:
     return {Op.DIV: 4, Op.REM: 4, Op.SQRT: 4, Op.PAD: 2, Op.TAPS: 2}.get(op, op not in VIEWS)
 
 
-def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Limits) -> set[UOp]:
-    """`nodes` is in program order."""
-    chosen = set(outputs)
+def choose_materialized(
+    nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Limits
+) -> dict[UOp, str]:
+    """Each with the reason. `nodes` is in program order."""
+    chosen = dict.fromkeys(outputs, "it is a result")
     for node in nodes:
         if not _can_inline(node):
-            chosen.add(node)
+            chosen.setdefault(
+                node, _OWN_LOOPS.get(node.op, f"a {node.op.name.lower()} has loops of its own")
+            )
         if node.op is Op.CONTRACT:
             is_half = limits.multiplies_halves and all(map(is_widened_half, node.src))
             operands = [_operand_in_memory(x.src[0] if is_half else x) for x in node.src]
             if limits.unpacks and not any(x.op is Op.WINDOW for x in node.src):
                 unpacked = max(filter(_is_compressed, operands), key=lambda x: x.size, default=None)
                 operands = [x for x in operands if x is not unpacked or operands[0] is operands[1]]
-            chosen.update(operands)
+            for operand in operands:
+                chosen.setdefault(operand, "a product reads each of its elements many times")
             if limits.panel_bytes and (image := image_of(node)):
-                chosen.add(image[0])
+                chosen.setdefault(image[0], "a 3x3 convolution needs its channels innermost")
         if node.op is Op.ATTEND:
-            chosen.update(map(_operand_in_memory, node.src[:3]))
+            for operand in map(_operand_in_memory, node.src[:3]):
+                chosen.setdefault(operand, "attention reads each of its elements many times")
     shared, repeated = _find_reuse(nodes, chosen)
 
     cost: Counter[UOp] = Counter()
@@ -64,8 +79,10 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
         own_reads = frozenset().union(*(reads[source] for source in sources))
         # A reader has up to three such operands, and with its result they must fit in one kernel.
         is_wide = len(own_reads) >= limits.arguments // 3 or _holds_many_terms(node, own_reads)
-        if is_wide or (max(own_cost, own_depth) > MAX_INLINED and node not in repeated):
-            chosen.add(node)
+        if is_wide:
+            chosen.setdefault(node, "it reads too many buffers to be computed inside its reader")
+        elif max(own_cost, own_depth) > MAX_INLINED and node not in repeated:
+            chosen.setdefault(node, "its expression has grown too long for one kernel")
         elif node.op not in VIEWS and (node in shared or node in repeated):
             read_bytes = sum(source.nbytes for source in own_reads if source.shape)
             is_cheap = own_cost <= CHEAP and read_bytes <= MAX_REREAD * node.nbytes
@@ -75,12 +92,19 @@ def choose_materialized(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Li
                 # The first leaves every loop, and the second may be a tensor core's operand.
                 is_cheap, read_bytes = own_cost <= TRANSCENDENTAL_COST, 0
             if not is_cheap or (node in repeated and read_bytes):
-                chosen.add(node)
+                use = (
+                    "its elements are read repeatedly"
+                    if node in repeated
+                    else "it has several readers"
+                )
+                chosen.setdefault(
+                    node, f"{use}, and computing it again would cost more than storing it"
+                )
         if node in chosen:
             reads[node] = frozenset([node])
         else:
             cost[node], depth[node], reads[node] = own_cost, own_depth, own_reads
-    return {node for node in chosen if node.op not in SOURCES}
+    return {node: reason for node, reason in chosen.items() if node.op not in SOURCES}
 
 
 def _holds_many_terms(node: UOp, reads: frozenset[UOp]) -> bool:
@@ -119,7 +143,7 @@ def _operand_in_memory(node: UOp) -> UOp:
     )
 
 
-def _find_reuse(nodes: Sequence[UOp], chosen: set[UOp]) -> tuple[set[UOp], set[UOp]]:
+def _find_reuse(nodes: Sequence[UOp], chosen: Collection[UOp]) -> tuple[set[UOp], set[UOp]]:
     """The nodes that are read from several places, and those whose elements are read repeatedly.
 
     A place is a buffer being computed, together with the path of views that leads down from it.

@@ -43,12 +43,15 @@ def pack_weights(
         key = (weights.arg, weights.index.const, *steps)
         if key not in copies:
             copies[key] = Slot(weights.dtype, index.high + 1)
-            done.append(
-                normalize(Kernel(Anchor.MAP, axes, (), (Store(copies[key], index, weights),)))
-            )
-        swaps = {weights: load(copies[key], index)}
-        done.append(normalize(kernel.rewritten({}, lambda e, swaps=swaps: swaps.get(e, e))))  # type: ignore[misc]
+            copy = Kernel(Anchor.MAP, axes, (), (Store(copies[key], index, weights),))
+            done.append(normalize(copy).made("pack", "copy_weights", kernel))
+        reader = _replacing(kernel, weights, load(copies[key], index))
+        done.append(normalize(reader).made("pack", "read_packed_weights", kernel))
     return done
+
+
+def _replacing(kernel: Kernel, old: Expr, new: Expr) -> Kernel:
+    return kernel.rewritten({}, lambda expr: new if expr is old else expr)
 
 
 def _weights_of(kernel: Kernel, steady: Collection[int]) -> tuple[Expr, Expr, Var] | None:

@@ -50,6 +50,7 @@ def multiply_in_pairs(outputs: Sequence[UOp], limits: Limits) -> list[UOp]:
 
     @rules.on(Op.CONTRACT)
     def as_words(node: UOp, *src: UOp) -> UOp | None:
+        """16-bit operands are multiplied two terms at a time."""
         if not pays(node):
             return None
         (summed,) = set(node.arg[0]) - set(node.arg[2])

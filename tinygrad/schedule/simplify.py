@@ -50,21 +50,25 @@ def skip_empty(node: UOp, *src: UOp) -> UOp | None:
 
 @rules.on(Op.COMPOSITE)
 def expand_composite(node: UOp, *src: UOp) -> UOp:
+    """Gradients are done, so a composite becomes the plain ops of its body."""
     return composite.expand(node)
 
 
 @rules.on(Op.ALIAS)
 def drop_alias(node: UOp, x: UOp) -> UOp:
+    """An alias is the same value."""
     return x
 
 
 @rules.on(Op.RESHAPE)
 def merge_reshapes(node: UOp, x: UOp) -> UOp | None:
+    """Only the last of two reshapes counts."""
     return build.reshape(x.src[0], node.shape) if x.op is Op.RESHAPE else None
 
 
 @rules.on(Op.PERMUTE)
 def merge_permutes(node: UOp, x: UOp) -> UOp | None:
+    """Two permutations are one."""
     return build.permute(x.src[0], [x.arg[a] for a in node.arg]) if x.op is Op.PERMUTE else None
 
 
@@ -163,6 +167,7 @@ def thin_contraction_as_sum(node: UOp, a: UOp, b: UOp) -> UOp | None:
 
 @rules.on(Op.REDUCE)
 def sum_of_products_as_contraction(node: UOp, x: UOp) -> UOp | None:
+    """A sum of products that reuses both operands is worth a register tile."""
     combiner, summed = node.arg
     if combiner is not Op.ADD or x.op is not Op.MUL:
         return None

@@ -14,11 +14,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from tinygrad.dtype import BOOL, DType, Number, to_bits
 from tinygrad.uop.index import Data, Index, Leaf, Var
+from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import COMPARISONS, Op
 
 
@@ -168,6 +169,15 @@ class Anchor(Enum):
 Access = tuple[Slot, Index]
 
 
+class Making(NamedTuple):
+    """The last thing that was done to a kernel. It changes no code, and serves to explain it."""
+
+    step: str = ""
+    rule: str = ""
+    sources: tuple[Kernel, ...] = ()
+    nodes: tuple[UOp, ...] = ()  # what lowering put into it, with the one that it stores last
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     anchor: Anchor
@@ -176,6 +186,7 @@ class Kernel:
     stores: tuple[Store, ...]
     workspace: tuple[Slot, ...] = ()  # temporaries that only this kernel uses
     is_pinned: bool = False  # it repeats earlier work to save memory, so it must not run sooner
+    making: Making = Making()  # noqa: RUF009 - a tuple
 
     @property
     def axes(self) -> tuple[Var, ...]:
@@ -234,6 +245,9 @@ class Kernel:
     @property
     def passes(self) -> int:
         return max(self.stages[s.value] + self.is_per_element(s) for s in self.stores)
+
+    def made(self, step: str, rule: str, *sources: Kernel) -> Kernel:
+        return replace(self, making=Making(step, rule, sources))
 
     def rewritten(
         self,

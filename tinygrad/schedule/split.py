@@ -101,4 +101,7 @@ def _split(kernel: Kernel, chunk: int) -> list[Kernel]:
     final = replace(kernel, stores=tuple(s for s in kernel.stores if not kernel.is_per_element(s)))
     parts = [partial(whole, 0, step), *([partial(1, whole, rest)] if rest else [])]
     parts.append(final.rewritten({}, combined, anchor=Anchor.REDUCE, inner=(across,)))
-    return [normalize(part) for part in parts]
+    rules = ["partial_results"] * (len(parts) - 1) + ["combine_partial_results"]
+    return [
+        normalize(part).made("split", rule, kernel) for part, rule in zip(parts, rules, strict=True)
+    ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
@@ -10,11 +10,24 @@ from tinygrad.uop.ops import Op
 
 def format_graph(roots: Sequence[UOp]) -> str:
     names: dict[UOp, str] = {}
+    body = format_part(toposort(roots), names)
+    return f"{body}\nreturn {', '.join(names[root] for root in roots)}"
+
+
+def format_part(nodes: Sequence[UOp], names: dict[UOp, str], inputs: Collection[UOp] = ()) -> str:
+    """Nodes in order, with new ones added to `names`. Of `inputs`, only the type is shown."""
     lines = []
-    for node in toposort(roots):
-        names[node] = f"%{len(names)}"
-        arg = node.value if node.op in (Op.CONST, Op.SCALAR, Op.IMMEDIATE) else node.arg
-        operands = [names[source] for source in node.src] + [str(arg)] * (arg is not None)
-        call = f"{node.op.name.lower()}({', '.join(operands)})"
-        lines.append(f"{names[node]}: {node.dtype}{list(node.shape)} = {call}")
-    return "\n".join([*lines, f"return {', '.join(names[root] for root in roots)}"])
+    for node in nodes:
+        line = f"{names.setdefault(node, f'%{len(names)}')}: {node.dtype}{list(node.shape)}"
+        if not node.src or (node not in inputs and all(source in names for source in node.src)):
+            operands = filter(None, [*map(names.get, node.src), format_argument(node)])
+            line += f" = {node.op.name.lower()}({', '.join(operands)})"
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def format_argument(node: UOp) -> str:
+    arg = node.value if node.op in (Op.CONST, Op.SCALAR, Op.IMMEDIATE) else node.arg
+    if node.op in (Op.REDUCE, Op.SCAN):
+        return f"{arg[0].name.lower()}, {arg[1]}"
+    return "" if arg is None else str(arg)

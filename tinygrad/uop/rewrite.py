@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Sequence
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import Protocol, TypeVar
 
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
@@ -19,6 +20,17 @@ from tinygrad.uop.ops import Op
 Rule = Callable[..., UOp | None]
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+
+
+class Watcher(Protocol):
+    """Is told of each step, in order to explain it: see engine/explain.py."""
+
+    def copied(self, node: UOp, copy: UOp) -> None: ...
+
+    def rewrote(self, rule: Rule, node: UOp, result: UOp) -> None: ...
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 class Rules:
@@ -38,6 +50,8 @@ class Rules:
     def first_match(self, node: UOp) -> UOp | None:
         for rule in self._by_op.get(node.op, ()):
             if (result := rule(node, *node.src)) is not None:
+                if watching := watcher.get():
+                    watching.rewrote(rule, node, result)
                 return result
         return None
 
@@ -64,6 +78,7 @@ def rewrite(roots: Sequence[UOp], rules: Rules) -> list[UOp]:
     """A copy of the graph in which no rule applies. Program order is kept."""
     unique: dict[Hashable, UOp] = {}
     done: dict[UOp, UOp] = {}
+    watching = watcher.get()
 
     def step(node: UOp) -> Generator[UOp, UOp, UOp]:
         src = []
@@ -72,6 +87,8 @@ def rewrite(roots: Sequence[UOp], rules: Rules) -> list[UOp]:
         key = (node.op, node.arg, node.shape, node.dtype, *src)
         if key not in unique:
             copy = node.with_sources(src)
+            if watching:
+                watching.copied(node, copy)
             replacement = rules.first_match(copy)
             result = copy if replacement is None else (yield replacement)
             unique[key] = done[result] = result

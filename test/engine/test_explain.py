@@ -1,0 +1,59 @@
+"""The account of a program that the viewer and DEBUG give."""
+
+import pytest
+
+from tinygrad import Device, Tensor
+from tinygrad.engine.explain import assembly, explain_program, kernel_ir
+from tinygrad.engine.programs import program_for
+from tinygrad.engine.structure import pending, structure_of
+from tinygrad.runtime.registry import runtime_for
+
+
+def two_layers():
+    x, w = Tensor.ones(40, 32).realize(), Tensor.ones(32, 32).realize()
+    return [((x @ w).relu() @ w).softmax()]
+
+
+def convolution_gradients():
+    x, w = Tensor.ones(2, 16, 24, 24).realize(), Tensor.ones(16, 16, 3, 3).realize()
+    return x.conv2d(w, padding=1).max_pool2d().sum().gradient(x, w)
+
+
+def explained(tensors):
+    roots = [tensor.uop for tensor in tensors]
+    structure, _ = structure_of(pending(roots), roots, {})
+    target = runtime_for(Device.DEFAULT).target()
+    return structure, target, explain_program(structure, target)
+
+
+def test_nodes_name_their_kernels_and_the_reasons_for_their_cuts():
+    structure, _, account = explained(two_layers())
+    nodes = account["nodes"]
+    first, second = (node for node in nodes if node["op"] == "contract")
+    relu = next(node for node in nodes if node["op"] == "max")
+    assert (first["launches"], relu["launches"], second["launches"]) == ([0], [0], [1])
+    assert first["cut"] is None
+    assert "a product reads each of its elements" in relu["cut"]
+    assert "reduce kernels cannot join contract kernels" in second["cut"]
+    assert nodes[-1]["cut"] == "it is a result"
+    assert structure.nodes[relu["origin"]][1][0] == "relu"
+
+
+def test_steps_lead_from_the_graph_to_the_spec():
+    launch = explained(two_layers())[2]["launches"][0]
+    rules = [step["rule"] for step in launch["steps"]]
+    assert rules == ["expand_composite", "contract", "map", "join_producer", "drop_dead_stores"]
+    assert "composite(" in launch["steps"][0]["before"] and "max(" in launch["steps"][0]["after"]
+    assert launch["steps"][-1]["after"] == launch["spec"]
+
+
+@pytest.mark.parametrize("work", [two_layers, convolution_gradients])
+def test_the_account_is_of_the_kernels_that_run(compiled_device, work):
+    structure, target, account = explained(work())
+    records = [kernel.record for kernel in program_for(structure).kernels]
+    specs = list(dict.fromkeys(launch["spec"] for launch in account["launches"]))
+    assert specs == list(dict.fromkeys(record.spec for record in records))
+    assert all(launch["origins"] and launch["steps"] for launch in account["launches"])
+    assert kernel_ir(structure, target)[specs[0]].startswith(records[0].name)
+    listing = assembly(records[0].source, runtime_for(Device.DEFAULT).language, target)
+    assert (listing is not None and "ret" in listing) == (compiled_device in ("CPU", "C"))
