@@ -119,7 +119,7 @@ def function(body: Callable[P, R], /) -> Callable[P, R]: ...
 @overload
 def function(*, name: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def function(body: Any = None, /, *, name: str | None = None) -> Any:
-    """Names a function or method in the output of `DEBUG=2`. Calling it equals calling the body.
+    """Names a function or method for `DEBUG=2` and `VIZ`. Calling it equals calling the body.
 
     >>> @function
     ... def double(x):
@@ -135,7 +135,7 @@ def function(body: Any = None, /, *, name: str | None = None) -> Any:
 
     @functools.wraps(body, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if settings().DEBUG < 2:
+        if settings().DEBUG < 2 and not blocks.are_watched:
             return body(*args, **kwargs)
         with blocks.named(label):
             return body(*args, **kwargs)

@@ -6,18 +6,24 @@ import bisect
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tinygrad.uop.node import UOp, by_age, next_serial
 
 MAX_BLOCKS = 4096
 
 _blocks: deque[tuple[str, int, int]] = deque(maxlen=MAX_BLOCKS)  # name, and a range of serials
+running: ContextVar[tuple[str, ...]] = ContextVar("blocks", default=())  # outermost first
+are_watched = False  # by origins.py, which notes the running blocks in each node
 
 
 @contextmanager
 def named(name: str) -> Iterator[None]:
-    start = next_serial()
-    yield
+    start, token = next_serial(), running.set((*running.get(), name))
+    try:
+        yield
+    finally:
+        running.reset(token)
     _blocks.append((name, start, next_serial()))
 
 

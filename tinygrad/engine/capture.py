@@ -17,7 +17,7 @@ from tinygrad.engine.cell import Cell
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.replay import Capture, Effects, Launch, Output, Place
 from tinygrad.engine.sources import Differentiated, Source, Sources
-from tinygrad.engine.structure import pending, structure_of
+from tinygrad.engine.structure import origins_in, pending, structure_of
 from tinygrad.engine.trace import Draw, Input, Trace, signature
 from tinygrad.engine.views import Step
 from tinygrad.errors import JitError
@@ -144,6 +144,7 @@ class Recording:
             [event.words if isinstance(event, Draw) else event for event in trace.random],
             {p: (x.symbol, x.dtype) for p, x in enumerate(inputs) if isinstance(x, SymbolScalar)},
             blocks.names_in(nodes),
+            origins_in(nodes, self._nodes) if blocks.are_watched else (),
         )
 
 

@@ -19,6 +19,7 @@ from tinygrad.runtime.registry import runtime_for
 
 class Program(ABC):
     def __init__(self, structure: Structure, in_place: Mapping[int, int]) -> None:
+        self.structure, self.settings = structure, settings()  # what it was made from
         self.in_place = in_place  # output -> the input whose buffer it takes over
         self.kernels: list[CompiledKernel] = []  # one per launch
         self.runtimes = [runtime_for(device) for device in sorted(structure.devices)]

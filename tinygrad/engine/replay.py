@@ -73,6 +73,7 @@ class Launch:
     random: list[int | tuple[int, int]]  # draws of so many words, and new states of the stream
     symbols: dict[int, tuple[Symbol, DType]]  # the parameters that variables decide
     blocks: list[str]  # the named functions that it was built in
+    origins: tuple[Any, ...]  # by position in the structure; empty unless they were being noted
 
     def run(self, cells: Sequence[Cell]) -> tuple[list[Buffer], Collection[UOp]]:
         """Gives the outputs, and the input nodes that gave up their buffers for them."""

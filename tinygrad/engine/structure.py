@@ -96,10 +96,8 @@ def _donor_pairs(
 def _padded_structure(
     nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
 ) -> tuple[Structure, list[UOp]]:
-    fixed = pad_to_bounds(nodes)
+    fixed, results = _padded(nodes, outputs)
     originals = {new: old for old, new in fixed.items() if new.op is BUFFER}
-    # An output may have become a constant, which belongs to no device.
-    results = [build.on_device(fixed[node], node.device) for node in outputs]
     pairs = {
         result: fixed[donors[node]]
         for node, result in zip(outputs, results, strict=True)
@@ -107,3 +105,16 @@ def _padded_structure(
     }
     structure, inputs = structure_of(pending(results), results, pairs)
     return structure, [originals.get(node, node) for node in inputs]
+
+
+def _padded(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[dict[UOp, UOp], list[UOp]]:
+    fixed = pad_to_bounds(nodes)
+    # An output may have become a constant, which belongs to no device.
+    return fixed, [build.on_device(fixed[node], node.device) for node in outputs]
+
+
+def origins_in(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[Any, ...]:
+    """The `Origin`, or None, at each position of their structure. Ask before they are realized."""
+    if Symbol.in_use and is_symbolic([size for node in nodes for size in node.shape]):
+        nodes = pending(_padded(nodes, outputs)[1])
+    return tuple([getattr(node, "origin", None) for node in nodes])

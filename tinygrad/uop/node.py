@@ -38,6 +38,7 @@ class UOp:
     leaf     it is such a leaf itself
     lost     why a gradient can no longer pass through it, if that is so
     visits   how many schedules have computed it without keeping it
+    origin   the line that built it; set only while engine/origins.py watches
 
     Users may hold a node and pass it to `Tensor.from_uop`. Its members are internal.
 
@@ -47,8 +48,9 @@ class UOp:
 
     __slots__ = (
         *("op", "src", "arg", "shape", "dtype", "device", "serial", "buffer", "readers"),
-        *("owner", "cut", "marked", "leaf", "lost", "visits", "__weakref__"),
+        *("owner", "cut", "marked", "leaf", "lost", "visits", "origin", "__weakref__"),
     )
+    origin: Any
 
     def __init__(
         self,
