@@ -36,6 +36,7 @@ nav:
       - reference/helpers.md
   - Inside:
       - performance.md
+      - Benchmark table: performance-table.md
       - accuracy.md
       - architecture.md
 

@@ -90,6 +90,7 @@ def _chart(groups: Groups, machine: str, path: Path) -> None:
     lines = max(sum(len(figures) + 1 for figures in panel.values()) for panel in panels)
     # A fixed salt and no date, so that the same results give the same file.
     style = {"font.size": 8, "svg.hashsalt": "bench", "text.color": INK, "text.parse_math": False}
+    style["svg.fonttype"] = "none"  # text stays text, and the file small
     with matplotlib.rc_context(style):
         size = (PANEL_INCHES * len(panels), 1.3 + LINE_INCHES * lines)
         sheet = Sheet(size, facecolor=PAPER, layout="constrained")
