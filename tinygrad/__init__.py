@@ -8,6 +8,7 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from tinygrad import config as _config
 from tinygrad.config import Context, getenv, is_grad_enabled, no_grad, set_grad_enabled
 from tinygrad.device import Device
 from tinygrad.download import fetch
@@ -41,6 +42,14 @@ __all__ = [
     "set_grad_enabled",
 ]
 
+
+def _viz() -> _ModuleType:
+    return _importlib.import_module("tinygrad.viz.session")  # only for a run that is recorded
+
+
+_config.effects["VIZ"] = lambda value, owner: _viz().record_block(value, owner)
+if _config.settings().VIZ:
+    _viz().record_process(_config.settings().VIZ)
 
 if _TYPE_CHECKING:
     from tinygrad import nn

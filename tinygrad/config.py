@@ -6,8 +6,8 @@ import functools
 import inspect
 import math
 import os
-import warnings
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -66,11 +66,10 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _reserved(name: str, text: str) -> str:
-    """Settings of the API that change no value, and that nothing here acts on."""
-    if _SWITCHES.get(text, text != "0"):
-        warnings.warn(f"{name}={text} has no effect in this version", stacklevel=1)
-    return text
+def _switch_or_path(text: str) -> int | str:
+    if text.lstrip("-").isdigit():
+        return int(bool(text.strip("-0")))
+    return {"": 0, "none": 0, **_SWITCHES}.get(text.lower(), text)
 
 
 def _float_name(text: str) -> str:
@@ -97,7 +96,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "BEAM_SECONDS": _seconds,
     "NOOPT": _level,
     "ROUND_ACTIVATIONS": _level,
-    "VIZ": functools.partial(_reserved, "VIZ"),
+    "VIZ": _switch_or_path,
     "DEFAULT_FLOAT": _float_name,
     "CPU_TARGET": _target_name,
 }
@@ -107,7 +106,8 @@ def _parse(name: str, value: object) -> object:
     if name not in _PARSERS:
         raise SettingError(f"unknown setting {name}. Choose from: {', '.join(_PARSERS)}")
     try:
-        return _PARSERS[name](str(value).strip().lower())
+        text = str(value).strip()
+        return _PARSERS[name](text if name == "VIZ" else text.lower())
     except ValueError as error:
         raise SettingError(f"{name}={value}: {error}") from None
 
@@ -125,6 +125,7 @@ class Settings:
     BEAM_SECONDS = 5.0  # for the search of one kernel
     NOOPT = 0
     ROUND_ACTIVATIONS = 0
+    VIZ: int | str = 0  # or the path of the page
     DEFAULT_FLOAT = "float32"
     CPU_TARGET = "native"
     recording = True  # whether new values remember how to be differentiated
@@ -197,6 +198,12 @@ class Scope:
                 resume, sent = generator.throw, error
 
 
+# By setting, what else lasts for as long as a `Context` turns it on. Each takes the value and the
+# `Context`. The package fills this in, since the layers that do the work lie above this one.
+effects: dict[str, Callable[[Any, object], AbstractContextManager[None]]] = {}
+_begun: ContextVar[tuple[ExitStack, ...]] = ContextVar("begun", default=())
+
+
 class Context(Scope):
     """Overrides settings in a `with` block or a decorated function, for this thread.
 
@@ -207,6 +214,29 @@ class Context(Scope):
 
     def __init__(self, **values: object) -> None:
         super().__init__(**{name: _parse(name, value) for name, value in values.items()})
+
+    def _begin_effects(self) -> ExitStack:
+        with ExitStack() as stack:
+            for name, effect in effects.items():
+                if value := self._values.get(name):
+                    stack.enter_context(effect(value, self))
+            return stack.pop_all()
+
+    def __enter__(self) -> None:
+        _begun.set((*_begun.get(), self._begin_effects()))
+        super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        *outer, begun = _begun.get()
+        _begun.set(tuple(outer))
+        try:
+            begun.__exit__(*exception)
+        finally:
+            super().__exit__()
+
+    def _resumed_within(self, generator: Any) -> Generator[Any, Any, Any]:
+        with self._begin_effects():  # once for the generator's life, and not for each item
+            return (yield from super()._resumed_within(generator))
 
 
 class no_grad(Scope):

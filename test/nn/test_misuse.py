@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tinygrad import Context, Tensor, nn
+from tinygrad import Tensor, nn
 
 
 def test_an_optimizer_refuses_a_tensor_that_would_get_no_gradient():
@@ -17,8 +17,3 @@ def test_an_optimizer_refuses_a_tensor_that_would_get_no_gradient():
 def test_a_layer_names_an_input_that_is_no_tensor(layer):
     with pytest.raises(TypeError, match=f"{type(layer).__name__}: expected a tensor, got ndarray"):
         layer(np.ones((2, 2)))
-
-
-def test_a_setting_with_no_effect_says_so():
-    with pytest.warns(UserWarning, match="VIZ=1 has no effect"), Context(VIZ=1):
-        assert (Tensor([1]) + 1).item() == 2

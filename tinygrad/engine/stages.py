@@ -43,6 +43,8 @@ class StagedProgram(Program):
         for node in self._inputs:
             node.op = Op.SCALAR if node.arg[1] else Op.BUFFER
         self._steps: list[tuple[Program | None, list[UOp], list[UOp]]] = []
+        self.positions: list[list[int]] = []  # where each program's nodes lie in `structure`
+        position_of = {node: position for position, node in enumerate(nodes)}
         donors = {self._outputs[j]: self._inputs[i] for j, i in structure.donors}
         in_place: dict[int, int] = {}
         for stage in _stages(nodes, self._outputs):
@@ -58,6 +60,7 @@ class StagedProgram(Program):
                 }
                 own, reads = structure_of(members, stage, free)
                 self._steps.append((program := program_for(own), reads, stage))
+                self.positions.append([position_of[node] for node in members])
                 in_place |= {
                     self._outputs.index(stage[j]): reads[i].arg[0]
                     for j, i in program.in_place.items()

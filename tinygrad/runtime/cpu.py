@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import struct
 import threading
-import time
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -74,8 +74,8 @@ class CallTable(Executable):
             for call in calls
         ]
         self._table = np.array([word for row in rows for word in row], np.uint64)
-        starts = itertools.accumulate((8 * len(r) for r in rows), initial=self._table.ctypes.data)
-        self._starts = [pointer(start) for start in starts]
+        self._start = pointer(self._table.ctypes.data)
+        self._end = pointer(self._table.ctypes.data + self._table.nbytes)
         self._args_block = new_block(8 * max((len(call.args) for call in calls), default=0))
         self._args = pointer(self._args_block[1])
         self._threads = max((row[2] for row in rows), default=1)
@@ -92,21 +92,16 @@ class CallTable(Executable):
         return self._pack(*words, _arena.address, 0)
 
     def run(self, params: Sequence[Param]) -> None:
-        starts = self._starts
-        the_pool().run(starts[0], starts[-1], self._bind(params), self._args, self._threads)
+        the_pool().run(self._start, self._end, self._bind(params), self._args, self._threads)
         if _arena.nbytes > MAX_KEPT_ARENA_BYTES:
             _arena.resize(0)
 
     def run_timed(self, params: Sequence[Param]) -> list[float]:
-        bound, pool, times = self._bind(params), the_pool(), []
-        pool.run(pointer(0), pointer(0), bound, self._args, self._threads)  # starts the workers
-        for start, end in itertools.pairwise(self._starts):
-            began = time.perf_counter()
-            pool.run(start, end, bound, self._args, self._threads)
-            times.append(time.perf_counter() - began)
+        bound, times = self._bind(params), (ctypes.c_double * len(self._calls))()
+        the_pool().run_timed(self._start, self._end, bound, self._args, self._threads, times)
         if _arena.nbytes > MAX_KEPT_ARENA_BYTES:
             _arena.resize(0)
-        return times
+        return times[:]
 
 
 class HostCompiler(HostRuntime, Compiler):

@@ -19,6 +19,7 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
 declare i64 @llvm.umin.i64(i64, i64)
 $DECLARE_PAUSE
 
@@ -215,6 +216,46 @@ alone:
   br label %next
 shared:
   call void @share(ptr %pool, ptr %kernel, ptr %args, i64 %items, i64 %threads, ptr %scratch)
+  br label %next
+exit:
+  ret void
+}
+
+define internal i64 @nanoseconds() nounwind {
+entry:
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
+  %fraction.at = getelementptr i64, ptr %time, i64 1
+  %seconds = load i64, ptr %time
+  %fraction = load i64, ptr %fraction.at
+  %whole = mul i64 %seconds, 1000000000
+  %sum = add i64 %whole, %fraction
+  ret i64 %sum
+}
+
+; As @run, and store the seconds that each call took in %times.
+define void @run_timed(ptr %pool, ptr %table, ptr %table.end, ptr %params, ptr %args, ptr %times) nounwind {
+entry:
+  %start = call i64 @nanoseconds()
+  br label %next
+next:
+  %call = phi ptr [%table, %entry], [%following, %time]
+  %time.at = phi ptr [%times, %entry], [%next.time.at, %time]
+  %before = phi i64 [%start, %entry], [%after, %time]
+  %is.over = icmp eq ptr %call, %table.end
+  br i1 %is.over, label %exit, label %time
+time:
+  %count.at = getelementptr i64, ptr %call, i64 3
+  %pairs = getelementptr i64, ptr %call, i64 4
+  %count = load i64, ptr %count.at
+  %following = getelementptr [2 x i64], ptr %pairs, i64 %count
+  call void @run(ptr %pool, ptr %call, ptr %following, ptr %params, ptr %args)
+  %after = call i64 @nanoseconds()
+  %taken = sub i64 %after, %before
+  %real = sitofp i64 %taken to double
+  %seconds = fmul double %real, 1.0e-9
+  store double %seconds, ptr %time.at
+  %next.time.at = getelementptr double, ptr %time.at, i64 1
   br label %next
 exit:
   ret void

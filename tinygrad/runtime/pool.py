@@ -9,6 +9,7 @@ import ctypes
 import functools
 import os
 import string
+import time
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -43,6 +44,7 @@ def pool_source(triple: str) -> str:
     return string.Template(Path(__file__).with_name("pool.ll").read_text()).substitute(
         DECLARE_PAUSE=declare,
         PAUSE=pause,
+        CLOCK=time.CLOCK_MONOTONIC,
         WORKER_SPINS=WORKER_SPINS,
         CALLER_SPINS=CALLER_SPINS,
         CHUNKS_PER_THREAD=CHUNKS_PER_THREAD,
@@ -56,7 +58,7 @@ def _code() -> llvm.Loaded:
     key = diskcache.make_key(source, target, llvm.version())
     if (binary := diskcache.get(key)) is None:
         diskcache.put(key, binary := llvm.compile_object(source, target))
-    return llvm.load_object(binary, "run", "worker")
+    return llvm.load_object(binary, "run", "worker", "run_timed")
 
 
 class Pool:
@@ -66,6 +68,7 @@ class Pool:
         self._code = _code()
         # With no declared arguments, ctypes passes ready pointers on without converting them.
         self._run = ctypes.CFUNCTYPE(None)(self._code.addresses[0])
+        self._run_timed = ctypes.CFUNCTYPE(None)(self._code.addresses[2])
         memory, self._address = new_block(8 * (_HEADER_WORDS + _LANE_WORDS * MAX_THREADS))
         self._pointer = pointer(self._address)
         self._words = memory.view(np.uint64)
@@ -77,6 +80,14 @@ class Pool:
         while len(self._scratch) < threads:
             self._add_lane()
         self._run(self._pointer, table, end, params, args)
+
+    def run_timed(
+        self, table: Pointer, end: Pointer, params: bytes, args: Pointer, threads: int, times: Any
+    ) -> None:
+        """`times` is an array of doubles, and gets the seconds that each call took."""
+        while len(self._scratch) < threads:
+            self._add_lane()
+        self._run_timed(self._pointer, table, end, params, args, times)
 
     def _add_lane(self) -> None:
         libc, number = ctypes.CDLL(None), len(self._scratch)

@@ -1,0 +1,173 @@
+"""From the recorder's log to a trace."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterator
+
+from tinygrad.config import HOST_DEVICES, settings
+from tinygrad.engine.recorder.buffers import type_name
+from tinygrad.engine.recorder.ledger import HOST, Block
+from tinygrad.engine.recorder.log import Log, Total
+from tinygrad.engine.recorder.sites import Site
+from tinygrad.runtime.registry import try_starting
+from tinygrad.viz import peaks
+from tinygrad.viz.details import Details
+from tinygrad.viz.lines import Lines
+from tinygrad.viz.trace import Device, Event, Kernel, Live, Memory, Peak, Trace
+
+MAX_LIVE = 500  # buffers listed at the peak; the rest are summed
+DIGITS = 7  # of a time: a tenth of a microsecond
+
+
+def assemble(log: Log, until: float, ended: str) -> Trace:
+    """`until` is when the log was closed. Ctrl-C cuts the slow parts short, and keeps the rest."""
+    devices, lines = _device_numbers(log), Lines()
+    kernels = _kernels(log, devices)
+    trace = Trace(
+        title=shlex.join(["python", *sys.orig_argv[1:]])[:500],
+        seconds=until - log.began,
+        ended=ended,
+        devices=[_device(name) for name in devices if name != HOST],
+        lines=lines.table,
+        kernels=list(kernels.values()),
+        programs=[],
+        events=[],
+        memory=_memory(log, devices, lines),
+        dropped=list(_dropped(log)),
+    )
+    details = Details(log, trace, kernels, lines)
+    try:
+        details.add()
+        for number, device in enumerate(trace["devices"]):
+            if any(kernel["device"] == number for kernel in trace["kernels"]):
+                with contextlib.suppress(Exception):  # out of memory, say: the peaks stay None
+                    measured = peaks.measure(device["name"])
+                    device["peak_flops"], device["peak_bytes_per_second"] = measured
+    except (Exception, KeyboardInterrupt) as error:
+        trace["dropped"].append(f"Explaining the kernels was cut short by {error!r}.")
+    numbers = {name: number for number, name in enumerate(kernels)}
+    trace["events"] = sorted(_events(log, devices, numbers, details.programs), key=lambda e: e[2])
+    return trace
+
+
+def _device_numbers(log: Log) -> dict[str, int]:
+    """The host's memory and copies go to the first device that lives on the host."""
+    names = [site.runtime.name for site in log.sites if site] + [name for name, _ in log.kernels]
+    names += [event[1] for event in (*log.first, *log.last)]
+    names += [device for _, device, nbytes in log.memory.samples if nbytes]
+    on_host = [n for n in (*names, settings().DEV) if n.partition(":")[0] in HOST_DEVICES]
+    host = on_host[0] if on_host else "CPU"
+    distinct = list(dict.fromkeys(name or host for name in names)) or [host]
+    numbers = {name: number for number, name in enumerate(distinct)}
+    return numbers | ({HOST: numbers[host]} if host in numbers else {})
+
+
+def _device(name: str) -> Device:
+    runtime = None if name == "AUTO" else try_starting(name)
+    description = "" if runtime is None or isinstance(runtime, Exception) else runtime.describe()
+    return Device(name=name, description=description, peak_flops=None, peak_bytes_per_second=None)
+
+
+def _kernels(log: Log, devices: dict[str, int]) -> dict[tuple[str, str], Kernel]:
+    """Costliest first. One that packed weights before the recording began has no calls."""
+    for site in filter(None, log.sites):
+        for key, record in site.kernels:
+            log.records.setdefault((site.runtime.name, key), (record, site.runtime))
+    totals = {name: log.kernels.get(name, Total()) for name in log.records}
+    kernels = {}
+    for name in sorted(totals, key=lambda name: -totals[name].seconds):
+        record, runtime = log.records[name]
+        kernels[name] = Kernel(
+            name=record.name,
+            device=devices[runtime.name],
+            calls=totals[name].count,
+            seconds=totals[name].seconds,
+            flops=record.flops,
+            bytes=record.bytes_moved,
+            lines=[],
+            blocks=[],
+            program=None,
+            launch=None,
+            spec=record.spec,
+            plan=record.plan,
+            search=record.search,
+            trials=list(record.trials),
+            ir=None,
+            language=getattr(runtime, "language", ""),
+            source="",
+            assembly=None,
+        )
+    return kernels
+
+
+def _events(
+    log: Log,
+    devices: dict[str, int],
+    kernels: dict[tuple[str, str], int],
+    programs: dict[Site, int],
+) -> Iterator[Event]:
+    def event(kind: str, device: str, start: float, seconds: float, ref: int | str | None) -> Event:
+        return kind, devices[device], round(start - log.began, DIGITS), round(seconds, DIGITS), ref
+
+    for kind, device, start, end, subject, timed in (*log.first, *log.last):
+        ref = programs.get(subject) if isinstance(subject, Site) else subject
+        yield event(kind, device, start, end - start, ref)
+        for calls, finished, times in timed:  # a device gives durations, so they go back to back
+            clock = max(start, finished - sum(times))
+            for (key, _), seconds in zip(calls.kernels, times, strict=True):
+                yield event("kernel", device, clock, seconds, kernels[device, key])
+                clock += seconds
+
+
+def _memory(log: Log, devices: dict[str, int], lines: Lines) -> Memory:
+    ledger = log.memory
+    blocks = sorted((b for b in ledger.live_at_peak() if b.nbytes), key=lambda b: -b.nbytes)
+    live = [_live(block, devices, lines) for block in blocks[:MAX_LIVE]]
+    for device in dict.fromkeys(block.device for block in blocks[MAX_LIVE:]):
+        sizes = [block.nbytes for block in blocks[MAX_LIVE:] if block.device == device]
+        label = f"{len(sizes):,} smaller buffers"
+        live.append(Live(bytes=sum(sizes), device=devices[device], label=label, line=None))
+    samples = [
+        (round(time - log.began, DIGITS), devices[device], nbytes)
+        for time, device, nbytes in ledger.samples
+        if device in devices
+    ]
+    when = round(max(ledger.peak_time - log.began, 0), DIGITS)
+    return Memory(samples=samples, peak=Peak(time=when, bytes=ledger.peak_bytes, live=live))
+
+
+def _live(block: Block, devices: dict[str, int], lines: Lines) -> Live:
+    label, origin = block.label, block.origin
+    if not isinstance(label, str):
+        site, output = label
+        position = site.structure.outputs[output]
+        shape, dtype = site.structure.nodes[position][2:4]
+        label = type_name(dtype, shape) + (f", from {site.jit}" if site.jit else "")
+        origin = site.origin_at(position) or origin
+    line = lines.user(origin)
+    return Live(bytes=block.nbytes, device=devices[block.device], label=label, line=line)
+
+
+def _dropped(log: Log) -> Iterator[str]:
+    if log.dropped:
+        start = log.first[-1][3] - log.began
+        end = f" to {log.last[0][2] - log.began:.3f} s" if log.last else " on"
+        yield (
+            f"The timeline leaves out {log.dropped:,} events, from {start:.3f} s{end}. "
+            "The kernels' totals include them."
+        )
+    if None in log.sites:
+        yield (
+            f"{log.sites[None].count:,} runs have no graph and no lines, since there were too many "
+            "different ones. The kernels' totals include them."
+        )
+    if log.memory.is_thinned:
+        yield "The memory curve keeps the highest and the last value of each stretch of time."
+    if any(site and site.is_from_earlier for site in log.sites):
+        yield (
+            "A jitted function was captured before the recording began, so its kernels show the "
+            "line that called it. Call its reset() first to see the lines inside."
+        )
