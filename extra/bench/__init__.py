@@ -10,6 +10,7 @@
     speed      times a row on each engine in turn, and checks that their answers agree
     memory     peak and growth of resident memory while training
     cost       how time and memory grow with size
+    viz        what recording for the viewer costs
     limits     the machine's FMA peak and memory bandwidth
     report     what a run prints
     results    the figures that runs save, and `store`, where

@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack
 
-from extra.bench import cost, drivers, export, limits, memory, options, quick, speed
+from extra.bench import cost, drivers, export, limits, memory, options, quick, speed, viz
 from extra.bench.engines import CPU, GPU_ENGINES, Engine
 from extra.bench.report import Report
 from extra.bench.results import Results
@@ -26,6 +26,12 @@ def measure_costs(chosen: options.Options, engine: Engine, report: Report) -> No
     if chosen.counts_compiles:
         with report.section(f"{scalars.NAME} on {engine.name}") as name, Worker(engine) as worker:
             report.compiles(name, worker.call(scalars.count_all))
+    for label in chosen.viz_rows:
+        with report.section(f"{label} on {engine.name}") as name:
+            if step := viz.STEP_ROWS.get(label):
+                report.recording(name, viz.step_times(step, engine, chosen.rounds or Row.rounds))
+            else:
+                report.page(name, *viz.page(engine))
 
 
 def has_every_peer(row: Row, engines: list[Engine]) -> bool:

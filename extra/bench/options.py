@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from extra.bench import cost, store
+from extra.bench import cost, store, viz
 from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, C, Engine
 from extra.bench.memory import EARLY_STEP, LATE_STEP
 from extra.bench.rows import scalars
@@ -20,7 +20,7 @@ from extra.bench.worker import usable_cpus
 
 # The groups of the table of results, which the name "table" chooses all at once.
 TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
-GROUPS = (*TABLE_GROUPS, "memory", "cost", "gpu", "beam")
+GROUPS = (*TABLE_GROUPS, "memory", "cost", "viz", "gpu", "beam")
 PEAK_ROWS = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
 
 
@@ -33,6 +33,7 @@ class Options:
     scaling_rows: list[Scaling]
     attention_rows: list[Attention]
     counts_compiles: bool
+    viz_rows: list[str]
     named_engines: list[Engine] | None
     threads: int
     rounds: int | None  # None leaves it to each row
@@ -50,7 +51,7 @@ class Options:
     def is_empty(self) -> bool:
         of_memory = self.peak_rows or self.memory_rows or self.decode_memory_rows
         of_cost = self.scaling_rows or self.attention_rows or self.counts_compiles
-        return not (self.speed_rows or of_memory or of_cost)
+        return not (self.speed_rows or of_memory or of_cost or self.viz_rows)
 
     @property
     def memory_engines(self) -> list[Engine]:
@@ -73,7 +74,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
     decode_memory_rows = {f"decode memory {row.dtype}": row for row in DECODE_ROWS}
     names = [row.name for row in SPEED_ROWS] + [*PEAK_ROWS, *memory_rows, *decode_memory_rows]
     names += [row.name for row in SCALING_ROWS] + [row.name for row in ATTENTION_ROWS]
-    names.append(scalars.NAME)
+    names += [scalars.NAME, *viz.NAMES]
     parser = _parser(names)
     args = parser.parse_args(arguments)
 
@@ -107,6 +108,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         [row for row in SCALING_ROWS if wants(row.name, "cost")],
         [row for row in ATTENTION_ROWS if wants(row.name, "cost")],
         wants(scalars.NAME, "cost"),
+        [name for name in viz.NAMES if wants(name, "viz")],
         args.engines or ([CPU] if is_only_ours else None),
         args.threads,
         args.rounds,

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from extra.bench import cost
+from extra.bench import cost, viz
 from extra.bench.drivers import Driver
 from extra.bench.engines import CPU, TORCH, Engine
 from extra.bench.limits import Limits
@@ -172,6 +172,18 @@ class Report:
             print(f"  {use}: {counts[use]}")
         total = sum(counts.values())
         self._goal(name, f"{total} compiles over {len(counts)} uses; goal 0", total == 0)
+
+    def recording(self, name: str, turns: list[tuple[float, float]]) -> None:
+        plain, recorded = (statistics.median(side) for side in zip(*turns, strict=True))
+        ratio = statistics.median(on / off for off, on in turns)
+        print(f"  a step takes {duration(plain)}, and {duration(recorded)} while it is recorded")
+        claim = f"{ratio:.2f}x the time; goal at most {viz.MAX_SLOWDOWN}x"
+        self._goal(name, claim, ratio <= viz.MAX_SLOWDOWN)
+
+    def page(self, name: str, nbytes: int, seconds: float) -> None:
+        print(f"  written in {duration(seconds)}")
+        claim = f"{nbytes / 1e6:.1f} MB; goal under {viz.MAX_PAGE_BYTES / 1e6:.0f} MB"
+        self._goal(name, claim, nbytes < viz.MAX_PAGE_BYTES)
 
     def summary(self) -> None:
         for group, goal in MEAN_GOALS.items():

@@ -93,7 +93,8 @@ def _watch(change: int) -> None:
     with _switching:
         _watchers += change
         blocks.are_watched = _watchers > 0
-        UOp.__init__ = _noting_init if _watchers else _plain_init  # type: ignore[method-assign]
+        init: Any = _noting_init if _watchers else _plain_init
+        UOp.__init__ = init  # type: ignore[method-assign]
 
 
 def _noting_init(node: UOp, *args: Any, **kwargs: Any) -> None:

@@ -130,12 +130,12 @@ class Details:
     def _name(self, site: Site) -> str:
         if site.jit:
             return site.jit
-        origin = site.origin_at(max(site.structure.outputs, default=0))
+        origin = next(filter(None, reversed(site.origins)), None)
         line = origin and (origin.user or origin.library)
         return f"{os.path.basename(line.file)}:{line.line}" if line else "a program"
 
     def _weigh(self, name: tuple[str, str], sites: list[Site], positions: Iterable[int]) -> None:
-        """A line counts by how often it ran. Inputs and constants, which many lines share, do not."""
+        """A line counts by how often it ran. Inputs and constants belong to no one line."""
         computed = [p for p in positions if sites[0].structure.nodes[p][0] not in _GIVEN]
         for site in sites:
             for origin in dict.fromkeys(filter(None, map(site.origin_at, computed))):

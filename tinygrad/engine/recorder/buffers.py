@@ -36,7 +36,7 @@ def take_stock(ledger: Ledger) -> None:
     """Enter what exists already. Nothing keeps a list of buffers, but the collector knows them."""
     labels = {id(program._kept): KEPT for program in prepared._keepers}
     found: list[Any] = []
-    for thing in gc.get_objects():
+    for thing in gc.get_referrers(UOp, HostBuffer, GpuBuffer):  # an instance refers to its class
         if (kind := type(thing)) is UOp and getattr(thing, "buffer", None) is not None:
             described = type_name(thing.dtype, largest(thing.shape))
             labels[id(thing.buffer)] = f"{described}, {EARLIER}"
@@ -111,6 +111,15 @@ def _labelling_arena(plain: Function) -> Function:
         _label(buffer, ARENA)
 
     return leave_uncounted
+
+
+@hook(cpu.HostRuntime, "allocate_zeros")
+def _labelling_zeros(plain: Function) -> Function:
+    def allocate_zeros(runtime: object, nbytes: int) -> Any:
+        _label(buffer := plain(runtime, nbytes), "zeros, which take memory as they are written")
+        return buffer
+
+    return allocate_zeros
 
 
 @hook(prepared.PreparedProgram, "allocate")
