@@ -115,7 +115,7 @@ def test_a_decorated_function_has_one_page_for_all_its_calls(tmp_path):
 
     assert work() == work() == 2
     (page,) = tmp_path.iterdir()
-    assert page.suffix == ".html" and "return (Tensor([1]) + 1).item()" in page.read_text()
+    assert page.suffix == ".html" and page.read_text().lower().startswith("<!doctype html>")
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,18 @@ def test_the_peak_lists_what_was_live_then(traces, still_memory):
     assert sum(block["bytes"] for block in peak["live"]) == peak["bytes"]
 
 
+def test_a_replay_under_check_keeps_its_name_and_lines(traces):
+    @TinyJit
+    def double(x):
+        return x * 2
+
+    with Context(VIZ=1, CHECK=1):
+        double(Tensor([1.0, 2.0, 3.0]))
+    (trace,) = traces
+    assert [program["name"] for program in trace["programs"]] == ["double"]
+    assert texts(trace, *trace["kernels"]) == {"return x * 2"}
+
+
 def test_a_compile_is_an_event(traces):
     with Context(VIZ=1, CACHE=0):
         (Tensor(np.ones(1237, np.int16)) ^ 5).realize()

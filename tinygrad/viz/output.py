@@ -11,6 +11,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from tinygrad.errors import SettingError
@@ -39,6 +40,7 @@ def check_writable(path: Path) -> None:
         _create_beside(path).unlink()
     except OSError as error:
         raise SettingError(f"VIZ: cannot write {path}: {error.strerror}") from None
+    _renderer(path)  # a missing package, too, is better reported now than after the run
 
 
 def _create_beside(path: Path) -> Path:
@@ -50,12 +52,7 @@ def _create_beside(path: Path) -> Path:
 
 
 def write(trace: Trace, path: Path) -> None:
-    if _is_chrome(path):
-        text = json.dumps(to_chrome(trace), separators=(",", ":"))
-    else:
-        from tinygrad.viz.page import render
-
-        text = render(trace)
+    text = _renderer(path)(trace)
     draft = _create_beside(path)
     try:
         draft.write_text(text, encoding="utf-8", errors="replace")  # a file name may be no text
@@ -64,6 +61,14 @@ def write(trace: Trace, path: Path) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _renderer(path: Path) -> Callable[[Trace], str]:
+    if _is_chrome(path):
+        return lambda trace: json.dumps(to_chrome(trace), separators=(",", ":"))
+    from tinygrad.viz.page import render
+
+    return render
 
 
 def _is_chrome(path: Path) -> bool:

@@ -39,7 +39,7 @@ class _Caller:
 
     def __init__(self) -> None:
         self.sites = Sites()
-        self.origins: Origins = ()  # of the last graph that was to be realized
+        self.realizing: tuple[Structure | None, Origins] = None, ()  # the latest graph
         self.stages: Iterator[tuple[Origins, str | None]] | None = None
         self.timed: list[Timed] = []
         # By the id of a launch's `reads`, which is held here, and which rebound copies share.
@@ -85,8 +85,9 @@ os.register_at_fork(after_in_child=_detach_all)
 @hook(realize, "structure_of")
 def _noting_origins(plain: Function) -> Function:
     def structure_of(nodes: Any, outputs: Any, donors: Any) -> Any:
-        _caller.origins = origins_in(nodes, outputs)
-        return plain(nodes, outputs, donors)
+        structure, inputs = plain(nodes, outputs, donors)
+        _caller.realizing = structure, origins_in(nodes, outputs)
+        return structure, inputs
 
     return structure_of
 
@@ -107,26 +108,35 @@ def _who_runs(program: Program) -> tuple[Origins, str | None]:
     """The origins of the program's nodes, and the name of the jitted function if it is one."""
     if _caller.stages is not None:
         return next(_caller.stages, ((), None))
-    if now.launch is None or now.launch.program is not program:
-        return _caller.origins, None
-    frame: Any = sys._getframe()
-    while frame and frame.f_code is not TinyJit.__call__.__code__:
-        frame = frame.f_back
-    # A capture from before the recording knows no lines, so the line that calls it stands in.
-    known = now.launch.origins or (origins.here(),) * len(program.structure.nodes)
-    return known, _name(frame and frame.f_locals["self"])
+    launch, jit = _launch_of(program), None
+    if launch is not None:
+        frame: Any = sys._getframe()
+        while frame and frame.f_code is not TinyJit.__call__.__code__:
+            frame = frame.f_back
+        known, jit = launch.origins, _name(frame and frame.f_locals["self"])
+    else:
+        structure, known = _caller.realizing
+        known = known if structure == program.structure else ()
+    # For a capture from before the recording, or a probe of CHECK, the calling line stands in.
+    return known or (origins.here(),) * len(program.structure.nodes), jit
+
+
+def _launch_of(program: Program) -> Launch | None:
+    """A replay runs others too, for its inputs. Under CHECK, its own program is a wrapper."""
+    launch = now.launch
+    return launch if launch and launch.program.structure is program.structure else None
 
 
 def _name(jit: object) -> str:
     return getattr(jit, "__qualname__", "a jitted function").rpartition("<locals>.")[2]
 
 
-def _site_of_replay(launch: Launch) -> Site | None:
+def _site_of_replay(launch: Launch, program: Program) -> Site | None:
     captures = _caller.captures
     if (found := captures.get(id(launch.reads))) is None:
         if len(captures) > MAX_CAPTURES:
             captures.clear()
-        site = _caller.sites.find(launch.program, *_who_runs(launch.program))
+        site = _caller.sites.find(program, *_who_runs(program))
         if site is not None:
             site.is_from_earlier = not launch.origins
         found = captures[id(launch.reads)] = launch.reads, site
@@ -174,9 +184,8 @@ def _noting_run(plain: Function) -> Function:
     def run(program: Program, inputs: Any, outputs: Any) -> Any:
         if now.is_busy or is_paused():
             return plain(program, inputs, outputs)
-        launch = now.launch
-        if launch is not None and launch.program is program:
-            kind, site = "replay", _site_of_replay(launch)
+        if launch := _launch_of(program):
+            kind, site = "replay", _site_of_replay(launch, program)
         else:
             known, jit = _who_runs(program)
             kind, site = "replay" if jit else "run", _caller.sites.find(program, known, jit)
