@@ -74,7 +74,7 @@ def test_a_bad_value_in_the_environment_is_named():
 @pytest.mark.parametrize("level", range(5))
 def test_each_debug_level_adds_to_stderr(level):
     done = run(DEBUG=str(level))
-    signs = ["device CPU", "GFLOP/s", "plan:", "define "]
+    signs = ["device CPU", "costliest kernels", "plan:", "define "]
     assert [sign for sign in signs if sign in done.stderr] == signs[:level]
     assert len(done.stdout.splitlines()) == 1
 

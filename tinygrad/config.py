@@ -88,6 +88,7 @@ def _target_name(text: str) -> str:
 _PARSERS: dict[str, Callable[[str], object]] = {
     "DEV": _default_device,
     "DEBUG": _level,
+    "CHECK": _level,
     "JIT": _level,
     "THREADS": _level,
     "TRAINING": _level,
@@ -117,6 +118,7 @@ class Settings:
 
     DEV = "CPU"
     DEBUG = 0
+    CHECK = 0
     JIT = 1
     THREADS = 0  # 0 means every CPU that the process may use
     TRAINING = 0
@@ -129,6 +131,7 @@ class Settings:
     DEFAULT_FLOAT = "float32"
     CPU_TARGET = "native"
     recording = True  # whether new values remember how to be differentiated
+    stepping = False  # whether writes are those of an optimizer's step
 
     def change(self, name: str, value: object) -> None:
         """Set a value for the whole process, and over any `Context` that is open here."""

@@ -55,6 +55,16 @@ class JitError(RuntimeError):
     """
 
 
+class CheckError(RuntimeError):
+    """Under CHECK=1, a NaN reached a result, or an index in a tensor was out of range.
+
+    >>> with Context(CHECK=1):
+    ...     Tensor([1.0, -1.0]).log().tolist()
+    Traceback (most recent call last):
+    tinygrad.errors.CheckError: log made a NaN at [1] of shape (2,): log(-1.0) in float32...
+    """
+
+
 class CompilerError(RuntimeError):
     """Generated code failed a verifier or did not compile: a fault of ours, not the user's.
 

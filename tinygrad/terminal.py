@@ -29,6 +29,16 @@ def colored(text: object, colour: str | None, background: bool = False) -> str:
     return f"\x1b[{code + _BRIGHT * colour.isupper()}m{text}\x1b[0m"
 
 
+def printable(text: str) -> str:
+    r"""`text` with each character that could steer a terminal written as its escape.
+
+    >>> from tinygrad.terminal import printable
+    >>> print(printable("red\x1b[31m\n"))
+    red\x1b[31m\n
+    """
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 class Timing(contextlib.ContextDecorator):
     """Prints `prefix` and the time that a `with` block or a decorated function took.
 

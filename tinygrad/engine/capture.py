@@ -12,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
-from tinygrad.engine import blocks, trees
+from tinygrad.config import settings
+from tinygrad.engine import blocks, checking, trees
 from tinygrad.engine.cell import Cell
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.replay import Capture, Effects, Launch, Output, Place
@@ -136,8 +137,11 @@ class Recording:
             return placeholders[node] in unchanged
 
         steady = tuple(p for p, node in enumerate(inputs) if is_steady(node))
+        program = program_for(structure._replace(steady=steady)).private()
+        if settings().CHECK:
+            program, inputs = checking.checked(program, inputs, nodes, self._nodes)
         return Launch(
-            program_for(structure._replace(steady=steady)).private(),
+            program,
             [node.buffer or node.arg for node in inputs],
             {p: placeholders[node] for p, node in enumerate(inputs) if node in placeholders},
             {p: words[node] for p, node in enumerate(inputs) if node in words},

@@ -12,7 +12,7 @@ from typing import Protocol, Self, TypeVar
 from weakref import ref
 
 from tinygrad.config import Scope, settings
-from tinygrad.engine import history
+from tinygrad.engine import checking, history
 from tinygrad.engine.external import ExternalBuffer, attach, write_through
 from tinygrad.engine.realize import lock, realize
 from tinygrad.engine.views import Detach, Step
@@ -171,6 +171,8 @@ class Cell:
             with _RECORDING:  # as in PyTorch, gradients do not notice a write that is not recorded
                 value = composite.call("overwritten", base._node, value.detach())
         base._update_home(value)
+        if settings().CHECK and tracer.get() is None and base._home is None:
+            checking.note_write(base._node, value)
         for leaf in leaves:
             leaf.lost = history.OVERWRITTEN
         if base._node.buffer is not None:

@@ -95,7 +95,11 @@ class Reach:
             for name in self._named & self._methods.keys():
                 roots += self._methods[name]
                 queue += self._methods.pop(name)
+        self.roots = roots
         self._readable = list(self._named_links(roots))
+
+    def links_from(self, owner: object) -> list[tuple[Getter, object]]:
+        return [(get, child) for (_, get), child in self._links_from.get(id(owner), ())]
 
     def _visit(self, owner: object) -> Iterator[object]:
         """Note the links from one object, and give the new objects among their ends."""
@@ -238,6 +242,12 @@ class Guards:
         if not (are_identical or self._are_equal()):
             return False
         return not self._arrays or all(a.tobytes() == contents for a, contents in self._arrays)
+
+    def broken(self) -> list[tuple[Getter, object]]:
+        """The links that keep `hold` from being true, each with the end that it had."""
+        edited = {id(array) for array, contents in self._arrays if array.tobytes() != contents}
+        links = self._links + self._values
+        return [(get, end) for get, end in links if not _is_same(get(), end) or id(end) in edited]
 
     def _are_equal(self) -> bool:
         """A number or a text may have been replaced by an equal one."""

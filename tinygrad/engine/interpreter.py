@@ -17,7 +17,7 @@ from tinygrad import dtype as types
 from tinygrad.dtype import BFLOAT16, FLOAT16, FLOAT64, INT32, INT64, UINT64, DType, storage, widened
 from tinygrad.runtime.interface import Param
 from tinygrad.uop import build, composite
-from tinygrad.uop.node import UOp, toposort
+from tinygrad.uop.node import Shape, UOp, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import Rules, rewrite
 from tinygrad.uop.threefry import threefry
@@ -37,10 +37,9 @@ def interpret(outputs: Sequence[UOp], inputs: Sequence[Param]) -> list[Array]:
     with np.errstate(all="ignore"):
         for node in nodes:
             if node.op is Op.PARAM:
-                result = _param(node, inputs[node.arg[0]])
+                values[node] = load(inputs[node.arg[0]], node.shape, node.dtype)
             else:
-                result = _apply(node, *(values[source] for source in node.src))
-            values[node] = _rounded(result, node.dtype)
+                values[node] = compute(node, *(values[source] for source in node.src))
             uses.subtract(node.src)
             for source in set(node.src):
                 if not uses[source]:
@@ -48,10 +47,15 @@ def interpret(outputs: Sequence[UOp], inputs: Sequence[Param]) -> list[Array]:
         return [_stored(values[output], output.dtype) for output in outputs]
 
 
-def _param(node: UOp, param: Param) -> Any:
+def load(param: Param, shape: Shape, dtype: DType) -> Array:
     if isinstance(param, int):
-        return np.array(types.from_bits(param, node.dtype), storage(widened(node.dtype)))
-    return _loaded(param.read().view(storage(node.dtype)).reshape(node.shape), node.dtype)
+        return np.array(types.from_bits(param, dtype), storage(widened(dtype)))
+    return _loaded(param.read().view(storage(dtype)).reshape(shape), dtype)
+
+
+def compute(node: UOp, *src: Array) -> Array:
+    """The value of one node that is no composite, from those of its sources."""
+    return _rounded(_apply(node, *src), node.dtype)
 
 
 def _stored(x: Array, dtype: DType) -> Array:

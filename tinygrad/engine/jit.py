@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any, Concatenate, Generic, ParamSpec, Self, SupportsIndex, TypeVar, overload
 
 from tinygrad.config import settings
-from tinygrad.engine import trees
+from tinygrad.engine import recapture, trees
 from tinygrad.engine.calls import describe_call
 from tinygrad.engine.capture import Recording
 from tinygrad.engine.cell import Cell, tracer
@@ -29,10 +29,11 @@ R = TypeVar("R")
 
 MAX_KEYS = 32  # kinds of arguments that one function keeps captures for
 MAX_VARIANTS = 4  # captures per kind: with and without gradients to add to, for example
+MAX_DROPPED = 1024  # kinds of arguments for which DEBUG can still say where their capture went
 
 _Variant = tuple[Guards, Capture, Rebinder | None]
 # The settings that a trace or its program depends on.
-_modes = attrgetter(
+_MODES = (
     "TRAINING",
     "recording",
     "DEV",
@@ -41,18 +42,28 @@ _modes = attrgetter(
     "CPU_TARGET",
     "NOOPT",
     "ROUND_ACTIVATIONS",
+    "CHECK",
 )
+_modes = attrgetter(*_MODES)
 
 
 class _Captures:
     """The captures of one function, least recently used first. A copy or pickle starts empty."""
 
-    __slots__ = ("by_key", "has_warned", "last_stored")
+    __slots__ = ("by_key", "dropped", "has_warned", "last_stored", "notes")
 
     def __init__(self) -> None:
         self.by_key: OrderedDict[Hashable, list[_Variant]] = OrderedDict()
+        self.notes: dict[Hashable, recapture.Note] = {}  # under the same keys
+        self.dropped: dict[int, str] = {}  # why the latest keys went, by their hashes
         self.has_warned = False
         self.last_stored = False  # whether the last trace stored or rebound a tensor
+
+    def drop(self, key: Hashable, reason: str) -> None:
+        del self.by_key[key], self.notes[key]
+        self.dropped[hash(key)] = reason
+        if len(self.dropped) > MAX_DROPPED:
+            del self.dropped[next(iter(self.dropped))]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Captures, ()
@@ -115,7 +126,9 @@ class TinyJit(Generic[P, R]):
         traced
         (None, None, None, None)
         """
-        self._captures.by_key.clear()
+        with lock:
+            for key in list(self._captures.by_key):
+                self._captures.drop(key, "reset() was called")
 
     def streak(self) -> Callable[P, R]:
         """The same function for a run of calls, such as one reply's tokens, with less to check.
@@ -172,6 +185,10 @@ class TinyJit(Generic[P, R]):
     ) -> Recording:
         objects = (x for x in trees.leaves((args, kwargs)) if not isinstance(x, Cell | Symbol))
         reach = Reach(self._function, (*self._instance, *objects))
+        modes = {name: getattr(settings(), name) for name in (*_MODES, "BEAM", "BEAM_SECONDS")}
+        note = recapture.note_call(args, kwargs, modes)
+        if settings().DEBUG and (self._captures.by_key or self._captures.dropped):
+            recapture.report(self._function, self._reasons(key, note, reach, cells, bindings))
 
         changes_arguments = False
 
@@ -191,6 +208,8 @@ class TinyJit(Generic[P, R]):
         guards = reach.guards(recording.inputs[len(cells) :])
         is_repeatable = not (recording.stored or changes_arguments) and guards.links_hold()
         captures.last_stored = not is_repeatable
+        if not is_repeatable:
+            note.obstacle = recapture.obstacle(guards, reach, changes_arguments)
         if is_suspect and not is_repeatable:
             captures.has_warned = True
             warnings.warn(
@@ -202,6 +221,29 @@ class TinyJit(Generic[P, R]):
         variants = [v for v in captures.by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
         rebinder = Rebinder(recording.capture) if bindings else None
         captures.by_key[key] = [(guards, recording.capture, rebinder)] * is_repeatable + variants
+        captures.notes[key] = note
         if len(captures.by_key) > MAX_KEYS:
-            captures.by_key.popitem(last=False)
+            reason = f"its capture was evicted: only the last {MAX_KEYS} kinds of call are kept"
+            captures.drop(next(iter(captures.by_key)), reason)
         return recording
+
+    def _reasons(
+        self,
+        key: Hashable,
+        note: recapture.Note,
+        reach: Reach,
+        cells: list[Cell],
+        bindings: tuple[Binding, ...],
+    ) -> list[str]:
+        """Why none of the captures serves a call."""
+        captures = self._captures
+        if key in captures.by_key:
+            if obstacle := captures.notes[key].obstacle:
+                return [obstacle]
+            guards, capture, _ = captures.by_key[key][0]
+            return recapture.failed_checks(guards, capture, reach, cells, bindings)
+        if hash(key) in captures.dropped or not captures.by_key:
+            return [captures.dropped.get(hash(key), "reset() was called")]
+        names = recapture.parameters_of(self._function)[len(self._instance) :]
+        newest_first = (captures.notes[other] for other in reversed(captures.by_key))
+        return min((list(recapture.differences(old, note, names)) for old in newest_first), key=len)

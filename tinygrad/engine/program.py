@@ -80,9 +80,7 @@ class CompiledProgram(Program):
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         if settings().DEBUG >= 2:
             times = self._executable.run_timed([*inputs, *outputs])
-            debug.show_kernels(
-                self.runtimes[0].name, self.kernels, times, GlobalCounters.kernel_count
-            )
+            debug.show_kernels(self, times, GlobalCounters.kernel_count)
             GlobalCounters.time_sum_s += sum(times)
         else:
             self._executable.run([*inputs, *outputs])
@@ -101,5 +99,6 @@ class InterpretedProgram(Program):
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         from tinygrad.engine.interpreter import interpret
 
+        debug.show_graph(self.structure)
         for buffer, array in zip(outputs, interpret(self._graph, inputs), strict=True):
             buffer.write(array)

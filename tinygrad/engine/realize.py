@@ -12,7 +12,7 @@ import numpy as np
 
 from tinygrad.config import settings
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
-from tinygrad.engine import blocks, debug, history
+from tinygrad.engine import blocks, checking, debug, history
 from tinygrad.engine.kernels import Record
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES, plan_overwrites
 from tinygrad.engine.programs import program_for
@@ -164,7 +164,10 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     for node in waiting:
         node.visits += 1
     structure, inputs = structure_of(nodes, outputs, donors)
-    program, params = program_for(structure), params_of(inputs)
+    program = program_for(structure)
+    if settings().CHECK:
+        program, inputs = checking.checked(program, inputs, nodes, roots)
+    params = params_of(inputs)
     if settings().DEBUG >= 2:
         debug.show_blocks(blocks.names_in(nodes))
     buffers = program.allocate(params)

@@ -51,7 +51,7 @@ class Sources:
     def __init__(
         self, sources: list[Source], changed: list[int], gradients: list[Differentiated]
     ) -> None:
-        self._changed, self._gradients = changed, gradients
+        self.all, self._changed, self._gradients = sources, changed, gradients
         self.must_be_separate = bool(changed or gradients)
         numbered = list(enumerate(sources))
         self._links = [s.captured for s in sources if s.captured is not None]

@@ -33,7 +33,7 @@ class Identity:
         return isinstance(other, Identity) and other.value is self.value
 
 
-def _children(tree: Any) -> list[tuple[Any, Any]] | None:
+def children_of(tree: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(tree, (tuple, list)):
         return list(enumerate(tree))
     if isinstance(tree, dict):
@@ -61,7 +61,7 @@ def describe(tree: Any, describe_leaf: Callable[[Cell | Symbol], Hashable]) -> H
         return slice, describe((tree.start, tree.stop, tree.step), describe_leaf)
     if isinstance(tree, set | frozenset):
         return type(tree), frozenset(tree)
-    if (children := _children(tree)) is not None:
+    if (children := children_of(tree)) is not None:
         return type(tree), *((name, describe(child, describe_leaf)) for name, child in children)
     return Identity(tree)
 
@@ -78,16 +78,16 @@ class Substitution:
             original, twin = stack.pop()
             if twin is not original:
                 self._originals[id(twin)] = original
-                if (children := _children(twin)) is not None:
+                if (children := children_of(twin)) is not None:
                     self._copies.append((twin, children))
-                    pairs = zip(_children(original) or (), children, strict=True)
+                    pairs = zip(children_of(original) or (), children, strict=True)
                     stack += [(old, new) for (_, old), (_, new) in pairs]
 
     def write_back(self) -> bool:
         """Says whether any container was changed."""
         changed = False
         for twin, before in self._copies:
-            now = _children(twin) or []
+            now = children_of(twin) or []
             if [(k, id(x)) for k, x in now] != [(k, id(x)) for k, x in before]:
                 changed, original = True, self._originals[id(twin)]
                 if isinstance(original, list | dict):
@@ -104,13 +104,13 @@ class Substitution:
 
 
 def leaves(tree: Any) -> list[Any]:
-    children = _children(tree)
+    children = children_of(tree)
     return [tree] if children is None else [leaf for _, child in children for leaf in leaves(child)]
 
 
 def map_leaves(tree: Any, change: Callable[[Any], Any], always_copy: bool = False) -> Any:
     """A container in which nothing changes is given back as it is, unless `always_copy`."""
-    if (children := _children(tree)) is None:
+    if (children := children_of(tree)) is None:
         return change(tree)
     new = [(name, map_leaves(child, change, always_copy)) for name, child in children]
     if not always_copy and all(a is b for (_, a), (_, b) in zip(children, new, strict=True)):

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tinygrad.dtype import BOOL, INT64, UINT64, index_dtype, promote, sum_dtype, widened
+from tinygrad.engine import checking
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling, one_axis
@@ -93,7 +94,7 @@ class Gathering(Reductions):
             raise DTypeError(f"{op}: the index must hold integers, not {node.dtype}")
         if not isinstance(index, Base):
             return self._listed_index(op, np.asarray(index), axis)
-        return as_index(node)
+        return checking.watch(as_index(node), op, self.shape[axis] if self.shape else 1)
 
     def _positions_operand(self, op: str, index: Operand, axis: int) -> UOp:
         node = self._index_operand(op, index, axis)
@@ -239,5 +240,6 @@ class Gathering(Reductions):
             num_classes = self.max()._item("one_hot") + 1
         (count,) = arguments.new_shape("one_hot", [[num_classes]])
         dtype = promote(self.dtype, index_dtype(count))
-        labels = build.reshape(self._value, (*self.shape, 1)).cast(dtype)
+        labels = checking.watch(self._value, "one_hot", count, are_labels=True)
+        labels = build.reshape(labels, (*self.shape, 1)).cast(dtype)
         return self._of(labels.eq(build.iota(count, dtype)).cast(index_dtype(count)))

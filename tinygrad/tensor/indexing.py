@@ -15,7 +15,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from tinygrad.dtype import BOOL, index_dtype, promote
-from tinygrad.engine import views
+from tinygrad.engine import checking, views
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand
@@ -167,8 +167,11 @@ class Indexing(Masks):
                 spans += [(0, size, 1) for size in covered]
                 shape.append(math.prod(covered))
             elif isinstance(item, UOp | np.ndarray):
-                index = item if isinstance(item, UOp) else self._listed_index("index", item, axis)
-                pickers[len(shape)] = index
+                pickers[len(shape)] = (
+                    checking.watch(item, "index", own[axis])
+                    if isinstance(item, UOp)
+                    else self._listed_index("index", item, axis)
+                )
                 spans.append((0, own[axis], 1))
                 shape.append(own[axis])
             elif -own[axis] <= item < own[axis]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Self
 
 from tinygrad.dtype import as_float, index_dtype, promote, widened
+from tinygrad.engine import checking
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arithmetic import result_type
@@ -36,14 +37,15 @@ class _Labels:
             )
         if not labels.dtype.is_int:
             raise DTypeError(f"{op}: class labels must be integers, not {labels.dtype}")
+        if ignored is not None:
+            ignored = arguments.integer(op, ignored, "ignore_index")
+        labels = checking.watch(labels, op, classes, are_labels=True, ignored=ignored)
         labels = build.reshape(labels, build.replaced(scores.shape, axis, 1))
         self.axis, self.labels = axis, labels.cast(promote(labels.dtype, index_dtype(classes)))
         self.is_known = (self.labels >= 0) & (self.labels < classes)
         self.is_counted = self.labels.eq(self.labels)
-        if ignored is not None:
-            ignored = arguments.integer(op, ignored, "ignore_index")
-            if self.labels.dtype.min <= ignored <= self.labels.dtype.max:
-                self.is_counted = self.labels.ne(scalar(ignored, self.labels.dtype))
+        if ignored is not None and self.labels.dtype.min <= ignored <= self.labels.dtype.max:
+            self.is_counted = self.labels.ne(scalar(ignored, self.labels.dtype))
 
     def pick(self, x: UOp) -> UOp:
         """Comparing with every class costs no more than a softmax, and fuses with it."""

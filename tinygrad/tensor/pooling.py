@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from tinygrad.dtype import index_dtype
+from tinygrad.engine import checking
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, per_axis
@@ -111,7 +112,8 @@ class Pooling(Convolution):
                 raise ShapeError(f"{op}: pooling an image of size {image} does not give {counts}")
         flat = (*lead, math.prod(counts))
         zeros = build.expand(self._node.like(0), (*lead, math.prod(image)))
-        index, values = build.reshape(as_index(places), flat), build.reshape(self._value, flat)
+        places = checking.watch(as_index(places), op, math.prod(image))
+        index, values = build.reshape(places, flat), build.reshape(self._value, flat)
         result = build.scatter(zeros, index, values, len(lead), None)
         return self._of(build.reshape(result, lead + image))
 

@@ -18,7 +18,7 @@ from tinygrad.dtype import (
     dtypes,
     widened,
 )
-from tinygrad.engine import rng
+from tinygrad.engine import checking, rng
 from tinygrad.engine.cell import tracer
 from tinygrad.errors import DTypeError, JitError, ShapeError
 from tinygrad.tensor import draws
@@ -283,7 +283,7 @@ class Random(Creation):
         may_repeat = flag(op, replacement, "replacement")
         if self.ndim not in (1, 2) or count < 1 or self.shape[-1] < (1 if may_repeat else count):
             raise ShapeError(f"{op}: cannot draw {count} samples from shape {self.shape}")
-        weights = self._value.detach().cast(widened(as_float(self.dtype)))
+        weights = checking.no_nan(self._value, op).detach().cast(widened(as_float(self.dtype)))
         weights = (weights > 0).where(weights, 0)
         if may_repeat or count == 1:
             chances = draws.uniform(op, (*self.shape[:-1], count), FLOAT32, self.device)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Self
 
 from tinygrad.dtype import BOOL, DTypeLike, as_float, widened
+from tinygrad.engine import checking
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
 from tinygrad.tensor.base import Operand
@@ -159,7 +160,7 @@ class Reductions(Scans):
             "argmax",
             axis,
             keepdim,
-            lambda x, axes: composite.position_of_best(x, Op.MAX, axes),
+            lambda x, axes: composite.position_of_best(checking.no_nan(x, "argmax"), Op.MAX, axes),
             True,
         )
 
@@ -174,7 +175,7 @@ class Reductions(Scans):
             "argmin",
             axis,
             keepdim,
-            lambda x, axes: composite.position_of_best(x, Op.MIN, axes),
+            lambda x, axes: composite.position_of_best(checking.no_nan(x, "argmin"), Op.MIN, axes),
             True,
         )
 

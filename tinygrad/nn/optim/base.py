@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tinygrad.config import no_grad
+from tinygrad.config import Scope, no_grad
 from tinygrad.dtype import DType, dtypes, widened
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor
@@ -110,7 +110,7 @@ class Optimizer:
                 "Wrap the step in `with Tensor.train():` or `with Context(TRAINING=1):`"
             )
         written = [self.lr, *self.buffers]
-        with no_grad():
+        with Scope(recording=False, stepping=True):
             lr = self.lr.reshape()
             written += self._begin([param.grad is not None for param in self.params])
             for number, param in enumerate(self.params):

@@ -1,0 +1,61 @@
+"""The doors to the package `check`, which keep it from being imported while CHECK is off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tinygrad import config
+from tinygrad.config import settings
+from tinygrad.engine.program import Program
+from tinygrad.uop.node import UOp
+
+
+def watch(
+    x: UOp, op: str, size: int = 0, are_labels: bool = False, ignored: int | None = None
+) -> UOp:
+    """Indices or class labels that a user passed to `op`, which must lie below `size`."""
+    if not settings().CHECK:
+        return x
+    from tinygrad.engine.check.watched import Demand, Watched
+
+    return Watched(x, Demand(op, size, are_labels, ignored))
+
+
+def no_nan(x: UOp, op: str) -> UOp:
+    """An operand whose NaN would not show in the result of `op`."""
+    return watch(x, op) if x.dtype.is_float else x
+
+
+def checked(
+    program: Program, inputs: Sequence[UOp], nodes: Sequence[UOp], results: Sequence[UOp]
+) -> tuple[Program, list[UOp]]:
+    """The program with checks around it, and the inputs that it then takes."""
+    from tinygrad.engine.check.program import CheckedProgram
+
+    wrapped = CheckedProgram(program, inputs, nodes, results)
+    return wrapped, wrapped.inputs
+
+
+def note_write(old: UOp, new: UOp) -> None:
+    from tinygrad.engine.check import undo
+
+    undo.note_write(old, new)
+
+
+@contextmanager
+def _noting_lines(level: int, owner: object) -> Iterator[None]:
+    from tinygrad.engine import origins
+
+    origins.start()
+    try:
+        yield
+    finally:
+        origins.stop()
+
+
+config.effects["CHECK"] = _noting_lines
+if config.Settings.CHECK:  # from the environment, and so for the life of the process
+    from tinygrad.engine.origins import start
+
+    start()
