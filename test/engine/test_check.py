@@ -109,7 +109,7 @@ def test_what_is_done_on_purpose_raises_no_alarm():
     x = Tensor([[-1.0, 1.0], [1.0, 1.0]])
     assert x.cross_entropy(Tensor([-100, 1])).item() == pytest.approx(math.log(2))
     assert x.log().isnan().sum().item() == 1
-    assert x.log().nan_to_num().tolist() == [[0, 0], [0, 0]]
+    assert x.log().isnan().where(0, x.log()).tolist() == [[0, 0], [0, 0]]
     assert x.masked_select(x < 0, size=2, fill_value=7).tolist() == [-1, 7]
     assert x.masked_fill(x < 0, -math.inf).softmax().tolist() == [[0, 1], [0.5, 0.5]]
 
@@ -144,7 +144,9 @@ def train(batches, wrap):
             step(Tensor(x), Tensor(labels))
         except CheckError:
             failures += 1
-    return failures, [t.numpy() for t in (*nn.state.get_parameters(model), *optimizer.buffers)]
+    state = nn.state.get_state_dict(model)
+    del state["1.num_batches_tracked"]  # it counts forward passes, and reads nothing of them
+    return failures, [t.numpy() for t in (*state.values(), *optimizer.buffers)]
 
 
 GOOD = [[1.0, 2.0], [3.0, -1.0]], [0, 2]

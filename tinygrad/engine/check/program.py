@@ -81,7 +81,7 @@ class CheckedProgram(Program):
             results = zip(self._checked, outputs, strict=False)
             for node, buffer in sorted(results, key=lambda pair: pair[0].serial):
                 self._check_numbers(node, buffer)
-            undo.confirm(self._nodes)
+            undo.confirm([*self._checked, *self._leaves])
         finally:
             self._given = {}
 

@@ -26,6 +26,8 @@ _writes: WeakKeyDictionary[UOp, _Before] = WeakKeyDictionary()  # by the value t
 
 
 def note_write(old: UOp, new: UOp) -> None:
+    if old.buffer is not None:
+        confirm([old])  # or a tensor that is only given realized values would keep them all
     _writes[new] = _Before(old, old.lost, settings().stepping)
 
 
