@@ -131,7 +131,7 @@ class Settings:
     DEFAULT_FLOAT = "float32"
     CPU_TARGET = "native"
     recording = True  # whether new values remember how to be differentiated
-    stepping = False  # whether writes are those of an optimizer's step
+    stepping = False  # whether writes belong to a training step, which CHECK undoes as one
 
     def change(self, name: str, value: object) -> None:
         """Set a value for the whole process, and over any `Context` that is open here."""

@@ -144,9 +144,7 @@ def train(batches, wrap):
             step(Tensor(x), Tensor(labels))
         except CheckError:
             failures += 1
-    state = nn.state.get_state_dict(model)
-    del state["1.num_batches_tracked"]  # it counts forward passes, and reads nothing of them
-    return failures, [t.numpy() for t in (*state.values(), *optimizer.buffers)]
+    return failures, [t.numpy() for t in nn.state.get_parameters([model, optimizer])]
 
 
 GOOD = [[1.0, 2.0], [3.0, -1.0]], [0, 2]

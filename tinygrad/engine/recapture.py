@@ -31,7 +31,7 @@ MAX_REASONS = 4
 
 _SIGNATURE = ("shape", "dtype", "device", "requires_grad", "dependence on a marked tensor")
 _MODE_NAMES = {"recording": "gradient recording (no_grad)"}
-_SIGNS = {  # if the test failed, and if it passed
+_SIGNS: dict[object, tuple[str, str]] = {  # if the test failed, and if it passed
     operator.eq: ("!=", "=="),
     operator.lt: (">=", "<"),
     operator.le: (">", "<="),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tinygrad.config import no_grad
+from tinygrad.config import Scope
 from tinygrad.dtype import dtypes, widened
 from tinygrad.errors import ShapeError
 from tinygrad.nn import checks
@@ -197,7 +197,7 @@ class BatchNorm(_Norm):
             self._track(wide, axes, count)
         return _rounded_like(x, self._scaled_per_channel(wide.layernorm(axes, self.eps)))
 
-    @no_grad()
+    @Scope(recording=False, stepping=True)
     def _track(self, x: Tensor, axes: Sequence[int], count: int) -> None:
         """The batch's mean and variance are the ones that normalise it, and are computed once."""
         mean, unbiased = x.mean(axes), x.var(axes, correction=0) * (count / (count - 1))

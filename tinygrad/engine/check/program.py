@@ -54,7 +54,7 @@ class CheckedProgram(Program):
             probe, self._probe_inputs = structure_of(pending(probed), probed, {})
             self._probe = program_for(probe)
         # True sizes come as scalars, which a replay works out again as it does all others.
-        sizes = [size for node in nodes for size in node.shape]
+        sizes: list[int | Symbol] = [size for node in nodes for size in node.shape]
         sizes += [node.demand.size for node in self._watched]
         self._sizes = {
             _key(size): scalar(size, INT64) for size in sizes if isinstance(size, Symbol)
@@ -129,7 +129,8 @@ class CheckedProgram(Program):
     def _read(self, node: UOp, param: Param) -> Array:
         """Without the junk beyond a symbolic size."""
         laid_out = load(param, largest(node.shape), node.dtype)
-        return laid_out[(*map(slice, self._shape(node)), ...)]
+        true_part: Any = (*map(slice, self._shape(node)), ...)
+        return laid_out[true_part]
 
 
 def _key(size: Symbol) -> Hashable:

@@ -19,7 +19,7 @@ from tinygrad.uop.node import UOp
 class _Before(NamedTuple):
     node: UOp
     lost: str | None
-    is_of_step: bool  # an optimizer's writes stand or fall together
+    is_of_step: bool  # the writes of a training step stand or fall together
 
 
 _writes: WeakKeyDictionary[UOp, _Before] = WeakKeyDictionary()  # by the value that was written
@@ -45,7 +45,7 @@ def take_back(culprit: UOp, failed: Collection[UOp]) -> None:
             spoilt.add(node)
     spoilt.update(node for node in latest if _writes[node].is_of_step and node in failed)
     for node in spoilt.intersection(latest):
-        cell = node.owner and node.owner()
+        cell = None if node.owner is None else node.owner()
         while node in spoilt and node.buffer is None and (before := _writes.pop(node, None)):
             node = before.node
             node.lost = before.lost
