@@ -6,7 +6,7 @@ from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.cpu.attention import emit_attention
 from tinygrad.codegen.cpu.columns import emit_columns
 from tinygrad.codegen.cpu.decoding import emit_decoding
-from tinygrad.codegen.cpu.depthwise import emit_depthwise, plan_depthwise
+from tinygrad.codegen.cpu.depthwise import emit_depthwise
 from tinygrad.codegen.cpu.plan import (
     AttentionPlan,
     DecodingPlan,
@@ -18,16 +18,18 @@ from tinygrad.codegen.cpu.plan import (
     WinogradPlan,
 )
 from tinygrad.codegen.cpu.plan_attention import plan_attention
+from tinygrad.codegen.cpu.plan_depthwise import plan_depthwise
 from tinygrad.codegen.cpu.plan_loops import body_cost, plan_columns, plan_loops
 from tinygrad.codegen.cpu.plan_ordered import SORT_CYCLES, plan_scan, plan_scatter, plan_sort
 from tinygrad.codegen.cpu.plan_tiles import plan_tiles
+from tinygrad.codegen.cpu.plan_winograd import plan_winograd
 from tinygrad.codegen.cpu.rows import emit_rows
 from tinygrad.codegen.cpu.scans import emit_scan
 from tinygrad.codegen.cpu.scatters import emit_scatter
 from tinygrad.codegen.cpu.sorts import emit_sort
 from tinygrad.codegen.cpu.tiles import emit_tiles
 from tinygrad.codegen.cpu.turning import emit_turned
-from tinygrad.codegen.cpu.winograd import emit_winograd, plan_winograd
+from tinygrad.codegen.cpu.winograd import emit_winograd
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Function
 from tinygrad.codegen.verify import verify_function
