@@ -26,6 +26,10 @@ def conv_gradients(x, w):
     return x.conv2d(w, stride=2, padding=1).square().sum().gradient(x, w)
 
 
+def strided_depthwise(x, w):
+    return x.conv2d(w, groups=w.shape[0], stride=2, padding=2)
+
+
 def attend(q, k, v, bias):
     is_causal = q.shape[2] > 1
     return (q / 8).scaled_dot_product_attention(k, v, bias, is_causal=is_causal, enable_gqa=True)
@@ -60,6 +64,9 @@ KERNELS = {
     "Winograd, blocked": (lambda x, w: x.conv2d(w, padding=1), (2, 139, 7, 9), (35, 139, 3, 3)),
     "transposed map": (lambda a, b: [a.T + b, (a.T * b).T], (67, 131), (131, 67)),
     "prefetched rows": (lambda a, b: a @ b, (259, 261), (261,)),
+    "wide columns": (lambda a: a.sum(0), (37, 1031)),
+    "turned sums": (lambda x, w: x.conv2d(w, stride=2), (2, 7, 29, 27), (67, 7, 3, 3)),
+    "depthwise by channels": (strided_depthwise, (2, 19, 13, 11), (19, 1, 5, 5)),
     "depthwise": (lambda x, w: x.conv2d(w, groups=6, padding=1), (2, 6, 9, 21), (6, 1, 3, 3)),
 }
 
@@ -128,6 +135,7 @@ def test_the_set_meets_every_kind_of_plan(target):
     assert any(plan.jam for plan in loops) and any(plan.prefetch for plan in loops)
     assert any(plan.is_turned for plan in loops) == (CPU_TARGETS[target][0].vector_bytes > 16)
     assert {plan.pack_b for _, plan in tiled} == {"direct", "copy", "transpose"}
+    assert {plan.is_turned for _, plan in tiled} == {False, True}
     assert {plan.pack_a > 0 for _, plan in tiled} == {False, True}
     assert {np.prod(plan.depth) < extent(kernel.inner) for kernel, plan in tiled} == {False, True}
     assert len(specs("split K")) > 1 and len(specs("split sum")) > 1

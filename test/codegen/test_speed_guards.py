@@ -31,7 +31,7 @@ WORK = {
     "matmul": (450, lambda a, b: a @ b, (1024, 1024), (1024, 1024)),
     "awkward matmul": (600, lambda a, b: a @ b, (1021, 1031), (1031, 1033)),
     "linear, gelu": (700, lambda x, w, b: (x @ w.T + b).gelu(), (512, 384), (1536, 384), (1536,)),
-    "matrix by vector": (400, lambda a, b: a @ b, (4096, 1024), (1024,)),
+    "matrix by vector": (400, lambda a, b: a @ b, (1024, 4096), (4096,)),
     "conv 3x3": (2400, lambda x, w: x.conv2d(w, padding=1), (8, 64, 56, 56), (64, 64, 3, 3)),
     "strided conv": (1400, lambda x, w: x.conv2d(w, stride=2), (8, 64, 57, 57), (128, 64, 3, 3)),
     "attention": (2300, attend, *[(2, 8, 512, 64)] * 3),

@@ -1,5 +1,10 @@
 """A module that LLVM refuses is an error, and leaves the process sound."""
 
+import gc
+
+from tinygrad.runtime import llvm
+from tinygrad.runtime.host import cpu_target
+
 
 def test_collecting_the_error_of_a_refused_module_does_not_crash(run_script):
     script = r"""
@@ -40,3 +45,9 @@ def test_kernels_load_when_the_free_pages_lie_gigabytes_apart(run_script):
         print('loaded')
     """
     assert run_script(script) == ["loaded"]
+
+
+def test_no_finalizer_runs_on_the_compiling_thread(monkeypatch):
+    monkeypatch.setattr(llvm, "compile_object", lambda *_: gc.isenabled())
+    assert llvm.compile_meanwhile(["a", "b"], cpu_target("native", 1)) == [False, False]
+    assert gc.isenabled()

@@ -1,10 +1,13 @@
 """TinyJit keeps packed weights and folded constants, and must see every change to their sources."""
 
+import copy
+
 import numpy as np
 import pytest
 
 from tinygrad import GlobalCounters, Tensor, TinyJit, Variable, nn
 from tinygrad.engine import prepared
+from tinygrad.schedule import pack
 
 
 class Layer:
@@ -98,3 +101,17 @@ def test_programs_give_up_their_copies_beyond_the_budget(monkeypatch):
         for function, layer in zip(jitted, layers, strict=True):
             check(function, layer, x)
             assert len(prepared._keepers) == 1
+
+
+def test_a_large_model_keeps_no_copies(monkeypatch):
+    monkeypatch.setattr(pack, "MAX_STEADY_BYTES", 1000)
+    x, filters = Tensor.ones(1, 17, 10, 10).realize(), Tensor.ones(18, 17, 3, 3).realize()
+    jitted, before = TinyJit(lambda x: x.conv2d(filters)), GlobalCounters.mem_used
+    assert jitted(x).numpy().min() == 17 * 9
+    assert GlobalCounters.mem_used - before < filters.nbytes()
+
+
+def test_a_used_streak_can_be_copied():
+    step, x = TinyJit(Layer()).streak(), Tensor.randn(8, 24).realize()
+    results = [step(x) for _ in range(3)]
+    np.testing.assert_array_equal(copy.deepcopy(step)(x).numpy(), results[-1].numpy())

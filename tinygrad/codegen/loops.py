@@ -111,7 +111,24 @@ def repeat(
     def step(counter: Value, _: Values) -> None:
         body(em.bind(counter, most))
 
-    em.builder.loop(start, stop, step)
+    _loop(em, start, stop, most, step)
+
+
+def _loop(
+    em: Emitter,
+    start: Value | int,
+    stop: Value | int,
+    most: int,
+    step: Callable[[Value, Values], Values | None],
+    carried: Values = (),
+) -> Values:
+    """With one step at most, nothing depends on the counter. The builder would move the loads out
+    of such a loop, to run even when it does not, and so it is a branch."""
+    b = em.builder
+    if most != 1:
+        return b.loop(start, stop, step, carried)
+    first = b.index(start)
+    return b.branch(first < stop, lambda: step(first, carried), lambda: carried)
 
 
 def nest(
@@ -162,7 +179,7 @@ def for_vectors(
         return body([(offset + lanes * i, lanes) for i in range(unroll)], values)
 
     steps = span.length(em) / stride if span.is_ragged else span.size // stride
-    results = b.loop(0, steps, step, carried)
+    results = _loop(em, 0, steps, span.size // stride, step, carried)
     if not (left := span.axis.extent % stride):
         return results
     done = (span.axis.extent - 1) % span.size + 1 - left

@@ -71,7 +71,7 @@ def compile_kernels(
             records.append(record)
             yield source
 
-    binaries = compiler.compile(sources(), target)
+    binaries = compiler.compile(sources(), target) if missing else []
     # A binary that holds several kernels is stored once, and they refer to it by its key.
     shared = {
         binary: diskcache.make_key(binary) for binary, n in Counter(binaries).items() if n > 1

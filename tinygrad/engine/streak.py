@@ -22,6 +22,9 @@ class Streak:
         self._kind: object = None  # stands for the captures of one kind of call
         self._stamp = -1
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Streak, ()  # a copy starts afresh, as the captures do
+
     def resume(
         self, kind: object, arguments: list[Cell], bindings: tuple[Binding, ...]
     ) -> tuple[Capture, list[Cell]] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import itertools
 import sys
 from collections.abc import Iterable
@@ -73,12 +74,16 @@ def compile_meanwhile(sources: Iterable[str], target: CpuTarget) -> list[bytes]:
 
     # The compiling thread needs the GIL a dozen times for each kernel, if only for a moment.
     executor, interval = ThreadPoolExecutor(1), sys.getswitchinterval()
+    collects = gc.isenabled()
     try:
+        gc.disable()  # a finalizer on that thread could wait for a lock that this one holds
         sys.setswitchinterval(min(interval, SWITCH_SECONDS))
         return list(executor.map(compile_object, sources, itertools.repeat(target)))
     finally:
         sys.setswitchinterval(interval)
         executor.shutdown(cancel_futures=True)
+        if collects:
+            gc.enable()
 
 
 def compile_assembly(source: str, target: CpuTarget) -> str:

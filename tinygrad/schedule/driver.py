@@ -12,7 +12,7 @@ from tinygrad.schedule.fuse import fuse
 from tinygrad.schedule.halves import widen_late
 from tinygrad.schedule.lower import lower
 from tinygrad.schedule.materialize import choose_materialized
-from tinygrad.schedule.pack import pack_weights
+from tinygrad.schedule.pack import can_keep_copies, pack_weights
 from tinygrad.schedule.pairs import multiply_in_pairs
 from tinygrad.schedule.parallel import parallelize
 from tinygrad.schedule.prepare import set_apart, small_maps_first
@@ -63,6 +63,7 @@ def make_schedule(
     kernels = fuse(small_maps_first(kernels), limits)
     preparing: list[Kernel] = []
     if limits.panel_bytes:
+        steady = steady if can_keep_copies(kernels, steady) else ()
         preparing, kernels = set_apart(pack_weights(kernels, steady, limits), steady)
     kernels = split_long_reductions(kernels, limits)
     kernels, taken = donate(kernels, {inputs + output: donor for output, donor in donors.items()})

@@ -22,13 +22,15 @@ MIN_FEATURES = 16
 MIN_IMAGE_RATIO = 4  # filters are packed if the image is this many times their size
 
 
+def can_keep_copies(kernels: Sequence[Kernel], steady: Collection[int]) -> bool:
+    wanted = {found[0].arg for kernel in kernels if (found := _weights_of(kernel, steady))}
+    return sum(slot.nbytes for slot in wanted if slot.param in steady) <= MAX_STEADY_BYTES
+
+
 def pack_weights(
     kernels: Sequence[Kernel], steady: Collection[int], limits: Limits
 ) -> list[Kernel]:
     """`steady` are the parameters that are expected to stay the same."""
-    wanted = {found[0].arg for kernel in kernels if (found := _weights_of(kernel, steady))}
-    if sum(slot.nbytes for slot in wanted if slot.param in steady) > MAX_STEADY_BYTES:
-        steady = ()
     done = []
     copies: dict[tuple[object, ...], Slot] = {}  # a recurrent layer packs its weights once
     for kernel in kernels:
