@@ -13,6 +13,7 @@ from tinygrad.gradient.custom import Custom
 from tinygrad.tensor import Tensor
 from tinygrad.uop import build, recompute
 from tinygrad.uop.node import UOp, next_serial, toposort
+from tinygrad.uop.ops import Op
 
 __all__ = ["checkpoint", "custom_gradient", "function"]
 
@@ -101,7 +102,8 @@ def checkpoint(forward: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) ->
     results = forward(*args, **kwargs)
 
     def is_inside(node: UOp) -> bool:
-        return node.serial > start and bool(node.src) and not node.leaf and not node.lost
+        is_computed = bool(node.src) and node.op is not Op.EXCHANGE
+        return node.serial > start and is_computed and not node.leaf and not node.lost
 
     tensors = (x._here()._root for x in trees.leaves(results) if isinstance(x, Tensor))
     behind = {x: toposort([x._node], is_inside) for x in tensors if is_inside(x._node)}

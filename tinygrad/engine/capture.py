@@ -22,6 +22,7 @@ from tinygrad.engine.structure import origins_in, pending, structure_of
 from tinygrad.engine.trace import Draw, Input, Trace, signature
 from tinygrad.engine.views import Step
 from tinygrad.errors import JitError
+from tinygrad.uop import build
 from tinygrad.uop.node import SymbolScalar, UOp
 from tinygrad.uop.ops import Op
 from tinygrad.uop.symbol import Binding, Condition, observed
@@ -122,6 +123,10 @@ class Recording:
         placeholders = self._placeholders
         by_input = {i: node for node, i in placeholders.items()}
         donors = {self._nodes[output]: by_input[i] for i, output in effects.writes}
+        if trace.exchanges:  # an empty output keeps one that no result depends on
+            used = set(pending(self._nodes))
+            flat = (build.reshape(x, (x.size,)) for x in trace.exchanges if x not in used)
+            self._nodes += [build.narrow(x, 0, 0, 0) for x in flat]
         nodes = pending(self._nodes)
         structure, inputs = structure_of(nodes, self._nodes, donors)
         if any(n.op is Op.BUFFER and n.buffer is None and n not in placeholders for n in inputs):

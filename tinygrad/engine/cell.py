@@ -33,6 +33,7 @@ class Tracer(Protocol):
     token: object
     born: list[ref[Cell]]
     gradients: list[tuple[set[UOp], set[UOp]]]  # the history and the targets of each
+    exchanges: list[UOp]
 
     def stand_in(self, cell: C) -> C: ...
 

@@ -9,7 +9,8 @@ class _Counters:
     """Totals since `reset`: of kernels, their arithmetic, their bytes and their seconds.
 
     They are `kernel_count`, `global_ops`, `global_mem` and `time_sum_s`. The last grows only under
-    DEBUG=2 or more, which times each kernel.
+    DEBUG=2 or more, which times each kernel. `collectives` counts the operations that
+    combine or gather a value across devices or ranks, and `collective_bytes` adds up their sizes.
 
     >>> GlobalCounters.reset()
     >>> y = (Tensor([1.0, 2.0], "CPU") * 2 + 1).realize()
@@ -31,6 +32,8 @@ class _Counters:
         self.global_ops = 0
         self.global_mem = 0
         self.time_sum_s = 0.0
+        self.collectives = 0
+        self.collective_bytes = 0
 
     @property
     def mem_used(self) -> int:

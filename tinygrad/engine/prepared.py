@@ -51,11 +51,17 @@ class PreparedProgram(Program):
     def private(self) -> PreparedProgram:
         return copy.copy(self)
 
-    def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
+    def abandon(self) -> None:
+        self._versions = None
+
+    def reserve(self) -> None:
         if self._kept is None:
             _make_room(self._kept_bytes)
             self._kept, self._versions = self._compiler.allocate(self._kept_bytes), None
             _keepers.add(self)
+
+    def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
+        self.reserve()
         return self._main.allocate(inputs)
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:

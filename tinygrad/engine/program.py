@@ -35,6 +35,12 @@ class Program(ABC):
             outputs.append(allocate(nbytes) if donor is None else inputs[donor])
         return outputs
 
+    def reserve(self) -> None:  # noqa: B027
+        """The part of `allocate` that is left for a caller who brings the outputs."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """The launches of the last run were held back, and may never happen."""
+
     def pinned(self, position: int, buffer: Buffer) -> Param:
         """An input that is only read, in the form that is quickest to pass again and again."""
         return buffer
@@ -71,6 +77,9 @@ class CompiledProgram(Program):
 
     def pinned(self, position: int, buffer: Buffer) -> Param:
         return buffer.address if isinstance(buffer, HostBuffer) else buffer
+
+    def reserve(self) -> None:
+        self._executable.reserve()
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         if self._has_arena:

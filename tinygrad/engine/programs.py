@@ -16,6 +16,7 @@ from tinygrad.engine.structure import Structure
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler
 from tinygrad.runtime.registry import runtime_for
+from tinygrad.uop.ops import TRANSFERS
 
 MAX_PROGRAMS = 512
 
@@ -34,7 +35,7 @@ def program_for(structure: Structure) -> Program:
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
 @Scope(recording=False)
 def _program_for(structure: Structure, *modes: object) -> Program:
-    if len(structure.devices) != 1:
+    if len(structure.devices) != 1 or any(node[0] in TRANSFERS for node in structure.nodes):
         return StagedProgram(structure, program_for)
     runtime = runtime_for(*structure.devices)
     if not isinstance(runtime, Compiler):

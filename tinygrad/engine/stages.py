@@ -1,89 +1,182 @@
-"""Run a graph that spans devices, as programs of one device each with copies between them.
-
-A node's level is the most copies on any path to it. A stage is the nodes of one level and device.
-"""
+"""Run a graph that spans devices or processes: programs of one device each, and transfers."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tinygrad.config import Scope, settings
+from tinygrad.engine.counters import GlobalCounters
+from tinygrad.engine.levels import Level, levels_of, tidy
 from tinygrad.engine.program import Program
 from tinygrad.engine.structure import Structure, pending, structure_of
+from tinygrad.runtime.cpu import HostCompiler, HostRuntime
 from tinygrad.runtime.interface import Buffer, Param
+from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.registry import runtime_for
+from tinygrad.runtime.workspace import Workspace, at_once
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
 
-_COMPUTED = object()  # stands in for the buffer of a node that an earlier stage computes
+# Flops and bytes, of some 50 us: less does not repay waking a thread.
+MIN_CONCURRENT_WORK = 1 << 21
+
+_COMPUTED = object()  # stands in for the buffer of a node that an earlier level computes
 
 
-def _stages(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> list[list[UOp]]:
-    """In order: each copy alone, and for each stage the nodes that are needed outside of it."""
-    level: dict[UOp, int] = {}
-    needed = set(outputs)
-    for node in nodes:  # copies take the odd levels
-        highest = max((level[source] for source in node.src), default=0)
-        level[node] = highest + 1 + highest % 2 if node.op is Op.COPY else highest + highest % 2
-        needed.update(s for s in node.src if s.device and level[s] != level[node])
-    stages: dict[tuple[int, int, str], list[UOp]] = defaultdict(list)
-    for node in nodes:
-        if node in needed and (node.src or node.op is Op.IOTA):
-            stages[level[node], node.serial * (node.op is Op.COPY), node.device or ""].append(node)
-    return [stages[key] for key in sorted(stages)]
+class _Stage(NamedTuple):
+    program: Program
+    reads: list[UOp]
+    writes: list[UOp]
+
+
+class _Step(NamedTuple):
+    stages: list[_Stage]
+    spaces: list[Workspace]  # of the stages that are to run at once
+    transfers: list[UOp]
+    spent: list[UOp]  # what no later step reads
 
 
 class StagedProgram(Program):
     def __init__(self, structure: Structure, program_for: Callable[[Structure], Program]) -> None:
-        # An alias gives each output a buffer of its own, even if it is an input or a copy.
-        self._outputs = [node.alias() for node in structure.graph()]
-        nodes = toposort(self._outputs)
-        self._inputs = [node for node in nodes if node.op is Op.PARAM]
-        for node in self._inputs:
-            node.op = Op.SCALAR if node.arg[1] else Op.BUFFER
-        self._steps: list[tuple[Program | None, list[UOp], list[UOp]]] = []
-        self.positions: list[list[int]] = []  # where each program's nodes lie in `structure`
+        nodes, outputs = structure.all_nodes()
         position_of = {node: position for position, node in enumerate(nodes)}
+        self._inputs = [node for node in nodes if node.op is Op.PARAM]
+        self._outputs = _with_own_buffers(outputs)
+        tidy(toposort([*self._outputs, *self._inputs]))
+        levels = levels_of(toposort(self._outputs), self._outputs)
         donors = {self._outputs[j]: self._inputs[i] for j, i in structure.donors}
-        in_place: dict[int, int] = {}
-        for stage in _stages(nodes, self._outputs):
-            if stage[0].op is Op.COPY:
-                self._steps.append((None, list(stage[0].src), stage))
-            else:
+        steady = {self._inputs[i] for i in structure.steady}
+
+        self.positions: list[list[int]] = []  # where each program's nodes lie in `structure`
+        drafts: list[list[tuple[Structure, list[UOp]]]] = []
+        last_use: dict[UOp, float] = {}  # a level's number; its transfers come half a level later
+        for number, level in enumerate(levels):
+            drafts.append([])
+            for stage in level.stages:
                 members = pending(stage)
-                here = set(members)
-                free = {
-                    new: old
-                    for new, old in donors.items()
-                    if new in here and _is_read_only_in(old, here)
-                }
-                own, reads = structure_of(members, stage, free)
-                self._steps.append((program := program_for(own), reads, stage))
-                self.positions.append([position_of[node] for node in members])
-                in_place |= {
-                    self._outputs.index(stage[j]): reads[i].arg[0]
-                    for j, i in program.in_place.items()
-                }
-            for node in stage:
+                drafts[-1].append(draft := structure_of(members, stage, donors))
+                self.positions.append([position_of.get(node, -1) for node in members])
+                last_use |= dict.fromkeys([*draft[1], *stage], number)
+            for node in level.transfers:
+                last_use[node] = last_use[node.src[0]] = number + 0.5
+            for node in (*level.transfers, *(node for stage in level.stages for node in stage)):
                 node.buffer = _COMPUTED
+
+        self._steps: list[_Step] = []
+        in_place: dict[int, int] = {}
+        for number, level in enumerate(levels):
+            stages = []
+            for writes, (own, reads) in zip(level.stages, drafts[number], strict=True):
+                own = own._replace(
+                    donors=tuple((j, i) for j, i in own.donors if last_use[reads[i]] == number),
+                    steady=tuple(i for i, node in enumerate(reads) if node in steady),
+                )
+                with Scope(THREADS=_threads_each(level)):
+                    stages.append(_Stage(program_for(own), reads, writes))
+                for j, i in stages[-1].program.in_place.items():
+                    in_place[self._outputs.index(writes[j])] = reads[i].arg[0]
+            self._steps.append(_Step(stages, _concurrent(stages), level.transfers, []))
+        for node, when in last_use.items():
+            self._steps[int(when)].spent.append(node)
+
+        # Host devices share their memory, so a copy that nothing will write to is left out.
+        fixed = {*self._outputs, *donors.values()}
+        copies = (node for level in levels for node in level.transfers if node.op is Op.COPY)
+        self._lent = {
+            node
+            for node in copies
+            if all(_is_host(x) for x in (node, *node.src))
+            and not (node in fixed or node.src[0] in donors.values())
+        }
         super().__init__(structure, in_place)
-        self.kernels = [k for program, _, _ in self._steps if program for k in program.kernels]
+        self.kernels = [k for step in self._steps for s in step.stages for k in s.program.kernels]
+
+    def private(self) -> StagedProgram:
+        twin = copy.copy(self)
+        twin._steps = [
+            step._replace(stages=[s._replace(program=s.program.private()) for s in step.stages])
+            for step in self._steps
+        ]
+        return twin
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         values: dict[UOp, Any] = dict(
             zip(self._inputs + self._outputs, [*inputs, *outputs], strict=True)
         )
-        for program, reads, writes in self._steps:
-            for node in writes:
-                if node not in values:
-                    values[node] = runtime_for(node.device).allocate(node.nbytes)
-            if program is None:
-                values[reads[0]].copy_to(values[writes[0]])
-            else:
-                program.run([values[node] for node in reads], [values[node] for node in writes])
+
+        def buffer_for(node: UOp) -> Buffer:
+            if node not in values:
+                values[node] = runtime_for(node.device).allocate(node.nbytes)
+            return values[node]  # type: ignore[no-any-return]
+
+        def launch(stages: list[_Stage]) -> None:
+            for program, reads, writes in stages:
+                program.reserve()
+                program.run([values[node] for node in reads], list(map(buffer_for, writes)))
+
+        for step in self._steps:
+            try:
+                with at_once(step.spaces) if step.spaces else nullcontext():
+                    launch(step.stages)
+            except BaseException:
+                for stage in step.stages:
+                    stage.program.abandon()
+                raise
+            for node in step.transfers:
+                source = values[node.src[0]]
+                if node in self._lent:
+                    values[node] = source
+                elif node.op is Op.COPY:
+                    source.copy_to(buffer_for(node))
+                else:
+                    _exchange(node.arg, source, buffer_for(node))
+            for node in step.spent:
+                del values[node]
 
 
-def _is_read_only_in(node: UOp, stage: set[UOp]) -> bool:
-    """Whether this is the only stage that reads the node."""
-    return all(reader in stage for link in node.readers if (reader := link()) is not None)
+def _with_own_buffers(outputs: Sequence[UOp]) -> list[UOp]:
+    seen: dict[UOp, None] = {}
+    for node in outputs:
+        seen[node.alias() if node in seen or node.op is Op.PARAM else node] = None
+    return list(seen)
+
+
+def _is_host(node: UOp) -> bool:
+    return isinstance(runtime_for(node.device), HostRuntime)
+
+
+def _threads_each(level: Level) -> int:
+    """Host devices that run at once share the threads out."""
+    runtimes = (runtime_for(stage[0].device) for stage in level.stages)
+    hosts = [runtime for runtime in runtimes if isinstance(runtime, HostCompiler)]
+    if len(hosts) < 2:
+        return int(settings().THREADS)
+    return max(1, hosts[0].target().threads // len(hosts))
+
+
+def _concurrent(stages: Sequence[_Stage]) -> list[Workspace]:
+    """A GPU needs no thread, since a launch on it does not wait."""
+    spaces = {
+        runtime.workspace: None
+        for program, _, _ in stages
+        if isinstance(runtime := program.runtimes[0], HostCompiler)
+        and sum(k.record.flops + k.record.bytes_moved for k in program.kernels)
+        >= MIN_CONCURRENT_WORK
+    }
+    return list(spaces) if len(spaces) > 1 else []
+
+
+def _exchange(call: Callable[..., None], source: Buffer, target: Buffer) -> None:
+    sent = source.array if isinstance(source, HostBuffer) else source.read()
+    if isinstance(target, HostBuffer):
+        call(sent, target.array)
+    else:
+        call(sent, received := np.empty(target.nbytes, np.uint8))
+        target.write(received)
+    GlobalCounters.collectives += 1
+    GlobalCounters.collective_bytes += max(source.nbytes, target.nbytes)

@@ -38,10 +38,14 @@ class Structure(NamedTuple):
 
     def graph(self) -> list[UOp]:
         """The outputs of a new graph of this structure, with PARAM nodes for the inputs."""
+        return self.all_nodes()[1]
+
+    def all_nodes(self) -> tuple[list[UOp], list[UOp]]:
+        """A new graph's nodes by position, and its outputs."""
         nodes: list[UOp] = []
         for op, arg, shape, dtype, device, *src in self.nodes:
             nodes.append(UOp(op, tuple(nodes[i] for i in src), arg, shape, dtype, device))
-        return [nodes[i] for i in self.outputs]
+        return nodes, [nodes[i] for i in self.outputs]
 
 
 def pending(roots: Sequence[UOp]) -> list[UOp]:

@@ -49,6 +49,7 @@ class Trace:
         self.token = object()
         self.born: list[ref[Cell]] = []
         self.gradients: list[tuple[set[UOp], set[UOp]]] = []
+        self.exchanges: list[UOp] = []
         self.inputs: dict[int, Input] = {}  # by the id of the stand-in
         self.random: list[Draw | tuple[int, int]] = []
         self._stand_ins: dict[int, tuple[Cell, Cell]] = {}  # by the id of the original

@@ -7,6 +7,7 @@ import itertools
 import struct
 import threading
 from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from tinygrad.runtime.interface import (
     Source,
 )
 from tinygrad.runtime.memory import HostBuffer, new_block, untouched_block
-from tinygrad.runtime.pool import pointer, the_pool
+from tinygrad.runtime.pool import pointer
+from tinygrad.runtime.workspace import Workspace, workspace_of
 from tinygrad.target import CpuTarget
 
 # A larger arena is given back after the run, as ordinary temporaries would be.
@@ -47,25 +49,13 @@ class HostRuntime(Runtime):
         """A launch on the host returns when its work is done."""
 
 
-class _Arena:
-    """Programs run one at a time, so all their temporaries share one block."""
-
-    def __init__(self) -> None:
-        self.resize(0)
-
-    def resize(self, nbytes: int) -> None:
-        self.nbytes, (self._block, self.address) = 0, new_block(0)  # free the old one first
-        self._block, self.address = new_block(nbytes)
-        self.nbytes = nbytes
-
-
-_arena = _Arena()
-
-
 class CallTable(Executable):
     """Calls in the form that the pool's native loop reads."""
 
-    def __init__(self, calls: Sequence[Call], params: int, arena_bytes: int) -> None:
+    def __init__(
+        self, space: Workspace, calls: Sequence[Call], params: int, arena_bytes: int
+    ) -> None:
+        self._space = space
         self._calls, self._arena_bytes = calls, arena_bytes  # the calls keep their code loaded
         special = {ARENA: params, IMMEDIATE: params + 1}
         rows = [
@@ -82,34 +72,43 @@ class CallTable(Executable):
         self._pack = struct.Struct(f"{params + 2}Q").pack
 
     def reserve(self) -> None:
-        if _arena.nbytes < self._arena_bytes:
-            _arena.resize(self._arena_bytes)
+        if self._space.nbytes < self._arena_bytes:
+            self._space.resize(self._arena_bytes)
 
     def _bind(self, params: Sequence[Param]) -> bytes:
-        if _arena.nbytes < self._arena_bytes:
+        if self._space.nbytes < self._arena_bytes:
             self.reserve()
         words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
-        return self._pack(*words, _arena.address, 0)
+        return self._pack(*words, self._space.address, 0)
 
     def run(self, params: Sequence[Param]) -> None:
-        the_pool().run(self._start, self._end, self._bind(params), self._args, self._threads)
-        if _arena.nbytes > MAX_KEPT_ARENA_BYTES:
-            _arena.resize(0)
+        space = self._space
+        if space.held is not None:
+            space.held.append(partial(self.run, params))
+            return
+        space.pool.run(self._start, self._end, self._bind(params), self._args, self._threads)
+        if space.nbytes > MAX_KEPT_ARENA_BYTES:
+            space.resize(0)
 
     def run_timed(self, params: Sequence[Param]) -> list[float]:
-        bound, times = self._bind(params), (ctypes.c_double * len(self._calls))()
-        the_pool().run_timed(self._start, self._end, bound, self._args, self._threads, times)
-        if _arena.nbytes > MAX_KEPT_ARENA_BYTES:
-            _arena.resize(0)
+        space, bound = self._space, self._bind(params)
+        times = (ctypes.c_double * len(self._calls))()
+        space.pool.run_timed(self._start, self._end, bound, self._args, self._threads, times)
+        if space.nbytes > MAX_KEPT_ARENA_BYTES:
+            space.resize(0)
         return times[:]
 
 
 class HostCompiler(HostRuntime, Compiler):
+    @cached_property
+    def workspace(self) -> Workspace:
+        return workspace_of(self.name)
+
     def target(self) -> CpuTarget:
         return cpu_target(settings().CPU_TARGET, settings().THREADS)
 
     def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> CallTable:
-        return CallTable(calls, params, arena_bytes)
+        return CallTable(self.workspace, calls, params, arena_bytes)
 
 
 class LlvmRuntime(HostCompiler):

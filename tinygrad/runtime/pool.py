@@ -106,11 +106,3 @@ class Pool:
                 f"cannot start a worker thread: {os.strerror(error)}. Set THREADS={number}"
             )
         self._scratch.append(scratch)
-
-
-@functools.cache
-def the_pool() -> Pool:
-    return Pool()
-
-
-os.register_at_fork(after_in_child=the_pool.cache_clear)  # threads do not survive a fork

@@ -75,6 +75,10 @@ class Op(IntEnum):
     ATTEND = auto()  # scale; operands are q, k, v, how many keys each query sees, and any bias
     COMPOSITE = auto()  # (name, parameters): see composite.py
 
+    # These never reach the scheduler
+    EXCHANGE = auto()  # a function that trades the operand with other processes
+    SHARD = auto()  # a layout over the node's mesh, unless it is to follow a second operand's
+
 
 def _span(first: Op, last: Op) -> frozenset[Op]:
     return frozenset(op for op in Op if first <= op <= last)
@@ -85,6 +89,7 @@ ELEMENTWISE = _span(Op.ALIAS, Op.THREEFRY)
 VIEWS = _span(Op.RESHAPE, Op.TAPS)
 COMPARISONS = _span(Op.LT, Op.NE)
 TRANSCENDENTALS = _span(Op.EXP, Op.ERF) | {Op.POW, Op.LOGADDEXP}
+TRANSFERS = frozenset({Op.COPY, Op.EXCHANGE})
 COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN, Op.LOGADDEXP})
 
 # For the paths that every call takes, since looking up a member of an enum is slow.

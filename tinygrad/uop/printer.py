@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
@@ -27,7 +28,7 @@ def format_part(nodes: Sequence[UOp], names: dict[UOp, str], inputs: Collection[
 
 
 def format_argument(node: UOp) -> str:
-    arg = node.value if node.op in (Op.CONST, Op.SCALAR, Op.IMMEDIATE) else node.arg
+    arg: Any = node.value if node.op in (Op.CONST, Op.SCALAR, Op.IMMEDIATE) else node.arg
     if node.op in (Op.REDUCE, Op.SCAN):
         return f"{arg[0].name.lower()}, {arg[1]}"
     return "" if arg is None else str(arg)

@@ -23,7 +23,7 @@ Position: TypeAlias = tuple[int, ...]
 Test: TypeAlias = Callable[[Array], Any]
 
 _MOVES = VIEWS | {Op.CONCAT, Op.UPDATE, Op.GATHER, Op.WHERE}  # each element is one of an operand
-_COPIES = {Op.COPY, Op.CONTIGUOUS}
+_COPIES = {Op.COPY, Op.CONTIGUOUS, Op.SHARD}
 _COMBINED = {Op.ADD: "sum", Op.MUL: "product"}
 
 

@@ -38,6 +38,13 @@ def nan_on_device(result: UOp, position: Position, shape: Shape) -> str:
     )
 
 
+def nan_after_exchange(position: Position, shape: Shape) -> str:
+    return (
+        f"a result holds a NaN{_place(position, shape)} that may come from another rank. "
+        "Run with JIT=0 to find the op that made it"
+    )
+
+
 def _made(what: str, cause: Cause, inputs: Collection[UOp]) -> str:
     node, place = cause.node, _place(cause.position, cause.shape)
     if node.op in (Op.CONST, Op.SCALAR, Op.PAD):

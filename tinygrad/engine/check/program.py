@@ -47,7 +47,12 @@ class CheckedProgram(Program):
         self._real, self._real_inputs = real, len(inputs)
         self._nodes, self._checked = nodes, list(results)
         self._leaves = {n for n in nodes if n.buffer is not None or n.op in (Op.BUFFER, Op.SCALAR)}
-        self._watched = [n for n in nodes if isinstance(n, Watched) and n not in self._leaves]
+        self._traded: set[UOp] = set()  # what depends on other processes cannot be computed again
+        for node in nodes:
+            if node.op is Op.EXCHANGE or not self._traded.isdisjoint(node.src):
+                self._traded.add(node)
+        unwatched = self._leaves | self._traded
+        self._watched = [n for n in nodes if isinstance(n, Watched) and n not in unwatched]
         self._probe_inputs: list[UOp] = []
         if self._watched:
             probed = [build.on_device(x, x.device or settings().DEV) for x in self._watched]
@@ -62,28 +67,28 @@ class CheckedProgram(Program):
         extra = [*self._probe_inputs, *self._sizes.values(), *self._leaves]
         self.inputs = list(dict.fromkeys([*inputs, *extra]))
         self._given: dict[UOp, Any] = {}  # during a run
+        self._spared: list[Any] = []  # the real program's inputs, from `allocate` until it has run
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         spared = list(inputs[: self._real_inputs])
         for position in self._real.in_place.values():
             spared[position] = inputs[position].copy()
-        return self._real.allocate(spared)
+        outputs = self._real.allocate(spared)
+        self._spared = spared
+        return outputs
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         self._given = dict(zip(self.inputs, inputs, strict=True))
         try:
             if self._watched:
                 self._check_operands()
-            spared = list(inputs[: self._real_inputs])
-            for j, position in self._real.in_place.items():
-                spared[position] = outputs[j]
-            self._real.run(spared, outputs)
+            self._real.run(self._spared, outputs)
             results = zip(self._checked, outputs, strict=False)
             for node, buffer in sorted(results, key=lambda pair: pair[0].serial):
                 self._check_numbers(node, buffer)
             undo.confirm([*self._checked, *self._leaves])
         finally:
-            self._given = {}
+            self._given, self._spared = {}, []
 
     def _check_operands(self) -> None:
         params = [self._given[node] for node in self._probe_inputs]
@@ -108,7 +113,9 @@ class CheckedProgram(Program):
         if not (node.dtype.is_float and (is_nan := np.isnan(self._read(node, buffer))).any()):
             return
         given = {leaf: self._read(leaf, self._given[leaf]) for leaf in self._leaves}
-        earlier = [other for other in self._nodes if other.serial <= node.serial]
+        if node in self._traded:
+            self._fail(node, messages.nan_after_exchange(first(is_nan), is_nan.shape))
+        earlier = [n for n in self._nodes if n.serial <= node.serial and n not in self._traded]
         if cause := Rerun(earlier, given, self._shape).cause_of_nan(node):
             readers = (other for other in earlier if cause.node in other.src)
             self._fail(cause.node, messages.nan(cause, next(readers, node), self._leaves))
@@ -130,7 +137,7 @@ class CheckedProgram(Program):
         """Without the junk beyond a symbolic size."""
         laid_out = load(param, largest(node.shape), node.dtype)
         true_part: Any = (*map(slice, self._shape(node)), ...)
-        return laid_out[true_part]
+        return np.asarray(laid_out[true_part])
 
 
 def _key(size: Symbol) -> Hashable:

@@ -19,6 +19,7 @@ from tinygrad.runtime.gpu import GpuBuffer
 from tinygrad.runtime.interface import Buffer
 from tinygrad.runtime.mapped import MappedBuffer
 from tinygrad.runtime.memory import HostBuffer
+from tinygrad.runtime.workspace import Workspace, workspaces
 from tinygrad.uop.node import UOp
 from tinygrad.uop.symbol import largest
 
@@ -46,7 +47,8 @@ def take_stock(ledger: Ledger) -> None:
         is_arena = type(buffer) is GpuBuffer and buffer is buffer.runtime._arena
         label = ARENA if is_arena else labels.get(id(buffer), f"{UNNAMED}, {EARLIER}")
         ledger.add(id(buffer), Block(buffer.nbytes, _device(buffer), label, None))
-    ledger.add(id(cpu._arena), Block(cpu._arena.nbytes, HOST, ARENA, None))
+    for space in workspaces.values():
+        ledger.add(id(space), Block(space.nbytes, HOST, ARENA, None))
     ledger.samples = list({sample[1]: sample for sample in ledger.samples}.values())
 
 
@@ -92,7 +94,7 @@ def _noting_release(plain: Function) -> Function:
     return release
 
 
-@hook(cpu._Arena, "resize")
+@hook(Workspace, "resize")
 def _noting_arena(plain: Function) -> Function:
     def resize(arena: object, nbytes: int) -> None:
         for log in logs:
@@ -122,14 +124,13 @@ def _labelling_zeros(plain: Function) -> Function:
     return allocate_zeros
 
 
-@hook(prepared.PreparedProgram, "allocate")
+@hook(prepared.PreparedProgram, "reserve")
 def _labelling_kept(plain: Function) -> Function:
-    def allocate(program: prepared.PreparedProgram, inputs: Any) -> Any:
-        outputs = plain(program, inputs)
+    def reserve(program: prepared.PreparedProgram) -> None:
+        plain(program)
         _label(program._kept, KEPT)
-        return outputs
 
-    return allocate
+    return reserve
 
 
 def _noting_copy(how: str) -> Hook:

@@ -1,0 +1,78 @@
+"""Cut a graph that spans devices into levels: stages that run at once, and then transfers.
+
+    a @ b on CPU | c @ d on CPU:1   ->   copy, copy   ->   sum on CPU | sum on CPU:1
+
+Each node runs as late as it can. So an optimizer's update stays in one piece after the last
+transfer, where it can overwrite its inputs. Exchanges keep their program order.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import SOURCES, TRANSFERS, VIEWS, Op
+
+_FREE = VIEWS | SOURCES | {Op.ALIAS}
+_PASSED_THROUGH = {"custom", "recomputed"}  # composites whose other operands serve gradients alone
+
+
+class Level(NamedTuple):
+    stages: list[list[UOp]]  # for each device, the nodes that have to be in memory afterwards
+    transfers: list[UOp]
+
+
+def tidy(nodes: Sequence[UOp]) -> None:
+    """Leave transfers as the only nodes that read from another device. It changes `nodes`."""
+    for node in nodes:
+        if node.op is Op.PARAM:
+            node.op, node.device = (Op.SCALAR, None) if node.arg[1] else (Op.BUFFER, node.device)
+        elif node.op is Op.COMPOSITE and node.arg[0] in _PASSED_THROUGH:
+            node.op, node.src, node.arg = Op.ALIAS, node.src[:1], None
+        if node.op in (Op.ALIAS, Op.COPY):
+            node.op = Op.ALIAS if node.src[0].device in (None, node.device) else Op.COPY
+        if node.op in TRANSFERS:
+            node.src = (_same_bytes(node.src[0]),)
+
+
+def _same_bytes(node: UOp) -> UOp:
+    while node.op in (Op.ALIAS, Op.RESHAPE) and node.src[0].device == node.device:
+        node = node.src[0]
+    return node
+
+
+def _is_free(node: UOp) -> bool:
+    """Whether each stage that reads the node had better compute it again."""
+    is_widening = node.op is Op.CAST and node.dtype.itemsize > node.src[0].dtype.itemsize
+    return node.op in _FREE or is_widening or node.device is None
+
+
+def levels_of(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> list[Level]:
+    """`nodes` is tidy, and in program order."""
+    depth = dict.fromkeys(nodes, 0)  # the levels that follow the node's own
+    readers: dict[UOp, set[int]] = defaultdict(set)  # the depths of the stages that read it
+    stored, floor = set(outputs), 0
+    for node in reversed(nodes):
+        if node.op in TRANSFERS:
+            depth[node] += 1
+            if node.op is Op.EXCHANGE:
+                depth[node] = floor = max(depth[node], floor)
+            stored.add(node.src[0])
+        elif not _is_free(node) and readers[node] - {depth[node]}:
+            stored.add(node)
+        own = {depth[node]} if node in stored or not _is_free(node) else readers[node]
+        for source in node.src:
+            depth[source] = max(depth[source], depth[node])
+            readers[source] |= own
+
+    stages: dict[int, dict[str | None, list[UOp]]] = defaultdict(lambda: defaultdict(list))
+    transfers: dict[int, list[UOp]] = defaultdict(list)
+    for node in nodes:
+        if node.op in TRANSFERS:
+            transfers[depth[node]].append(node)
+        elif node in stored and node.op is not Op.BUFFER:
+            stages[depth[node]][node.device].append(node)
+    order = sorted({*stages, *transfers}, reverse=True)
+    return [Level(list(stages[d].values()), transfers[d]) for d in order]
