@@ -75,7 +75,8 @@ def as_git_url(project):
 
 def files_under(package):
     paths = (path for path in package.rglob("*") if "__pycache__" not in path.parts)
-    return {path.relative_to(package) for path in paths if path.suffix in (".py", ".ll", ".typed")}
+    suffixes = (".py", ".ll", ".typed", ".html", ".css", ".js")
+    return {path.relative_to(package) for path in paths if path.suffix in suffixes}
 
 
 @pytest.fixture(scope="module", params=[as_wheel, as_git_url])
@@ -93,11 +94,11 @@ def test_every_source_and_data_file_is_installed(site):
     assert files_under(site / "tinygrad") == files_under(ROOT / "tinygrad")
 
 
-def test_metadata_has_our_own_name_and_four_required_dependencies(site):
+def test_metadata_has_our_own_name_and_five_required_dependencies(site):
     [distribution] = Distribution.discover(path=[str(site)])
     assert (distribution.name, distribution.version) == ("tinygrad-forge", __version__)
     required = {each.name for each in map(Requirement, distribution.requires) if not each.marker}
-    assert required == {"llvmlite", "numpy", "platformdirs", "tqdm"}
+    assert required == {"llvmlite", "numpy", "platformdirs", "pygments", "tqdm"}
 
 
 def test_the_installed_copy_trains_a_model(site, tmp_path):

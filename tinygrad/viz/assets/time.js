@@ -1,0 +1,66 @@
+// Where did the time go? Totals, the table of kernels, the timeline, the roofline and memory.
+
+function card(title, tools, ...content) {
+  return html("section", { class: "card" }, html("div", { class: "bar" }, html("h2", {}, title), tools), content);
+}
+
+function totals() {
+  const tile = (title, value, remark) => html("div", { class: "tile" }, quiet(title), html("b", {}, value), quiet(remark));
+  const spent = (title, kind, noun) => {
+    const durations = trace.events.filter((event) => event[0] === kind).map((event) => event[3]);
+    return tile(title, formatSeconds(sum(durations)), counted(durations.length, ...noun));
+  };
+  const calls = sum(trace.kernels.map((kernel) => kernel.calls));
+  const { peak } = trace.memory;
+  return html("div", { class: "tiles" },
+    tile("Recorded", formatSeconds(trace.seconds), `on ${trace.devices.map((device) => device.name).join(", ") || "no device"}`),
+    tile("In kernels", formatSeconds(trace.kernelSeconds), counted(calls, "call")),
+    spent("Compiling", "compile", ["event"]),
+    spent("JIT replays", "replay", ["replay"]),
+    spent("Copying", "copy", ["copy", "copies"]),
+    tile("Peak memory", formatBytes(peak?.bytes ?? 0), `at ${formatSeconds(peak?.time ?? 0)}`));
+}
+
+function notes() {
+  const note = (id, title, texts) =>
+    html("div", { id, class: "card note" }, texts.map((text) => html("p", {}, html("b", {}, title), isolated(text))));
+  return [
+    trace.ended !== "normally" && note("ended", "The run ended early: ", [trace.ended]),
+    trace.dropped.length > 0 && note("dropped", "Left out: ", trace.dropped),
+  ];
+}
+
+function liveAtPeak() {
+  const { peak } = trace.memory;
+  if (!peak?.live.length) return null;
+  const live = [...peak.live].sort((a, b) => b.bytes - a.bytes);
+  const rows = live.map((item) => html("tr", {},
+    figure(formatBytes(item.bytes), meter(item.bytes / (live[0].bytes || 1), item.device)),
+    html("td", {}, trace.devices[item.device].name),
+    html("td", {}, isolated(item.label)),
+    html("td", {}, item.line !== null && originLine(item.line))));
+  const table = plainTable("live", ["Size#", "Device", "What", "From"], rows);
+  return card("Live at the peak", quiet(formatBytes(peak.bytes)), html("div", { class: "scroll" }, table));
+}
+
+class TimeView {
+  constructor() {
+    const hasKernels = trace.kernels.length > 0;
+    this.table = hasKernels ? new KernelTable() : null;
+    this.timeline = trace.events.length ? new Timeline() : null;
+    const plots = [hasKernels && roofline(), trace.memory.samples.length > 0 && memoryPlot()].filter(Boolean);
+    if (plots.length === 2) for (const each of plots) each.classList.add("half");
+    const devices = facts(trace.devices.map((device) => [device.name, device.description]));
+    this.element = html("div", { class: "sheet" }, notes(), totals(),
+      this.table?.element ?? html("div", { class: "card" }, empty(NO_KERNELS)),
+      this.timeline?.element ?? null, plots, liveAtPeak(), devices);
+    const move = (step) => () => amend({ kernel: neighbour(this.table.order, this.table.chosen, step) });
+    const open = () => go({ view: "kernel", kernel: this.table.chosen });
+    this.keys = { ...this.timeline?.surface.keys, ...(hasKernels && { j: move(1), k: move(-1), Enter: open }) };
+  }
+
+  show(fields) {
+    this.table?.show(fields);
+    this.timeline?.show(fields);
+  }
+}
