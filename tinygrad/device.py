@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import overload
+
 from tinygrad.config import canonical_device, settings
 from tinygrad.engine.realize import lock
 from tinygrad.errors import DeviceError
+from tinygrad.mesh import DeviceLike, Mesh
 from tinygrad.runtime import registry
 
 __all__ = ["Device"]
@@ -19,7 +22,7 @@ class _Handle:
 
     def __init__(self, name: str) -> None:
         self._runtime = registry.runtime_for(name)
-        self.device = name
+        self.device = name.devices if isinstance(name, Mesh) else name
 
     def synchronize(self) -> None:
         """Wait until all the work that was launched on the device is done.
@@ -62,18 +65,33 @@ class _Devices:
     def DEFAULT(self, name: str) -> None:
         settings().change("DEV", canonical_device(name))
 
-    def canonicalize(self, name: str | None) -> str:
-        """The usual spelling of a device's name. Raises if the device cannot start.
+    @overload
+    def canonicalize(self, name: str | None) -> str: ...
+    @overload
+    def canonicalize(self, name: tuple[str, ...] | list[str]) -> tuple[str, ...]: ...
+    def canonicalize(self, name: DeviceLike | None) -> str | tuple[str, ...]:
+        """The usual spelling of a device's name, or of several. Raises if one cannot start.
 
         >>> Device.canonicalize("llvm:0"), Device.canonicalize("cpu:1")
         ('CPU', 'CPU:1')
         """
+        device = self._name(name)
+        return device.devices if isinstance(device, Mesh) else device
+
+    def _name(self, name: DeviceLike | None) -> str:
+        """As the engine knows it: several devices are one mesh."""
+        if isinstance(name, tuple | list):
+            if not all(isinstance(each, str) for each in name):
+                raise DeviceError(f"expected the names of devices, got {name!r}")
+            return Mesh(map(self._name, name))
+        if isinstance(name, Mesh):
+            return name
         device = _resolved(settings().DEV if name is None else canonical_device(str(name)))
         registry.runtime_for(device)
         return device
 
-    def __getitem__(self, name: str) -> _Handle:
-        return _Handle(self.canonicalize(name))
+    def __getitem__(self, name: DeviceLike) -> _Handle:
+        return _Handle(self._name(name))
 
     def available(self) -> list[str]:
         """The devices that start on this machine.

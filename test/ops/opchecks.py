@@ -76,15 +76,15 @@ class Call:
         Tensor.manual_seed(0)
         return flattened(function(*args, **kwargs))
 
-    def ours(self, arrays=None):
+    def ours(self, arrays=None, place=lambda tensor: tensor):
         """The results, and the tensors that they may be differentiated by."""
         rows = zip(self.inputs, arrays or self.arrays, self.dtypes, strict=True)
         tensors = [
-            _as_view(array, dtype) if spec.is_strided else Tensor(array, dtype=dtype)
+            place(_as_view(array, dtype) if spec.is_strided else Tensor(array, dtype=dtype))
             for spec, array, dtype in rows
         ]
         function = self.entry.ours or getattr(Tensor, self.entry.op)
-        return self._apply(function, tensors), [tensors[place] for place in self.variables]
+        return self._apply(function, tensors), [tensors[n] for n in self.variables]
 
     def oracle(self, dtype=None):
         """PyTorch computes in float32 what we are given in 16 bits, so that it rounds just once."""
@@ -161,9 +161,9 @@ def _compare(found, expected, dtype, call, label, variable=None):
     np.testing.assert_allclose(values, wanted, rtol=tolerance, atol=tolerance, err_msg=label)
 
 
-def _comparisons(call, label):
+def _comparisons(call, label, **options):
     """Our tensors, each with the check that it must pass once it is realized."""
-    results, variables = call.ours()
+    results, variables = call.ours(**options)
     try:
         expected, their_variables = call.oracle()
     except (RuntimeError, TypeError):
@@ -193,13 +193,15 @@ def _result_dtype(call, found, wanted, place):
     return "uint32" if is_sum and call.dtype.startswith("uint") else call.expected_dtype(wanted)
 
 
-def check_against_pytorch(entry, samples, dtypes):
+def check_against_pytorch(entry, samples, dtypes, **options):
     """Values, shapes, dtypes and gradients. All of them are computed in one schedule."""
     pending = [
         comparison
         for dtype in dtypes
         for number, sample in enumerate(samples)
-        for comparison in _comparisons(Call(entry, sample, dtype), f"sample {number} in {dtype}")
+        for comparison in _comparisons(
+            Call(entry, sample, dtype), f"sample {number} in {dtype}", **options
+        )
     ]
     assert pending
     if tensors := [found for found, _ in pending if isinstance(found, Tensor)]:

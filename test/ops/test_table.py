@@ -21,6 +21,7 @@ NOT_OPS = {
     *("is_floating_point", "on_gpu", "uop", "lazydata", "train", "test"),
     *("realize", "schedule", "schedule_with_vars", "data", "item", "tolist", "numpy"),
     *("assign", "replace", "fill_", "zero_", "to", "to_", "cpu", "gpu", "cuda"),
+    *("shard", "shard_", "shard_like", "shard_axis"),
     *("from_blob", "from_dlpack", "from_file", "from_uop", "from_url"),
     *("backward", "gradient", "grad", "requires_grad", "requires_grad_", "is_param_", "is_leaf"),
     *("rand", "manual_seed", "get_rng_state", "set_rng_state"),

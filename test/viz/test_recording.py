@@ -139,7 +139,7 @@ def test_each_stage_of_a_graph_over_two_devices_has_its_own_lines(traces):
     x = Tensor([1.0, 2.0, 3.0])
     with Context(VIZ=1):
         here = x * 2
-        there = here.to("NUMPY").exp()
+        there = here.to("NUMPY").exp().to("CPU")
         there.realize()
     (trace,) = traces
     assert [trace["devices"][e[1]]["name"] for e in events(trace, "run")][:2] == ["CPU", "NUMPY"]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tinygrad.config import Scope
 from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.history import check_history, spend
+from tinygrad.engine.layouts import laid_out_like
 from tinygrad.errors import GradientError
 from tinygrad.gradient import gradients, history
 from tinygrad.uop import build
@@ -20,8 +21,8 @@ def _differentiate(
     if (active := tracer.get()) is not None:
         active.gradients.append((set(nodes), set(targets)))
     found = gradients(nodes, seed, targets)
-    # A gradient that is the same everywhere may have been built from constants alone.
-    return {t: g if g.device else build.on_device(g, t.device) for t, g in found.items()}
+    # This also gives a device to a gradient that has been built from constants alone.
+    return {target: laid_out_like(g, target) for target, g in found.items()}
 
 
 def gradient(result: UOp, seed: UOp, targets: Sequence[UOp]) -> list[UOp]:

@@ -14,8 +14,10 @@ from weakref import ref
 from tinygrad.config import Scope, settings
 from tinygrad.engine import checking, history
 from tinygrad.engine.external import ExternalBuffer, attach, write_through
+from tinygrad.engine.layouts import laid_out_like
 from tinygrad.engine.realize import lock, realize
 from tinygrad.engine.views import Detach, Step
+from tinygrad.mesh import Mesh
 from tinygrad.uop import composite
 from tinygrad.uop.node import UOp, next_serial
 
@@ -156,8 +158,8 @@ class Cell:
 
     # Writes
 
-    def _write(self, value: UOp) -> None:
-        """`value` has the cell's shape, dtype and device."""
+    def _write(self, value: UOp, keeps_place: bool = True) -> None:
+        """`value` has the cell's shape. Unless the cell is to move, it has its dtype too."""
         cell = self._here()
         views, base = cell._chain(), cell._root
         leaves = [c._value for c in (*views, base) if c._requires_grad]
@@ -167,6 +169,8 @@ class Cell:
                 value = value.detach()
             for view, parent in zip(views, [*views[1:], base], strict=False):
                 value = view._step.write(parent._value, value)
+            if keeps_place and Mesh in (type(base._node.device), type(value.device)):
+                value = laid_out_like(value, base._node)
             value = value.alias()
         if base._node.marked and not leaves and (is_detached or not settings().recording):
             with _RECORDING:  # as in PyTorch, gradients do not notice a write that is not recorded

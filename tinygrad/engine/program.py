@@ -45,6 +45,10 @@ class Program(ABC):
         """An input that is only read, in the form that is quickest to pass again and again."""
         return buffer
 
+    def specialized(self, inputs: Sequence[Any]) -> Program:
+        """The program whose kernels would run for these inputs."""
+        return self
+
     def private(self) -> Program:
         """The program for one user: what it keeps between runs is not shared with others."""
         return self

@@ -11,8 +11,10 @@ from tinygrad.engine.kernels import CompiledKernel, find_kernel
 from tinygrad.engine.prepared import PreparedProgram
 from tinygrad.engine.program import CompiledProgram, InterpretedProgram, Program
 from tinygrad.engine.recipe import Recipe
+from tinygrad.engine.sharded import ShardedProgram
 from tinygrad.engine.stages import StagedProgram
 from tinygrad.engine.structure import Structure
+from tinygrad.mesh import Mesh
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler
 from tinygrad.runtime.registry import runtime_for
@@ -35,6 +37,8 @@ def program_for(structure: Structure) -> Program:
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
 @Scope(recording=False)
 def _program_for(structure: Structure, *modes: object) -> Program:
+    if any(isinstance(device, Mesh) for device in structure.devices):
+        return ShardedProgram(structure, program_for)
     if len(structure.devices) != 1 or any(node[0] in TRANSFERS for node in structure.nodes):
         return StagedProgram(structure, program_for)
     runtime = runtime_for(*structure.devices)

@@ -17,6 +17,7 @@ from tinygrad.engine.kernels import Record
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES, plan_overwrites
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.structure import pending, structure_of
+from tinygrad.mesh import Mesh
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.node import Shape, UOp, by_age
@@ -103,18 +104,24 @@ def plan(roots: Sequence[UOp]) -> tuple[list[Record], dict[str, int]]:
         nodes = pending(outputs)
         symbols = [x for n in nodes for x in (*n.shape, getattr(n, "symbol", None))]
         values = {b.name: b.value for x in symbols for b in bindings_in(x)}
-        kernels = program_for(structure_of(nodes, outputs, {})[0]).kernels if outputs else []
-        return [kernel.record for kernel in kernels], values
+        if not outputs:
+            return [], values
+        structure, inputs = structure_of(nodes, outputs, {})
+        program = program_for(structure).specialized([node.buffer for node in inputs])
+        return [kernel.record for kernel in program.kernels], values
 
 
 def _share_or_copy(node: UOp) -> bool:
     """A realized value under another name or shape, or on another device, needs no kernel."""
-    source = node
+    source, has_moved, is_mesh = node, False, type(node.device) is Mesh
     while source.buffer is None and source.op in _SAME_BYTES:
-        if source.op is Op.RESHAPE and is_symbolic(source.shape + source.src[0].shape):
+        if source.op is Op.RESHAPE and (
+            type(source.device) is Mesh or is_symbolic(source.shape + source.src[0].shape)
+        ):
             return False
         source = source.src[0]
-    if source.buffer is None:
+        has_moved |= source.device != node.device
+    if source.buffer is None or (source.device == node.device and has_moved and is_mesh):
         return False
     if source.buffer.is_external or source.device != node.device:
         buffer = runtime_for(node.device).allocate(node.nbytes)

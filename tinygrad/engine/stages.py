@@ -52,7 +52,7 @@ class StagedProgram(Program):
         donors = {self._outputs[j]: self._inputs[i] for j, i in structure.donors}
         steady = {self._inputs[i] for i in structure.steady}
 
-        self.positions: list[list[int]] = []  # where each program's nodes lie in `structure`
+        self._positions: list[list[int]] = []  # where each program's nodes lie in `structure`
         drafts: list[list[tuple[Structure, list[UOp]]]] = []
         last_use: dict[UOp, float] = {}  # a level's number; its transfers come half a level later
         for number, level in enumerate(levels):
@@ -60,7 +60,7 @@ class StagedProgram(Program):
             for stage in level.stages:
                 members = pending(stage)
                 drafts[-1].append(draft := structure_of(members, stage, donors))
-                self.positions.append([position_of.get(node, -1) for node in members])
+                self._positions.append([position_of.get(node, -1) for node in members])
                 last_use |= dict.fromkeys([*draft[1], *stage], number)
             for node in level.transfers:
                 last_use[node] = last_use[node.src[0]] = number + 0.5
@@ -95,6 +95,9 @@ class StagedProgram(Program):
         }
         super().__init__(structure, in_place)
         self.kernels = [k for step in self._steps for s in step.stages for k in s.program.kernels]
+
+    def positions_for(self, inputs: Sequence[Any]) -> list[list[int]]:
+        return self._positions
 
     def private(self) -> StagedProgram:
         twin = copy.copy(self)

@@ -35,6 +35,8 @@ def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict
         for source, share in [(node.src[0], cotangent)] if is_opened else _shares(node, cotangent):
             if source in on_path and source.dtype.is_float:
                 fitted = _sum_to(share, source)
+                if source.device and fitted.device not in (None, source.device):
+                    fitted = build.copy(fitted, source.device)  # as for an unsharded operand
                 cotangents[source] = cotangents[source] + fitted if source in cotangents else fitted
     return {node: cotangents[node] for node in targets if node in cotangents}
 

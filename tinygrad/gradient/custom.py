@@ -26,7 +26,9 @@ class Custom(UOp):
 
     def __init__(self, rule: CustomRule, result: UOp, *inputs: UOp) -> None:
         src = (result, *inputs)
-        super().__init__(Op.COMPOSITE, src, ("custom", ()), result.shape, result.dtype)
+        super().__init__(
+            Op.COMPOSITE, src, ("custom", ()), result.shape, result.dtype, result.device
+        )
         self.rule = rule
 
     def with_sources(self, src: Iterable[UOp]) -> UOp:

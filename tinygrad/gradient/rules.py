@@ -98,6 +98,7 @@ _RULES: dict[Op, Rule] = {
     Op.ALIAS: lambda g, y, x: [g],
     Op.REREAD: lambda g, y, x: [g],
     Op.CONTIGUOUS: lambda g, y, x: [g],
+    Op.SHARD: lambda g, y, x, *model: [g],
     Op.COPY: lambda g, y, x: [build.copy(g, x.device)],
     Op.CAST: lambda g, y, x: [g.cast(x.dtype)],
     Op.BITCAST: lambda g, y, x: [None],

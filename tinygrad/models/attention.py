@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tinygrad import Tensor
+from tinygrad.mesh import DeviceLike
 
 
 def split_heads(x: Tensor, width: int) -> Tensor:
@@ -14,10 +15,11 @@ def split_heads(x: Tensor, width: int) -> Tensor:
 class Cache:
     """One layer's keys and values. Positions that were never written are never read."""
 
-    def __init__(self, heads: int, positions: int, width: int, device: str) -> None:
+    def __init__(self, heads: int, positions: int, width: int, device: DeviceLike) -> None:
         shape = (1, heads, positions, width)
-        self.keys = Tensor.empty(shape, dtype="float32", device=device).realize()
-        self.values = Tensor.empty(shape, dtype="float32", device=device).realize()
+        self.keys, self.values = (Tensor.empty(shape, dtype="float32", device=device) for _ in "kv")
+        for part in (self.keys, self.values):
+            (part if isinstance(device, str) else part.shard_(device, axis=1)).realize()
 
     def extend(self, key: Tensor, value: Tensor, at: int) -> tuple[Tensor, Tensor]:
         """Write from position `at`, in place, and give everything up to the last one written."""

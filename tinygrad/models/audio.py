@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from tinygrad import Tensor, dtypes
 from tinygrad.errors import ShapeError
+from tinygrad.mesh import DeviceLike
 
 RATE, WINDOW, HOP = 16_000, 400, 160  # Whisper's: frames of 25 ms, every 10 ms
 # The low-pass filter is a sinc under a Blackman window. With this many zeros a side, it falls from
@@ -74,7 +75,7 @@ def log_mel(samples: Tensor, bins: int = 80) -> Tensor:
     return (level + 4) / 4
 
 
-def _waves(device: str) -> tuple[Tensor, Tensor]:
+def _waves(device: DeviceLike) -> tuple[Tensor, Tensor]:
     """The Fourier transform's cosines and sines under a Hann window: (time, frequency)."""
     time = Tensor.arange(WINDOW, device=device).unsqueeze(1)
     frequency = Tensor.arange(WINDOW // 2 + 1, device=device)
@@ -84,7 +85,7 @@ def _waves(device: str) -> tuple[Tensor, Tensor]:
     return (hann * angle.cos()).contiguous(), (hann * angle.sin()).contiguous()
 
 
-def _mel_filters(bins: int, device: str) -> Tensor:
+def _mel_filters(bins: int, device: DeviceLike) -> Tensor:
     """Triangles of equal area, evenly spaced in mels: (frequency, bins)."""
     top = KNEE_MELS + math.log(RATE / 2 / KNEE_HERTZ) / LOG_STEP
     mels = Tensor.linspace(0, top, bins + 2, device=device, dtype=dtypes.float32)

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from tinygrad import Tensor, TinyJit, Variable, no_grad
+from tinygrad.mesh import DeviceLike
 from tinygrad.models.attention import Cache
 from tinygrad.models.sampling import Sampling, choose, read_token
 
@@ -25,7 +26,7 @@ class Decoder:
     """One sequence's cache. `tokens` are those whose keys and values it holds."""
 
     def __init__(
-        self, logits: Logits, cache_shape: tuple[int, int, int], context: int, device: str
+        self, logits: Logits, cache_shape: tuple[int, int, int], context: int, device: DeviceLike
     ) -> None:
         layers, heads, width = cache_shape
         self.context, self.device = context, device

@@ -153,7 +153,7 @@ class LanguageModel:
                 f"{self.context_length}. Shorten the prompt"
             )
 
-    def _device(self) -> str:
+    def _device(self) -> str | tuple[str, ...]:
         """That of the first layer with weights. Walking them all would take as long as a token."""
         layers = map(nn.state.get_parameters, vars(self).values())
         return next(filter(None, layers))[0].device

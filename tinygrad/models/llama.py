@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Self
 
 from tinygrad import Tensor, nn
 from tinygrad.models.attention import Cache, attend, split_heads
@@ -76,6 +77,18 @@ class Llama(LanguageModel):
         attention = self.layers[0].self_attn
         self._rope = Rope(config, attention.head_width, self.context_length)
         self._cache_shape = (len(self.layers), attention.kv_heads, attention.head_width)
+
+    def shard_(self, devices: Sequence[str]) -> Self:
+        """Split the weights over devices, by heads, hidden units and words.
+
+        Each layer then costs two all-reduces, if the devices divide the heads of keys and values.
+        """
+        for name, weight in nn.state.get_state_dict(self).items():
+            layer, _, kind = name.rpartition(".")
+            is_norm, is_summed = layer.endswith("norm"), layer.endswith(("o_proj", "down_proj"))
+            is_whole = is_norm or (is_summed and kind == "bias")
+            weight.shard_(devices, None if is_whole else int(is_summed)).realize()
+        return self
 
     def _logits(self, ids: Tensor, caches: Sequence[Cache | None], at: int) -> Tensor:
         x = self.embed_tokens(ids).float()

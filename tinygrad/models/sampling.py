@@ -7,6 +7,7 @@ import numbers
 from dataclasses import dataclass
 
 from tinygrad import Tensor
+from tinygrad.mesh import DeviceLike
 
 _TINY = 1e-30  # a setting below this could round to 0 in float32
 _NO_TOKEN = -1
@@ -28,7 +29,7 @@ class Sampling:
         if not (isinstance(self.top_p, numbers.Real) and 0 < self.top_p <= 1):
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p!r}")
 
-    def arguments(self, device: str) -> tuple[Tensor | None, ...]:
+    def arguments(self, device: DeviceLike) -> tuple[Tensor | None, ...]:
         """For `choose`. They are tensors, so that a jitted step serves any values."""
         values = (self.temperature, self.top_k, self.top_p if self.top_p < 1 else None)
         return tuple(

@@ -33,15 +33,17 @@ from tinygrad.target import GpuTarget
 
 T = TypeVar("T")
 GRANULE = 256  # sizes are rounded up to this, which also pads small elements to whole words
+LOGICAL_DEVICES = 8  # so that a program for several devices runs where there is only one
 
 
-def choose(name: str, devices: Sequence[T], what: str) -> T:
+def choose(name: str, devices: Sequence[T], what: str, logical: int = 0) -> T:
+    """Indices below `logical` go round the devices again, each with a queue of its own."""
     index = int(name.partition(":")[2] or 0)
-    if index >= len(devices):
+    if not devices or index >= max(len(devices), logical):
         raise DeviceError(
             f"device {name}: no such index: there are {len(devices)} {what} device(s)"
         )
-    return devices[index]
+    return devices[index % len(devices)]
 
 
 def require(name: str, module: str, extra: str) -> Any:

@@ -7,7 +7,9 @@ import importlib
 
 from tinygrad.config import DEVICES, GPU_DEVICES
 from tinygrad.errors import DeviceError
+from tinygrad.mesh import Mesh
 from tinygrad.runtime.interface import Runtime
+from tinygrad.runtime.sharded import MeshRuntime
 
 _RUNTIMES = {
     "CPU": ("cpu", "LlvmRuntime"),
@@ -23,6 +25,8 @@ _RUNTIMES = {
 @functools.cache
 def runtime_for(device: str) -> Runtime:
     """`device` is a canonical name. Raises DeviceError if the device cannot start."""
+    if isinstance(device, Mesh):
+        return MeshRuntime(device, list(map(runtime_for, device.devices)))
     module, name = _RUNTIMES[device.partition(":")[0]]
     runtime: Runtime = getattr(importlib.import_module(f"{__package__}.{module}"), name)(device)
     return runtime

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from tinygrad.errors import DeviceError, ShapeError
+from tinygrad.mesh import Mesh
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
 from tinygrad.uop.symbol import Symbol, as_size, largest
 
@@ -99,13 +100,22 @@ def per_axis(op: str, value: Sizes, count: int, what: str, least: int = 1) -> tu
 
 
 def same_device(op: str, *nodes: UOp) -> None:
+    """Beside a sharded operand, unsharded ones may be anywhere."""
     device = nodes[0].device
     for node in nodes[1:]:
         if node.device is not None and device is not None and node.device != device:
-            raise DeviceError(
-                f"{op}: the operands are on different devices, {device} and {node.device}"
-            )
+            return _one_mesh(op, [node.device for node in nodes if node.device])
         device = device or node.device
+
+
+def _one_mesh(op: str, devices: list[str]) -> None:
+    meshes = [device for device in devices if isinstance(device, Mesh)]
+    first, *others = dict.fromkeys(meshes or devices)
+    if others:
+        how = "sharded over" if meshes else "on"
+        raise DeviceError(
+            f"{op}: the operands are {how} different devices, {first} and {others[0]}"
+        )
 
 
 def common_shape(op: str, *nodes: UOp) -> Shape:

@@ -27,6 +27,7 @@ from tinygrad.engine.external import from_file
 from tinygrad.engine.realize import buffer_node, from_array, realize
 from tinygrad.engine.views import Detach
 from tinygrad.errors import JitError
+from tinygrad.mesh import DeviceLike, Mesh
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.convert import as_array, known_dtype
 from tinygrad.uop import build
@@ -74,7 +75,7 @@ class _Modes(type):
 def _node_of(data: Any, dtype: DType | None, device: str) -> UOp:
     """A value of its own, with no history."""
     if isinstance(data, Base):
-        node = data._value if data.device == device else build.copy(data._value, device)
+        node = data._value if data._device == device else build.copy(data._value, device)
         return _snapshot(data, node.cast(dtype or data.dtype).detach())
     is_number = type(data) in (bool, int, float) and (dtype is None or dtype.is_float)
     if is_number or isinstance(data, Symbol):
@@ -102,7 +103,7 @@ class Base(Cell, metaclass=_Modes):
     def __init__(
         self,
         data: Any,
-        device: str | None = None,
+        device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
     ) -> None:
@@ -114,10 +115,10 @@ class Base(Cell, metaclass=_Modes):
         if isinstance(data, Path):
             data = self._in_file(data, None, wanted or UINT8)
             if device is None:
-                self._home, device = data._home, data.device
-        elif isinstance(data, Base) and device is None and not data.device.startswith("DISK:"):
-            device = data.device
-        name = Device.canonicalize(device)
+                self._home, device = data._home, data._device
+        elif isinstance(data, Base) and device is None and not data._device.startswith("DISK:"):
+            device = data._device
+        name = Device._name(device)
         if self._home is not None:
             node = buffer_node(self._home, data.shape, data.dtype, name)
         elif name.startswith("DISK:"):
@@ -173,12 +174,17 @@ class Base(Cell, metaclass=_Modes):
         return self._node.dtype
 
     @property
-    def device(self) -> str:
-        """The name of the device that the tensor is on.
+    def device(self) -> str | tuple[str, ...]:
+        """The name of the device that the tensor is on, or a tuple of them if it is sharded.
 
         >>> Tensor([1], device="numpy").device
         'NUMPY'
         """
+        device = self._node.device
+        return device.devices if isinstance(device, Mesh) else device or ""
+
+    @property
+    def _device(self) -> str:
         return self._node.device or ""
 
     @property
@@ -200,7 +206,7 @@ class Base(Cell, metaclass=_Modes):
         return self._value
 
     @classmethod
-    def from_uop(cls, node: UOp, device: str | None = None) -> Self:
+    def from_uop(cls, node: UOp, device: DeviceLike | None = None) -> Self:
         """A tensor that holds a graph node, or the value of a bound `Variable`.
 
         >>> Tensor.from_uop((Tensor([1, 2]) * 2).uop).tolist()
@@ -210,7 +216,7 @@ class Base(Cell, metaclass=_Modes):
             return cls(node, device)
         if not isinstance(node, UOp):
             raise TypeError(f"from_uop: expected a UOp, got {type(node).__name__}")
-        return cls._placed(node.alias(), Device.canonicalize(device or node.device))
+        return cls._placed(node.alias(), Device._name(device or node.device))
 
     def dim(self) -> int:
         """The number of axes.
@@ -269,7 +275,7 @@ class Base(Cell, metaclass=_Modes):
         return int(self.shape[0])
 
     def __repr__(self) -> str:
-        return f"<Tensor {self.shape} {self.dtype} on {self.device}>"
+        return f"<Tensor {self.shape} {self.dtype} on {self._device}>"
 
     def __hash__(self) -> int:
         return id(self)
@@ -319,7 +325,7 @@ class Base(Cell, metaclass=_Modes):
         if not device.startswith("DISK:"):
             return cls._of(moved)
         tensor = cls._in_file(Path(device[5:]), tuple(map(int, node.shape)), node.dtype)
-        tensor._write(build.on_device(build.reshape(moved, tensor.shape), tensor.device))
+        tensor._write(build.on_device(build.reshape(moved, tensor.shape), tensor._device))
         return tensor
 
     @classmethod
@@ -341,5 +347,5 @@ class Base(Cell, metaclass=_Modes):
             if isinstance(value, int | float):
                 return scalar(value, number_type or dtype_of(value))
         elif isinstance(other, list | tuple) or hasattr(other, "__array__"):
-            return _node_of(other, None, self.device)
+            return _node_of(other, None, self._device)
         raise TypeError(f"{op}: expected a tensor or a number, got {type(other).__name__}")

@@ -15,6 +15,7 @@ from tinygrad.dtype import FLOAT32, FLOAT64, DType, DTypeLike, Number, dtype_of,
 from tinygrad.engine.cell import tracer
 from tinygrad.engine.realize import untouched
 from tinygrad.errors import ShapeError
+from tinygrad.mesh import DeviceLike
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import known_dtype, real, representable
 from tinygrad.tensor.indexing import Indexing
@@ -26,7 +27,7 @@ from tinygrad.uop.symbol import bounds
 class Options(TypedDict, total=False):
     """What every factory takes."""
 
-    device: str | None
+    device: DeviceLike | None
     dtype: DTypeLike | None
     requires_grad: bool | None
 
@@ -41,7 +42,7 @@ class Creation(Indexing):
             raise TypeError(f"{op}: unknown keyword {min(unknown)!r}")
         given = options.get("dtype")
         dtype = default if given is None else known_dtype(op, given)
-        device = Device.canonicalize(options.get("device"))
+        device = Device._name(options.get("device"))
         with Scope(recording=False):
             host = "CPU" if device.startswith("DISK:") else device
             node = build.on_device(formula(dtype, host).cast(dtype), host)
@@ -59,6 +60,9 @@ class Creation(Indexing):
             "device": options.get("device") or self._home_device,
             "dtype": options.get("dtype") or self.dtype,
         }
+
+    def _filled_like(self, op: str, value: Number, options: Options) -> Self:
+        return self._in_own_layout(self._filled(op, (self.shape,), value, self._like(options)))
 
     @classmethod
     def _filled(cls, op: str, shape: tuple[Sizes, ...], value: Number, options: Options) -> Self:
@@ -116,7 +120,7 @@ class Creation(Indexing):
         >>> Tensor([1, 2]).full_like(7).tolist()
         [7, 7]
         """
-        return self._filled("full_like", (self.shape,), fill_value, self._like(options))
+        return self._filled_like("full_like", fill_value, options)
 
     def zeros_like(self, **options: Unpack[Options]) -> Self:
         """`zeros` with this tensor's shape, and by default its dtype and device.
@@ -124,7 +128,7 @@ class Creation(Indexing):
         >>> Tensor([1, 2]).zeros_like().tolist()
         [0, 0]
         """
-        return self._filled("zeros_like", (self.shape,), 0, self._like(options))
+        return self._filled_like("zeros_like", 0, options)
 
     def ones_like(self, **options: Unpack[Options]) -> Self:
         """`ones` with this tensor's shape, and by default its dtype and device.
@@ -132,7 +136,7 @@ class Creation(Indexing):
         >>> Tensor([5.0, 6.0]).ones_like().tolist()
         [1.0, 1.0]
         """
-        return self._filled("ones_like", (self.shape,), 1, self._like(options))
+        return self._filled_like("ones_like", 1, options)
 
     def empty_like(self, **options: Unpack[Options]) -> Self:
         """`empty` with this tensor's shape, and by default its dtype and device.
@@ -140,7 +144,7 @@ class Creation(Indexing):
         >>> Tensor([1, 2]).empty_like().shape
         (2,)
         """
-        return self._filled("empty_like", (self.shape,), 0, self._like(options))
+        return self._filled_like("empty_like", 0, options)
 
     @classmethod
     def arange(

@@ -6,28 +6,29 @@ from typing import Self
 
 from tinygrad.config import GPU_DEVICES
 from tinygrad.device import Device
+from tinygrad.mesh import DeviceLike
 from tinygrad.tensor.reading import Reading
 
 
 class Devices(Reading):
-    def to(self, device: str | None) -> Self:
+    def to(self, device: DeviceLike | None) -> Self:
         """The same value on a device. Gradients flow back across the copy.
 
         >>> Tensor([1.0]).to("NUMPY").device
         'NUMPY'
         """
-        wanted = Device.canonicalize(device)
-        return self if wanted == self.device else self._placed(self._value, wanted)
+        wanted = Device._name(device)
+        return self if wanted == self._device else self._placed(self._value, wanted)
 
-    def to_(self, device: str | None) -> Self:
+    def to_(self, device: DeviceLike | None) -> Self:
         """Move this tensor itself, and its gradient. A marked tensor stays a leaf.
 
         >>> x = Tensor([1.0])
         >>> x.to_("NUMPY") is x, x.device
         (True, 'NUMPY')
         """
-        wanted = Device.canonicalize(device)
-        if wanted != self.device:
+        wanted = Device._name(device)
+        if wanted != self._device:
             self._take_on("to_", self.to(wanted))
             if (grad := self._get_grad()) is not None:
                 grad.to_(wanted)
@@ -66,4 +67,5 @@ class Devices(Reading):
         >>> Tensor([1.0], "CPU").on_gpu
         False
         """
-        return self.device.partition(":")[0] in GPU_DEVICES
+        names = [self.device] if isinstance(self.device, str) else self.device
+        return all(name.partition(":")[0] in GPU_DEVICES for name in names)

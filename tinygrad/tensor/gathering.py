@@ -85,7 +85,7 @@ class Gathering(Reductions):
         for extreme in (int(array.min()), int(array.max())) if array.size else ():
             if not -size <= extreme < size:
                 raise IndexError(f"{op}: {extreme} is out of range for axis {axis} of {self.shape}")
-        return type(self)(array.astype(index_dtype(size).name), self.device)._value
+        return type(self)(array.astype(index_dtype(size).name), self._device)._value
 
     def _index_operand(self, op: str, index: Operand, axis: int) -> UOp:
         node = self._operand(op, index)

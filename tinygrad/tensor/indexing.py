@@ -123,7 +123,7 @@ class Indexing(Masks):
             except ValueError:
                 raise IndexError(f"index: the lists in {item!r:.60} are ragged") from None
             if array.dtype.kind == "b":
-                return _Mask(type(self)(array, self.device)._value, int(np.count_nonzero(array)))
+                return _Mask(type(self)(array, self._device)._value, int(np.count_nonzero(array)))
             if array.dtype.kind in "iu" or not array.size:
                 return array if array.ndim else int(array)
         elif hasattr(item, "__index__"):

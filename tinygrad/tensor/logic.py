@@ -97,7 +97,7 @@ class Logic(Arithmetic):
             a, b = (value, 0) if reverse else (0, value)
             always = {Op.LT: a < b, Op.LE: a <= b, Op.EQ: False, Op.NE: True}[op]
             return self._of(
-                build.on_device(build.expand(scalar(always, BOOL), self.shape), self.device)
+                build.on_device(build.expand(scalar(always, BOOL), self.shape), self._device)
             )
         whole = math.ceil(value) if (op is Op.LT) != reverse else math.floor(value)
         return self._binary(name, op, bool(whole) if dtype is BOOL else whole, reverse)

@@ -47,7 +47,7 @@ class Masks(Gathering):
             raise DTypeError(f"{op}: the mask must be bool, not {test.dtype}")
         shape = arguments.common_shape(op, self._node, test)
         x = build.expand(self._value, shape)
-        test = build.on_device(build.expand(test, shape), self.device)
+        test = build.on_device(build.expand(test, shape), self._device)
         found = self._true_positions(op, test, size)
         picked = build.gather(build.reshape(x, (x.size,)), found, 0)
         return self._of(picked if size is None else (found < x.size).where(picked, fill))

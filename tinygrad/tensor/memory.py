@@ -22,15 +22,15 @@ from tinygrad.engine.external import MappedFile as MappedFile
 from tinygrad.engine.realize import buffer_node
 from tinygrad.errors import DeviceError, JitError
 from tinygrad.tensor import arguments, dlpack
-from tinygrad.tensor.devices import Devices
+from tinygrad.tensor.sharding import Sharding
 from tinygrad.uop import build
 
 
-class Memory(Devices):
+class Memory(Sharding):
     @classmethod
     def _over(cls, op: str, array: np.ndarray[Any, Any], dtype: DType, device: str | None) -> Self:
         """`array` is dense and row-major."""
-        name = Device.canonicalize(device or "CPU")
+        name = Device._name(device or "CPU")
         if name.partition(":")[0] not in HOST_DEVICES:
             raise DeviceError(f"{op}: {name} cannot share the host's memory. Use to() afterwards")
         if tracer.get() is not None:
@@ -160,7 +160,7 @@ class Memory(Devices):
         element = dtypes.uint8 if dtype is None else to_dtype(dtype)
         count = count_elements("from_url", url, file.size, element)
         tensor = cls._in_mapped(file, 0, [count], element)
-        return tensor.to(device or tensor.device)._marked(requires_grad)
+        return tensor.to(device or tensor._device)._marked(requires_grad)
 
     def _marked(self, requires_grad: bool | None) -> Self:
         self._mark(None if requires_grad is None else bool(requires_grad) and self.dtype.is_float)

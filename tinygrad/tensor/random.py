@@ -132,7 +132,8 @@ class Random(Creation):
         array([0.5334, 0.6702, 0.7631], dtype=float32)
         """
         op, like = "rand_like", self._like_in_float(options)
-        return self._draw(op, (self.shape,), like, lambda *place: draws.uniform(op, *place))
+        drawn = self._draw(op, (self.shape,), like, lambda *place: draws.uniform(op, *place))
+        return self._in_own_layout(drawn)
 
     def randn_like(self, **options: Unpack[Options]) -> Self:
         """`randn` with this tensor's shape, and by default its device and its float dtype.
@@ -141,7 +142,8 @@ class Random(Creation):
         array([-0.367 ,  1.1843,  0.7324], dtype=float32)
         """
         op, like = "randn_like", self._like_in_float(options)
-        return self._draw(op, (self.shape,), like, lambda *place: draws.normal(op, *place))
+        drawn = self._draw(op, (self.shape,), like, lambda *place: draws.normal(op, *place))
+        return self._in_own_layout(drawn)
 
     @classmethod
     def _draw_uniform(
@@ -286,10 +288,10 @@ class Random(Creation):
         weights = checking.no_nan(self._value, op).detach().cast(widened(as_float(self.dtype)))
         weights = (weights > 0).where(weights, 0)
         if may_repeat or count == 1:
-            chances = draws.uniform(op, (*self.shape[:-1], count), FLOAT32, self.device)
+            chances = draws.uniform(op, (*self.shape[:-1], count), FLOAT32, self._device)
             return self._of(draws.with_replacement(weights, chances))
         # A race between exponential clocks, in logarithms so that no tiny weight ties with 0.
-        waits = -(1 - draws.uniform(op, self.shape, FLOAT32, self.device)).log()
+        waits = -(1 - draws.uniform(op, self.shape, FLOAT32, self._device)).log()
         times = (weights > 0).where(waits.log().cast(weights.dtype) - weights.log(), math.inf)
         return self._of(build.argsort(times, self.ndim - 1, False, count))
 
@@ -303,7 +305,7 @@ class Random(Creation):
         p = real("dropout", p, "p", least=0, most=1)
         if not settings().TRAINING or p == 0:
             return self
-        kept = draws.uniform("dropout", self.shape, FLOAT32, self.device) >= scalar(p, FLOAT32)
+        kept = draws.uniform("dropout", self.shape, FLOAT32, self._device) >= scalar(p, FLOAT32)
         return self._in_float(
             lambda x: kept.where(x * scalar(1 / (1 - p) if p < 1 else 0, x.dtype), 0)
         )

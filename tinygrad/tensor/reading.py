@@ -154,4 +154,4 @@ class Reading(Writing):
     @property
     def _home_device(self) -> str:
         """Where a copy goes. One on disk would write over the original's file."""
-        return "CPU" if self.device.startswith("DISK:") else self.device
+        return "CPU" if self._device.startswith("DISK:") else self._device

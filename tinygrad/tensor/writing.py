@@ -17,8 +17,8 @@ class Writing(Base):
     def _fitted(self, op: str, value: Operand, shape: Shape) -> UOp:
         """`value` in this tensor's dtype, broadcast to `shape`."""
         node = self._operand(op, value, self.dtype)
-        if self.device.startswith("DISK:") and node.device not in (None, self.device):
-            node = build.copy(node, self.device)
+        if self._device.startswith("DISK:") and node.device not in (None, self._device):
+            node = build.copy(node, self._device)
         arguments.same_device(op, self._node, node)
         while len(node.shape) > len(shape) and node.shape[0] == 1:
             node = build.reshape(node, node.shape[1:])
@@ -26,7 +26,7 @@ class Writing(Base):
         if len(node.shape) > len(shape) or any(own not in (1, wanted) for own, wanted in sizes):
             raise ShapeError(f"{op}: cannot write a value of shape {node.shape} to shape {shape}")
         node = build.expand(node.cast(self.dtype), shape)
-        return node if node.device else build.on_device(node, self.device)
+        return node if node.device else build.on_device(node, self._device)
 
     def assign(self, value: Operand) -> Self:
         """Write `value` to every element. Expressions built earlier keep the old value.
@@ -54,13 +54,13 @@ class Writing(Base):
         return self
 
     def _take_on(self, op: str, value: Base) -> None:
-        is_same_kind = value.dtype is self.dtype and value.device == self.device
+        is_same_kind = value.dtype is self.dtype and value._device == self._device
         if not is_same_kind and (self._parent is not None or tracer.get() is not None):
             raise DeviceError(
                 f"{op}: a view, or a tensor inside TinyJit, cannot change from "
-                f"{self.dtype} on {self.device} to {value.dtype} on {value.device}"
+                f"{self.dtype} on {self._device} to {value.dtype} on {value._device}"
             )
-        self._write(value._value)
+        self._write(value._value, keeps_place=self._parent is not None)
 
     def fill_(self, value: Number) -> Self:
         """Write one number to every element.

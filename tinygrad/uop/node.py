@@ -16,6 +16,7 @@ from weakref import ref
 from tinygrad.config import settings
 from tinygrad.dtype import BOOL, DType, Number, from_bits, to_bits
 from tinygrad.errors import ShapeError
+from tinygrad.mesh import Mesh
 from tinygrad.uop.ops import COMPARISONS, Op
 from tinygrad.uop.symbol import Symbol, largest
 
@@ -72,11 +73,12 @@ class UOp:
         self.lost: str | None = None
         self.visits = 0
         if src:
-            link = ref(self)
+            link, inherits = ref(self), device is None
             for source in src:
                 if source.marked and not cut:
                     self.marked = True
-                device = device or source.device
+                if device is None or (type(source.device) is Mesh and inherits):
+                    device = source.device  # an unsharded operand joins a mesh
                 source.readers.append(link)
                 if (count := len(source.readers)) > 15 and count & count - 1 == 0:
                     source._prune_readers()

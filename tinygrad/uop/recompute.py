@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tinygrad.uop.composite import body, call
+from tinygrad.uop.composite import body
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
 
@@ -19,7 +19,8 @@ def recomputed(result: UOp, *inputs: UOp) -> UOp:
 
 
 def checkpoint(result: UOp, inputs: Sequence[UOp]) -> UOp:
-    return call("recomputed", result, *dict.fromkeys(inputs))
+    src = (result, *dict.fromkeys(inputs))
+    return UOp(Op.COMPOSITE, src, ("recomputed", ()), result.shape, result.dtype, result.device)
 
 
 def is_checkpoint(node: UOp) -> bool:

@@ -25,6 +25,7 @@ from tinygrad.engine.recorder.log import Calls, Log, Timed
 from tinygrad.engine.recorder.sites import Origins, Site, Sites
 from tinygrad.engine.recorder.state import Function, hook, is_paused, logs, note, now, swaps
 from tinygrad.engine.replay import Launch
+from tinygrad.engine.sharded import ShardedProgram
 from tinygrad.engine.stages import StagedProgram
 from tinygrad.engine.structure import Structure, origins_in
 from tinygrad.runtime.interface import Executable, Param
@@ -201,14 +202,16 @@ def _noting_run(plain: Function) -> Function:
     return run
 
 
+@hook(ShardedProgram, "run")
 @hook(StagedProgram, "run")
 def _noting_stages(plain: Function) -> Function:
     """Each stage is a run of its own, on its own device."""
 
-    def run(program: StagedProgram, inputs: Any, outputs: Any) -> None:
+    def run(program: StagedProgram | ShardedProgram, inputs: Any, outputs: Any) -> None:
         known, jit = _who_runs(program)
         by_position = dict(enumerate(known))
-        _caller.stages = ((tuple(map(by_position.get, stage)), jit) for stage in program.positions)
+        stages = program.positions_for(inputs)
+        _caller.stages = ((tuple(map(by_position.get, stage)), jit) for stage in stages)
         try:
             plain(program, inputs, outputs)
         finally:

@@ -30,11 +30,7 @@ class Optimizer:
         self.params = [t for t in tensors if t.requires_grad is not False and t.dtype.is_float]
         if not self.params:
             raise ValueError(f"{name}: there are no parameters to train")
-        if len(devices := sorted({param.device for param in self.params})) > 1:
-            raise ValueError(
-                f"{name}: the parameters are on different devices: {', '.join(devices)}. "
-                "Use one optimizer for each, in an OptimizerGroup"
-            )
+        device = _common_device(name, self.params)
         if not all(param.is_leaf for param in self.params):
             raise ValueError(
                 f"{name}: a parameter is computed from a marked tensor, so it gets no gradient. "
@@ -47,7 +43,7 @@ class Optimizer:
         is_double = any(param.dtype is dtypes.float64 for param in self.params)
         dtype = dtypes.float64 if is_double else dtypes.float32
         # Kept under the property's own name, which is then its name in a state dict.
-        vars(self)["lr"] = Tensor([lr], devices[0], dtype, requires_grad=False)
+        vars(self)["lr"] = Tensor([lr], device, dtype, requires_grad=False)
         self.master = {n: _in_float32(p) for n, p in enumerate(self.params) if p.dtype.is_half}
 
     @property
@@ -140,7 +136,7 @@ class Optimizer:
         return Tensor.zeros(shape, device=self.lr.device, dtype=widened(dtype), requires_grad=False)
 
     def _zeros_per_param(self) -> list[Tensor]:
-        return [self._zeros(param.shape, param.dtype) for param in self.params]
+        return [p.zeros_like(dtype=widened(p.dtype), requires_grad=False) for p in self.params]
 
     def _begin(self, is_updated: list[bool]) -> list[Tensor]:
         """Write the state that all parameters have in common, and give it."""
@@ -151,6 +147,18 @@ class Optimizer:
     ) -> tuple[Tensor, list[Tensor]]:
         """The next value of parameter `number`, and the state that was written on the way."""
         raise NotImplementedError(f"{type(self).__name__}: use a subclass, such as SGD or Adam")
+
+
+def _common_device(name: str, params: list[Tensor]) -> str | tuple[str, ...]:
+    """Where the learning rate goes. Sharded parameters may stand beside unsharded ones."""
+    devices = sorted({param.device for param in params}, key=str)
+    single = [device for device in devices if isinstance(device, str)]
+    if len(single) > 1 or len(devices) - len(single) > 1:
+        raise ValueError(
+            f"{name}: the parameters are on different devices: {', '.join(map(str, devices))}. "
+            "Use one optimizer for each, in an OptimizerGroup"
+        )
+    return (single or devices)[0]
 
 
 def _in_float32(param: Tensor) -> Tensor:

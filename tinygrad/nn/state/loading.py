@@ -43,7 +43,7 @@ def load_state_dict(
 def _held(value: Any, target: Tensor) -> Value:
     """A value that writes to the model cannot change. What may be large is not yet copied."""
     if isinstance(value, Tensor):
-        return value if value.device.startswith("DISK:") else Tensor(value)
+        return value if str(value.device).startswith("DISK:") else Tensor(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
         return value
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
@@ -52,6 +52,9 @@ def _held(value: Any, target: Tensor) -> Value:
 
 
 def _working_device(target: Tensor) -> str:
+    """A write splits a value itself, so a sharded target needs it on only one of its devices."""
+    if not isinstance(target.device, str):
+        return target.device[0]
     return "CPU" if target.device.startswith("DISK:") else target.device
 
 

@@ -221,7 +221,7 @@ def _header(
 
 def _stored(tensor: Tensor) -> np.ndarray[Any, Any]:
     """A tensor on disk is read through a copy, so that it does not stay in memory."""
-    source = tensor.to("CPU") if tensor.device.startswith("DISK:") else tensor
+    source = tensor.to("CPU") if str(tensor.device).startswith("DISK:") else tensor
     values = source.numpy().reshape(-1)
     if tensor.dtype is dtypes.bfloat16:  # which came as the upper halves of float32
         values = values.view(np.uint16)[1::2]

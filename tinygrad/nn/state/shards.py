@@ -14,7 +14,7 @@ from tinygrad.tensor import Tensor
 
 def index_path(source: Source) -> Path | None:
     """The path of `source`, if it names an index."""
-    name = source.device.removeprefix("DISK:") if isinstance(source, Tensor) else source
+    name = str(source.device).removeprefix("DISK:") if isinstance(source, Tensor) else source
     return Path(name) if isinstance(name, str | os.PathLike) and _is_index(Path(name)) else None
 
 
