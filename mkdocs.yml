@@ -25,6 +25,7 @@ nav:
       - semantics.md
       - symbolic.md
       - devices.md
+      - sharding.md
       - tuning.md
   - Reference:
       - reference/tensor.md

@@ -41,7 +41,8 @@ TOLERANCES = {"float32": 2e-4, "float64": 1e-10}
 class Graph:
     """Builds the graph of one seed on the default device. No choice depends on a computed value."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, shards: int = 0) -> None:
+        self.shards, self.layouts = shards, random.Random(seed)
         self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
         self.kind = ("bits", "whole", "smooth")[seed % 3]
         choices = {"bits": DTYPES, "whole": ("float32",) * 4 + ("float64", "int32")}
@@ -88,7 +89,11 @@ class Graph:
             special = self.data.choice([math.inf, -math.inf, math.nan, 0.1, -300.7, 6e4], shape)
             array = np.where(self.data.random(shape) < 0.1, special, array / 2)
         stored = np.asarray(array).astype("float32" if dtype == "bfloat16" else dtype)
-        self.leaves.append(Tensor(stored, dtype=dtype))
+        leaf = Tensor(stored, dtype=dtype)
+        if self.shards and self.layouts.random() < 0.9:
+            devices = [f"{leaf.device}:{i}" for i in range(self.shards)]
+            leaf.shard_(devices, self.layouts.choice([None, *range(leaf.ndim), *range(leaf.ndim)]))
+        self.leaves.append(leaf)
         return self.leaves[-1]
 
     def operand(self, shape: Sequence[int], dtype: str | None = None) -> Tensor:
@@ -339,9 +344,9 @@ def difference(got: Array, want: Array, exact: bool) -> str | None:
     return f"{count}, first at {first}: {got[first]} instead of {want[first]}"
 
 
-def check(seed: int, **settings: object) -> str | None:
+def check(seed: int, shards: int = 0, **settings: object) -> str | None:
     """What went wrong under `settings`, and the steps that led to it, or None if all agrees."""
-    graph = Graph(seed)
+    graph = Graph(seed, shards)
     wanted = evaluate(Graph(seed), DEV="NUMPY")
     for number, (got, want) in enumerate(zip(evaluate(graph, **settings), wanted, strict=True)):
         if problem := difference(got, want, graph.kind == "bits"):
@@ -354,6 +359,7 @@ def main() -> int:
     parser.add_argument("--device", default="CPU")
     parser.add_argument("--target", default="native")
     parser.add_argument("--threads", type=int, default=0)
+    parser.add_argument("--shards", type=int, default=0, help="spread inputs over so many devices")
     parser.add_argument("--seeds", default="0:100", metavar="FIRST:STOP")
     parser.add_argument("--verbose", action="store_true", help="name each seed before it runs")
     options = parser.parse_args()
@@ -364,7 +370,11 @@ def main() -> int:
             print(f"running {seed}", flush=True)
         try:
             problem = check(
-                seed, DEV=options.device, CPU_TARGET=options.target, THREADS=options.threads
+                seed,
+                options.shards,
+                DEV=options.device,
+                CPU_TARGET=options.target,
+                THREADS=options.threads,
             )
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]

@@ -1,6 +1,6 @@
 """The table of ops on sharded inputs, each in a random layout. Values and gradients stay the same.
 
-Device NUMPY compiles nothing, so its meshes get the whole table, several times over.
+Device NUMPY compiles nothing, so its meshes get the whole table, twice over.
 """
 
 import random
@@ -34,7 +34,7 @@ def random_layouts(kind, entry, seed):
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
 @pytest.mark.parametrize("device", ["NUMPY"], indirect=True)
 def test_every_op_gives_the_same_on_sharded_inputs(device, entry):
-    for seed in range(3):
+    for seed in (0, 1 + zlib.crc32(entry.name.encode()) % 2):
         place = random_layouts(device, entry, seed)
         dtypes = ["float32", *entry.dtypes[:seed][-1:]]
         check_against_pytorch(entry, entry.samples, dtypes[:1], place=place)

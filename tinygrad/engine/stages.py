@@ -145,6 +145,8 @@ class StagedProgram(Program):
 def _with_own_buffers(outputs: Sequence[UOp]) -> list[UOp]:
     seen: dict[UOp, None] = {}
     for node in outputs:
+        while node.op is Op.ALIAS and node.src[0].device == node.device:
+            node = node.src[0]
         seen[node.alias() if node in seen or node.op is Op.PARAM else node] = None
     return list(seen)
 

@@ -79,15 +79,20 @@ class Llama(LanguageModel):
         self._cache_shape = (len(self.layers), attention.kv_heads, attention.head_width)
 
     def shard_(self, devices: Sequence[str]) -> Self:
-        """Split the weights over devices, by heads, hidden units and words.
-
-        Each layer then costs two all-reduces, if the devices divide the heads of keys and values.
-        """
+        """Split the weights by heads, hidden units and words. A layer costs two all-reduces."""
+        groups = self._cache_shape[1]
         for name, weight in nn.state.get_state_dict(self).items():
             layer, _, kind = name.rpartition(".")
-            is_norm, is_summed = layer.endswith("norm"), layer.endswith(("o_proj", "down_proj"))
-            is_whole = is_norm or (is_summed and kind == "bias")
-            weight.shard_(devices, None if is_whole else int(is_summed)).realize()
+            axis = int(layer.endswith(("o_proj", "down_proj")))
+            if layer.endswith("norm") or (axis and kind == "bias"):
+                weight.shard_(devices)
+            elif ".self_attn." in layer and weight.shape[axis] % groups == 0:
+                # The heads that share their keys stay together, even if the split is then uneven.
+                grouped = weight.unflatten(axis, (groups, -1)).shard(devices, axis)
+                weight.replace(grouped.reshape(weight.shape))
+            else:
+                weight.shard_(devices, axis)
+            weight.realize()
         return self
 
     def _logits(self, ids: Tensor, caches: Sequence[Cache | None], at: int) -> Tensor:

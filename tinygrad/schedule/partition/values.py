@@ -81,6 +81,8 @@ class Sharded:
         return None
 
     def _part(self, device: str, axis: int, span: tuple[int, int] | None) -> UOp:
+        if span and span[0] == span[1]:
+            return nothing(build.replaced(self.shape, axis, 0), self.pieces[0], device)
         if self.combiner:  # in one order on all devices, so that they agree to the last bit
             terms = [_fetch(piece, device, axis, span) for piece in self.pieces]
             return functools.reduce(functools.partial(combine, self.combiner), terms)
@@ -94,7 +96,7 @@ class Sharded:
                 low, high = (min(max(end, start), stop) - start for end in span)
                 own = (low, high)
             parts.append(_fetch(piece, device, axis, own))
-        parts = [part for part in parts if part.size] or parts[:1]
+        parts = [part for part in parts if part.size]
         return parts[0] if len(parts) == 1 else build.concat(parts, self.layout.axis)
 
 
