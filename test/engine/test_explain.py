@@ -2,7 +2,7 @@
 
 import pytest
 
-from tinygrad import Device, Tensor
+from tinygrad import Context, Device, Tensor
 from tinygrad.engine.explain import assembly, explain_program, kernel_ir
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.structure import pending, structure_of
@@ -45,6 +45,25 @@ def test_steps_lead_from_the_graph_to_the_spec():
     assert rules == ["expand_composite", "contract", "map", "join_producer", "drop_dead_stores"]
     assert "composite(" in launch["steps"][0]["before"] and "max(" in launch["steps"][0]["after"]
     assert launch["steps"][-1]["after"] == launch["spec"]
+
+
+def test_a_copy_of_weights_does_not_claim_the_work_of_its_reader():
+    with Context(DEV="CPU"):
+        x, w = Tensor.ones(2, 16, 24, 24).realize(), Tensor.ones(16, 16, 3, 3).realize()
+        account = explained([x.conv2d(w)])[2]
+    (copy,) = (launch for launch in account["launches"] if launch["packs_for"] is not None)
+    (product,) = (node for node in account["nodes"] if node["op"] == "contract")
+    assert product["launches"] == [copy["packs_for"]]
+    assert [step["rule"] for step in copy["steps"]] == ["copy_weights"]
+
+
+def test_a_kernel_starts_with_its_main_work_and_a_shared_constant_adds_no_origin():
+    x, w = Tensor.ones(40, 32).realize(), Tensor.ones(32, 32).realize()
+    structure, _, account = explained([(x.relu() @ w).relu()])
+    first, last = account["launches"][0], account["launches"][-1]
+    assert structure.nodes[last["origins"][0]][0].name == "CONTRACT"
+    assert first is not last and set(first["origins"]).isdisjoint(last["origins"])
+    assert [step["subject"] for step in last["steps"] if step["subject"]] == ["relu"]
 
 
 @pytest.mark.parametrize("work", [two_layers, convolution_gradients])

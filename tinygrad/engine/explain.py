@@ -7,7 +7,7 @@ and a program that came from a cache can be explained as well as any.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,10 +21,13 @@ from tinygrad.schedule.fuse import why_apart
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel, Slot
 from tinygrad.uop.node import UOp, toposort
+from tinygrad.uop.ops import Op
 from tinygrad.uop.printer import format_argument, format_part
 from tinygrad.uop.rewrite import Rule, watcher
 
 Data = dict[str, Any]
+
+_MAIN_WORK = (Op.CONTRACT, Op.ATTEND, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.ARGSORT)
 
 
 class _Watcher:
@@ -59,22 +62,29 @@ def explain_program(structure: Structure, target: Any, rounds_activations: bool 
     """The graph as it was lowered, and how each launch came about."""
     schedule, seen = _watch(structure, target, rounds_activations)
     kernels = schedule.preparing + schedule.kernels
-    launches, computed_in = [], defaultdict(list)
+    launches, computed_in, first_reader = [], defaultdict(list), _first_readers(kernels)
     steps_by_spec: dict[str, list[Data]] = {}  # repeated layers are explained once
     for number, kernel in enumerate(kernels):
         nodes = dict.fromkeys(node for part in _ancestry(kernel) for node in part.making.nodes)
+        spec, origins = format_kernel(kernel), _origins(nodes, seen)
+        packs_for = None
+        if kernel.making.rule == "copy_weights":  # made from its reader, whose work it does not do
+            nodes, origins = {}, origins[:1]
+            packs_for = first_reader[kernel.stores[0].slot]
+            steps_by_spec.setdefault(spec, [_kernel_step(kernel)])
         for node in nodes:
             computed_in[node].append(number)
-        spec, origins = format_kernel(kernel), sorted({seen.origins[node] for node in nodes})
         if spec not in steps_by_spec:
-            rewrites = (found for origin in origins for found in seen.rewrites.get(origin, ()))
+            rewrites = (found for at in sorted(origins) for found in seen.rewrites.get(at, ()))
             steps_by_spec[spec] = [
                 *(_graph_step(*found) for found in rewrites),
                 *(_kernel_step(part) for part in _ancestry(kernel)),
             ]
-        launches.append({"spec": spec, "origins": origins, "steps": steps_by_spec[spec]})
+        steps = steps_by_spec[spec]
+        launches.append({"spec": spec, "origins": origins, "steps": steps, "packs_for": packs_for})
 
-    numbers, cuts = {node: i for i, node in enumerate(schedule.graph)}, _cuts(schedule, kernels)
+    numbers = {node: i for i, node in enumerate(schedule.graph)}
+    cuts = _cuts(schedule, kernels, first_reader)
     described = [
         {
             "op": node.op.name.lower(),
@@ -89,6 +99,13 @@ def explain_program(structure: Structure, target: Any, rounds_activations: bool 
         for node in schedule.graph
     ]
     return {"nodes": described, "launches": launches}
+
+
+def _origins(nodes: Collection[UOp], seen: _Watcher) -> list[int]:
+    """Those of the main work first. Equal constants are merged, so theirs may lie anywhere."""
+    own = [node for node in nodes if node.src] or list(nodes)
+    own.sort(key=lambda node: (node.op not in _MAIN_WORK, seen.origins[node]))
+    return list(dict.fromkeys(seen.origins[node] for node in own))
 
 
 def _ancestry(kernel: Kernel) -> list[Kernel]:
@@ -108,6 +125,7 @@ def _graph_step(rule: Rule, node: UOp, result: UOp) -> Data:
     return {
         "pass": rule.__module__.rpartition(".")[2],
         "rule": rule.__name__,
+        "subject": node.arg[0] if node.op is Op.COMPOSITE else node.op.name.lower(),
         "about": (rule.__doc__ or rule.__name__.replace("_", " ").capitalize()).split("\n")[0],
         "before": format_part(
             toposort([node], lambda x: x is node or (x in node.src and x not in inputs)),
@@ -127,6 +145,7 @@ def _kernel_step(kernel: Kernel) -> Data:
     return {
         "pass": making.step,
         "rule": making.rule,
+        "subject": "",
         "about": _ABOUT[making.step],
         "before": before,
         "after": format_kernel(kernel),
@@ -141,18 +160,24 @@ _ABOUT = {
 }
 
 
-def _cuts(schedule: Schedule, kernels: list[Kernel]) -> dict[UOp, str]:
-    """Why each value that does reach memory has to."""
-    first_reader: dict[Slot, Kernel] = {}
-    for kernel in kernels:
+def _first_readers(kernels: list[Kernel]) -> dict[Slot, int]:
+    found: dict[Slot, int] = {}
+    for number, kernel in enumerate(kernels):
         for slot, _ in kernel.loads:
-            first_reader.setdefault(slot, kernel)
+            found.setdefault(slot, number)
+    return found
+
+
+def _cuts(
+    schedule: Schedule, kernels: list[Kernel], first_reader: dict[Slot, int]
+) -> dict[UOp, str]:
+    """Why each value that does reach memory has to."""
     cuts = {}
     for kernel in kernels:
         for node, slot in _stored_nodes(kernel):
             cuts[node] = schedule.reasons.get(node, "it is written into a larger buffer")
             if slot.param is None and slot in first_reader:
-                apart = why_apart(kernel, first_reader[slot])
+                apart = why_apart(kernel, kernels[first_reader[slot]])
                 cuts[node] += f". Its reader is another kernel, since {apart}"
     return cuts
 
