@@ -35,8 +35,9 @@ def assemble(log: Log, until: float, ended: str) -> Trace:
         kernels=list(kernels.values()),
         programs=[],
         events=[],
+        gap=(gap := _gap(log, until)),
         memory=_memory(log, devices, lines),
-        dropped=list(_dropped(log)),
+        dropped=list(_dropped(log, gap)),
     )
     details = Details(log, trace, kernels, lines)
     try:
@@ -151,12 +152,16 @@ def _live(block: Block, devices: dict[str, int], lines: Lines) -> Live:
     return Live(bytes=block.nbytes, device=devices[block.device], label=label, line=line)
 
 
-def _dropped(log: Log) -> Iterator[str]:
-    if log.dropped:
-        start = log.first[-1][3] - log.began
-        end = f" to {log.last[0][2] - log.began:.3f} s" if log.last else " on"
+def _gap(log: Log, until: float) -> tuple[float, float] | None:
+    if not log.dropped:
+        return None
+    return log.first[-1][3] - log.began, (log.last[0][2] if log.last else until) - log.began
+
+
+def _dropped(log: Log, gap: tuple[float, float] | None) -> Iterator[str]:
+    if gap:
         yield (
-            f"The timeline leaves out {log.dropped:,} events, from {start:.3f} s{end}. "
+            f"The timeline leaves out {log.dropped:,} events, from {gap[0]:.3f} s to {gap[1]:.3f} s. "
             "The kernels' totals include them."
         )
     if None in log.sites:

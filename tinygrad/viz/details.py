@@ -103,7 +103,8 @@ class Details:
             is_new = self._kernels[name]["program"] is None and name not in first_launch
             if is_new:
                 first_launch[name] = number
-            launches.append(Launch(kernel=self._numbers[name], steps=launch["steps"] * is_new))
+            kernel, steps = self._numbers[name], launch["steps"] * is_new
+            launches.append(Launch(kernel=kernel, packs_for=launch["packs_for"], steps=steps))
         totals = [self._log.sites[site] for site in sites]
         program = Program(
             name=self._name(site),

@@ -66,6 +66,7 @@ def _overview(trace: Trace) -> dict[str, object]:
             **program,
             "nodes": len(program["nodes"]),
             "launches": [launch["kernel"] for launch in program["launches"]],
+            "packs_for": [launch["packs_for"] for launch in program["launches"]],
         }
         for program in trace["programs"]
     ]

@@ -13,7 +13,9 @@ Event: TypeAlias = tuple[str, int, float, float, int | str | None]
 # A plan that BEAM tried, its seconds, those of the best plan so far, and the verdict.
 Trial: TypeAlias = tuple[str, float | None, float | None, str]
 
-Step = TypedDict("Step", {"pass": str, "rule": str, "about": str, "before": str, "after": str})
+Step = TypedDict(
+    "Step", {"pass": str, "rule": str, "subject": str, "about": str, "before": str, "after": str}
+)
 
 
 class Device(TypedDict):
@@ -67,6 +69,7 @@ class Node(TypedDict):
 
 class Launch(TypedDict):
     kernel: int
+    packs_for: int | None  # the launch whose weights it copies
     steps: list[Step]  # empty if an earlier launch of the same kernel has them
 
 
@@ -107,5 +110,6 @@ class Trace(TypedDict):
     kernels: list[Kernel]
     programs: list[Program]
     events: list[Event]
+    gap: tuple[float, float] | None  # the stretch whose events were dropped
     memory: Memory
     dropped: list[str]  # what the bounds left out, in sentences

@@ -49,7 +49,7 @@ const nodeLines = (node) => [node.line, node.library_line].filter((line) => line
 
 function originLine(number) {
   const line = trace.lines[number];
-  const file = line.file.split(/[/\\]/).pop();
+  const file = line.file.split(/[/\\]/).slice(line.is_library ? -2 : -1).join("/");
   return html("div", { class: "origin", title: `${line.file}:${line.line} in ${line.function}` },
     quiet(isolated(file), `:${line.line}`, line.is_gradient && html("i", {}, " gradient")), html("code", {}, isolated(line.text)));
 }
@@ -58,5 +58,14 @@ const kernelLink = (kernel) =>
   html("a", { href: link({ view: "kernel", kernel: kernel.number }) }, swatch(kernel.number), isolated(kernel.name));
 
 const kernelSummary = (kernel) =>
-  `${counted(kernel.calls, "call")} · ${formatSeconds(kernel.each)} each · ` +
-  `${formatRate(kernel.flopRate)} GFLOP/s · ${formatRate(kernel.byteRate)} GB/s`;
+  [
+    counted(kernel.calls, "call"),
+    kernel.calls && `${formatSeconds(kernel.each)} each`,
+    kernel.flopRate && `${formatRate(kernel.flopRate)} GFLOP/s`,
+    kernel.byteRate && `${formatRate(kernel.byteRate)} GB/s`,
+  ].filter(Boolean).map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · ");
+
+const whyNoKernels = () =>
+  trace.events.some(([kind, device]) => (kind === "run" || kind === "replay") && trace.devices[device].name.startsWith("NUMPY"))
+    ? "No kernels ran. The NUMPY device interprets the graph, and compiles nothing."
+    : "No kernels ran. Tensors are lazy: nothing is computed until realize(), numpy() or item() asks for it.";

@@ -53,7 +53,12 @@ function meter(share, number) {
 function markCurrent(container, element) {
   container.querySelector("[aria-current]")?.removeAttribute("aria-current");
   element?.setAttribute("aria-current", "true");
-  element?.scrollIntoView({ block: "nearest" });
+  if (!element) return;
+  // A step to a neighbour scrolls as little as it can, and a jump puts the item among its neighbours.
+  const frame = (element.closest(".list, .scroll") ?? container).getBoundingClientRect();
+  const { top, bottom, height } = element.getBoundingClientRect();
+  const isFar = bottom < frame.top - height || top > frame.bottom + height;
+  element.scrollIntoView({ block: isFar && element.closest(".list") ? "center" : "nearest" });
 }
 
 // The item that lies `step` places from `item`, or the first if `item` is not among them.

@@ -11,7 +11,7 @@ function addEdge(context, source, reader) {
   const [x1, y1] = [reader.x + reader.width / 2, reader.y];
   const reach = clamp((y1 - y0) / 2, 12, 120);
   // An edge that skips layers bows out, or it would hide behind the nodes between.
-  const skips = source.box === reader.box && reader.rank - source.rank > 1 && Math.abs(x1 - x0) < 60;
+  const skips = source.node && source.box === reader.box && reader.rank - source.rank > 1 && Math.abs(x1 - x0) < 60;
   const bow = skips ? 130 : 0;
   context.moveTo(x0, y0);
   context.bezierCurveTo(x0 + bow, y0 + reach, x1 + bow, y1 - reach, x1, y1);
@@ -121,6 +121,8 @@ class Drawing {
       if (scale >= TEXT_SCALE) {
         Object.assign(context, { font: `bold 12px ${colours.mono}`, fillStyle: colours.text, textAlign: "left" });
         context.fillText(box.title, box.x + BOX_PADDING, box.y + 15);
+        Object.assign(context, { font: `11px ${colours.mono}`, fillStyle: colours.quiet });
+        context.fillText(box.remark ?? "", box.x + BOX_PADDING, box.y + 36);
       }
       for (const shape of box.shapes) if (crosses(shape)) this.drawNode(context, colours, shape);
     }
@@ -135,16 +137,21 @@ class Drawing {
 
   drawEdges(context, colours, crosses) {
     const [near, far, chosen] = [new Path2D(), new Path2D(), new Path2D()];
+    const isChosen = (source, reader) => this.shape
+      ? source === this.shape || reader === this.shape
+      : source.node.op !== "const" && (source.box === this.box) !== (reader.box === this.box);
+    for (const box of this.layout.boxes) for (const helper of box.helpers) addEdge(near, helper, box);
     for (const reader of this.layout.shapes) {
       for (const source of reader.sources) {
         if (!crosses(source, reader)) continue;
         const isLong = Math.hypot(reader.x - source.x, reader.y - source.y) > LONG_EDGE;
-        if (source === this.shape || reader === this.shape) addEdge(chosen, source, reader);
+        if (isChosen(source, reader)) addEdge(chosen, source, reader);
+        else if (source.node.op === "const" && source.box !== reader.box) continue; // equal ones are merged
         else if (!isLong) addEdge(near, source, reader);
         else if (crosses(source) || crosses(reader)) addEdge(far, source, reader);
       }
     }
-    const styles = [[far, colours.edge, 1, 0.3], [near, colours.edge, 1.3, 1], [chosen, colours.accent, 2.2, 1]];
+    const styles = [[far, colours.edge, 1, 0.3], [near, colours.edge, 1.3, 1], [chosen, colours.accent, 1.6, 1]];
     for (const [path, strokeStyle, lineWidth, globalAlpha] of styles) {
       Object.assign(context, { strokeStyle, lineWidth, globalAlpha });
       context.stroke(path);

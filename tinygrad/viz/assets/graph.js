@@ -7,7 +7,7 @@ class GraphView {
 
   constructor() {
     if (!trace.programs.length) {
-      this.element = empty(trace.kernels.length ? "No graph was recorded." : NO_KERNELS);
+      this.element = empty(trace.kernels.length ? "No graph was recorded." : whyNoKernels());
       return;
     }
     const seconds = trace.programs.map((program) => program.seconds);
@@ -66,7 +66,7 @@ class GraphView {
   }
 
   costliest({ boxes }) {
-    return [...boxes].sort((a, b) => (b.kernel?.each ?? 0) - (a.kernel?.each ?? 0))[0];
+    return [...boxes].sort((a, b) => (b.kernel?.seconds ?? 0) - (a.kernel?.seconds ?? 0))[0];
   }
 
   linkTo(box, shape) {
@@ -99,6 +99,7 @@ class GraphView {
     return [
       html("h2", {}, box.kernel && swatch(box.kernel.number), isolated(box.title)),
       box.kernel && html("p", { class: "quiet" }, kernelSummary(box.kernel)),
+      box.remark ? html("p", {}, `It ${box.remark}.`) : null,
       this.openLink(box),
       section("Why it ends here", cuts.map((shape) => html("div", { class: "cut" }, this.nodeLink(shape), shape.node.cut))),
       section("From", [...lines].map(originLine)),

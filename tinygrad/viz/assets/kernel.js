@@ -36,7 +36,7 @@ function rewritesStage(steps, chosen, fields) {
   if (!steps.length) return empty("No rewrite was recorded for this kernel.");
   const items = steps.map((step, number) => [
     step.pass !== steps[number - 1]?.pass && html("h3", {}, step.pass),
-    html("a", { href: link({ ...fields, step: number }), title: step.rule }, html("span", { class: "clip" }, step.rule), quiet(number + 1)),
+    html("a", { href: link({ ...fields, step: number }), title: step.rule }, html("span", { class: "clip" }, step.rule), quiet(isolated(step.subject))),
   ]);
   const { pass, rule, about, before, after } = steps[chosen];
   const side = (id, title, content) => html("div", { id }, html("h3", {}, title), content);
@@ -53,7 +53,7 @@ function rewritesStage(steps, chosen, fields) {
 class KernelView {
   constructor() {
     if (!trace.kernels.length) {
-      this.element = empty(NO_KERNELS);
+      this.element = empty(whyNoKernels());
       return;
     }
     this.search = searchBox("Search kernels and lines");

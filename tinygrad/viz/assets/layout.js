@@ -96,7 +96,12 @@ function layOut(program, nodes) {
   const boxes = [...program.launches, null].map((number, launch) => {
     const kernel = trace.kernels[number] ?? null;
     const title = launch === none ? "no kernel" : `${launch + 1}. ${kernel?.name ?? "launch"}`;
-    return { launch, kernel, title, shapes: [] };
+    return { launch, kernel, title, shapes: [], packers: [] };
+  });
+  program.packs_for.forEach((reader, launch) => {
+    if (reader === null) return;
+    boxes[launch].remark = `packs weights for kernel ${reader + 1}`;
+    boxes[reader].packers.push(boxes[launch]);
   });
   const shapes = nodes.map(shapeOf);
   homes(nodes, none).forEach((home, number) => {
@@ -109,14 +114,16 @@ function layOut(program, nodes) {
   });
   if (!boxes[none].shapes.length) boxes.pop();
   for (const box of boxes) {
-    const inner = box.shapes.length ? layered(box.shapes, 14, 20) : { width: 0, height: 0 };
+    // A launch that computes nodes again, or finishes a split sum, may have none of its own.
+    const owner = box.shapes.length ? null : shapes.findLast(({ node }) => node.launches.includes(box.launch))?.box;
+    if (owner) box.remark = `shares its nodes with kernel ${owner.launch + 1}`;
+    const inner = box.shapes.length ? layered(box.shapes, 14, 20) : { width: textWidth(box.remark ?? "", 11), height: 12 };
     box.width = Math.max(inner.width, textWidth(box.title, 12) + 2) + 2 * BOX_PADDING;
     box.height = inner.height + BOX_TITLE + BOX_PADDING + 4;
     box.inset = (box.width - inner.width) / 2;
-    // A launch may compute nodes again that are drawn in an earlier box, and so have none of its own.
     const sources = new Set(box.shapes.flatMap((shape) => shape.sources.map((source) => source.box)));
-    if (!box.shapes.length && box.launch > 0) sources.add(boxes[box.launch - 1]);
-    box.above = [...sources].filter((source) => source.launch < box.launch);
+    box.helpers = owner ? [owner, ...box.packers] : box.packers;
+    box.above = [...new Set([...sources, ...box.helpers])].filter((source) => source.launch < box.launch);
   }
   const size = boxes.length ? layered(boxes, 32, 40) : { width: 1, height: 1 };
   for (const shape of shapes) {

@@ -2,7 +2,6 @@
 //
 // A view has an `element`, `keys`, and `show(fields of the address)`. It is built when first opened.
 
-const NO_KERNELS = "No kernels ran. Tensors are lazy: nothing is computed until realize(), numpy() or item() asks for it.";
 const VIEWS = new Map([
   ["time", { title: "Where did the time go?", Kind: TimeView }],
   ["graph", { title: "What was fused?", Kind: GraphView }],

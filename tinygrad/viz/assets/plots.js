@@ -32,12 +32,12 @@ function roofline() {
   const rates = [...kernels.map((kernel) => kernel.flopRate), ...roofs.map((device) => device.peak_flops)];
   const x = logAxis([...kernels.map(intensity), ...roofs.map(ridge)], PLOT.left, PLOT.right);
   const y = logAxis(rates.map((rate) => rate / 1e9), PLOT.bottom, PLOT.top);
-  const lines = roofs.map((device) => {
+  const lines = roofs.map((device, row) => {
     const [peak, slope] = [device.peak_flops / 1e9, device.peak_bytes_per_second / 1e9];
     const start = Math.max(x.low, y.low / slope);
     const d = `M${x.place(start)} ${y.place(start * slope)}L${x.place(ridge(device))} ${y.place(peak)}H${PLOT.right}`;
-    const label = `${device.name}: ${threeDigits(peak)} GFLOP/s, ${threeDigits(slope)} GB/s`;
-    return [svg("path", { class: "roof", d }), plotText(PLOT.right - 4, y.place(peak) - 6, "end", label)];
+    const label = `The roof of ${device.name}: ${threeDigits(peak)} GFLOP/s and ${threeDigits(slope)} GB/s`;
+    return [svg("path", { class: "roof", d }), plotText(PLOT.right - 6, PLOT.bottom - 8 - 15 * row, "end", label)];
   });
   const dots = kernels.map((kernel) =>
     svg("a", { href: link({ view: "kernel", kernel: kernel.number }), "aria-label": kernel.name, tabindex: -1 },

@@ -8,14 +8,15 @@ function totals() {
   const tile = (title, value, remark) => html("div", { class: "tile" }, quiet(title), html("b", {}, value), quiet(remark));
   const spent = (title, kind, noun) => {
     const durations = trace.events.filter((event) => event[0] === kind).map((event) => event[3]);
-    return tile(title, formatSeconds(sum(durations)), counted(durations.length, ...noun));
+    const bound = trace.gap ? "≥ " : "";
+    return tile(title, bound + formatSeconds(sum(durations)), bound + counted(durations.length, ...noun));
   };
   const calls = sum(trace.kernels.map((kernel) => kernel.calls));
   const { peak } = trace.memory;
   return html("div", { class: "tiles" },
     tile("Recorded", formatSeconds(trace.seconds), `on ${trace.devices.map((device) => device.name).join(", ") || "no device"}`),
     tile("In kernels", formatSeconds(trace.kernelSeconds), counted(calls, "call")),
-    spent("Compiling", "compile", ["event"]),
+    spent("Compiling", "compile", ["compile or load", "compiles or loads"]),
     spent("JIT replays", "replay", ["replay"]),
     spent("Copying", "copy", ["copy", "copies"]),
     tile("Peak memory", formatBytes(peak?.bytes ?? 0), `at ${formatSeconds(peak?.time ?? 0)}`));
@@ -33,11 +34,17 @@ function notes() {
 function liveAtPeak() {
   const { peak } = trace.memory;
   if (!peak?.live.length) return null;
-  const live = [...peak.live].sort((a, b) => b.bytes - a.bytes);
+  const groups = new Map();
+  for (const item of peak.live) {
+    const key = JSON.stringify([item.device, item.label, item.line]);
+    const { bytes, count } = groups.get(key) ?? { bytes: 0, count: 0 };
+    groups.set(key, { ...item, bytes: bytes + item.bytes, count: count + 1 });
+  }
+  const live = [...groups.values()].sort((a, b) => b.bytes - a.bytes);
   const rows = live.map((item) => html("tr", {},
     figure(formatBytes(item.bytes), meter(item.bytes / (live[0].bytes || 1), item.device)),
     html("td", {}, trace.devices[item.device].name),
-    html("td", {}, isolated(item.label)),
+    html("td", {}, item.count > 1 && quiet(`${item.count} × `), isolated(item.label)),
     html("td", {}, item.line !== null && originLine(item.line))));
   const table = plainTable("live", ["Size#", "Device", "What", "From"], rows);
   return card("Live at the peak", quiet(formatBytes(peak.bytes)), html("div", { class: "scroll" }, table));
@@ -52,7 +59,7 @@ class TimeView {
     if (plots.length === 2) for (const each of plots) each.classList.add("half");
     const devices = facts(trace.devices.map((device) => [device.name, device.description]));
     this.element = html("div", { class: "sheet" }, notes(), totals(),
-      this.table?.element ?? html("div", { class: "card" }, empty(NO_KERNELS)),
+      this.table?.element ?? html("div", { class: "card" }, empty(whyNoKernels())),
       this.timeline?.element ?? null, plots, liveAtPeak(), devices);
     const move = (step) => () => amend({ kernel: neighbour(this.table.order, this.table.chosen, step) });
     const open = () => go({ view: "kernel", kernel: this.table.chosen });

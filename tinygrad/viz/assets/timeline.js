@@ -95,6 +95,7 @@ class Timeline {
       context.fillStyle = colours.quiet;
       context.fillText(formatMoment(time, step, from + length), place(time) + 5, 10);
     }
+    if (trace.gap) this.drawGap(context, colours, ...trace.gap.map(place), height);
     this.lanes.forEach((lane, row) => {
       const top = RULER + row * LANE_HEIGHT;
       context.font = `12px ${colours.sans}`;
@@ -111,6 +112,13 @@ class Timeline {
         this.drawEvent(context, colours, event, left, top, Math.max(right - left, 1));
       }
     });
+  }
+
+  drawGap(context, colours, left, right, height) {
+    context.fillStyle = colours.hover;
+    context.fillRect(left, RULER, right - left, height - RULER - 12);
+    context.fillStyle = colours.quiet;
+    if (right - left > 110) context.fillText("events left out", (left + right) / 2 - 40, (RULER + height - 12) / 2);
   }
 
   drawEvent(context, colours, event, left, top, width) {
