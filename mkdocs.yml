@@ -26,6 +26,7 @@ nav:
       - symbolic.md
       - devices.md
       - tuning.md
+      - debugging.md
   - Reference:
       - reference/tensor.md
       - reference/tinygrad.md

@@ -160,8 +160,9 @@ def _gap(log: Log, until: float) -> tuple[float, float] | None:
 
 def _dropped(log: Log, gap: tuple[float, float] | None) -> Iterator[str]:
     if gap:
+        start, end = gap
         yield (
-            f"The timeline leaves out {log.dropped:,} events, from {gap[0]:.3f} s to {gap[1]:.3f} s. "
+            f"The timeline leaves out {log.dropped:,} events, from {start:.3f} s to {end:.3f} s. "
             "The kernels' totals include them."
         )
     if None in log.sites:

@@ -24,7 +24,7 @@ STYLES = ("theme.css", "page.css", "time.css", "graph.css", "kernel.css")
 SCRIPTS = (
     *("dom.js", "format.js", "data.js", "address.js", "surface.js"),
     *("table.js", "timeline.js", "plots.js", "time.js"),
-    *("layout.js", "drawing.js", "graph.js"),
+    *("layout.js", "edges.js", "drawing.js", "graph.js"),
     *("listing.js", "kernel.js", "main.js"),
 )
 KERNEL_DETAILS = ("spec", "plan", "search", "trials", "ir", "source", "assembly")

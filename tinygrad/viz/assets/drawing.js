@@ -6,17 +6,6 @@ const LONG_EDGE = 900; // from this length an edge is faint, so that it hides no
 
 const contains = (item, x, y) => x >= item.x && x <= item.x + item.width && y >= item.y && y <= item.y + item.height;
 
-function addEdge(context, source, reader) {
-  const [x0, y0] = [source.x + source.width / 2, source.y + source.height];
-  const [x1, y1] = [reader.x + reader.width / 2, reader.y];
-  const reach = clamp((y1 - y0) / 2, 12, 120);
-  // An edge that skips layers bows out, or it would hide behind the nodes between.
-  const skips = source.node && source.box === reader.box && reader.rank - source.rank > 1 && Math.abs(x1 - x0) < 60;
-  const bow = skips ? 130 : 0;
-  context.moveTo(x0, y0);
-  context.bezierCurveTo(x0 + bow, y0 + reach, x1 + bow, y1 - reach, x1, y1);
-}
-
 function roundBox(context, item, radius, fillColour, lineColour, lineWidth) {
   context.beginPath();
   context.roundRect(item.x, item.y, item.width, item.height, radius);
@@ -115,6 +104,7 @@ class Drawing {
     context.translate(-left, -top);
     const boxes = this.layout.boxes.filter((box) => crosses(box));
     for (const box of boxes) this.drawBox(context, colours, box);
+    if (scale < TEXT_SCALE) for (const box of boxes) this.drawCaption(context, colours, box);
     if (scale < NODES_SCALE) return;
     this.drawEdges(context, colours, crosses);
     for (const box of boxes) {
@@ -133,6 +123,16 @@ class Drawing {
     const shade = (name, plain) => (box.kernel ? colours.of(box.kernel.number, name) : plain);
     const lineWidth = box === this.box ? 3 / scale : Math.max(1, 0.6 / scale);
     roundBox(context, box, 10, shade(scale < NODES_SCALE ? "fill" : "wash", colours.panel), shade("solid", colours.edge), lineWidth);
+  }
+
+  // From afar, the boxes at the two ends of a layer have their titles beside them.
+  drawCaption(context, colours, box) {
+    const { scale } = this.camera;
+    if (!box.end || box.height * scale < 12) return;
+    const isRight = box.end === "right";
+    const fillStyle = box === this.box ? colours.text : colours.quiet;
+    Object.assign(context, { font: `${11 / scale}px ${colours.mono}`, fillStyle, textAlign: isRight ? "left" : "right" });
+    context.fillText(box.title, isRight ? box.x + box.width + 8 / scale : box.x - 8 / scale, box.y + box.height / 2);
   }
 
   drawEdges(context, colours, crosses) {

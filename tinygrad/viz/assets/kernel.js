@@ -11,14 +11,17 @@ const MISSING = {
 
 // "Plan(a=1, b=(2, 3))" has the fields [["a", "1"], ["b", "(2, 3)"]].
 const planFields = (plan) => [...plan.matchAll(/(\w+)=(.*?)(?=, \w+=|\)(?::|$))/g)].map((match) => match.slice(1));
+const launchOf = (plan) => plan.split("): ")[1]; // as in "6 work items on 2 threads"
 
 function planStage({ plan, search, trials }) {
   if (!plan) return empty("This kernel has no plan.");
   const chosen = new Map(planFields(plan));
   const difference = (other) => {
-    const changed = planFields(other).filter(([name, value]) => chosen.get(name) !== value);
+    if (other === plan) return "the plan above";
+    const changed = planFields(other).filter(([name, value]) => chosen.get(name) !== value).map((field) => field.join("="));
+    if (launchOf(other) !== launchOf(plan)) changed.push(launchOf(other));
     const isSameKind = other.split("(")[0] === plan.split("(")[0];
-    return isSameKind && changed.length ? changed.map((field) => field.join("=")).join(", ") : other;
+    return isSameKind && changed.length ? changed.join(", ") : other;
   };
   const time = (seconds) => (seconds ? formatSeconds(seconds) : "–");
   const rows = trials.map(([other, seconds, best, verdict]) =>

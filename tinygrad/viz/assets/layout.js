@@ -2,8 +2,8 @@
 //
 // The layout is done here, not by a package in Python, so that only a program that the reader opens
 // costs any time. It is Sugiyama's layered method, applied inside each box and then to the boxes.
-// It leaves out the dummy nodes that route long edges: in a training step each saved activation
-// spans hundreds of layers, so their number would grow with the square of the depth.
+// It leaves out the dummy nodes that route long edges (edges.js does that): in a training step each
+// saved activation spans hundreds of layers, so their number would grow with the square of the depth.
 
 const NODE_HEIGHT = 36;
 const BOX_PADDING = 12;
@@ -34,6 +34,8 @@ function layered(items, gapX, gapY) {
   let top = 0;
   for (const layer of layers) {
     for (const item of layer) Object.assign(item, { x: item.centre - item.width / 2 - left, y: top });
+    layer[0].end = "left";
+    layer.at(-1).end = "right";
     top += largest(layer.map((item) => item.height)) + gapY;
   }
   return { width: largest(items.map((item) => item.x + item.width)), height: top - gapY };
@@ -117,7 +119,7 @@ function layOut(program, nodes) {
     // A launch that computes nodes again, or finishes a split sum, may have none of its own.
     const owner = box.shapes.length ? null : shapes.findLast(({ node }) => node.launches.includes(box.launch))?.box;
     if (owner) box.remark = `shares its nodes with kernel ${owner.launch + 1}`;
-    const inner = box.shapes.length ? layered(box.shapes, 14, 20) : { width: textWidth(box.remark ?? "", 11), height: 12 };
+    const inner = box.shapes.length ? layered(box.shapes, 18, 20) : { width: textWidth(box.remark ?? "", 11), height: 12 };
     box.width = Math.max(inner.width, textWidth(box.title, 12) + 2) + 2 * BOX_PADDING;
     box.height = inner.height + BOX_TITLE + BOX_PADDING + 4;
     box.inset = (box.width - inner.width) / 2;

@@ -48,7 +48,10 @@ function roofline() {
         onpointerleave: hideTip,
       })));
   const note = `GFLOP/s; larger dots took more time${roofs.length ? "" : ". The device's limits are unknown"}`;
-  return card("Roofline", quiet(note), plot("roofline", "FLOP per byte", x.marks, y.marks, lines, dots));
+  const isAbove = kernels.some((kernel) => kernel.flopRate > 1.5 * (trace.devices[kernel.device].peak_flops ?? Infinity));
+  const remark = "A kernel far above the roof skips work that is counted, such as the unused part of a symbolic size.";
+  return card("Roofline", quiet(note), plot("roofline", "FLOP per byte", x.marks, y.marks, lines, dots),
+    isAbove && html("div", { class: "bar quiet" }, remark));
 }
 
 // Samples of (time, bytes) as steps. Of those in one column, the highest and the last are drawn.
