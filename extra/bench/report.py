@@ -180,10 +180,15 @@ class Report:
         claim = f"{ratio:.2f}x the time; goal at most {viz.MAX_SLOWDOWN}x"
         self._goal(name, claim, ratio <= viz.MAX_SLOWDOWN)
 
-    def page(self, name: str, nbytes: int, seconds: float) -> None:
+    def page(self, name: str, nbytes: int, seconds: float, opening: float | None) -> None:
         print(f"  written in {duration(seconds)}")
         claim = f"{nbytes / 1e6:.1f} MB; goal under {viz.MAX_PAGE_BYTES / 1e6:.0f} MB"
         self._goal(name, claim, nbytes < viz.MAX_PAGE_BYTES)
+        if opening is None:
+            print("  opening it is not measured: that needs chromium and playwright")
+        else:
+            claim = f"usable in {duration(opening)}; goal within {viz.MAX_OPENING_SECONDS} s"
+            self._goal(f"{name}, opened", claim, opening <= viz.MAX_OPENING_SECONDS)
 
     def summary(self) -> None:
         for group, goal in MEAN_GOALS.items():

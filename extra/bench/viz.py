@@ -1,5 +1,7 @@
 """What recording for the viewer costs: in the time of a steady training step, and in the page."""
 
+import importlib.util
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +15,7 @@ from extra.bench.worker import Worker
 
 MAX_SLOWDOWN = 1.3
 MAX_PAGE_BYTES = 20_000_000
+MAX_OPENING_SECONDS = 3
 TOKENS = 100
 TURN_SECONDS = 0.5
 
@@ -55,17 +58,38 @@ def _mean_seconds(step: Step) -> float:
     return elapsed / calls
 
 
-def page(engine: Engine) -> tuple[int, float]:
-    """Its bytes, and the seconds that writing it took."""
-    with Worker(engine) as worker:
-        return worker.call(_page)
+def page(engine: Engine) -> tuple[int, float, float | None]:
+    """Its bytes, and the seconds that writing it and opening it took."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "page.html")
+        with Worker(engine) as worker:
+            writing = worker.call(_write_page, path)
+        return path.stat().st_size, writing, _opening_seconds(path)
 
 
-def _page() -> tuple[int, float]:
+def _write_page(path: Path) -> float:
     from tinygrad import Context
 
-    with tempfile.TemporaryDirectory() as folder:
-        with Context(VIZ=(path := Path(folder, "page.html"))):
-            load_ours("float32")[1](TOKENS)
-            generated = time.perf_counter()
-        return path.stat().st_size, time.perf_counter() - generated
+    with Context(VIZ=path):
+        load_ours("float32")[1](TOKENS)
+        generated = time.perf_counter()
+    return time.perf_counter() - generated
+
+
+def _opening_seconds(path: Path) -> float | None:
+    """Until the slowest view is drawn, each in a new tab. None without Chromium and Playwright."""
+    if not ((chromium := shutil.which("chromium")) and importlib.util.find_spec("playwright")):
+        return None
+    from playwright.sync_api import sync_playwright
+
+    times = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        for view, sign in (("time", "#kernels"), ("graph", "#details h2"), ("kernel", "#stage")):
+            tab, start = browser.new_page(), time.perf_counter()
+            tab.goto(f"{path.as_uri()}#view={view}")
+            tab.wait_for_selector(sign)
+            tab.evaluate("new Promise(requestAnimationFrame)")
+            times.append(time.perf_counter() - start)
+            tab.close()
+    return max(times)

@@ -36,7 +36,7 @@ def recorded(tmp_path_factory, quick_and_quiet):
     @TinyJit
     def classify(x, w):
         hidden = (x @ w).relu()
-        return hidden.softmax()
+        return hidden.contiguous().softmax()
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(output, "write", lambda trace, to: (traces.append(trace), write(trace, to)))
@@ -65,9 +65,9 @@ def test_the_table_sorts_and_searches_and_a_reload_keeps_both(page, expect):
     expect(calls).to_have_text(["5", "5", "1"])
     page.get_by_role("button", name="Calls").click()
     expect(calls).to_have_text(["1", "5", "5"])
-    page.get_by_role("searchbox").fill("RELU")
+    page.get_by_role("searchbox").fill("X @ W")
     for _ in range(2):
-        expect(rows).to_have_text([re.compile(r"contract.*test_page.py:\d+hidden = \(x @ w\)")])
+        expect(rows).to_have_text([re.compile(r"contract.*test_page.py:\d+ .*hidden = \(")])
         expect(page.locator("[aria-sort=ascending]")).to_have_text("Calls")
         page.reload()
 
@@ -109,10 +109,13 @@ def test_the_graph_says_what_was_fused_and_why_it_was_cut(page, expect):
     expect(details.locator("h2")).to_contain_text("contract ((")
     expect(details).to_contain_text("float32[64, 48]")
     expect(details).to_contain_text("hidden = (x @ w).relu()")
-    page.keyboard.press("]")
+    other = page.locator("option", has_text="test_page.py").get_attribute("value")
+    page.get_by_label("Program").select_option(other)
     expect(details).to_contain_text("it is a result")
     expect(details).to_contain_text("(x + 1).realize()")
-    page.locator("#graph").click()  # the graph is a column of three, and is centred
+    size = page.locator("#graph").bounding_box()  # its two layers are centred; aim at the second
+    page.locator("#graph").click(position={"x": size["width"] / 2, "y": size["height"] / 2 + 35})
+    expect(details.locator("h2")).to_have_text("add")
     page.keyboard.press("Enter")
     expect(page.locator("#name")).to_contain_text("map")
 
@@ -254,7 +257,7 @@ def test_users_text_stays_text(visit, expect, tmp_path):
         assert page.locator("img").count() == 0
         page.get_by_role("link", name=re.compile("Show in the graph|→")).click()
     page.go_back()
-    expect(page.locator("option").first).to_contain_text(HOSTILE)
+    expect(page.get_by_label("Program")).to_contain_text(HOSTILE)
 
 
 @pytest.mark.parametrize(("device", "reason"), [("CPU", "lazy"), ("NUMPY", "interprets")])

@@ -36,6 +36,8 @@ class Session:
         self.abandon()
         if os.getpid() != self._process:
             return
+        if getattr(sys.stderr, "isatty", bool)():
+            print("VIZ: explaining the kernels. Ctrl-C cuts that short", file=sys.stderr)
         try:
             # A context of its own leaves the user's settings, and any trace in progress, behind.
             contextvars.Context().run(self._write, until, _ending(error), settings().DEV)

@@ -16,7 +16,7 @@ function freeColumn(box, x, top, bottom) {
 }
 
 function waypoints(source, reader) {
-  const [start, end] = [[centreOf(source), source.y + source.height], [centreOf(reader), reader.y]];
+  const [start, end] = [[centreOf(source), source.y + source.layerHeight], [centreOf(reader), reader.y]];
   const past = (box, x, top, bottom) => {
     const column = freeColumn(box, x, top, bottom);
     return column === null ? [] : [[column, top + TURN], [column, bottom - TURN]];
@@ -32,7 +32,8 @@ function addEdge(path, source, reader) {
   reader.routes ??= new Map();
   if (!reader.routes.has(source)) reader.routes.set(source, waypoints(source, reader));
   const points = reader.routes.get(source);
-  path.moveTo(...points[0]);
+  path.moveTo(centreOf(source), source.y + source.height);
+  path.lineTo(...points[0]); // past its taller neighbours
   points.slice(1).forEach(([x1, y1], index) => {
     const [x0, y0] = points[index];
     const reach = clamp((y1 - y0) / 2, 2, 120);

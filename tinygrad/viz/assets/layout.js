@@ -33,10 +33,11 @@ function layered(items, gapX, gapY) {
   const left = smallest(items.map((item) => item.centre - item.width / 2));
   let top = 0;
   for (const layer of layers) {
-    for (const item of layer) Object.assign(item, { x: item.centre - item.width / 2 - left, y: top });
+    const layerHeight = largest(layer.map((item) => item.height));
+    for (const item of layer) Object.assign(item, { x: item.centre - item.width / 2 - left, y: top, layerHeight });
     layer[0].end = "left";
     layer.at(-1).end = "right";
-    top += largest(layer.map((item) => item.height)) + gapY;
+    top += layerHeight + gapY;
   }
   return { width: largest(items.map((item) => item.x + item.width)), height: top - gapY };
 }
