@@ -29,5 +29,5 @@ def format_part(nodes: Sequence[UOp], names: dict[UOp, str], inputs: Collection[
 def format_argument(node: UOp) -> str:
     arg = node.value if node.op in (Op.CONST, Op.SCALAR, Op.IMMEDIATE) else node.arg
     if node.op in (Op.REDUCE, Op.SCAN):
-        return f"{arg[0].name.lower()}, {arg[1]}"
+        return f"{node.arg[0].name.lower()}, {node.arg[1]}"
     return "" if arg is None else str(arg)

@@ -130,7 +130,7 @@ class CheckedProgram(Program):
         """Without the junk beyond a symbolic size."""
         laid_out = load(param, largest(node.shape), node.dtype)
         true_part: Any = (*map(slice, self._shape(node)), ...)
-        return laid_out[true_part]
+        return np.asarray(laid_out[true_part])
 
 
 def _key(size: Symbol) -> Hashable:
