@@ -1,5 +1,6 @@
 """When and where the file is written."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -97,6 +98,18 @@ def test_a_failed_write_keeps_the_old_file_and_the_users_error(tmp_path, monkeyp
         raise KeyError
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
     assert "no space left" in capsys.readouterr().err
+
+
+def test_one_ctrl_c_during_the_write_does_not_lose_the_run(tmp_path, monkeypatch):
+    def interrupt(trace):
+        monkeypatch.setattr(output, "to_chrome", to_chrome)
+        raise KeyboardInterrupt
+
+    to_chrome = output.to_chrome
+    monkeypatch.setattr(output, "to_chrome", interrupt)
+    with contextlib.suppress(KeyboardInterrupt), Context(VIZ=(path := tmp_path / "trace.json")):
+        pass
+    assert "traceEvents" in json.loads(path.read_text())
 
 
 def test_a_link_and_the_files_mode_are_kept(tmp_path):

@@ -72,7 +72,7 @@ def _runs(line: str, language: str) -> list[tuple[str, int]]:
 
 @functools.cache
 def _class_of(kind: token._TokenType) -> str:
-    return next((name for family, name in CLASSES if kind in family), "")
+    return next((name for family, name in CLASSES if kind[: len(family)] == family), "")
 
 
 @functools.cache

@@ -55,7 +55,10 @@ class Session:
     def _write(self, until: float, ended: str, device: str) -> None:
         with lock, Scope(VIZ=0, DEBUG=0, CHECK=0, BEAM=0, NOOPT=0, DEV=device, recording=False):
             trace = assemble(self._log, until, ended)
-        output.write(trace, self.path)
+        try:
+            output.write(trace, self.path)
+        except KeyboardInterrupt:  # too late to cut the explaining short. A second one stops this
+            output.write(trace, self.path)
 
 
 def _ending(error: BaseException | None) -> str:
