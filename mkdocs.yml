@@ -27,6 +27,7 @@ nav:
       - devices.md
       - sharding.md
       - tuning.md
+      - debugging.md
   - Reference:
       - reference/tensor.md
       - reference/tinygrad.md

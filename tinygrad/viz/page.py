@@ -24,7 +24,7 @@ STYLES = ("theme.css", "page.css", "time.css", "graph.css", "kernel.css")
 SCRIPTS = (
     *("dom.js", "format.js", "data.js", "address.js", "surface.js"),
     *("table.js", "timeline.js", "plots.js", "time.js"),
-    *("layout.js", "drawing.js", "graph.js"),
+    *("layout.js", "edges.js", "drawing.js", "graph.js"),
     *("listing.js", "kernel.js", "main.js"),
 )
 KERNEL_DETAILS = ("spec", "plan", "search", "trials", "ir", "source", "assembly")
@@ -66,6 +66,7 @@ def _overview(trace: Trace) -> dict[str, object]:
             **program,
             "nodes": len(program["nodes"]),
             "launches": [launch["kernel"] for launch in program["launches"]],
+            "packs_for": [launch["packs_for"] for launch in program["launches"]],
         }
         for program in trace["programs"]
     ]

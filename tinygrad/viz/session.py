@@ -36,6 +36,8 @@ class Session:
         self.abandon()
         if os.getpid() != self._process:
             return
+        if getattr(sys.stderr, "isatty", bool)():
+            print("VIZ: explaining the kernels. Ctrl-C cuts that short", file=sys.stderr)
         try:
             # A context of its own leaves the user's settings, and any trace in progress, behind.
             contextvars.Context().run(self._write, until, _ending(error), settings().DEV)
@@ -53,7 +55,10 @@ class Session:
     def _write(self, until: float, ended: str, device: str) -> None:
         with lock, Scope(VIZ=0, DEBUG=0, CHECK=0, BEAM=0, NOOPT=0, DEV=device, recording=False):
             trace = assemble(self._log, until, ended)
-        output.write(trace, self.path)
+        try:
+            output.write(trace, self.path)
+        except KeyboardInterrupt:  # too late to cut the explaining short. A second one stops this
+            output.write(trace, self.path)
 
 
 def _ending(error: BaseException | None) -> str:

@@ -6,17 +6,6 @@ const LONG_EDGE = 900; // from this length an edge is faint, so that it hides no
 
 const contains = (item, x, y) => x >= item.x && x <= item.x + item.width && y >= item.y && y <= item.y + item.height;
 
-function addEdge(context, source, reader) {
-  const [x0, y0] = [source.x + source.width / 2, source.y + source.height];
-  const [x1, y1] = [reader.x + reader.width / 2, reader.y];
-  const reach = clamp((y1 - y0) / 2, 12, 120);
-  // An edge that skips layers bows out, or it would hide behind the nodes between.
-  const skips = source.box === reader.box && reader.rank - source.rank > 1 && Math.abs(x1 - x0) < 60;
-  const bow = skips ? 130 : 0;
-  context.moveTo(x0, y0);
-  context.bezierCurveTo(x0 + bow, y0 + reach, x1 + bow, y1 - reach, x1, y1);
-}
-
 function roundBox(context, item, radius, fillColour, lineColour, lineWidth) {
   context.beginPath();
   context.roundRect(item.x, item.y, item.width, item.height, radius);
@@ -115,12 +104,15 @@ class Drawing {
     context.translate(-left, -top);
     const boxes = this.layout.boxes.filter((box) => crosses(box));
     for (const box of boxes) this.drawBox(context, colours, box);
+    if (scale < TEXT_SCALE) for (const box of boxes) this.drawCaption(context, colours, box);
     if (scale < NODES_SCALE) return;
     this.drawEdges(context, colours, crosses);
     for (const box of boxes) {
       if (scale >= TEXT_SCALE) {
         Object.assign(context, { font: `bold 12px ${colours.mono}`, fillStyle: colours.text, textAlign: "left" });
         context.fillText(box.title, box.x + BOX_PADDING, box.y + 15);
+        Object.assign(context, { font: `11px ${colours.mono}`, fillStyle: colours.quiet });
+        context.fillText(box.remark ?? "", box.x + BOX_PADDING, box.y + 36);
       }
       for (const shape of box.shapes) if (crosses(shape)) this.drawNode(context, colours, shape);
     }
@@ -133,18 +125,33 @@ class Drawing {
     roundBox(context, box, 10, shade(scale < NODES_SCALE ? "fill" : "wash", colours.panel), shade("solid", colours.edge), lineWidth);
   }
 
+  // From afar, the boxes at the two ends of a layer have their titles beside them.
+  drawCaption(context, colours, box) {
+    const { scale } = this.camera;
+    if (!box.end || box.height * scale < 12) return;
+    const isRight = box.end === "right";
+    const fillStyle = box === this.box ? colours.text : colours.quiet;
+    Object.assign(context, { font: `${11 / scale}px ${colours.mono}`, fillStyle, textAlign: isRight ? "left" : "right" });
+    context.fillText(box.title, isRight ? box.x + box.width + 8 / scale : box.x - 8 / scale, box.y + box.height / 2);
+  }
+
   drawEdges(context, colours, crosses) {
     const [near, far, chosen] = [new Path2D(), new Path2D(), new Path2D()];
+    const isChosen = (source, reader) => this.shape
+      ? source === this.shape || reader === this.shape
+      : source.node.op !== "const" && (source.box === this.box) !== (reader.box === this.box);
+    for (const box of this.layout.boxes) for (const helper of box.helpers) addEdge(near, helper, box);
     for (const reader of this.layout.shapes) {
       for (const source of reader.sources) {
         if (!crosses(source, reader)) continue;
         const isLong = Math.hypot(reader.x - source.x, reader.y - source.y) > LONG_EDGE;
-        if (source === this.shape || reader === this.shape) addEdge(chosen, source, reader);
+        if (isChosen(source, reader)) addEdge(chosen, source, reader);
+        else if (source.node.op === "const" && source.box !== reader.box) continue; // equal ones are merged
         else if (!isLong) addEdge(near, source, reader);
         else if (crosses(source) || crosses(reader)) addEdge(far, source, reader);
       }
     }
-    const styles = [[far, colours.edge, 1, 0.3], [near, colours.edge, 1.3, 1], [chosen, colours.accent, 2.2, 1]];
+    const styles = [[far, colours.edge, 1, 0.3], [near, colours.edge, 1.3, 1], [chosen, colours.accent, 1.6, 1]];
     for (const [path, strokeStyle, lineWidth, globalAlpha] of styles) {
       Object.assign(context, { strokeStyle, lineWidth, globalAlpha });
       context.stroke(path);

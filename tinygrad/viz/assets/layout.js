@@ -2,8 +2,8 @@
 //
 // The layout is done here, not by a package in Python, so that only a program that the reader opens
 // costs any time. It is Sugiyama's layered method, applied inside each box and then to the boxes.
-// It leaves out the dummy nodes that route long edges: in a training step each saved activation
-// spans hundreds of layers, so their number would grow with the square of the depth.
+// It leaves out the dummy nodes that route long edges (edges.js does that): in a training step each
+// saved activation spans hundreds of layers, so their number would grow with the square of the depth.
 
 const NODE_HEIGHT = 36;
 const BOX_PADDING = 12;
@@ -33,8 +33,11 @@ function layered(items, gapX, gapY) {
   const left = smallest(items.map((item) => item.centre - item.width / 2));
   let top = 0;
   for (const layer of layers) {
-    for (const item of layer) Object.assign(item, { x: item.centre - item.width / 2 - left, y: top });
-    top += largest(layer.map((item) => item.height)) + gapY;
+    const layerHeight = largest(layer.map((item) => item.height));
+    for (const item of layer) Object.assign(item, { x: item.centre - item.width / 2 - left, y: top, layerHeight });
+    layer[0].end = "left";
+    layer.at(-1).end = "right";
+    top += layerHeight + gapY;
   }
   return { width: largest(items.map((item) => item.x + item.width)), height: top - gapY };
 }
@@ -96,7 +99,12 @@ function layOut(program, nodes) {
   const boxes = [...program.launches, null].map((number, launch) => {
     const kernel = trace.kernels[number] ?? null;
     const title = launch === none ? "no kernel" : `${launch + 1}. ${kernel?.name ?? "launch"}`;
-    return { launch, kernel, title, shapes: [] };
+    return { launch, kernel, title, shapes: [], packers: [] };
+  });
+  program.packs_for.forEach((reader, launch) => {
+    if (reader === null) return;
+    boxes[launch].remark = `packs weights for kernel ${reader + 1}`;
+    boxes[reader].packers.push(boxes[launch]);
   });
   const shapes = nodes.map(shapeOf);
   homes(nodes, none).forEach((home, number) => {
@@ -109,14 +117,16 @@ function layOut(program, nodes) {
   });
   if (!boxes[none].shapes.length) boxes.pop();
   for (const box of boxes) {
-    const inner = box.shapes.length ? layered(box.shapes, 14, 20) : { width: 0, height: 0 };
+    // A launch that computes nodes again, or finishes a split sum, may have none of its own.
+    const owner = box.shapes.length ? null : shapes.findLast(({ node }) => node.launches.includes(box.launch))?.box;
+    if (owner) box.remark = `shares its nodes with kernel ${owner.launch + 1}`;
+    const inner = box.shapes.length ? layered(box.shapes, 18, 20) : { width: textWidth(box.remark ?? "", 11), height: 12 };
     box.width = Math.max(inner.width, textWidth(box.title, 12) + 2) + 2 * BOX_PADDING;
     box.height = inner.height + BOX_TITLE + BOX_PADDING + 4;
     box.inset = (box.width - inner.width) / 2;
-    // A launch may compute nodes again that are drawn in an earlier box, and so have none of its own.
     const sources = new Set(box.shapes.flatMap((shape) => shape.sources.map((source) => source.box)));
-    if (!box.shapes.length && box.launch > 0) sources.add(boxes[box.launch - 1]);
-    box.above = [...sources].filter((source) => source.launch < box.launch);
+    box.helpers = owner ? [owner, ...box.packers] : box.packers;
+    box.above = [...new Set([...sources, ...box.helpers])].filter((source) => source.launch < box.launch);
   }
   const size = boxes.length ? layered(boxes, 32, 40) : { width: 1, height: 1 };
   for (const shape of shapes) {

@@ -32,12 +32,12 @@ function roofline() {
   const rates = [...kernels.map((kernel) => kernel.flopRate), ...roofs.map((device) => device.peak_flops)];
   const x = logAxis([...kernels.map(intensity), ...roofs.map(ridge)], PLOT.left, PLOT.right);
   const y = logAxis(rates.map((rate) => rate / 1e9), PLOT.bottom, PLOT.top);
-  const lines = roofs.map((device) => {
+  const lines = roofs.map((device, row) => {
     const [peak, slope] = [device.peak_flops / 1e9, device.peak_bytes_per_second / 1e9];
     const start = Math.max(x.low, y.low / slope);
     const d = `M${x.place(start)} ${y.place(start * slope)}L${x.place(ridge(device))} ${y.place(peak)}H${PLOT.right}`;
-    const label = `${device.name}: ${threeDigits(peak)} GFLOP/s, ${threeDigits(slope)} GB/s`;
-    return [svg("path", { class: "roof", d }), plotText(PLOT.right - 4, y.place(peak) - 6, "end", label)];
+    const label = `The roof of ${device.name}: ${threeDigits(peak)} GFLOP/s and ${threeDigits(slope)} GB/s`;
+    return [svg("path", { class: "roof", d }), plotText(PLOT.right - 6, PLOT.bottom - 8 - 15 * row, "end", label)];
   });
   const dots = kernels.map((kernel) =>
     svg("a", { href: link({ view: "kernel", kernel: kernel.number }), "aria-label": kernel.name, tabindex: -1 },
@@ -48,7 +48,10 @@ function roofline() {
         onpointerleave: hideTip,
       })));
   const note = `GFLOP/s; larger dots took more time${roofs.length ? "" : ". The device's limits are unknown"}`;
-  return card("Roofline", quiet(note), plot("roofline", "FLOP per byte", x.marks, y.marks, lines, dots));
+  const isAbove = kernels.some((kernel) => kernel.flopRate > 1.5 * (trace.devices[kernel.device].peak_flops ?? Infinity));
+  const remark = "A kernel far above the roof skips work that is counted, such as the unused part of a symbolic size.";
+  return card("Roofline", quiet(note), plot("roofline", "FLOP per byte", x.marks, y.marks, lines, dots),
+    isAbove && html("div", { class: "bar quiet" }, remark));
 }
 
 // Samples of (time, bytes) as steps. Of those in one column, the highest and the last are drawn.
