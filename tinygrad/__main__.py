@@ -29,7 +29,7 @@ def list_devices() -> None:
         for index in itertools.count() if kind in GPU_DEVICES else [0]:
             name = f"{kind}:{index}" if index else kind
             runtime = try_starting(name)
-            if isinstance(runtime, Runtime):
+            if isinstance(runtime, Runtime) and not runtime.is_twin:
                 print(f"{name:<9} {_check(name)}: {runtime.describe()}")
                 continue
             if not index:

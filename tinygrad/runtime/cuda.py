@@ -16,7 +16,7 @@ from typing import Any
 
 from tinygrad.errors import DeviceError
 from tinygrad.runtime import nvrtc
-from tinygrad.runtime.gpu import ArgumentTable, GpuRuntime, choose, require
+from tinygrad.runtime.gpu import ArgumentTable, GpuRuntime, require
 from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.memory import Pool
 from tinygrad.target import GpuTarget
@@ -40,7 +40,7 @@ class CudaRuntime(GpuRuntime[int]):
             raise DeviceError(f"device {name}: no NVIDIA driver found") from None
         if status:
             raise DeviceError(f"device {name}: the NVIDIA driver does not start: {status.name}")
-        index = choose(name, range(self.call("cuDeviceGetCount")), "CUDA")
+        index = self.choose(range(self.call("cuDeviceGetCount")), "CUDA", logical=0)
         device = self.call("cuDeviceGet", index)
 
         def attribute(key: str) -> int:

@@ -32,18 +32,9 @@ from tinygrad.runtime.interface import (
 from tinygrad.target import GpuTarget
 
 T = TypeVar("T")
+D = TypeVar("D")
 GRANULE = 256  # sizes are rounded up to this, which also pads small elements to whole words
 LOGICAL_DEVICES = 8  # so that a program for several devices runs where there is only one
-
-
-def choose(name: str, devices: Sequence[T], what: str, logical: int = 0) -> T:
-    """Indices below `logical` go round the devices again, each with a queue of its own."""
-    index = int(name.partition(":")[2] or 0)
-    if not devices or index >= max(len(devices), logical):
-        raise DeviceError(
-            f"device {name}: no such index: there are {len(devices)} {what} device(s)"
-        )
-    return devices[index % len(devices)]
 
 
 def require(name: str, module: str, extra: str) -> Any:
@@ -66,6 +57,16 @@ class GpuRuntime(Compiler, Generic[T]):
         self._arena: GpuBuffer[T] | None = None
         self.is_own_process = True
         os.register_at_fork(after_in_child=partial(setattr, self, "is_own_process", False))
+
+    def choose(self, devices: Sequence[D], what: str, logical: int = LOGICAL_DEVICES) -> D:
+        """Indices below `logical` go round the devices again, each with a queue of its own."""
+        index = int(self.name.partition(":")[2] or 0)
+        if not devices or index >= max(len(devices), logical):
+            raise DeviceError(
+                f"device {self.name}: no such index: there are {len(devices)} {what} device(s)"
+            )
+        self.is_twin = index >= len(devices)
+        return devices[index % len(devices)]
 
     def check_process(self) -> None:
         if not self.is_own_process:

@@ -100,6 +100,7 @@ class Executable(ABC):
 
 class Runtime(ABC):
     is_real_gpu = False
+    is_twin = False  # a logical device on hardware that a lower index has too
 
     def __init__(self, name: str) -> None:
         self.name = name

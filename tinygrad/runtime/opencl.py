@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tinygrad.errors import CompilerError, DeviceError
-from tinygrad.runtime.gpu import LOGICAL_DEVICES, GpuBuffer, GpuRuntime, choose, require
+from tinygrad.runtime.gpu import GpuBuffer, GpuRuntime, require
 from tinygrad.runtime.interface import ARENA, IMMEDIATE, Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.memory import Pool
 from tinygrad.target import GpuTarget
@@ -53,7 +53,7 @@ class OpenClRuntime(GpuRuntime[Any]):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.cl = cl = require(name, "pyopencl", "opencl")
-        self._device = device = choose(name, _devices(name, cl), "OpenCL", LOGICAL_DEVICES)
+        self._device = device = self.choose(_devices(name, cl), "OpenCL")
         try:
             self._context = cl.Context([device])
             profiling = cl.command_queue_properties.PROFILING_ENABLE

@@ -13,7 +13,7 @@ import numpy as np
 
 from tinygrad.errors import DeviceError
 from tinygrad.runtime import diskcache
-from tinygrad.runtime.gpu import GRANULE, LOGICAL_DEVICES, ArgumentTable, GpuRuntime, choose
+from tinygrad.runtime.gpu import GRANULE, ArgumentTable, GpuRuntime
 from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.vulkan import structs as s
 from tinygrad.runtime.vulkan.adapter import adapters
@@ -40,7 +40,7 @@ class VulkanRuntime(GpuRuntime[Block]):
         super().__init__(name)
         if not adapters():
             raise DeviceError(f"device {name}: {NO_DRIVER}")
-        self.adapter = adapter = choose(name, adapters(), "Vulkan", LOGICAL_DEVICES)
+        self.adapter = adapter = self.choose(adapters(), "Vulkan")
         if not adapter.is_usable:
             raise DeviceError(
                 f"device {name}: {adapter.name} lacks buffer device addresses. Update its driver"
