@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar, overload
@@ -116,6 +116,9 @@ def _parse(name: str, value: object) -> object:
 class Settings:
     """The values in force. A thread sees the class's values until it overrides them."""
 
+    __slots__ = ("__dict__", "open_scopes")
+    open_scopes: tuple[tuple[Scope, dict[str, object]], ...]  # each with what it has replaced
+
     DEV = "CPU"
     DEBUG = 0
     CHECK = 0
@@ -133,6 +136,10 @@ class Settings:
     recording = True  # whether new values remember how to be differentiated
     stepping = False  # whether writes belong to a training step, which CHECK undoes as one
 
+    def __init__(self, values: Mapping[str, object] = {}, open_scopes: Any = ()) -> None:
+        vars(self).update(values)
+        self.open_scopes = open_scopes
+
     def change(self, name: str, value: object) -> None:
         """Set a value for the whole process, and over any `Context` that is open here."""
         parsed = _parse(name, value)
@@ -147,38 +154,64 @@ settings = _current.get
 
 def override(**values: object) -> None:
     """Change parsed values for this thread."""
-    changed = Settings()
-    vars(changed).update(vars(settings()), **values)
-    _current.set(changed)
+    before = settings()
+    _current.set(Settings(vars(before) | values, before.open_scopes))
 
 
-_saved: ContextVar[tuple[dict[str, object], ...]] = ContextVar("saved", default=())
+def _close_scopes(depth: int) -> None:
+    """Leave only so many open. What was set inside of them, but not by them, stays."""
+    values, scopes = dict(vars(settings())), settings().open_scopes
+    for scope, replaced in reversed(scopes[depth:]):
+        for name in scope._values:
+            del values[name]
+        values.update(replaced)
+    _current.set(Settings(values, scopes[:depth]))
 
 
 class Scope:
-    """Overrides parsed values inside a `with` block or a decorated function."""
+    """Overrides parsed values inside a `with` block, a decorated function or a call to `run`."""
 
     def __init__(self, **values: object) -> None:
         self._values = values
 
     def __enter__(self) -> None:
-        before = vars(settings())
-        _saved.set((*_saved.get(), {k: before[k] for k in self._values if k in before}))
-        override(**self._values)
+        before = settings()
+        own = vars(before)
+        entry = self, {name: own[name] for name in self._values if name in own}
+        try:
+            _current.set(Settings(own | self._values, (*before.open_scopes, entry)))
+        except BaseException:  # Ctrl-C, and then no `__exit__` would follow
+            _current.set(before)
+            raise
 
     def __exit__(self, *exception: object) -> None:
-        *outer, before = _saved.get()
-        _saved.set(tuple(outer))
-        restored = Settings()
-        vars(restored).update({k: v for k, v in vars(settings()).items() if k not in self._values})
-        vars(restored).update(before)
-        _current.set(restored)
+        """It also closes any inner scope that Ctrl-C has left open."""
+        before = None
+        try:
+            self._close(before := settings())
+        except BaseException:
+            self._close(before or settings())
+            raise
+
+    def _close(self, inside: Settings) -> None:
+        for depth in reversed(range(len(inside.open_scopes))):
+            if inside.open_scopes[depth][0] is self:
+                return _close_scopes(depth)
+
+    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Unlike `with`, this holds even if Ctrl-C comes just as `__exit__` is called."""
+        depth = len(settings().open_scopes)
+        try:
+            with self:
+                return function(*args, **kwargs)
+        except BaseException:
+            _close_scopes(depth)
+            raise
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(function)
         def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
-            with self:
-                return function(*args, **kwargs)
+            return self.run(function, *args, **kwargs)
 
         @functools.wraps(function)
         def scoped_generator(*args: P.args, **kwargs: P.kwargs) -> Any:
@@ -191,8 +224,7 @@ class Scope:
         resume, sent = generator.send, None
         while True:
             try:
-                with self:
-                    item = resume(sent)
+                item = self.run(resume, sent)
             except StopIteration as end:
                 return end.value
             try:

@@ -10,6 +10,7 @@ from tinygrad.engine.history import check_history, spend
 from tinygrad.engine.layouts import laid_out_like
 from tinygrad.errors import GradientError
 from tinygrad.gradient import gradients, history
+from tinygrad.interrupts import uninterrupted
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp
 
@@ -52,14 +53,19 @@ def backward(result: UOp, seed: UOp, retain_graph: bool, create_graph: bool) -> 
             for n, c in owners.items()
             if n.dtype.is_float and c._requires_grad is None and c._value is n
         ]
-    with Scope(recording=create_graph):
-        for node, found in _differentiate("backward", nodes, seed, targets).items():
-            cell = owners[node]
-            if (old := cell._get_grad()) is None:
-                cell._set_grad(cell._of(found.alias()))
-            elif create_graph:
-                cell._set_grad(cell._of(old._value + found))
-            else:
-                old._write(old._value + found)
+    scope = Scope(recording=create_graph)
+    found = scope.run(_differentiate, "backward", nodes, seed, targets)
+    scope.run(_accumulate, [(owners[node], g) for node, g in found.items()], create_graph)
     if not (retain_graph or create_graph):
         spend(nodes)
+
+
+@uninterrupted
+def _accumulate(gradients: Sequence[tuple[Cell, UOp]], create_graph: bool) -> None:
+    for cell, found in gradients:
+        if (old := cell._get_grad()) is None:
+            cell._set_grad(cell._of(found.alias()))
+        elif create_graph:
+            cell._set_grad(cell._of(old._value + found))
+        else:
+            old._write(old._value + found)

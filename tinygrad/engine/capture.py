@@ -14,7 +14,7 @@ from weakref import ref
 
 from tinygrad.config import settings
 from tinygrad.engine import blocks, checking, trees
-from tinygrad.engine.cell import Cell
+from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.replay import Capture, Effects, Launch, Output, Place
 from tinygrad.engine.sources import Differentiated, Source, Sources
@@ -37,17 +37,22 @@ class Recording:
         self._nodes: list[UOp] = []
         self._outputs: list[Output] = []
         conditions: list[Condition] = []
-        token = observed.set(conditions)
+        outer = observed.get()
         try:
+            observed.set(conditions)
             self.capture = Capture(*self._record(body, collect_garbage), bindings, conditions)
         finally:
-            observed.reset(token)
+            observed.set(outer)
 
     def _record(
         self, body: Callable[[Trace], Any], collect_garbage: bool
     ) -> tuple[Sources, list[Output], Effects, Launch]:
-        with Trace() as trace:
+        trace = Trace()
+        try:  # no `with`, whose exit Ctrl-C could skip
+            tracer.set(trace)
             sources, effects = self._note(trace, body(trace))
+        finally:
+            tracer.set(None)
         self.inputs = [entry.original for entry in trace.inputs.values()]
         trace.release()
         if collect_garbage and any(link() is not None for link in trace.born):

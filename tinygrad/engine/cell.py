@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextvars import ContextVar
+from functools import partial
 from typing import Protocol, Self, TypeVar
 from weakref import ref
 
 from tinygrad.config import Scope, settings
 from tinygrad.engine import checking, history
 from tinygrad.engine.external import ExternalBuffer, attach, write_through
+from tinygrad.engine.journal import journal
 from tinygrad.engine.layouts import laid_out_like
 from tinygrad.engine.realize import lock, realize
 from tinygrad.engine.views import Detach, Step
@@ -99,17 +101,17 @@ class Cell:
         # A realized view of shared memory is a copy, which a write from outside leaves behind.
         is_behind = base._home is not None and any(view._node.buffer for view in cell._chain())
         if is_behind or base._node is not cell._base_node:
-            with _RECORDING:
-                for view in reversed(cell._chain(stop_at_fresh=not is_behind)):
-                    view._derive()
+            for view in reversed(cell._chain(stop_at_fresh=not is_behind)):
+                _RECORDING.run(view._derive)
         return cell._node
 
     def _hold(self, node: UOp) -> None:
-        self._node = node if node.owner is None else node.alias()
-        self._node.owner = ref(self)
-        self._stamp = changes.latest = next_serial()
+        node = node if node.owner is None else node.alias()
+        node.owner = ref(self)
         if self._requires_grad:
-            self._node.leaf = self._node.marked = True
+            node.leaf = node.marked = True
+        self._stamp = changes.latest = next_serial()
+        self._node = node  # last, so that Ctrl-C leaves the old value or the new one
 
     # Views
 
@@ -164,18 +166,23 @@ class Cell:
         views, base = cell._chain(), cell._root
         leaves = [c._value for c in (*views, base) if c._requires_grad]
         is_detached = any(isinstance(view._step, Detach) for view in views)
-        with _NOT_RECORDING if leaves or not settings().recording else _RECORDING:
+
+        def whole(value: UOp) -> UOp:
             if is_detached:
                 value = value.detach()
             for view, parent in zip(views, [*views[1:], base], strict=False):
                 value = view._step.write(parent._value, value)
             if keeps_place and Mesh in (type(base._node.device), type(value.device)):
                 value = laid_out_like(value, base._node)
-            value = value.alias()
+            return value.alias()
+
+        value = _NOT_RECORDING.run(whole, value) if leaves else whole(value)
         if base._node.marked and not leaves and (is_detached or not settings().recording):
-            with _RECORDING:  # as in PyTorch, gradients do not notice a write that is not recorded
-                value = composite.call("overwritten", base._node, value.detach())
+            # As in PyTorch, gradients do not notice a write that is not recorded.
+            value = _RECORDING.run(composite.call, "overwritten", base._node, value.detach())
         base._update_home(value)
+        if (entries := journal.get()) is not None and base._home is None:
+            entries.append(partial(base._take_back, base._node, base._node.lost))
         if settings().CHECK and tracer.get() is None and base._home is None:
             checking.note_write(base._node, value)
         for leaf in leaves:
@@ -186,6 +193,10 @@ class Cell:
         base._pending_writes += 1
         if base._pending_writes > MAX_PENDING_WRITES:
             realize_cells([base])
+
+    def _take_back(self, old: UOp, lost: str | None) -> None:
+        old.owner, old.lost = None, lost  # with no owner, the very node is held again
+        self._hold(old)
 
     def _install(self, value: UOp) -> None:
         """Like `_write`, for a value that is realized and belongs to no other cell."""

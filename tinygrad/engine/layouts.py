@@ -25,6 +25,8 @@ def laid_out_like(x: UOp, model: UOp) -> UOp:
         model = model.src[-1]
     if isinstance(model.buffer, ShardedBuffer):
         return sharded(x, mesh, model.buffer.layout)
+    if model.op is Op.BUFFER and model.arg:  # its buffer was lost: see donation.py
+        return sharded(x, mesh, *model.arg)
     # Its layout is not known yet. The second operand is not computed for the sake of this.
     return UOp(Op.SHARD, (x, model.detach()), None, x.shape, x.dtype, mesh)
 

@@ -13,6 +13,7 @@ from tinygrad.engine.kernels import CompiledKernel
 from tinygrad.engine.program import CompiledProgram, Program
 from tinygrad.engine.recipe import Recipe
 from tinygrad.engine.structure import Structure
+from tinygrad.runtime import pressure
 from tinygrad.runtime.interface import Buffer, Compiler, Param
 
 MAX_KEPT_BYTES = 512 << 20  # by all programs together; those that ran longest ago give theirs up
@@ -51,6 +52,13 @@ class PreparedProgram(Program):
     def private(self) -> PreparedProgram:
         return copy.copy(self)
 
+    def untouched(self, inputs: Sequence[Any]) -> set[int]:
+        return self._main.untouched(inputs)
+
+    def release(self) -> None:
+        self._kept = None
+        _keepers.discard(self)
+
     def abandon(self) -> None:
         self._versions = None
 
@@ -59,12 +67,15 @@ class PreparedProgram(Program):
             _make_room(self._kept_bytes)
             self._kept, self._versions = self._compiler.allocate(self._kept_bytes), None
             _keepers.add(self)
+            pressure.holders.add(self)
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         self.reserve()
         return self._main.allocate(inputs)
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+        if self._kept is None:  # it was given up to make room for the outputs
+            self.reserve()
         blocks: list[Any] = [*outputs, self._kept]
         watched: list[Any] = [inputs[place] for place in self._watched]
         versions = [p if type(p) is int else p.version for p in watched]  # a scalar is its own
@@ -80,5 +91,4 @@ def _make_room(nbytes: int) -> None:
     for program in sorted(_keepers, key=attrgetter("_last_run"), reverse=True):
         nbytes += program._kept_bytes
         if nbytes > MAX_KEPT_BYTES:
-            program._kept = None
-            _keepers.discard(program)
+            program.release()

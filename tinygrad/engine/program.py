@@ -45,6 +45,10 @@ class Program(ABC):
         """An input that is only read, in the form that is quickest to pass again and again."""
         return buffer
 
+    def untouched(self, inputs: Sequence[Any]) -> set[int]:
+        """After a run that failed: those inputs in `in_place` that are surely as they were."""
+        return set()
+
     def specialized(self, inputs: Sequence[Any]) -> Program:
         """The program whose kernels would run for these inputs."""
         return self
@@ -74,6 +78,7 @@ class CompiledProgram(Program):
                 calls.append(Call(code, record.items, record.threads, args + extra))
                 self.kernels.append(kernels[key])
         params = structure.inputs + len(structure.outputs) + bool(recipe.preparing)
+        self._calls = calls
         self._executable = compiler.link(calls, params, recipe.arena_bytes)
         self._has_arena = recipe.arena_bytes > 0
         self._flops = sum(kernel.record.flops for kernel in self.kernels)
@@ -81,6 +86,11 @@ class CompiledProgram(Program):
 
     def pinned(self, position: int, buffer: Buffer) -> Param:
         return buffer.address if isinstance(buffer, HostBuffer) else buffer
+
+    def untouched(self, inputs: Sequence[Any]) -> set[int]:
+        begun = self._calls[: self._executable.calls_begun()]
+        used = {place - self.structure.inputs for call in begun for place, _ in call.args}
+        return {i for j, i in self.in_place.items() if j not in used}
 
     def reserve(self) -> None:
         self._executable.reserve()

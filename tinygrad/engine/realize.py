@@ -13,10 +13,13 @@ import numpy as np
 from tinygrad.config import settings
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
 from tinygrad.engine import blocks, checking, debug, history
+from tinygrad.engine.donation import run_over
 from tinygrad.engine.kernels import Record
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES, plan_overwrites
+from tinygrad.engine.program import Program
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.structure import pending, structure_of
+from tinygrad.interrupts import uninterrupted
 from tinygrad.mesh import Mesh
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
@@ -70,7 +73,8 @@ def to_array(node: UOp) -> np.ndarray[Any, Any]:
 def buffer_of(node: UOp) -> Buffer:
     if node.buffer is None:
         raise RuntimeError(
-            f"the value of a {node.shape} tensor was lost when an update was interrupted"
+            f"the value of a {node.shape} tensor was lost when an update was interrupted. "
+            "Assign it again, or load a checkpoint"
         )
     buffer: Buffer = node.buffer
     return buffer
@@ -178,12 +182,31 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     if settings().DEBUG >= 2:
         debug.show_blocks(blocks.names_in(nodes))
     buffers = program.allocate(params)
-    for position in program.in_place.values():  # first, so that an interruption leaves no lie
-        history.forget(inputs[position])
-        inputs[position].buffer = None
-    program.run(params, buffers)
+    if program.in_place:
+        _overwrite(program, inputs, params, outputs, buffers)
+    else:
+        program.run(params, buffers)
+        _attach(outputs, buffers)
+    history.settle(outputs, nodes, inputs)
+
+
+@uninterrupted
+def _overwrite(
+    program: Program,
+    inputs: Sequence[UOp],
+    params: Sequence[Param],
+    outputs: Sequence[UOp],
+    buffers: Sequence[Buffer],
+) -> None:
+    donors = {position: inputs[position] for position in program.in_place.values()}
+    for node in donors.values():
+        history.forget(node)
+    run_over(donors, program, params, buffers)
+    _attach(outputs, buffers)
+
+
+def _attach(outputs: Sequence[UOp], buffers: Sequence[Buffer]) -> None:
     for j, node in enumerate(outputs):
         node.buffer, node.visits = buffers[j], 0
         if node.op is SCALAR:
             history.forget(node)
-    history.settle(outputs, nodes, inputs)

@@ -5,23 +5,28 @@ The first call of a jitted function is a replay like every later one, so they ca
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from tinygrad.config import Scope, settings
 from tinygrad.dtype import DType
 from tinygrad.engine import debug, history, trees
 from tinygrad.engine.cell import Cell, realize_cells
+from tinygrad.engine.donation import run_over
 from tinygrad.engine.program import Program
 from tinygrad.engine.realize import buffer_of, realize
 from tinygrad.engine.rng import stream
 from tinygrad.engine.sources import Sources
 from tinygrad.engine.views import Reshape, Step
+from tinygrad.interrupts import uninterrupted
 from tinygrad.runtime.interface import Buffer
 from tinygrad.uop.node import Shape, UOp, next_serial
 from tinygrad.uop.ops import BUFFER
 from tinygrad.uop.symbol import Binding, Condition, Symbol
+
+Update: TypeAlias = Callable[[list[Buffer], Collection[UOp]], None]
 
 
 class Place:
@@ -75,8 +80,8 @@ class Launch:
     blocks: list[str]  # the named functions that it was built in
     origins: tuple[Any, ...]  # by position in the structure; empty unless they were being noted
 
-    def run(self, cells: Sequence[Cell]) -> tuple[list[Buffer], Collection[UOp]]:
-        """Gives the outputs, and the input nodes that gave up their buffers for them."""
+    def run(self, cells: Sequence[Cell], update: Update | None) -> list[Buffer]:
+        """Gives the outputs. `update` gets them too, and the nodes that gave up their buffers."""
         program, params = self.program, self.params.copy()
         for position, i in self.reads.items():
             cell = cells[i]
@@ -86,16 +91,25 @@ class Launch:
                 break
         if self.random:
             self._draw(params)
-        reused = self._find_reusable(cells, params) if program.in_place else ()
+        reused = self._find_reusable(cells, params) if program.in_place else {}
         if self.blocks and settings().DEBUG >= 2:
             debug.show_blocks(self.blocks)
         buffers = program.allocate(params)
-        for node in reused:  # first, so that an interruption leaves no lie
-            node.buffer = None
+        if update is None:
+            program.run(params, buffers)
+        else:
+            self._run_and_update(params, buffers, reused, update)
+        return buffers
+
+    @uninterrupted
+    def _run_and_update(
+        self, params: list[Any], buffers: list[Buffer], reused: dict[int, UOp], update: Update
+    ) -> None:
+        for node in reused.values():
             if node.src:
                 history.forget(node, None if node.leaf else history.ACROSS_JIT)
-        program.run(params, buffers)
-        return buffers, reused
+        run_over(reused, self.program, params, buffers)
+        update(buffers, set(reused.values()))
 
     def _realize_inputs(self, cells: Sequence[Cell], params: list[Any]) -> None:
         inputs = [cells[i] for i in self.reads.values()]
@@ -116,16 +130,16 @@ class Launch:
         for position, word in self.keys.items():
             params[position] = words[word]
 
-    def _find_reusable(self, cells: Sequence[Cell], params: list[Any]) -> set[UOp]:
+    def _find_reusable(self, cells: Sequence[Cell], params: list[Any]) -> dict[int, UOp]:
         """The program overwrites some inputs. It gets a copy of each that is still needed."""
-        reused = set()
+        reused = {}
         for position in self.program.in_place.values():
             cell, buffer = cells[self.reads[position]], params[position]
             node = cell._node
             if buffer.is_shared or cell._parent is not None or (node.readers and node.is_read()):
                 params[position] = buffer.copy()
             else:
-                reused.add(node)
+                reused[position] = node
         return reused
 
 
@@ -140,10 +154,9 @@ class Capture:
 
     def replay(self, cells: Sequence[Cell], stored: Sequence[tuple[Cell, Place]] = ()) -> Any:
         """`stored` holds the tensors that the traced call stored, which are still to get values."""
-        buffers, reused = self.launch.run(cells)
         effects = self.effects
-        if effects.marks or effects.writes or stored:
-            self._update(cells, stored, buffers, reused)
+        changes = effects.marks or effects.writes or stored
+        buffers = self.launch.run(cells, partial(self._update, cells, stored) if changes else None)
         if type(place := effects.result) is Place and place.is_output and not effects.grads:
             return self.outputs[place.position].tensor(buffers[place.position])
         return self._hand_out(cells, buffers)
@@ -181,8 +194,7 @@ class Capture:
             if cell is None:
                 cell = made[position] = self.outputs[position].tensor(buffers[position])
             for step in place.steps:
-                with Scope(recording=True):
-                    cell = cell._child(step)
+                cell = Scope(recording=True).run(cell._child, step)
             return cell
 
         for i, grad in self.effects.grads:

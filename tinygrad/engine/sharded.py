@@ -61,6 +61,11 @@ class ShardedProgram(Program):
     def specialized(self, inputs: Sequence[Any]) -> Program:
         return self._variant(inputs).program
 
+    def untouched(self, inputs: Sequence[Any]) -> set[int]:
+        program, reads, *_ = self._variant(inputs)
+        written = set(program.in_place.values()) - program.untouched(())
+        return set(self.in_place.values()) - {reads[piece][0] for piece in written}
+
     def positions_for(self, inputs: Sequence[Any]) -> list[list[int]]:
         return [self._variant(inputs).positions]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,10 +94,19 @@ class StagedProgram(Program):
             and not (node in fixed or node.src[0] in donors.values())
         }
         super().__init__(structure, in_place)
+        self._begun = 0  # the step that the latest run has reached
         self.kernels = [k for step in self._steps for s in step.stages for k in s.program.kernels]
 
     def positions_for(self, inputs: Sequence[Any]) -> list[list[int]]:
         return self._positions
+
+    def untouched(self, inputs: Sequence[Any]) -> set[int]:
+        return {
+            reads[i].arg[0]
+            for ahead, step in enumerate(self._steps[self._begun :])
+            for program, reads, _ in step.stages
+            for i in (program.in_place.values() if ahead else program.untouched(()))
+        }
 
     def private(self) -> StagedProgram:
         twin = copy.copy(self)
@@ -122,9 +131,12 @@ class StagedProgram(Program):
                 program.reserve()
                 program.run([values[node] for node in reads], list(map(buffer_for, writes)))
 
-        for step in self._steps:
+        for number, step in enumerate(self._steps):
+            self._begun = number
             try:
-                with at_once(step.spaces) if step.spaces else nullcontext():
+                if step.spaces:
+                    at_once(step.spaces, partial(launch, step.stages))
+                else:
                     launch(step.stages)
             except BaseException:
                 for stage in step.stages:

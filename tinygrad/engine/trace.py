@@ -13,7 +13,7 @@ from weakref import ref
 from tinygrad.config import Scope
 from tinygrad.dtype import UINT32
 from tinygrad.engine import history, trees
-from tinygrad.engine.cell import C, Cell, tracer
+from tinygrad.engine.cell import C, Cell
 from tinygrad.engine.realize import buffer_node
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.symbol import Symbol, pin
@@ -101,13 +101,6 @@ class Trace:
 
     def reseed(self, state: tuple[int, int]) -> None:
         self.random.append(state)
-
-    def __enter__(self) -> Trace:
-        self._reset = tracer.set(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        tracer.reset(self._reset)
 
     def release(self) -> None:
         """Let go of the stand-ins, so that only those that the body stored somewhere stay alive."""

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from tinygrad import Tensor, TinyJit, Variable, no_grad
+from tinygrad import Tensor, TinyJit, Variable
+from tinygrad.config import Scope
 from tinygrad.mesh import DeviceLike
 from tinygrad.models.attention import Cache
 from tinygrad.models.sampling import Sampling, choose, read_token
@@ -20,6 +21,8 @@ from tinygrad.models.sampling import Sampling, choose, read_token
 CHUNKS = (128, 32)
 
 Logits = Callable[[Tensor, Sequence[Cache | None], int], Tensor]
+
+_INFERRING = Scope(recording=False, TRAINING=0)
 
 
 class Decoder:
@@ -55,8 +58,7 @@ class Decoder:
         chosen = Tensor([[token]], self.device, "int32")
         while len(self.tokens) < self.context:
             # The modes end before each yield, so that they never reach the caller's code.
-            with no_grad(), Tensor.train(False):
-                chosen = step(chosen, self._position.bind(len(self.tokens)), *arguments)
+            chosen = _INFERRING.run(step, chosen, self._position.bind(len(self.tokens)), *arguments)
             self.tokens.append(token)
             token = read_token(chosen)
             yield token
@@ -76,7 +78,6 @@ class Decoder:
 
     def _read(self, chunk: list[int], size: int) -> None:
         """Padding comes after every real token, and is overwritten before one can look at it."""
-        with no_grad(), Tensor.train(False):
-            padded = Tensor([chunk + [0] * (size - len(chunk))], self.device, "int32")
-            self._prefill(padded, self._position.bind(len(self.tokens)))
+        padded = Tensor([chunk + [0] * (size - len(chunk))], self.device, "int32")
+        _INFERRING.run(self._prefill, padded, self._position.bind(len(self.tokens)))
         self.tokens += chunk

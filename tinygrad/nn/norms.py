@@ -13,6 +13,7 @@ from tinygrad.dtype import dtypes, widened
 from tinygrad.errors import ShapeError
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.writing import atomic
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -197,6 +198,7 @@ class BatchNorm(_Norm):
             self._track(wide, axes, count)
         return _rounded_like(x, self._scaled_per_channel(wide.layernorm(axes, self.eps)))
 
+    @atomic
     @Scope(recording=False, stepping=True)
     def _track(self, x: Tensor, axes: Sequence[int], count: int) -> None:
         """The batch's mean and variance are the ones that normalise it, and are computed once."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import bisect
 import ctypes
 import itertools
 import struct
 import threading
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from time import monotonic
+from typing import Any
 
 import numpy as np
 
+from tinygrad import interrupts
 from tinygrad.config import settings
-from tinygrad.runtime import llvm
+from tinygrad.runtime import llvm, pressure
 from tinygrad.runtime.host import cpu_target, usable_cpus
 from tinygrad.runtime.interface import (
     ARENA,
@@ -40,7 +44,7 @@ class HostRuntime(Runtime):
     allocate = HostBuffer
 
     def allocate_zeros(self, nbytes: int) -> HostBuffer:
-        return HostBuffer(nbytes, untouched_block(nbytes))
+        return HostBuffer(nbytes, pressure.with_room(untouched_block, nbytes))
 
     def describe(self) -> str:
         return f"the reference interpreter, on NumPy {np.__version__}"
@@ -63,40 +67,54 @@ class CallTable(Executable):
             + [n for place, offset in call.args for n in (special.get(place, place), offset)]
             for call in calls
         ]
-        self._table = np.array([word for row in rows for word in row], np.uint64)
-        self._start = pointer(self._table.ctypes.data)
-        self._end = pointer(self._table.ctypes.data + self._table.nbytes)
-        self._args_block = new_block(8 * max((len(call.args) for call in calls), default=0))
-        self._args = pointer(self._args_block[1])
-        self._threads = max((row[2] for row in rows), default=1)
+        self._words = words = np.array([word for row in rows for word in row], np.uint64)
+        self._starts = list(itertools.accumulate(map(len, rows), initial=0))
+        self._length = self._starts.pop()
+        self._args = new_block(8 * max((len(call.args) for call in calls), default=0))
+        self._progress = ctypes.c_int64()  # the words of the table that have been run
+        self._table = (
+            pointer(words.ctypes.data),
+            pointer(words.ctypes.data + words.nbytes),
+            pointer(self._args[1]),
+            ctypes.byref(self._progress),
+            max((row[2] for row in rows), default=1),
+        )
         self._pack = struct.Struct(f"{params + 2}Q").pack
 
     def reserve(self) -> None:
         if self._space.nbytes < self._arena_bytes:
             self._space.resize(self._arena_bytes)
 
-    def _bind(self, params: Sequence[Param]) -> bytes:
-        if self._space.nbytes < self._arena_bytes:
-            self.reserve()
-        words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
-        return self._pack(*words, self._space.address, 0)
-
     def run(self, params: Sequence[Param]) -> None:
-        space = self._space
-        if space.held is not None:
-            space.held.append(partial(self.run, params))
-            return
-        space.pool.run(self._start, self._end, self._bind(params), self._args, self._threads)
-        if space.nbytes > MAX_KEPT_ARENA_BYTES:
-            space.resize(0)
+        self._progress.value = 0
+        if self._space.held is None:
+            self._run(params, None)
+        else:
+            self._space.held.append(partial(self._run, params, None))
 
     def run_timed(self, params: Sequence[Param]) -> list[float]:
-        space, bound = self._space, self._bind(params)
-        times = (ctypes.c_double * len(self._calls))()
-        space.pool.run_timed(self._start, self._end, bound, self._args, self._threads, times)
+        self._progress.value = 0
+        self._run(params, times := (ctypes.c_double * self._length)())
+        return [times[start] for start in self._starts]
+
+    def _run(self, params: Sequence[Param], times: Any) -> None:
+        space = self._space
+        if space.nbytes < self._arena_bytes:
+            self.reserve()
+        pool = space.pool
+        words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
+        bound, start = self._pack(*words, space.address, 0), monotonic()
+        pool.run(self._table, bound, times)
+        while self._progress.value < self._length and not space.is_cancelled:
+            if monotonic() - start > interrupts.GRACE_SECONDS:
+                interrupts.deliver()  # one that came during that long kernel has waited enough
+            start = monotonic()
+            pool.run(self._table, bound, times)
         if space.nbytes > MAX_KEPT_ARENA_BYTES:
             space.resize(0)
-        return times[:]
+
+    def calls_begun(self) -> int:
+        return bisect.bisect_left(self._starts, self._progress.value)
 
 
 class HostCompiler(HostRuntime, Compiler):

@@ -99,7 +99,7 @@ class CudaRuntime(GpuRuntime[int]):
         try:
             return self.call(name, *args)
         except MemoryError:
-            self._pool.clear()
+            self._pool.release()
             self.synchronize()
         return self.call(name, *args)
 

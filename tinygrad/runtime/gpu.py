@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tinygrad.errors import DeviceError
+from tinygrad.runtime import pressure
 from tinygrad.runtime.interface import (
     ARENA,
     IMMEDIATE,
@@ -55,6 +56,7 @@ class GpuRuntime(Compiler, Generic[T]):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._arena: GpuBuffer[T] | None = None
+        pressure.holders.add(self)
         self.is_own_process = True
         os.register_at_fork(after_in_child=partial(setattr, self, "is_own_process", False))
 
@@ -91,7 +93,10 @@ class GpuRuntime(Compiler, Generic[T]):
         return self._arena
 
     def out_of_memory(self, nbytes: int) -> MemoryError:
-        return MemoryError(f"device {self.name}: out of memory: cannot allocate {nbytes:,} bytes")
+        return pressure.out_of_memory(self.name, nbytes)
+
+    def release(self) -> None:
+        self._arena = None
 
     @abstractmethod
     def take(self, nbytes: int) -> T: ...

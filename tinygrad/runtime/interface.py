@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -96,6 +97,10 @@ class Executable(ABC):
     @abstractmethod
     def run_timed(self, params: Sequence[Param]) -> list[float]:
         """Also gives the seconds that each call took."""
+
+    def calls_begun(self) -> int:
+        """After a run that failed: at most so many calls have written anything."""
+        return sys.maxsize
 
 
 class Runtime(ABC):

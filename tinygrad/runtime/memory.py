@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from tinygrad.runtime import pressure
 from tinygrad.runtime.interface import Buffer, Bytes, Usage, in_use, next_version
 
 ALIGNMENT = 64
@@ -23,7 +24,10 @@ Block = tuple[Bytes, int]  # an aligned array and its address
 
 
 def new_block(nbytes: int) -> Block:
-    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    try:
+        raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        raise pressure.out_of_memory("CPU", nbytes) from None
     address = raw.ctypes.data
     skip = -address % ALIGNMENT
     return raw[skip : skip + nbytes], address + skip
@@ -34,7 +38,7 @@ def untouched_block(nbytes: int) -> Block:
     try:
         pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
-        raise MemoryError(f"cannot reserve {nbytes} bytes") from None
+        raise pressure.out_of_memory("CPU", nbytes) from None
     with contextlib.suppress(AttributeError, OSError):
         pages.madvise(mmap.MADV_NOHUGEPAGE)
     array = np.frombuffer(pages, np.uint8)
@@ -53,27 +57,24 @@ class Pool(Generic[T]):
         self._create, self._destroy, self._max_idle_bytes = create, destroy, max_idle_bytes
         self._idle: dict[int, list[T]] = defaultdict(list)
         self._idle_bytes = 0
+        pressure.pools.add(self)
 
     def take(self, nbytes: int) -> T:
         if blocks := self._idle.get(nbytes):
             self._idle_bytes -= nbytes
             return blocks.pop()
-        try:
-            return self._create(nbytes)
-        except MemoryError:
-            self.clear()
-        return self._create(nbytes)
+        return pressure.with_room(self._create, nbytes)
 
     def give(self, nbytes: int, block: T, max_sizes: int = MAX_IDLE_SIZES) -> None:
         if nbytes > self._max_idle_bytes:
             self._destroy(block)
             return
         if self._idle_bytes + nbytes > self._max_idle_bytes or len(self._idle) > max_sizes:
-            self.clear()
+            self.release()
         self._idle[nbytes].append(block)
         self._idle_bytes += nbytes
 
-    def clear(self) -> None:
+    def release(self) -> None:
         idle, self._idle, self._idle_bytes = self._idle, defaultdict(list), 0
         for blocks in idle.values():
             for block in blocks:

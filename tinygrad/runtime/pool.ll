@@ -172,18 +172,12 @@ exit:
   ret void
 }
 
-; Run the calls from %table up to %table.end. A call is {kernel, items, threads, count}, followed
-; by `count` arguments {parameter, offset}, which stand for params[parameter] + offset.
-define void @run(ptr %pool, ptr %table, ptr %table.end, ptr %params, ptr %args) nounwind {
-entry:
+; A call is {kernel, items, threads, count}, followed by `count` arguments {parameter, offset},
+; which stand for params[parameter] + offset.
+define internal void @launch(ptr %pool, ptr %call, ptr %params, ptr %args) nounwind {
+read:
   %scratch.at = getelementptr %Pool, ptr %pool, i32 0, i32 8, i64 0, i32 2
   %scratch = load ptr, ptr %scratch.at
-  br label %next
-next:
-  %call = phi ptr [%table, %entry], [%following, %alone], [%following, %shared]
-  %is.over = icmp eq ptr %call, %table.end
-  br i1 %is.over, label %exit, label %read
-read:
   %items.at = getelementptr i64, ptr %call, i64 1
   %threads.at = getelementptr i64, ptr %call, i64 2
   %count.at = getelementptr i64, ptr %call, i64 3
@@ -192,7 +186,6 @@ read:
   %items = load i64, ptr %items.at
   %threads = load i64, ptr %threads.at
   %count = load i64, ptr %count.at
-  %following = getelementptr [2 x i64], ptr %pairs, i64 %count
   br label %bind
 bind:
   %i = phi i64 [0, %read], [%next.i, %bind]
@@ -213,18 +206,16 @@ launch:
   br i1 %is.small, label %alone, label %shared
 alone:
   call void %kernel(ptr %args, i64 0, i64 %items, ptr %scratch)
-  br label %next
+  ret void
 shared:
   call void @share(ptr %pool, ptr %kernel, ptr %args, i64 %items, i64 %threads, ptr %scratch)
-  br label %next
-exit:
   ret void
 }
 
-define internal i64 @nanoseconds() nounwind {
+define internal i64 @nanoseconds(i32 %clock) nounwind {
 entry:
   %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
+  call i32 @clock_gettime(i32 %clock, ptr %time)
   %fraction.at = getelementptr i64, ptr %time, i64 1
   %seconds = load i64, ptr %time
   %fraction = load i64, ptr %fraction.at
@@ -233,29 +224,40 @@ entry:
   ret i64 %sum
 }
 
-; As @run, and store the seconds that each call took in %times.
-define void @run_timed(ptr %pool, ptr %table, ptr %table.end, ptr %params, ptr %args, ptr %times) nounwind {
+; Run calls of %table until none is left or a slice of time is over, so that Python sees signals.
+; %progress counts the words of the table that are done. If %times is given, it gets the seconds that
+; each call took, at the same position as the call has in the table.
+define void @run(ptr %pool, ptr %table, ptr %table.end, ptr %params, ptr %args, ptr %progress, ptr %times) nounwind {
 entry:
-  %start = call i64 @nanoseconds()
+  %is.timed = icmp ne ptr %times, null
+  %clock = select i1 %is.timed, i32 $CLOCK, i32 $QUICK_CLOCK
+  %start = call i64 @nanoseconds(i32 %clock)
+  %deadline = add i64 %start, $SLICE_NANOSECONDS
   br label %next
 next:
-  %call = phi ptr [%table, %entry], [%following, %time]
-  %time.at = phi ptr [%times, %entry], [%next.time.at, %time]
-  %before = phi i64 [%start, %entry], [%after, %time]
+  %before = phi i64 [%start, %entry], [%after, %launch], [%after, %time]
+  %words = load i64, ptr %progress
+  %call = getelementptr i64, ptr %table, i64 %words
   %is.over = icmp eq ptr %call, %table.end
-  br i1 %is.over, label %exit, label %time
-time:
+  %is.late = icmp sgt i64 %before, %deadline
+  %stops = or i1 %is.over, %is.late
+  br i1 %stops, label %exit, label %launch
+launch:
   %count.at = getelementptr i64, ptr %call, i64 3
-  %pairs = getelementptr i64, ptr %call, i64 4
   %count = load i64, ptr %count.at
-  %following = getelementptr [2 x i64], ptr %pairs, i64 %count
-  call void @run(ptr %pool, ptr %call, ptr %following, ptr %params, ptr %args)
-  %after = call i64 @nanoseconds()
+  %pairs = shl i64 %count, 1
+  %length = add i64 %pairs, 4
+  call void @launch(ptr %pool, ptr %call, ptr %params, ptr %args)
+  %more.words = add i64 %words, %length
+  store i64 %more.words, ptr %progress
+  %after = call i64 @nanoseconds(i32 %clock)
+  br i1 %is.timed, label %time, label %next
+time:
   %taken = sub i64 %after, %before
   %real = sitofp i64 %taken to double
   %seconds = fmul double %real, 1.0e-9
+  %time.at = getelementptr double, ptr %times, i64 %words
   store double %seconds, ptr %time.at
-  %next.time.at = getelementptr double, ptr %time.at, i64 1
   br label %next
 exit:
   ret void

@@ -25,9 +25,13 @@ from tinygrad.target import SCRATCH_BYTES
 WORKER_SPINS = 16384
 CALLER_SPINS = 2048  # then it yields, in case the thread that it waits for shares its core
 CHUNKS_PER_THREAD = 16
+SLICE_SECONDS = 0.1  # then the caller goes back to Python, between two kernels
+_LINUX_COARSE_CLOCK = 6  # CLOCK_MONOTONIC_COARSE, which never needs a system call
 
 Pointer: TypeAlias = Any
 pointer = ctypes.c_void_p.from_param  # an address, in the form in which ctypes passes it
+# Its start and end, room for a call's arguments, its progress, and the most threads of any call.
+Table: TypeAlias = tuple[Pointer, Pointer, Pointer, Pointer, int]
 
 # The layout of pool.ll's types, in 64-bit words.
 _HEADER_WORDS, _LANE_WORDS = 32, 48
@@ -45,6 +49,8 @@ def pool_source(triple: str) -> str:
         DECLARE_PAUSE=declare,
         PAUSE=pause,
         CLOCK=time.CLOCK_MONOTONIC,
+        QUICK_CLOCK=_LINUX_COARSE_CLOCK if "linux" in triple else time.CLOCK_MONOTONIC,
+        SLICE_NANOSECONDS=int(SLICE_SECONDS * 1e9),
         WORKER_SPINS=WORKER_SPINS,
         CALLER_SPINS=CALLER_SPINS,
         CHUNKS_PER_THREAD=CHUNKS_PER_THREAD,
@@ -58,7 +64,7 @@ def _code() -> llvm.Loaded:
     key = diskcache.make_key(source, target, llvm.version())
     if (binary := diskcache.get(key)) is None:
         diskcache.put(key, binary := llvm.compile_object(source, target))
-    return llvm.load_object(binary, "run", "worker", "run_timed")
+    return llvm.load_object(binary, "run", "worker")
 
 
 class Pool:
@@ -68,7 +74,6 @@ class Pool:
         self._code = _code()
         # With no declared arguments, ctypes passes ready pointers on without converting them.
         self._run = ctypes.CFUNCTYPE(None)(self._code.addresses[0])
-        self._run_timed = ctypes.CFUNCTYPE(None)(self._code.addresses[2])
         memory, self._address = new_block(8 * (_HEADER_WORDS + _LANE_WORDS * MAX_THREADS))
         self._pointer = pointer(self._address)
         self._words = memory.view(np.uint64)
@@ -76,18 +81,12 @@ class Pool:
         self._scratch: list[Block] = []
         llvm.never_free(self)
 
-    def run(self, table: Pointer, end: Pointer, params: bytes, args: Pointer, threads: int) -> None:
+    def run(self, table: Table, params: bytes, times: Any = None) -> None:
+        """Goes on with a table for a slice of time. `times` is an array of doubles."""
+        start, end, args, progress, threads = table
         while len(self._scratch) < threads:
             self._add_lane()
-        self._run(self._pointer, table, end, params, args)
-
-    def run_timed(
-        self, table: Pointer, end: Pointer, params: bytes, args: Pointer, threads: int, times: Any
-    ) -> None:
-        """`times` is an array of doubles, and gets the seconds that each call took."""
-        while len(self._scratch) < threads:
-            self._add_lane()
-        self._run_timed(self._pointer, table, end, params, args, times)
+        self._run(self._pointer, start, end, params, args, progress, times)
 
     def _add_lane(self) -> None:
         libc, number = ctypes.CDLL(None), len(self._scratch)

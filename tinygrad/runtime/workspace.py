@@ -7,8 +7,9 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
+from tinygrad.runtime import pressure
 from tinygrad.runtime.memory import new_block
 from tinygrad.runtime.pool import Pool
 
@@ -20,11 +21,18 @@ class Workspace:
 
     def __init__(self) -> None:
         self.held: list[Job] | None = None  # launches that wait for the end of `at_once`
+        self.is_shared_out = False  # whether `at_once` has begun to run them
+        self.is_cancelled = False  # a launch then ends after its present slice of time
         self.resize(0)
+        pressure.holders.add(self)
+
+    def release(self) -> None:
+        if not self.is_shared_out:
+            self.resize(0)
 
     def resize(self, nbytes: int) -> None:
         self.nbytes, (self.arena, self.address) = 0, new_block(0)  # free the old one first
-        self.arena, self.address = new_block(nbytes)
+        self.arena, self.address = pressure.with_room(new_block, nbytes)
         self.nbytes = nbytes
 
     @functools.cached_property
@@ -40,40 +48,38 @@ class _Runner:
     """A thread that stands in for the caller as lane 0 of a device's pool."""
 
     def __init__(self) -> None:
-        self._batches: queue.SimpleQueue[tuple[list[Job], _Latch]] = queue.SimpleQueue()
+        self.batches: queue.SimpleQueue[_Batch] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="tinygrad device", daemon=True).start()
-
-    def start(self, jobs: list[Job], latch: _Latch) -> None:
-        self._batches.put((jobs, latch))
 
     def _serve(self) -> None:
         while True:
-            jobs, latch = self._batches.get()
+            self.batches.get().run()
+
+
+class _Batch:
+    """One device's launches. It uses bare locks, whose methods Ctrl-C cannot cut in half."""
+
+    def __init__(self, space: Workspace) -> None:
+        self.space, self.jobs = space, list[Job]()
+        self.error: Exception | None = None
+        self.running, self.unfinished = threading.Lock(), threading.Lock()
+        self.unfinished.acquire()
+
+    def run(self) -> None:
+        with self.running:
             try:
-                while jobs:
-                    jobs.pop(0)()
+                while self.jobs and not self.space.is_cancelled:
+                    self.jobs.pop(0)()
             except Exception as error:
-                latch.error = error
-            latch.open()
-
-
-class _Latch:
-    def __init__(self) -> None:
-        self.error: BaseException | None = None
-        self._is_open, self._lock = False, threading.Lock()
-        self._lock.acquire()
-
-    def open(self) -> None:
-        self._is_open = True
-        self._lock.release()
-
-    def wait(self) -> None:
-        """Ctrl-C waits too, since kernels must not outlive their buffers."""
-        while not self._is_open:
-            try:
-                self._lock.acquire()
-            except BaseException as error:
                 self.error = error
+        self.unfinished.release()
+
+    def cancel(self) -> None:
+        """Waits for the running kernel, whatever is pressed, since it must not outlive its data."""
+        while True:
+            with contextlib.suppress(KeyboardInterrupt), self.running:
+                self.jobs.clear()
+                return
 
 
 workspaces: dict[str, Workspace] = {}
@@ -84,34 +90,34 @@ def workspace_of(device: str) -> Workspace:
     return workspaces.get(name) or workspaces.setdefault(name, Workspace())
 
 
-@contextlib.contextmanager
-def at_once(spaces: Sequence[Workspace]) -> Iterator[None]:
-    """Holds back the launches on `spaces`, and then runs each device's on a thread of its own.
+def at_once(spaces: Sequence[Workspace], launch: Job) -> None:
+    """Holds back what `launch` starts on `spaces`, and runs each device's on a thread of its own.
 
     Only foreign calls move to other threads, so the engine needs no more than its one lock.
     """
-    batches: list[list[Job]] = [[] for _ in spaces]
+    own, *others = batches = list(map(_Batch, spaces))
     try:
-        for space, jobs in zip(spaces, batches, strict=True):
-            space.held = jobs
-        yield
+        for batch in batches:
+            batch.space.held = batch.jobs
+        launch()
+        for space in spaces:
+            space.held, space.is_shared_out = None, True
+        for batch in others:
+            batch.space.runner.batches.put(batch)
+        own.run()
+        for batch in batches:
+            batch.unfinished.acquire()
+            if batch.error is not None:
+                raise batch.error
+    except BaseException:
+        for space in spaces:
+            space.is_cancelled = True
+        for batch in batches:
+            batch.cancel()
+        raise
     finally:
         for space in spaces:
-            space.held = None
-    latches = []
-    try:
-        for space, jobs in zip(spaces[1:], batches[1:], strict=True):
-            if jobs:
-                space.runner.start(jobs, latch := _Latch())
-                latches.append(latch)
-        for job in batches[0]:
-            job()
-    finally:
-        for latch in latches:
-            latch.wait()
-    for latch in latches:
-        if latch.error is not None:
-            raise latch.error
+            space.held, space.is_shared_out, space.is_cancelled = None, False, False
 
 
 def _forget_threads() -> None:

@@ -43,15 +43,17 @@ class Creation(Indexing):
         given = options.get("dtype")
         dtype = default if given is None else known_dtype(op, given)
         device = Device._name(options.get("device"))
-        with Scope(recording=False):
+
+        def make() -> Any:
             host = "CPU" if device.startswith("DISK:") else device
             node = build.on_device(formula(dtype, host).cast(dtype), host)
             if op == "empty" and host == device and tracer.get() is None:
                 node = untouched(node.shape, dtype, device) or node
             if host != device and op == "empty":  # the file keeps what it holds
-                tensor = cls._in_file(Path(device[5:]), node.shape, dtype)
-            else:
-                tensor = cls._placed(node, device)
+                return cls._in_file(Path(device[5:]), node.shape, dtype)
+            return cls._placed(node, device)
+
+        tensor: Self = Scope(recording=False).run(make)
         return tensor.requires_grad_(options.get("requires_grad"))
 
     def _like(self, options: Options) -> Options:

@@ -6,6 +6,7 @@ from typing import Self
 
 from tinygrad.dtype import Number
 from tinygrad.engine.cell import tracer
+from tinygrad.engine.journal import atomic as atomic
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand

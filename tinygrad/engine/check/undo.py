@@ -50,5 +50,4 @@ def take_back(culprit: UOp, failed: Collection[UOp]) -> None:
             node = before.node
             node.lost = before.lost
         if cell is not None:
-            node.owner = None  # so that the cell takes the very node again, and no alias of it
-            cell._hold(node)
+            cell._take_back(node, node.lost)

@@ -95,10 +95,10 @@ def _noting_origins(plain: Function) -> Function:
 
 @hook(Launch, "run")
 def _noting_launch(plain: Function) -> Function:
-    def run(launch: Launch, cells: Any) -> Any:
+    def run(launch: Launch, *args: Any) -> Any:
         outer, now.launch = now.launch, launch
         try:
-            return plain(launch, cells)
+            return plain(launch, *args)
         finally:
             now.launch = outer
 

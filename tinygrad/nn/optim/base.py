@@ -11,6 +11,7 @@ from tinygrad.config import Scope, no_grad
 from tinygrad.dtype import DType, dtypes, widened
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.writing import atomic
 
 
 class Optimizer:
@@ -91,6 +92,7 @@ class Optimizer:
         """
         Tensor.realize(*self.schedule_step())
 
+    @atomic
     def schedule_step(self) -> list[Tensor]:
         """Make the writes of `step`, and give the tensors to realize, with the loss for example.
 
@@ -105,20 +107,21 @@ class Optimizer:
                 f"{type(self).__name__}.step: not in training mode. "
                 "Wrap the step in `with Tensor.train():` or `with Context(TRAINING=1):`"
             )
+        return self._write_step()
+
+    @Scope(recording=False, stepping=True)
+    def _write_step(self) -> list[Tensor]:
         written = [self.lr, *self.buffers]
-        with Scope(recording=False, stepping=True):
-            lr = self.lr.reshape()
-            written += self._begin([param.grad is not None for param in self.params])
-            for number, param in enumerate(self.params):
-                if (grad := param.grad) is None:
-                    continue
-                value = self._exact_value(number)
-                new, state = self._update(
-                    number, value, grad.cast(value.dtype), lr.cast(value.dtype)
-                )
-                written += [param.assign(new), *state]
-                if param.dtype.is_half:
-                    written.append(self.master[number].assign(new))
+        lr = self.lr.reshape()
+        written += self._begin([param.grad is not None for param in self.params])
+        for number, param in enumerate(self.params):
+            if (grad := param.grad) is None:
+                continue
+            value = self._exact_value(number)
+            new, state = self._update(number, value, grad.cast(value.dtype), lr.cast(value.dtype))
+            written += [param.assign(new), *state]
+            if param.dtype.is_half:
+                written.append(self.master[number].assign(new))
         return written
 
     def _exact_value(self, number: int) -> Tensor:

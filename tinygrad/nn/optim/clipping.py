@@ -10,10 +10,12 @@ from tinygrad.config import no_grad
 from tinygrad.dtype import widened
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.writing import atomic
 
 _EPSILON = 1e-6  # as in PyTorch, so that a norm of 0 divides nothing by 0
 
 
+@atomic
 @no_grad()
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor], max_norm: float | Tensor, norm_type: float = 2.0

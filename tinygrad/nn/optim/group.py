@@ -9,6 +9,7 @@ from tinygrad.errors import ShapeError
 from tinygrad.nn import checks
 from tinygrad.nn.optim.base import Optimizer
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.writing import atomic
 
 
 class _Rates(Tensor):
@@ -112,6 +113,7 @@ class OptimizerGroup(Optimizer):
         for optimizer in self.optimizers:
             optimizer.zero_grad()
 
+    @atomic
     def schedule_step(self) -> list[Tensor]:
         return [tensor for optimizer in self.optimizers for tensor in optimizer.schedule_step()]
 

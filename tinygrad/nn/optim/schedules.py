@@ -10,6 +10,7 @@ from tinygrad.nn import checks
 from tinygrad.nn.optim.base import Optimizer
 from tinygrad.nn.optim.group import learning_rates
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.writing import atomic
 
 
 class LRSchedule:
@@ -56,6 +57,7 @@ class LRSchedule:
         """
         Tensor.realize(*self.schedule_step())
 
+    @atomic
     def schedule_step(self) -> list[Tensor]:
         """Make the writes of `step`, and give the tensors to realize.
 

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from tinygrad.errors import DeviceError
-from tinygrad.runtime import diskcache
+from tinygrad.runtime import diskcache, pressure
 from tinygrad.runtime.gpu import GRANULE, ArgumentTable, GpuRuntime
 from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.vulkan import structs as s
@@ -110,7 +110,7 @@ class VulkanRuntime(GpuRuntime[Block]):
 
     def take(self, nbytes: int) -> Block:
         try:
-            return self._heap.take(nbytes)
+            return pressure.with_room(self._heap.take, nbytes)
         except MemoryError:
             raise self.out_of_memory(nbytes) from None
 
