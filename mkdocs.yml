@@ -40,6 +40,7 @@ nav:
       - performance.md
       - Benchmark table: performance-table.md
       - accuracy.md
+      - internals.md
       - architecture.md
 
 validation:
