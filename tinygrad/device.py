@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import overload
 
 from tinygrad.config import canonical_device, settings
@@ -81,14 +82,22 @@ class _Devices:
     def _name(self, name: DeviceLike | None) -> str:
         """As the engine knows it: several devices are one mesh."""
         if isinstance(name, tuple | list):
-            if not all(isinstance(each, str) for each in name):
-                raise DeviceError(f"expected the names of devices, got {name!r}")
-            return Mesh(map(self._name, name))
+            return self._mesh(name)
         if isinstance(name, Mesh):
             return name
         device = _resolved(settings().DEV if name is None else canonical_device(str(name)))
         registry.runtime_for(device)
         return device
+
+    def _mesh(self, given: Sequence[str]) -> Mesh:
+        if not (given and all(isinstance(name, str) for name in given)):
+            raise DeviceError(f"expected the names of devices, at least one, got {given!r}")
+        names = tuple(map(self._name, given))
+        if len(set(names)) < len(names):
+            raise DeviceError(f"a device is repeated in {names}")
+        if any(name.startswith("DISK:") for name in names):
+            raise DeviceError(f"a file cannot be among the devices {names}")
+        return Mesh(names)
 
     def __getitem__(self, name: DeviceLike) -> _Handle:
         return _Handle(self._name(name))

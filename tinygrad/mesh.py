@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from tinygrad.errors import DeviceError
-
 
 class Mesh(str):
     """The device of a sharded value. It is a name like any other, which users see as a tuple."""
@@ -16,12 +14,6 @@ class Mesh(str):
 
     def __new__(cls, devices: Iterable[str]) -> Mesh:
         names = tuple(devices)
-        if not names:
-            raise DeviceError("shard: expected at least one device")
-        if len(set(names)) < len(names):
-            raise DeviceError(f"shard: a device is repeated in {names}")
-        if any(name.startswith("DISK:") for name in names):
-            raise DeviceError(f"shard: a file cannot be among the devices {names}")
         mesh = super().__new__(cls, str(names))
         mesh.devices = names
         return mesh
@@ -49,6 +41,14 @@ def even_bounds(size: int, parts: int) -> tuple[int, ...]:
     """The first parts get what is left over."""
     each, extra = divmod(size, parts)
     return tuple(i * each + min(i, extra) for i in range(parts + 1))
+
+
+def fitted(layout: Layout, shape: tuple[int, ...], parts: int) -> Layout:
+    """Bounds that do not suit the shape give way to even ones. An axis of size 1 is not split."""
+    if layout is None or layout.axis >= len(shape) or shape[layout.axis] == 1 or 0 in shape:
+        return None
+    is_suitable = len(layout.bounds) == parts + 1 and layout.bounds[-1] == shape[layout.axis]
+    return layout if is_suitable else Split(layout.axis, even_bounds(shape[layout.axis], parts))
 
 
 def piece_shapes(shape: tuple[int, ...], layout: Layout, parts: int) -> list[tuple[int, ...]]:

@@ -129,7 +129,7 @@ def test_a_forked_child_is_refused_and_the_parent_carries_on(gpu_device):
 
         x = (Tensor([1.0]) + 1).realize()
         if os.fork() == 0:
-            for attempt in (x.item, (x + 1).realize):
+            for attempt in (x.item, (x + 1).realize, lambda: Tensor([1], f"{x.device}:1")):
                 try:
                     attempt()
                 except DeviceError as error:
@@ -138,4 +138,4 @@ def test_a_forked_child_is_refused_and_the_parent_carries_on(gpu_device):
         os.wait()
         print((x + 1).item())
     """
-    assert run_python(source, DEV=gpu_device).stdout.split() == ["True", "True", "3.0"]
+    assert run_python(source, DEV=gpu_device).stdout.split() == ["True"] * 3 + ["3.0"]

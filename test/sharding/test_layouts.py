@@ -220,3 +220,45 @@ def test_bad_arguments_are_refused(devices, axis, error, words):
 @pytest.mark.parametrize("seed", [*range(50), 194, 208])
 def test_random_graphs_give_the_same_on_a_mesh(seed):
     assert fuzz.check(seed, 2 + seed // 3 % 3, DEV="NUMPY" if seed % 10 else "CPU") is None
+
+
+def test_a_write_to_rows_sends_nothing_and_leaving_a_mesh_is_counted():
+    x = sharded(array := numbers(12, 5), 0)
+    x[3:9:2] = array[3:9:2] = 7
+    assert (
+        collectives(x),
+        collectives(x.sum(0).to("CPU")),
+    ) == (0, 1)
+    np.testing.assert_array_equal(x.numpy(), array)
+
+
+def test_the_order_of_reads_changes_no_sum():
+    def total(reads_first):
+        Tensor.manual_seed(0)
+        p, q = (Tensor.randn(9, 50).shard(THREE, 1).sum(1) for _ in range(2))
+        return ((p.realize() if reads_first else p) + q).tolist()
+
+    assert total(True) == total(False)
+
+
+def test_sharding_an_empty_tensor_runs_no_kernel_until_it_has_been_written():
+    x = Tensor.empty(300, 100, device=THREE)
+    assert (x.shard(TWO, 1).schedule(), x.shard(TWO, 1).shard_axis) == ([], 1)
+    TinyJit(lambda: x.add_(1).sum())()
+    assert x.shard(TWO, 1).min().item() == 1
+
+
+def test_a_likeness_does_not_keep_its_model_alive():
+    x = sharded(numbers(100, 100), 0)
+    used, zeros = GlobalCounters.mem_used, (x * 2).zeros_like()
+    del x
+    assert GlobalCounters.mem_used <= used - 40_000
+    assert zeros.shard_axis == 0
+
+
+def test_a_gradient_moves_with_its_tensor_and_a_pickle_keeps_uneven_bounds():
+    x = Tensor.ones(4, 4, device="CPU")
+    x.grad = Tensor.ones(16, device="CPU").reshape(4, 4)
+    assert x.shard_(TWO, 1).grad.shard_axis == 1
+    flat = sharded(numbers(3, 4), 0, TWO).flatten().clone()
+    assert piece_sizes(pickle.loads(pickle.dumps(flat))) == piece_sizes(flat) == [8, 4]

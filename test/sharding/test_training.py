@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tiny_language as tiny
 
-from tinygrad import GlobalCounters, Tensor, TinyJit, nn
+from tinygrad import GlobalCounters, Tensor, TinyJit, checkpoint, nn
+from tinygrad.engine.program import InterpretedProgram
 from tinygrad.models import from_pretrained
 from tinygrad.nn import optim
 
@@ -136,9 +137,29 @@ def test_a_checkpoint_resumes_on_any_other_mesh(device, tmp_path):
 
 @pytest.mark.parametrize(("kind", "count"), [("CPU", 2), ("NUMPY", 3)])
 def test_a_llama_split_over_devices_gives_the_same_tokens(tmp_path, kind, count):
-    reference, prompt = tiny.save(tmp_path, "qwen2"), [5, 6, 7]
+    reference, prompt = tiny.save(tmp_path, "qwen2", num_key_value_heads=2 * count - 2), [5, 6, 7]
     model = from_pretrained(tmp_path, device=kind).shard_([f"{kind}:{i}" for i in range(count)])
     assert list(model.generate(prompt, 8)) == tiny.greedy(reference, prompt, 8)
     GlobalCounters.reset()
     model(Tensor([prompt], kind)).realize()
     assert GlobalCounters.collectives == 1 + 2 * len(model.layers)
+
+
+def test_checkpointing_saves_memory_when_the_weights_are_split(monkeypatch):
+    def peak(call):
+        weights = [Tensor.ones(*shape).shard(devices, axis).realize() for shape, axis in parts * 8]
+        h = Tensor.ones(256, 8).shard(devices).realize()
+        for up, down in zip(weights[::2], weights[1::2], strict=True):
+            h = h + call(lambda h, up=up, down=down: (h @ up).relu() @ down, h)
+        before, used[:] = GlobalCounters.mem_used, []
+        Tensor.realize(*h.sum().gradient(*weights))
+        return max(used) - before
+
+    devices, parts, used = ("NUMPY:0", "NUMPY:1"), [((8, 128), 1), ((128, 8), 0)], []
+    plain = InterpretedProgram.run
+    monkeypatch.setattr(
+        InterpretedProgram,
+        "run",
+        lambda *args: (used.append(GlobalCounters.mem_used), plain(*args)),
+    )
+    assert peak(checkpoint) < peak(lambda f, h: f(h)) / 2

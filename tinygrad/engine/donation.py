@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tinygrad.engine.program import Program
+from tinygrad.mesh import Layout
 from tinygrad.runtime.interface import Buffer
 from tinygrad.runtime.sharded import ShardedBuffer
 from tinygrad.uop.node import UOp
+
+
+class Lost(NamedTuple):
+    """The `arg` of a sharded node that has lost its buffer, for the value that is to replace it."""
+
+    layout: Layout
 
 
 def run_over(
@@ -28,5 +35,5 @@ def run_over(
             if position in untouched:
                 node.buffer = params[position]
             elif isinstance(params[position], ShardedBuffer):
-                node.arg = (params[position].layout,)  # for the value that is to replace it
+                node.arg = Lost(params[position].layout)
         raise

@@ -2,14 +2,14 @@
 
     a @ b on CPU | c @ d on CPU:1   ->   copy, copy   ->   sum on CPU | sum on CPU:1
 
-Each node runs as late as it can. So an optimizer's update stays in one piece after the last
+A node runs as late as it can. So an optimizer's update stays in one piece after the last
 transfer, where it can overwrite its inputs. Exchanges keep their program order.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tinygrad.uop.node import UOp
@@ -49,24 +49,56 @@ def _is_free(node: UOp) -> bool:
     return node.op in _FREE or is_widening or node.device is None
 
 
-def levels_of(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> list[Level]:
-    """`nodes` is tidy, and in program order."""
-    depth = dict.fromkeys(nodes, 0)  # the levels that follow the node's own
-    readers: dict[UOp, set[int]] = defaultdict(set)  # the depths of the stages that read it
-    stored, floor = set(outputs), 0
+def _depths(nodes: Sequence[UOp], least: Mapping[UOp, int]) -> dict[UOp, int]:
+    """How many levels follow each node's own."""
+    depth, floor = {node: least.get(node, 0) for node in nodes}, 0
     for node in reversed(nodes):
         if node.op in TRANSFERS:
             depth[node] += 1
-            if node.op is Op.EXCHANGE:
-                depth[node] = floor = max(depth[node], floor)
+        if node.op is Op.EXCHANGE:
+            depth[node] = floor = max(depth[node], floor)
+        for source in node.src:
+            depth[source] = max(depth[source], depth[node])
+    return depth
+
+
+def _hoisted(nodes: Sequence[UOp], depth: Mapping[UOp, int]) -> dict[UOp, int]:
+    """A sum that frees memory, such as a weight's gradient, runs once its operands have arrived."""
+    ready: dict[UOp, int] = {}  # for the nodes that wait for a transfer
+    fresh: set[UOp] = set()  # those of them that are not only work done again on purpose
+    for node in nodes:
+        if node.op in TRANSFERS:
+            ready[node] = depth[node] - 1
+        elif waits := [ready[source] for source in node.src if source in ready]:
+            ready[node] = min(waits)
+        if node.op in TRANSFERS or (node.op is not Op.REREAD and not fresh.isdisjoint(node.src)):
+            fresh.add(node)
+    return {
+        node: ready[node]
+        for node in fresh
+        if node.op in (Op.CONTRACT, Op.REDUCE) and node.nbytes < sum(x.nbytes for x in node.src)
+    }
+
+
+def _stored(nodes: Sequence[UOp], outputs: Sequence[UOp], depth: Mapping[UOp, int]) -> set[UOp]:
+    """What is sent, or read by a later stage."""
+    stored = set(outputs)
+    readers: dict[UOp, set[int]] = defaultdict(set)  # the depths of the stages that read a node
+    for node in reversed(nodes):
+        if node.op in TRANSFERS:
             stored.add(node.src[0])
         elif not _is_free(node) and readers[node] - {depth[node]}:
             stored.add(node)
         own = {depth[node]} if node in stored or not _is_free(node) else readers[node]
         for source in node.src:
-            depth[source] = max(depth[source], depth[node])
             readers[source] |= own
+    return stored
 
+
+def levels_of(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> list[Level]:
+    """`nodes` is tidy, and in program order."""
+    depth = _depths(nodes, _hoisted(nodes, _depths(nodes, {})))
+    stored = _stored(nodes, outputs, depth)
     stages: dict[int, dict[str | None, list[UOp]]] = defaultdict(lambda: defaultdict(list))
     transfers: dict[int, list[UOp]] = defaultdict(list)
     for node in nodes:

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,12 +51,21 @@ def from_array(array: np.ndarray[Any, Any], dtype: DType, device: str) -> UOp:
     return buffer_node(buffer, array.shape, dtype, device)
 
 
+class Blank(NamedTuple):
+    """The `arg` of a node whose buffer holds only zeros for as long as it has this version."""
+
+    version: int
+
+
 def untouched(shape: Shape, dtype: DType, device: str) -> UOp | None:
     """Zeros that cost nothing until they are written, where they are large and that can be."""
     node = buffer_node(None, shape, dtype, device)
     if node.nbytes >= MIN_UNTOUCHED_BYTES:
         node.buffer = runtime_for(device).allocate_zeros(node.nbytes)
-    return node if node.buffer else None
+    if node.buffer is None:
+        return None
+    node.arg = Blank(node.buffer.version)
+    return node
 
 
 def to_array(node: UOp) -> np.ndarray[Any, Any]:

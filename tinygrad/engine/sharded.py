@@ -74,10 +74,10 @@ class ShardedProgram(Program):
         if (found := self._variants.get(layouts)) is None:
             if len(self._variants) >= MAX_VARIANTS:
                 del self._variants[next(iter(self._variants))]
-            with Scope(recording=False):
-                found = self._variants[layouts] = self._partition(layouts)
+            found = self._variants[layouts] = self._partition(layouts)
         return found
 
+    @Scope(recording=False)
     def _partition(self, layouts: tuple[Layout, ...]) -> _Variant:
         from tinygrad.schedule.partition.driver import partition, pieces_of
         from tinygrad.schedule.partition.values import Sharded

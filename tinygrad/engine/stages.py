@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,75 +39,71 @@ class _Step(NamedTuple):
     stages: list[_Stage]
     spaces: list[Workspace]  # of the stages that are to run at once
     transfers: list[UOp]
-    spent: list[UOp]  # what no later step reads
+    spent: set[UOp]  # what no later step uses
+
+
+class _Draft(NamedTuple):
+    structure: Structure
+    members: list[UOp]
+    reads: list[UOp]
+    writes: list[UOp]
+
+
+def _drafts(level: Level, donors: Mapping[UOp, UOp]) -> list[_Draft]:
+    """To the levels after this one, its results then look like inputs."""
+    drafts = []
+    for writes in level.stages:
+        structure, reads = structure_of(members := pending(writes), writes, donors)
+        drafts.append(_Draft(structure, members, reads, writes))
+    for node in itertools.chain(level.transfers, *level.stages):
+        node.buffer = _COMPUTED
+    return drafts
 
 
 class StagedProgram(Program):
     def __init__(self, structure: Structure, program_for: Callable[[Structure], Program]) -> None:
         nodes, outputs = structure.all_nodes()
-        position_of = {node: position for position, node in enumerate(nodes)}
         self._inputs = [node for node in nodes if node.op is Op.PARAM]
         self._outputs = _with_own_buffers(outputs)
         tidy(toposort([*self._outputs, *self._inputs]))
         levels = levels_of(toposort(self._outputs), self._outputs)
         donors = {self._outputs[j]: self._inputs[i] for j, i in structure.donors}
+        drafts = [_drafts(level, donors) for level in levels]
         steady = {self._inputs[i] for i in structure.steady}
+        self._steps = _steps(levels, drafts, steady, program_for)
+        self._lent = _needless_copies(levels, set(self._outputs), set(donors.values()))
+        self._begun = -1  # the last step that the latest run has launched
 
-        self._positions: list[list[int]] = []  # where each program's nodes lie in `structure`
-        drafts: list[list[tuple[Structure, list[UOp]]]] = []
-        last_use: dict[UOp, float] = {}  # a level's number; its transfers come half a level later
-        for number, level in enumerate(levels):
-            drafts.append([])
-            for stage in level.stages:
-                members = pending(stage)
-                drafts[-1].append(draft := structure_of(members, stage, donors))
-                self._positions.append([position_of.get(node, -1) for node in members])
-                last_use |= dict.fromkeys([*draft[1], *stage], number)
-            for node in level.transfers:
-                last_use[node] = last_use[node.src[0]] = number + 0.5
-            for node in (*level.transfers, *(node for stage in level.stages for node in stage)):
-                node.buffer = _COMPUTED
-
-        self._steps: list[_Step] = []
-        in_place: dict[int, int] = {}
-        for number, level in enumerate(levels):
-            stages = []
-            for writes, (own, reads) in zip(level.stages, drafts[number], strict=True):
-                own = own._replace(
-                    donors=tuple((j, i) for j, i in own.donors if last_use[reads[i]] == number),
-                    steady=tuple(i for i, node in enumerate(reads) if node in steady),
-                )
-                with Scope(THREADS=_threads_each(level)):
-                    stages.append(_Stage(program_for(own), reads, writes))
-                for j, i in stages[-1].program.in_place.items():
-                    in_place[self._outputs.index(writes[j])] = reads[i].arg[0]
-            self._steps.append(_Step(stages, _concurrent(stages), level.transfers, []))
-        for node, when in last_use.items():
-            self._steps[int(when)].spent.append(node)
-
-        # Host devices share their memory, so a copy that nothing will write to is left out.
-        fixed = {*self._outputs, *donors.values()}
-        copies = (node for level in levels for node in level.transfers if node.op is Op.COPY)
-        self._lent = {
-            node
-            for node in copies
-            if all(_is_host(x) for x in (node, *node.src))
-            and not (node in fixed or node.src[0] in donors.values())
+        position_of = {node: position for position, node in enumerate(nodes)}
+        members = (draft.members for draft in itertools.chain(*drafts))
+        self._positions = [[position_of.get(node, -1) for node in own] for own in members]
+        stages = [stage for step in self._steps for stage in step.stages]
+        in_place = {
+            self._outputs.index(writes[j]): reads[i].arg[0]
+            for program, reads, writes in stages
+            for j, i in program.in_place.items()
         }
         super().__init__(structure, in_place)
-        self._begun = 0  # the step that the latest run has reached
-        self.kernels = [k for step in self._steps for s in step.stages for k in s.program.kernels]
+        self.kernels = [kernel for stage in stages for kernel in stage.program.kernels]
 
     def positions_for(self, inputs: Sequence[Any]) -> list[list[int]]:
+        """Where the nodes of each stage lie in the structure."""
         return self._positions
 
     def untouched(self, inputs: Sequence[Any]) -> set[int]:
         return {
             reads[i].arg[0]
-            for ahead, step in enumerate(self._steps[self._begun :])
+            for number, step in enumerate(self._steps)
             for program, reads, _ in step.stages
-            for i in (program.in_place.values() if ahead else program.untouched(()))
+            if number >= self._begun
+            for i in (program.in_place.values() if number > self._begun else program.untouched(()))
         }
+
+    def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
+        for step in self._steps:
+            for stage in step.stages:
+                stage.program.reserve()
+        return super().allocate(inputs)
 
     def private(self) -> StagedProgram:
         twin = copy.copy(self)
@@ -117,21 +114,19 @@ class StagedProgram(Program):
         return twin
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+        self._begun = -1
         values: dict[UOp, Any] = dict(
             zip(self._inputs + self._outputs, [*inputs, *outputs], strict=True)
         )
 
-        def buffer_for(node: UOp) -> Buffer:
-            if node not in values:
-                values[node] = runtime_for(node.device).allocate(node.nbytes)
-            return values[node]  # type: ignore[no-any-return]
-
         def launch(stages: list[_Stage]) -> None:
             for program, reads, writes in stages:
-                program.reserve()
-                program.run([values[node] for node in reads], list(map(buffer_for, writes)))
+                program.run([values[node] for node in reads], [values[node] for node in writes])
 
         for number, step in enumerate(self._steps):
+            for node in itertools.chain(step.transfers, *(stage.writes for stage in step.stages)):
+                if node not in values and node not in self._lent:
+                    values[node] = runtime_for(node.device).allocate(node.nbytes)
             self._begun = number
             try:
                 if step.spaces:
@@ -147,11 +142,47 @@ class StagedProgram(Program):
                 if node in self._lent:
                     values[node] = source
                 elif node.op is Op.COPY:
-                    source.copy_to(buffer_for(node))
+                    source.copy_to(values[node])
                 else:
-                    _exchange(node.arg, source, buffer_for(node))
+                    _exchange(node.arg, source, values[node])
             for node in step.spent:
                 del values[node]
+
+
+def _steps(
+    levels: Sequence[Level],
+    drafts: Sequence[list[_Draft]],
+    steady: set[UOp],
+    program_for: Callable[[Structure], Program],
+) -> list[_Step]:
+    """From the last to the first, since a stage overwrites only what nothing uses afterwards."""
+    steps, needed = [], set[UOp]()
+    for level, own in zip(reversed(levels), reversed(drafts), strict=True):
+        sent = {x for node in level.transfers for x in (node, *node.src)}
+        stages = []
+        for structure, _, reads, writes in own:
+            free = (pair for pair in structure.donors if reads[pair[1]] not in needed)
+            structure = structure._replace(
+                donors=tuple((j, i) for j, i in free if reads[i] not in sent),
+                steady=tuple(i for i, node in enumerate(reads) if node in steady),
+            )
+            program = Scope(THREADS=_threads_each(level)).run(program_for, structure)
+            stages.append(_Stage(program, reads, writes))
+        used = sent.union(*(stage.reads + stage.writes for stage in stages))
+        steps.append(_Step(stages, _concurrent(stages), level.transfers, used - needed))
+        needed |= used
+    return steps[::-1]
+
+
+def _needless_copies(levels: Sequence[Level], outputs: set[UOp], donors: set[UOp]) -> set[UOp]:
+    """Host devices share their memory, so one can read what nothing will overwrite where it is."""
+    return {
+        node
+        for level in levels
+        for node in level.transfers
+        if node.op is Op.COPY and _is_host(node) and _is_host(node.src[0])
+        if node not in outputs and node.src[0] not in donors
+    }
 
 
 def _with_own_buffers(outputs: Sequence[UOp]) -> list[UOp]:

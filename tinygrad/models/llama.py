@@ -82,16 +82,16 @@ class Llama(LanguageModel):
         """Split the weights by heads, hidden units and words. A layer costs two all-reduces."""
         groups = self._cache_shape[1]
         for name, weight in nn.state.get_state_dict(self).items():
-            layer, _, kind = name.rpartition(".")
-            axis = int(layer.endswith(("o_proj", "down_proj")))
-            if layer.endswith("norm") or (axis and kind == "bias"):
-                weight.shard_(devices)
-            elif ".self_attn." in layer and weight.shape[axis] % groups == 0:
+            path = name.split(".")
+            axis = int(not {"o_proj", "down_proj"}.isdisjoint(path))
+            is_whole = path[-2].endswith("norm") or axis >= weight.ndim
+            is_grouped = "self_attn" in path and groups >= len(devices)
+            if not is_whole and is_grouped and weight.shape[axis] % groups == 0:
                 # The heads that share their keys stay together, even if the split is then uneven.
                 grouped = weight.unflatten(axis, (groups, -1)).shard(devices, axis)
-                weight.replace(grouped.reshape(weight.shape))
+                weight._move_to(grouped.reshape(weight.shape))
             else:
-                weight.shard_(devices, axis)
+                weight.shard_(devices, None if is_whole else axis)
             weight.realize()
         return self
 

@@ -37,6 +37,8 @@ D = TypeVar("D")
 GRANULE = 256  # sizes are rounded up to this, which also pads small elements to whole words
 LOGICAL_DEVICES = 8  # so that a program for several devices runs where there is only one
 
+_started_in: dict[type, int] = {}  # the process in which each driver was loaded
+
 
 def require(name: str, module: str, extra: str) -> Any:
     try:
@@ -57,7 +59,8 @@ class GpuRuntime(Compiler, Generic[T]):
         super().__init__(name)
         self._arena: GpuBuffer[T] | None = None
         pressure.holders.add(self)
-        self.is_own_process = True
+        self.is_own_process = _started_in.setdefault(type(self), os.getpid()) == os.getpid()
+        self.check_process()
         os.register_at_fork(after_in_child=partial(setattr, self, "is_own_process", False))
 
     def choose(self, devices: Sequence[D], what: str, logical: int = LOGICAL_DEVICES) -> D:

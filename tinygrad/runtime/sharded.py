@@ -33,6 +33,7 @@ class ShardedBuffer(Buffer):
 
     def write(self, data: np.ndarray[Any, Any]) -> None:
         """What comes from outside is replicated. Only a program makes a split value."""
+        assert self.layout is None
         self.version = next_version()
         for piece in self.pieces:
             piece.write(data)
@@ -50,6 +51,10 @@ class MeshRuntime(Runtime):
 
     def allocate(self, nbytes: int) -> ShardedBuffer:
         return ShardedBuffer([member.allocate(nbytes) for member in self._members])
+
+    def allocate_zeros(self, nbytes: int) -> ShardedBuffer | None:
+        pieces = [piece for member in self._members if (piece := member.allocate_zeros(nbytes))]
+        return ShardedBuffer(pieces) if len(pieces) == len(self._members) else None
 
     def describe(self) -> str:
         return f"a mesh of {len(self._members)} devices"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 from tinygrad.engine import autodiff
+from tinygrad.engine.realize import lock
 from tinygrad.errors import DTypeError, GradientError, ShapeError
 from tinygrad.gradient.custom import Custom
 from tinygrad.tensor import arguments
@@ -110,7 +111,8 @@ class Autograd(Memory):
         for target in chosen:
             if not (isinstance(target, Base) and target.dtype.is_float):
                 raise DTypeError(f"gradient: a target must be a float tensor, not {target!r}")
-        found = autodiff.gradient(self._value, seed, [target._value for target in chosen])
+        with lock:  # another thread's realize may drop history
+            found = autodiff.gradient(self._value, seed, [target._value for target in chosen])
         return [self._of(node.alias()) for node in found]
 
     def backward(
@@ -126,7 +128,9 @@ class Autograd(Memory):
         >>> (x * 3).sum().backward().item(), x.grad.tolist()
         (9.0, [3.0, 3.0])
         """
-        autodiff.backward(self._value, self._seed("backward", gradient), retain_graph, create_graph)
+        seed = self._seed("backward", gradient)
+        with lock:
+            autodiff.backward(self._value, seed, retain_graph, create_graph)
         return self
 
     def contiguous_backward(self) -> Self:

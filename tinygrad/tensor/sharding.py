@@ -8,7 +8,7 @@ from typing import Any, Self
 from tinygrad.device import Device
 from tinygrad.engine import layouts
 from tinygrad.engine.realize import lock, realize
-from tinygrad.mesh import Mesh, Split
+from tinygrad.mesh import Layout, Mesh, Split
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base
 from tinygrad.tensor.devices import Devices
@@ -26,8 +26,7 @@ class Sharding(Devices):
         """
         if isinstance(devices, str) or not isinstance(devices, Iterable):
             raise TypeError(f"shard: expected devices such as ('CPU:0', 'CPU:1'), got {devices!r}")
-        mesh = Device._name(tuple(devices))
-        assert isinstance(mesh, Mesh)
+        mesh = Device._mesh(tuple(devices))
         layout = None if axis is None else Split(arguments.one_axis("shard", axis, self.shape))
         return self._of(layouts.sharded(self._value, mesh, layout))
 
@@ -38,12 +37,15 @@ class Sharding(Devices):
         >>> layer.weight.shard_(("CPU:0", "CPU:1"), axis=0).shard_axis
         0
         """
-        moved = self.shard(devices, axis)
+        return self._move_to(self.shard(devices, axis))
+
+    def _move_to(self, moved: Self) -> Self:
+        """`moved` is this tensor's value in another place."""
         if self._parent is not None:
             raise ValueError("shard_: a view lies where its base does. Use shard(), or clone() it")
         self._take_on("shard_", moved)
         if (grad := self._get_grad()) is not None:
-            grad.shard_(moved.device, axis)
+            self._set_grad(grad.shard_like(self))
         return self
 
     def shard_like(self, other: Base) -> Self:
@@ -66,13 +68,15 @@ class Sharding(Devices):
         >>> Tensor.ones(2, 4).shard(("CPU:0", "CPU:1"), axis=0).T.shard_axis
         1
         """
+        return layout.axis if (layout := self._layout()) else None
+
+    def _layout(self) -> Layout:
         if not isinstance(self._device, Mesh):
             return None
         self._check_readable("shard_axis")
         with lock:
             realize([node := self.realize()._value])
-            layout = layouts.layout_of(node)
-        return layout.axis if layout else None
+            return layouts.layout_of(node)
 
     def _in_own_layout(self, new: Self) -> Self:
         """For a new tensor of this one's shape, which has no history."""
@@ -84,7 +88,10 @@ class Sharding(Devices):
         kind, (values, device, *rest) = super().__reduce__()
         if not isinstance(device, Mesh):
             return kind, (values, device, *rest)
-        return kind, (values, self.device, *rest), {"axis": self.shard_axis}
+        layout = self._layout()
+        return kind, (values, self.device, *rest), {"split": layout and tuple(layout)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.shard_(self.device, state["axis"])
+        if state["split"]:
+            mesh = Device._mesh(self.device)
+            self._move_to(self._of(layouts.sharded(self._value, mesh, Split(*state["split"]))))

@@ -86,9 +86,8 @@ class UOp:
 
     def _prune_readers(self) -> None:
         """Drop dead links. Done each time the list doubles, that costs O(1) per link."""
-        live = list(filter(call, self.readers))
-        if 2 * len(live) <= len(self.readers):
-            self.readers = live
+        if 2 * len(list(filter(call, self.readers))) <= len(self.readers):
+            self.readers[:] = filter(call, self.readers)  # in one step: other threads append
 
     def is_read(self) -> bool:
         """Whether any node that uses this one is still alive."""

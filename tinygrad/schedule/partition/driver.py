@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tinygrad.mesh import Layout, Mesh, Split, even_bounds, piece_shapes
+from tinygrad.mesh import Layout, Mesh, fitted, piece_shapes
 from tinygrad.schedule.partition import pieces
 from tinygrad.schedule.partition.values import Collective, Sharded, nothing, replicated
 from tinygrad.uop import build, composite
@@ -22,7 +22,7 @@ from tinygrad.uop.rewrite import evaluate
 
 Value: TypeAlias = Sharded | UOp
 
-_LINEAR = {Op.ALIAS, Op.RESHAPE, Op.PERMUTE, Op.ADD}
+_REARRANGING = {Op.ALIAS, Op.RESHAPE, Op.PERMUTE}
 
 
 class Partitioned(NamedTuple):
@@ -80,7 +80,9 @@ def _parameter(node: UOp, layout: Layout) -> Value:
 
 
 def _plain(value: Value, device: str | None) -> UOp:
-    return value.on(device or "") if isinstance(value, Sharded) else value
+    if isinstance(value, UOp):
+        return value
+    return value.laid_out(None, Mesh([device or ""])).pieces[0]
 
 
 def _in_other_terms(node: UOp, src: Sequence[Value]) -> UOp | None:
@@ -92,19 +94,23 @@ def _in_other_terms(node: UOp, src: Sequence[Value]) -> UOp | None:
         is_known = node.arg[axis][0] is not None and node.shape[axis] > 1
         if not is_known and 2 * node.shape[axis] <= x.shape[axis]:
             return pieces.slice_as_gather(node, axis)
+    if node.op is Op.UPDATE and isinstance(x := src[0], Sharded) and x.layout and node.src[1].size:
+        axis = x.layout.axis
+        if 2 * node.src[1].shape[axis] <= x.shape[axis]:
+            return pieces.update_as_scatter(node, axis)
     return None
 
 
 def _still_partial(node: UOp, operands: Sequence[Sharded]) -> Sharded | None:
-    """Sums wait, so that the terms of a gradient share one collective, or need only a part."""
-    if node.op not in _LINEAR or any(x.combiner is not Op.ADD for x in operands):
+    """Combining waits until it is known whether each device needs all of the value or a part.
+
+    It does not wait across arithmetic, or the order of a sum would depend on what is realized.
+    """
+    if node.op not in _REARRANGING or not (x := operands[0]).combiner or x.mesh != node.device:
         return None
-    mesh = operands[0].mesh
-    own = [
-        pieces.piece_of(node, [x.pieces[i] for x in operands], node.shape, device)
-        for i, device in enumerate(mesh.devices)
-    ]
-    return Sharded(mesh, node.shape, own, None, Op.ADD) if mesh == node.device else None
+    places = zip(x.pieces, x.mesh.devices, strict=True)
+    own = [pieces.piece_of(node, [piece], node.shape, device) for piece, device in places]
+    return Sharded(x.mesh, node.shape, own, None, x.combiner)
 
 
 def _sharded(node: UOp, mesh: Mesh, operands: Sequence[Sharded]) -> Sharded:
@@ -113,7 +119,7 @@ def _sharded(node: UOp, mesh: Mesh, operands: Sequence[Sharded]) -> Sharded:
     match node.op:
         case Op.SHARD:
             wanted = operands[1].layout if operands[1:] else node.arg
-            return operands[0].laid_out(_fitted(wanted, node, mesh), mesh)
+            return operands[0].laid_out(fitted(wanted, node.shape, len(mesh.devices)), mesh)
         case Op.COPY | Op.ALIAS if operands[0].mesh != mesh:
             return operands[0].laid_out(None, mesh)
         case Op.EXCHANGE:
@@ -127,15 +133,6 @@ def _sharded(node: UOp, mesh: Mesh, operands: Sequence[Sharded]) -> Sharded:
         case Op.SLICE if found := pieces.slice_in_place(node, operands[0], operands[1:]):
             return found
     return pieces.apply(node, mesh, operands)
-
-
-def _fitted(layout: Layout, node: UOp, mesh: Mesh) -> Layout:
-    """Bounds that do not suit the value give way to even ones. An axis of size 1 is not split."""
-    if layout is None or layout.axis >= len(node.shape) or node.shape[layout.axis] == 1:
-        return None
-    size, parts = node.shape[layout.axis], len(mesh.devices)
-    is_suitable = len(layout.bounds) == parts + 1 and layout.bounds[-1] == size
-    return layout if is_suitable else Split(layout.axis, even_bounds(size, parts))
 
 
 def _finished(node: UOp, value: Value) -> Value:

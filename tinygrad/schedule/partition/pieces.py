@@ -123,7 +123,20 @@ def slice_as_gather(node: UOp, axis: int) -> UOp:
     region, x = list(build.region_of(node)), node.src[0]
     (start, step), region[axis] = region[axis], (0, 1)
     rows = build.take(x, region, build.replaced(node.shape, axis, x.shape[axis]))
-    dtype = index_dtype(x.shape[axis])
+    return build.gather(rows, _positions(node.shape, axis, start, step, x.shape[axis]), axis)
+
+
+def update_as_scatter(node: UOp, axis: int) -> UOp:
+    """Each device is offered the new rows, and takes those that are its own."""
+    region, (base, part) = list(build.region_of(node)), node.src[:2]
+    (start, step), region[axis] = region[axis], (0, 1)
+    shape = build.replaced(base.shape, axis, part.shape[axis])
+    index = _positions(shape, axis, start, step, base.shape[axis])
+    rows = build.update(build.gather(base, index, axis), region, part)
+    return build.scatter(base, index, rows, axis, None)
+
+
+def _positions(shape: Shape, axis: int, start: build.Start, step: int, size: int) -> UOp:
+    dtype = index_dtype(size)
     first = start.cast(dtype) if isinstance(start, UOp) else start
-    index = build.positions(node.shape, axis, dtype) * step + first
-    return build.gather(rows, build.expand(index, node.shape), axis)
+    return build.expand(build.positions(shape, axis, dtype) * step + first, shape)
