@@ -25,13 +25,15 @@ _WORD = 0xFFFFFFFF
 class Stream:
     def __init__(self) -> None:
         self.state = (int.from_bytes(os.urandom(4)), 0)  # the seed and the counter
+        self.rank = 0  # in data-parallel training, each rank draws its own numbers from one state
         self._lock = threading.Lock()
 
     def next_key(self, words: int) -> tuple[int, int]:
         with self._lock:
             seed, counter = self.state
             self.state = (seed, (counter + value_of(words, {})) % 2**64)
-        return threefry(_KEY_PREFIX, seed, counter & _WORD, counter >> 32, lambda x: x & _WORD)
+        prefix = _KEY_PREFIX ^ self.rank
+        return threefry(prefix, seed, counter & _WORD, counter >> 32, lambda x: x & _WORD)
 
 
 stream = Stream()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tinygrad.nn import checks
-from tinygrad.nn.optim.base import Optimizer, length
+from tinygrad.nn.optim.base import Optimizer, lengths
 from tinygrad.tensor import Tensor
 
 
@@ -95,6 +95,8 @@ class LAMB(AdamW):
     [9. 9.]
     """
 
+    _lengths = staticmethod(lengths)
+
     def __init__(
         self,
         params: Iterable[Tensor],
@@ -114,6 +116,6 @@ class LAMB(AdamW):
         if self.adam:
             return super()._update(number, value, grad, lr)
         step = self._adapted(number, grad, 1.0) + value * self.weight_decay
-        size, stride = length(value), length(step)
+        size, stride = self._lengths(value, step)
         trust = ((size > 0) & (stride > 0)).where(size / stride, 1)
         return value - step * (lr * trust), [self.m[number], self.v[number]]

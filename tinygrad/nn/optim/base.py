@@ -165,6 +165,6 @@ def _in_float32(param: Tensor) -> Tensor:
     return Tensor(param, dtype=dtypes.float32, requires_grad=False)
 
 
-def length(x: Tensor) -> Tensor:
-    """The Euclidean norm of all the elements."""
-    return x.square().sum().sqrt()
+def lengths(*tensors: Tensor) -> list[Tensor]:
+    """The Euclidean norm of each. An optimizer whose state is sharded has its own `_lengths`."""
+    return [x.square().sum().sqrt() for x in tensors]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
 
 from tinygrad.config import no_grad
 from tinygrad.dtype import widened
@@ -12,6 +13,10 @@ from tinygrad.nn import checks
 from tinygrad.tensor import Tensor
 
 _EPSILON = 1e-6  # as in PyTorch, so that a norm of 0 divides nothing by 0
+
+# Each is entered around the clipping of some parameters. With one, `distributed`, which lies above
+# this package, averages their gradients first.
+around_clipping: list[Callable[[list[Tensor]], AbstractContextManager[None]]] = []
 
 
 @no_grad()
@@ -32,9 +37,17 @@ def clip_grad_norm_(
         checks.number(op, "max_norm", max_norm)
     if not (norm_type := float(norm_type)) > 0:
         raise ValueError(f"{op}: norm_type must be above 0, not {norm_type}")
-    params = [parameters] if isinstance(parameters, Tensor) else parameters
-    found = (param.grad for param in checks.distinct_tensors(op, params))
-    grads = checks.distinct_tensors(op, (g for g in found if g is not None and g.numel()))
+    given = [parameters] if isinstance(parameters, Tensor) else parameters
+    params = checks.distinct_tensors(op, given)
+    with ExitStack() as stack:
+        for hook in around_clipping:
+            stack.enter_context(hook(params))
+        found = (param.grad for param in params)
+        grads = checks.distinct_tensors(op, (g for g in found if g is not None and g.numel()))
+        return _clip(grads, max_norm, norm_type)
+
+
+def _clip(grads: list[Tensor], max_norm: float | Tensor, norm_type: float) -> Tensor:
     if not grads:
         return Tensor(0.0)
     wide = [grad.cast(widened(grad.dtype)) for grad in grads]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tinygrad.nn import checks
-from tinygrad.nn.optim.base import Optimizer, length
+from tinygrad.nn.optim.base import Optimizer, lengths
 from tinygrad.tensor import Tensor
 
 
@@ -81,6 +81,8 @@ class LARS(SGD):
     [2.7 3.6]
     """
 
+    _lengths = staticmethod(lengths)
+
     def __init__(
         self,
         params: Iterable[Tensor],
@@ -98,7 +100,7 @@ class LARS(SGD):
         direction = super()._direction(value, grad)
         if not self.tcoef:
             return direction
-        size, slope = length(value), length(grad)
+        size, slope = self._lengths(value, grad)
         trust = size * self.tcoef / (slope + size * self.weight_decay)
         return direction * ((size > 0) & (slope > 0)).where(trust, 1)
 
@@ -138,8 +140,11 @@ class Muon(_Momentum):
         self, number: int, value: Tensor, grad: Tensor, lr: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
         step, state = self._with_momentum(number, grad)
-        rows, columns = math.prod(value.shape[:1]), math.prod(value.shape[1:])
-        step = step.reshape(rows, columns).newton_schulz(self.ns_steps, self.ns_coefficients)
-        tallness = max(1.0, rows / max(1, columns))
-        decayed = value * (1 - lr * self.weight_decay)
-        return decayed - step.reshape(value.shape) * (lr * math.sqrt(tallness)), state
+        step, scale = self._orthogonal(number, step)
+        return value * (1 - lr * self.weight_decay) - step * (lr * scale), state
+
+    def _orthogonal(self, number: int, step: Tensor) -> tuple[Tensor, float]:
+        """The step of parameter `number`, and its scale. Only this needs all elements at once."""
+        rows, columns = math.prod(step.shape[:1]), math.prod(step.shape[1:])
+        matrix = step.reshape(rows, columns).newton_schulz(self.ns_steps, self.ns_coefficients)
+        return matrix.reshape(step.shape), math.sqrt(max(1.0, rows / max(1, columns)))

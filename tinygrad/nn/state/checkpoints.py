@@ -119,6 +119,10 @@ def _tensors_of(op: str, parts: Mapping[str, Any]) -> dict[str, Tensor]:
             raise ValueError(f"{op}: a part's name is text with no dot, and cannot be {name!r}")
         if not (held := get_state_dict(part, name)):
             raise ValueError(f"{op}: the part {name} holds no tensor. Plain data goes in `values`")
+        if any(hasattr(tensor, "_whole_shape") for tensor in held.values()):
+            raise ValueError(
+                f"{op}: this rank has only a shard of {name}. Call distributed.{op} on every rank"
+            )
         tensors |= held
     return tensors
 
