@@ -26,6 +26,7 @@ nav:
       - symbolic.md
       - devices.md
       - sharding.md
+      - distributed.md
       - tuning.md
       - debugging.md
   - Reference:
@@ -34,11 +35,13 @@ nav:
       - reference/nn.md
       - reference/optim.md
       - reference/state.md
+      - reference/distributed.md
       - reference/models.md
       - reference/helpers.md
   - Inside:
       - performance.md
       - Benchmark table: performance-table.md
+      - scaling.md
       - accuracy.md
       - architecture.md
 

@@ -3,6 +3,7 @@
 python examples/train_gpt.py              # learns from the language reference inside Python
 python examples/train_gpt.py book.txt     # learns from your own text
 python examples/train_gpt.py --resume     # goes on from gpt.ckpt, which a run saves as it goes
+mpiexec -n 2 python examples/train_gpt.py # each process takes half of every batch
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pydoc_data.topics import topics
 import numpy as np
 from numpy.typing import NDArray
 
-from tinygrad import Tensor, TinyJit, models, nn, no_grad
+from tinygrad import Tensor, TinyJit, distributed, models, nn, no_grad
 from tinygrad.errors import FileFormatError, StateError
 from tinygrad.helpers import trange
 
@@ -70,7 +71,9 @@ class GPT:
         return self.head(self.norm(x))
 
 
-def make_train_step(model: GPT, optimizer: nn.optim.AdamW) -> Callable[[Tensor, Tensor], Tensor]:
+def make_train_step(
+    model: GPT, optimizer: nn.optim.AdamW, weight: float = 1.0
+) -> Callable[[Tensor, Tensor], Tensor]:
     """Forward pass, backward pass and update, compiled once and then replayed."""
 
     @TinyJit
@@ -78,7 +81,7 @@ def make_train_step(model: GPT, optimizer: nn.optim.AdamW) -> Callable[[Tensor, 
         with Tensor.train():
             optimizer.zero_grad()
             loss = model(inputs).sparse_categorical_crossentropy(targets)
-            loss.backward()
+            (loss * weight).backward()  # a rank with more of the batch counts for more
             optimizer.step()
         return loss
 
@@ -91,26 +94,28 @@ def windows(tokens: Tokens, starts: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
     return Tensor(tokens[positions]), Tensor(tokens[positions + 1])
 
 
-def train(
-    model: GPT, tokens: Tokens, steps: int, rng: np.random.Generator, checkpoint: Path, resume: bool
-) -> None:
+def train(model: GPT, tokens: Tokens, args: argparse.Namespace) -> None:
+    """All ranks draw the same batches, so their number changes nothing but rounding."""
+    steps, checkpoint, rng = args.steps, args.checkpoint, np.random.default_rng(args.seed)
     parameters = nn.state.get_parameters(model)
     optimizer = nn.optim.AdamW(parameters, lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY)
-    train_step = make_train_step(model, optimizer)
+    distributed.data_parallel(optimizer, shard_state=args.shard_state)
+    train_step = make_train_step(model, optimizer, distributed.part_weight(BATCH))
     parts, first, text = {"model": model, "optimizer": optimizer}, 0, zlib.crc32(tokens.data)
-    if resume:
-        saved = nn.state.load_checkpoint(parts, checkpoint)
+    if args.resume:
+        saved = distributed.load_checkpoint(parts, checkpoint)
         if saved["text"] != text:
             sys.exit(f"{checkpoint} was trained on another text. Name that one, or drop --resume")
         first, rng.bit_generator.state = saved["step"], saved["rng"]
-    for step in (progress := trange(first, steps)):
+    for step in (progress := trange(first, steps, disable=distributed.rank() > 0)):
         warm_up = min(1.0, 20 * (step + 1) / steps)
         optimizer.lr = LEARNING_RATE * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
-        loss = train_step(*windows(tokens, rng.integers(len(tokens) - CONTEXT, size=BATCH)))
+        starts = rng.integers(len(tokens) - CONTEXT, size=BATCH)
+        loss = train_step(*windows(tokens, distributed.part(starts, uneven=True)))
         progress.set_description(f"loss {loss.item():.3f}", refresh=False)
         if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
             values = {"step": step + 1, "rng": rng.bit_generator.state, "text": text}
-            nn.state.save_checkpoint(parts, checkpoint, values)
+            distributed.save_checkpoint(parts, checkpoint, values)
 
 
 def held_out_loss(model: GPT, tokens: Tokens) -> float:
@@ -184,7 +189,10 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=400, help="characters to generate")
     parser.add_argument("--checkpoint", type=Path, default="gpt.ckpt", help="default: %(default)s")
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint")
+    parser.add_argument("--shard-state", action="store_true", help="split AdamW's among the ranks")
     args = parser.parse_args()
+    if distributed.world_size() > BATCH:
+        parser.error(f"a batch has {BATCH} windows, so there can be at most that many ranks")
     if min(args.steps, args.seed, args.sample) < 0:
         parser.error("--steps, --seed and --sample cannot be negative")
 
@@ -197,12 +205,14 @@ def main() -> None:
     Tensor.manual_seed(args.seed)
     model = GPT(len(alphabet))
     size = sum(parameter.numel() for parameter in nn.state.get_parameters(model))
-    print(f"{len(tokens):,} characters, {len(alphabet)} distinct; {size:,} parameters")
-    rng = np.random.default_rng(args.seed)
+    if distributed.rank() == 0:
+        print(f"{len(tokens):,} characters, {len(alphabet)} distinct; {size:,} parameters")
     try:
-        train(model, training, args.steps, rng, args.checkpoint, args.resume)
+        train(model, training, args)
     except (OSError, FileFormatError, StateError) as error:
         sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
+    if distributed.rank() > 0:
+        return
 
     print(f"held-out loss: {held_out_loss(model, held_out):.3f} nats per character")
     print(f"bigram loss:   {bigram_loss(training, held_out, len(alphabet)):.3f}\n")

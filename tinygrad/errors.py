@@ -74,6 +74,15 @@ class CompilerError(RuntimeError):
     """
 
 
+class DistributedError(RuntimeError):
+    """Ranks asked for different collectives, one has ended or failed, or MPI cannot start.
+
+    >>> from tinygrad.errors import DistributedError
+    >>> issubclass(DistributedError, RuntimeError)
+    True
+    """
+
+
 class FileFormatError(ValueError):
     """A file of weights is cut short, contradicts itself, or holds what we refuse to read.
 

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import tinygrad
-from tinygrad import Tensor, errors, helpers, models, nn
+from tinygrad import Tensor, distributed, errors, helpers, models, nn
 
 # Titles for the files of tinygrad/tensor/, in reading order. Any other file follows, by its name.
 FAMILIES = {
@@ -127,6 +127,7 @@ def pages() -> dict[str, list[Name]]:
         "nn": _names(nn),
         "optim": _names(nn.optim),
         "state": _names(nn.state) + _names(nn.datasets),
+        "distributed": _names(distributed),
         "models": _names(models),
         "helpers": _without(_names(helpers), top) + _names(errors),
     }

@@ -1,0 +1,239 @@
+"""The collectives on tensors, and their gradients.
+
+One runs when it is called, or on each replay in program order, so what a rank reads cannot change
+their order. A gradient is that of the sum of all ranks' losses, and is itself a collective.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinygrad.distributed import calls
+from tinygrad.distributed.job import rank, world_size
+from tinygrad.dtype import as_float, dtypes, storage, widened
+from tinygrad.engine.exchange import exchange
+from tinygrad.errors import DeviceError, ShapeError
+from tinygrad.nn import checks
+from tinygrad.tensor import Tensor, arguments
+from tinygrad.transforms import custom_gradient
+from tinygrad.uop.symbol import is_symbolic
+
+_OPS = ("sum", "mean", "max", "min")
+
+
+class Topic(NamedTuple):
+    """What the library's own collectives are about, which the ranks must agree on too."""
+
+    about: str = ""
+    advice: str = ""
+
+
+_USERS = Topic()
+_BACKWARD = Topic("in a gradient", "Every rank must take the gradient of the same collectives")
+_UNEVEN = Topic(advice="If the parts are meant to differ in length, give all_gather their `sizes`")
+
+
+def all_reduce(x: Tensor, op: str = "sum") -> Tensor:
+    """The elementwise "sum", "mean", "max" or "min" of every rank's `x`: the same bits on all.
+
+    It keeps the dtype, but the mean of integers is a float. 16-bit floats are summed in float32.
+
+    >>> from tinygrad import distributed
+    >>> distributed.all_reduce(Tensor([1, 2])).tolist()  # alone, there is nothing to add
+    [1, 2]
+    """
+    check("all_reduce", x)
+    _check_op("all_reduce", op)
+    return _alone(x, op) if world_size() == 1 else reduced(x, op, _USERS)
+
+
+def reduce_scatter(
+    x: Tensor, op: str = "sum", axis: int = 0, *, sizes: Sequence[int] | None = None
+) -> Tensor:
+    """This rank's part of `all_reduce(x, op)`, cut along `axis`.
+
+    `sizes` has the length of each rank's part. By default the first ranks take what is left over.
+
+    >>> from tinygrad import distributed
+    >>> distributed.reduce_scatter(Tensor([1.0, 2.0]), "mean").tolist()
+    [1.0, 2.0]
+    """
+    name = "reduce_scatter"
+    check(name, x)
+    _check_op(name, op)
+    if not x.ndim:
+        raise ShapeError(f"{name}: a tensor of shape () has no axis to cut. Use all_reduce")
+    axis = arguments.one_axis(name, axis, x.shape)
+    lengths = calls.even_sizes(x.shape[axis]) if sizes is None else _checked_sizes(name, sizes)
+    if sum(lengths) != x.shape[axis]:
+        raise ShapeError(f"{name}: the sizes {lengths} do not add up to axis {axis} of {x.shape}")
+    return _alone(x, op) if world_size() == 1 else scattered(x, op, axis, lengths, _USERS)
+
+
+def all_gather(x: Tensor, axis: int = 0, *, sizes: Sequence[int] | None = None) -> Tensor:
+    """Every rank's `x`, joined along `axis` in the order of the ranks. Scalars make a vector.
+
+    If the lengths along `axis` differ, `sizes` must give that of each rank.
+
+    >>> from tinygrad import distributed
+    >>> distributed.all_gather(Tensor(distributed.rank())).tolist()
+    [0]
+    """
+    name = "all_gather"
+    check(name, x)
+    x = x if x.ndim else x.reshape(1)
+    axis = arguments.one_axis(name, axis, x.shape)
+    lengths = (x.shape[axis],) * world_size() if sizes is None else _checked_sizes(name, sizes)
+    if lengths[rank()] != x.shape[axis]:
+        raise ShapeError(
+            f"{name}: the sizes {lengths} do not fit axis {axis} of {x.shape} on rank {rank()}"
+        )
+    topic = _UNEVEN if sizes is None else _USERS
+    return x.clone() if world_size() == 1 else gathered(x, axis, lengths, topic)
+
+
+def broadcast(x: Tensor, root: int = 0) -> Tensor:
+    """The `x` of rank `root`. The other ranks pass a tensor of the same shape and dtype.
+
+    >>> from tinygrad import distributed
+    >>> distributed.broadcast(Tensor([3, 4])).tolist()
+    [3, 4]
+    """
+    check("broadcast", x)
+    if not 0 <= (root := arguments.integer("broadcast", root, "root")) < world_size():
+        raise ValueError(f"broadcast: root must be a rank from 0 to {world_size() - 1}, not {root}")
+    return x.clone() if world_size() == 1 else spread(x, root, _USERS)
+
+
+def barrier() -> None:
+    """Wait until every rank has come here. Inside `TinyJit`, each call waits.
+
+    >>> from tinygrad import distributed
+    >>> distributed.barrier()
+    """
+    if world_size() > 1:
+        _run(Tensor([0], "CPU", dtypes.uint8), calls.Call("barrier", ""), (0,))
+
+
+def check(name: str, x: Tensor) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name}: expected a tensor, got {type(x).__name__}")
+    if not isinstance(x.device, str) or x.device.startswith("DISK:"):
+        raise DeviceError(f"{name}: the tensor is on {x.device}. Move it to one device, with `to`")
+    if is_symbolic(x.shape):
+        raise ShapeError(f"{name}: the shape {x.shape} is symbolic. Pad it to a fixed size")
+
+
+def _check_op(name: str, op: str) -> None:
+    if not isinstance(op, str) or op not in _OPS:
+        raise ValueError(f"{name}: unknown op {op!r}. Choose from: {', '.join(_OPS)}")
+
+
+def _checked_sizes(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
+    if len(lengths := checks.counts(name, "a size", sizes, world_size())) != world_size():
+        raise ShapeError(f"{name}: expected {world_size()} sizes, one for each rank, not {lengths}")
+    return lengths
+
+
+def _alone(x: Tensor, op: str) -> Tensor:
+    return (x.cast(as_float(x.dtype)) if op == "mean" else x).clone()
+
+
+def _run(x: Tensor, call: calls.Call, shape: tuple[int, ...]) -> Tensor:
+    return Tensor._of(exchange(x._value, call, shape))
+
+
+def _words(name: str, x: Tensor, shape: tuple[int, ...], topic: Topic) -> tuple[str, str]:
+    return f"{name} of {x.dtype.name} {shape} {topic.about}".rstrip(), topic.advice
+
+
+def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _in_bytes(x: Tensor, sizes: Sequence[int]) -> tuple[int, ...]:
+    """Of parts of the first axis."""
+    row = math.prod(x.shape[1:]) * x.dtype.itemsize
+    return tuple(size * row for size in sizes)
+
+
+def _reduce(
+    kind: type[calls.ReduceScatter],
+    words: tuple[str, str],
+    x: Tensor,
+    op: str,
+    sizes: Sequence[int],
+) -> Tensor:
+    dtype = as_float(x.dtype) if op == "mean" else x.dtype
+    wide = x.cast(widened(dtype))
+    name = storage(wide.dtype).name
+    call = kind(*words, _in_bytes(wide, sizes), "sum" if op == "mean" else op, name)
+    shape = x.shape if kind is calls.AllReduce else _resized(x.shape, 0, sizes[rank()])
+    total = _run(wide, call, shape)
+    return (total / world_size() if op == "mean" else total).cast(dtype)
+
+
+def _reduced_share(grad: Tensor, result: Tensor, x: Tensor, op: str, topic: Topic) -> Tensor:
+    if op in ("sum", "mean"):
+        return reduced(grad, op, _BACKWARD)
+    return _among_ties(reduced(grad, "sum", _BACKWARD), result, x)
+
+
+def _among_ties(grad: Tensor, extreme: Tensor, x: Tensor) -> Tensor:
+    """The ranks that hold the extreme share its gradient equally, as the elements of `max` do."""
+    is_held = x == extreme
+    return is_held.where(grad / reduced(is_held.int(), "sum", _BACKWARD).maximum(1), 0)
+
+
+@custom_gradient(_reduced_share)
+def reduced(x: Tensor, op: str, topic: Topic) -> Tensor:
+    words = _words(f"all_reduce ({op})", x, x.shape, topic)
+    flat = x.reshape(x.numel())
+    return _reduce(calls.AllReduce, words, flat, op, calls.even_sizes(len(flat))).reshape(x.shape)
+
+
+def _scattered_share(
+    grad: Tensor, result: Tensor, x: Tensor, op: str, axis: int, sizes: Sequence[int], topic: Topic
+) -> Tensor:
+    whole = gathered(grad, axis, sizes, _BACKWARD)
+    if op in ("sum", "mean"):
+        return whole / world_size() if op == "mean" else whole
+    return _among_ties(whole, gathered(result.detach(), axis, sizes, _BACKWARD), x)
+
+
+@custom_gradient(_scattered_share)
+def scattered(x: Tensor, op: str, axis: int, sizes: Sequence[int], topic: Topic) -> Tensor:
+    words = _words(f"reduce_scatter ({op}, axis {axis}, sizes {tuple(sizes)})", x, x.shape, topic)
+    return _reduce(calls.ReduceScatter, words, x.transpose(0, axis), op, sizes).transpose(0, axis)
+
+
+def _gathered_share(
+    grad: Tensor, result: Tensor, x: Tensor, axis: int, sizes: Sequence[int], topic: Topic
+) -> Tensor:
+    return scattered(grad, "sum", axis, sizes, _BACKWARD)
+
+
+@custom_gradient(_gathered_share)
+def gathered(x: Tensor, axis: int, sizes: Sequence[int], topic: Topic) -> Tensor:
+    if len(set(sizes)) == 1:
+        words = _words(f"all_gather (axis {axis})", x, x.shape, topic)
+    else:
+        name = f"all_gather (axis {axis}, sizes {tuple(sizes)}) into a whole"
+        words = _words(name, x, _resized(x.shape, axis, sum(sizes)), topic)
+    rows = x.transpose(0, axis)
+    call = calls.AllGather(*words, _in_bytes(rows, sizes))
+    return _run(rows, call, _resized(rows.shape, 0, sum(sizes))).transpose(0, axis)
+
+
+def _spread_share(grad: Tensor, result: Tensor, x: Tensor, root: int, topic: Topic) -> Tensor:
+    """Zeros and not None, so that every rank goes on to the collectives behind `x`."""
+    total = reduced(grad, "sum", _BACKWARD)
+    return Tensor(rank() == root, x.device).where(total, 0)
+
+
+@custom_gradient(_spread_share)
+def spread(x: Tensor, root: int, topic: Topic) -> Tensor:
+    words = _words(f"broadcast (root {root})", x, x.shape, topic)
+    return _run(x, calls.Broadcast(*words, root), x.shape)

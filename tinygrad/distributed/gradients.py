@@ -1,0 +1,101 @@
+"""Average gradients over the ranks, once for each time that they change."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from tinygrad.config import no_grad
+from tinygrad.distributed import collectives, job
+from tinygrad.distributed.buckets import buckets_of, topic_of
+from tinygrad.dtype import widened
+from tinygrad.engine.cell import tracer
+from tinygrad.nn import checks
+from tinygrad.nn.optim.clipping import around_clipping
+from tinygrad.tensor import Tensor
+from tinygrad.uop.node import UOp
+
+replicated: WeakValueDictionary[int, Tensor] = WeakValueDictionary()  # parameters, by their ids
+# Values that are the same on every rank. A replay that writes one in place changes its serial.
+# This only saves work: to average an average changes nothing.
+_averages: WeakKeyDictionary[UOp, int] = WeakKeyDictionary()
+
+
+def average_gradients(parameters: Iterable[Tensor]) -> None:
+    """Replace each parameter's gradient with its mean over the ranks.
+
+    After `data_parallel`, `step` and `clip_grad_norm_` do so themselves. Call it before you read or
+    change gradients in any other way.
+
+    >>> from tinygrad import distributed
+    >>> w = Tensor([3.0], requires_grad=True)
+    >>> loss = w.square().sum().backward()
+    >>> distributed.average_gradients([w])
+    >>> w.grad.tolist()
+    [6.0]
+    """
+    params = checks.distinct_tensors("average_gradients", parameters)
+    if job.world_size() > 1:
+        average(params)
+
+
+@no_grad()
+def average(params: Sequence[Tensor], buffers: Sequence[Tensor] = ()) -> None:
+    shares = unaveraged(params)
+    buckets = buckets_of(shares)
+    packed = [Tensor.cat(*(shares[number].flatten() for number in bucket)) for bucket in buckets]
+    realize_together(packed, buffers)
+    for bucket in buckets:
+        mean = collectives.reduced(packed.pop(0), "sum", topic_of("gradients", bucket, params))
+        start = 0
+        for param in (params[number] for number in bucket):
+            param.grad = mean[start : start + param.numel()].reshape(param.shape).clone()
+            start += param.numel()
+            _note_average(param)
+
+
+def realize_together(packed: Sequence[Tensor], buffers: Sequence[Tensor]) -> None:
+    """A collective computes only what it sends, so each would run the whole model again."""
+    if packed:
+        Tensor.realize(*packed, *buffers)
+
+
+def unaveraged(params: Sequence[Tensor]) -> dict[int, Tensor]:
+    """By position, this rank's term in the mean of each gradient that is still to be averaged.
+
+    A gradient that only other ranks have counts as zeros here. A trace cannot ask about that,
+    since the other ranks may be replaying.
+    """
+    numbers = {n for n, p in enumerate(params) if p.grad is not None and not _is_average(p.grad)}
+    if tracer.get() is None:
+        asked = f"the averaging of the gradients of {len(params)} parameters"
+        numbers = numbers.union(*job.link().share(asked, numbers))
+    shares = {}
+    for number in sorted(numbers):
+        collectives.check("average_gradients", param := params[number])
+        grad = param.zeros_like() if param.grad is None else param.grad
+        shares[number] = grad.cast(widened(grad.dtype)) * (1 / job.world_size())
+    return shares
+
+
+def _is_average(grad: Tensor) -> bool:
+    return _averages.get(grad._value) == grad._value.serial
+
+
+def _note_average(param: Tensor) -> None:
+    if param.grad is not None:
+        _averages[param.grad._value] = param.grad._value.serial
+
+
+@contextlib.contextmanager
+def _averaged_for_clipping(params: list[Tensor]) -> Iterator[None]:
+    if shared := [param for param in params if id(param) in replicated]:
+        average(shared)
+    yield
+    if len(shared) == sum(p.grad is not None or id(p) in replicated for p in params):
+        for param in shared:  # all ranks scaled them by the same factor
+            _note_average(param)
+
+
+around_clipping.append(_averaged_for_clipping)

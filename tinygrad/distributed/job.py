@@ -1,0 +1,121 @@
+"""This process's place in the job: whether a launcher started it, its rank, and its threads."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tinygrad.config import Settings
+from tinygrad.distributed import faults
+from tinygrad.distributed.link import Link
+from tinygrad.errors import DistributedError
+from tinygrad.runtime.host import cpu_quota
+
+# MPICH, Intel MPI, Open MPI, MVAPICH and Slurm set some of these. PMIx gives no size.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
+_RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PMI_ID")
+# A rank's children inherit the launcher's variables, and must not join in its place.
+_PARENT_VARIABLE = "TINYGRAD_PARENT_RANK"
+
+
+@dataclass
+class _Job:
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    link: Link | None = None
+
+
+def rank() -> int:
+    """This process's number in the job, from 0.
+
+    >>> from tinygrad import distributed
+    >>> distributed.rank()
+    0
+    """
+    return _job.rank
+
+
+def world_size() -> int:
+    """The number of processes in the job. It is 1 without a launcher.
+
+    >>> from tinygrad import distributed
+    >>> distributed.world_size()
+    1
+    """
+    return _job.size
+
+
+def link() -> Link:
+    if _job.link is None or _job.link.process != os.getpid():
+        raise DistributedError(
+            f"this process is a child of rank {_job.rank}, so it cannot take part in a collective"
+        )
+    return _job.link
+
+
+def local_rank() -> int:
+    """This process's number among the ranks of its host, by which it can choose a GPU.
+
+    >>> from tinygrad import distributed
+    >>> f"CUDA:{distributed.local_rank()}"
+    'CUDA:0'
+    """
+    return _job.local_rank
+
+
+def threads_for(own: set[int], on_host: Sequence[set[int]], quota: int | None) -> int:
+    """A rank's share of the CPUs that it may use. `on_host` has those of every rank, its own too.
+
+    A launcher may have bound the ranks to different CPUs, which then are not divided again.
+    """
+    share = len(own) // sum(not own.isdisjoint(cpus) for cpus in on_host)
+    return max(1, min(share, quota // len(on_host)) if quota else share)
+
+
+def _share_threads(own: set[int], on_host: Sequence[set[int]]) -> None:
+    if len(on_host) > 1 and not Settings.THREADS and not os.environ.get("THREADS", "").strip():
+        Settings.THREADS = threads_for(own, on_host, cpu_quota())
+
+
+def _allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _join() -> _Job:
+    if parent := os.environ.get(_PARENT_VARIABLE):
+        return _Job(*map(int, parent.split()))
+    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    launched = next((int(size) for size in sizes if size.isdigit()), None)
+    if launched == 1 or not (launched or any(name in os.environ for name in _RANK_VARIABLES)):
+        return _Job()
+    try:
+        mpi = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:  # the second if it finds no MPI library
+        raise DistributedError(
+            f"an MPI launcher started this process, but mpi4py cannot be loaded: {error}. "
+            'Install the extra: pip install ".[mpi]"'
+        ) from None
+    if (size := mpi.COMM_WORLD.size) == 1:
+        if launched:
+            raise DistributedError(
+                f"the launcher started {launched} ranks, but MPI sees one. Use the mpiexec of the "
+                f"library that mpi4py loads, which is {mpi.get_vendor()[0]}"
+            )
+        return _Job()
+    joined = Link(mpi)
+    faults.watch(joined)
+    own = _allowed_cpus()
+    host = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED, joined.rank)
+    _share_threads(own, host.allgather(own))
+    job = _Job(joined.rank, size, host.rank, joined)
+    host.Free()
+    os.environ[_PARENT_VARIABLE] = f"{job.rank} {job.size} {job.local_rank}"
+    return job
+
+
+_job = _join()

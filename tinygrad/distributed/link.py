@@ -1,0 +1,135 @@
+"""All calls to MPI that wait for other ranks. They take flat arrays, and know nothing of tensors.
+
+Each collective opens with `agree`, which is the same MPI call whatever follows. So ranks that ask
+for different things still meet, and can say what differs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tinygrad.errors import DistributedError
+from tinygrad.runtime.interface import Bytes
+
+T = TypeVar("T")
+
+ENDED = "the end of the program"
+# Ranks in step arrive within this of each other. A later one is waited for asleep, in naps of a
+# share of the time waited so far, which bounds the delay that they add.
+EAGER_SECONDS, NAP_SHARE, MAX_NAP_SECONDS = 2e-3, 0.02, 5e-3
+MAX_KEPT_SCRATCH_BYTES = 64 << 20  # fresh memory costs a fault for each page
+_DIGEST_BYTES = 16
+_MAX_NAMED_RANKS = 8
+
+
+def offsets(sizes: Sequence[int]) -> list[int]:
+    """Where each of the parts starts, and then where the last ends."""
+    return [0, *itertools.accumulate(sizes)]
+
+
+class Link:
+    def __init__(self, mpi: Any) -> None:
+        self._byte, self._in_place = mpi.BYTE, mpi.IN_PLACE
+        self._comm = mpi.COMM_WORLD.Dup()  # apart from the messages of the user's own MPI calls
+        self.rank: int = self._comm.rank
+        self.size: int = self._comm.size
+        self.process = os.getpid()
+        self._digests = bytearray(_DIGEST_BYTES * self.size)
+        self._scratch = np.empty(0, np.uint8)
+        self._request: Any = None
+        self.is_midway = False  # in a collective, or interrupted in one
+
+    def _wait(self, request: Any, may_nap: bool = False) -> None:
+        """MPI's own waits spin without giving way, and Ctrl-C cannot end them.
+
+        Data moves only while both sides poll, so there are no naps once all ranks have arrived.
+        """
+        self._request = request  # if the wait is interrupted, this keeps its buffers alive
+        start = time.perf_counter()
+        while not request.Test():
+            if may_nap and (waited := time.perf_counter() - start) > EAGER_SECONDS:
+                time.sleep(min(waited * NAP_SHARE, MAX_NAP_SECONDS))
+            else:
+                os.sched_yield()
+        self._request = None
+
+    def _meet(self, asked: str) -> list[str] | None:
+        """Wait for all ranks. If they ask for different things, give what each asks for."""
+        if self.is_midway:
+            raise DistributedError(
+                f"cannot start {asked}: an earlier collective was interrupted on rank {self.rank}"
+            )
+        self.is_midway = True
+        digest = hashlib.blake2b(asked.encode(), digest_size=_DIGEST_BYTES).digest()
+        self._wait(self._comm.Iallgather(digest, self._digests), may_nap=True)
+        if self._digests == digest * self.size:
+            return None
+        everyone: list[str] = self._comm.allgather(asked)
+        self.is_midway = False
+        return everyone
+
+    def agree(self, asked: str, advice: str = "") -> None:
+        """Open a collective, which `done` closes. Raises on every rank unless all ask the same."""
+        if (everyone := self._meet(asked)) is not None:
+            raise DistributedError(_disagreement(everyone, advice))
+
+    def done(self) -> None:
+        self.is_midway = False
+
+    def leave(self) -> None:
+        """Wait for the others to end. Until then, turn each collective of theirs into an error."""
+        while self._meet(ENDED) is not None:
+            pass
+
+    def share(self, asked: str, value: T) -> list[T]:
+        """A small Python value from each rank. This is a whole collective."""
+        self.agree(asked)
+        values: list[T] = self._comm.allgather(value)
+        self.done()
+        return values
+
+    def broadcast(self, data: Bytes, root: int) -> None:
+        self._wait(self._comm.Ibcast([data, self._byte], root))
+
+    def gather(self, whole: Bytes, sizes: Sequence[int]) -> None:
+        """Fill in the others' parts of `whole`, which holds this rank's. Sizes are in bytes."""
+        layout = [whole, (sizes, offsets(sizes)[:-1]), self._byte]
+        self._wait(self._comm.Iallgatherv(self._in_place, layout))
+
+    def scatter(self, whole: Bytes, sizes: Sequence[int]) -> list[Bytes]:
+        """This rank's part of each rank's `whole`. The arrays last until the next call."""
+        starts, own = offsets(sizes), sizes[self.rank]
+        out = [size * (rank != self.rank) for rank, size in enumerate(sizes)]
+        back = [own * (rank != self.rank) for rank in range(self.size)]
+        places = offsets(back)
+        scratch = self._scratch
+        if len(scratch) < places[-1]:
+            scratch = np.empty(places[-1], np.uint8)
+            if len(scratch) <= MAX_KEPT_SCRATCH_BYTES:
+                self._scratch = scratch
+        sent = [whole, (out, starts[:-1]), self._byte]
+        self._wait(self._comm.Ialltoallv(sent, [scratch, (back, places[:-1]), self._byte]))
+        parts = [scratch[place : place + own] for place in places[:-1]]
+        parts[self.rank] = whole[starts[self.rank] : starts[self.rank + 1]]
+        return parts
+
+
+def _disagreement(everyone: Sequence[str], advice: str) -> str:
+    ranks: dict[str, list[str]] = defaultdict(list)
+    for rank, asked in enumerate(everyone):
+        ranks[asked].append(str(rank))
+    lines = ["every rank must make the same collectives in the same order, but"]
+    for asked, numbers in ranks.items():
+        named = ", ".join(numbers[:_MAX_NAMED_RANKS])
+        if len(numbers) > _MAX_NAMED_RANKS:
+            named += f" and {len(numbers) - _MAX_NAMED_RANKS} more"
+        lines.append(f"  rank{'s' * (len(numbers) > 1)} {named} reached {asked}")
+    return "\n".join([*lines, advice] if advice and ENDED not in ranks else lines)

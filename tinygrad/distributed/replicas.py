@@ -1,0 +1,92 @@
+"""Data-parallel training: every rank has the whole model, and steps it by the mean gradient."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from tinygrad.config import no_grad
+from tinygrad.distributed import collectives, gradients, job, shards
+from tinygrad.engine import rng
+from tinygrad.engine.cell import tracer
+from tinygrad.errors import JitError
+from tinygrad.nn.optim import Optimizer, OptimizerGroup
+from tinygrad.nn.state import get_state_dict
+from tinygrad.tensor import Tensor
+
+AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer)
+
+
+def data_parallel(optimizer: AnyOptimizer, *, shard_state: bool = False) -> AnyOptimizer:
+    """Make an optimizer step by the mean of all ranks' gradients, and give it back.
+
+    Every rank gets rank 0's parameters, buffers and optimizer state, and from here on draws random
+    numbers of its own. With `shard_state`, each of N ranks keeps 1/N of the optimizer's state.
+
+    >>> from tinygrad import distributed
+    >>> opt = distributed.data_parallel(nn.optim.SGD([w := Tensor([1.0])], lr=0.25))
+    >>> with Tensor.train():
+    ...     loss = (w * distributed.part(Tensor([1.0, 3.0]))).mean().backward()
+    ...     opt.step()
+    >>> w.item()
+    0.5
+    """
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"data_parallel: expected an optimizer, got {type(optimizer).__name__}")
+    if tracer.get() is not None:
+        raise JitError("data_parallel: call it once, outside the TinyJit function")
+    members = optimizer._members() if isinstance(optimizer, OptimizerGroup) else [optimizer]
+    for member in members if shard_state else ():
+        shards.check_shardable(member)
+    if job.world_size() == 1:
+        return optimizer
+    if any("schedule_step" in vars(member) for member in members):
+        raise ValueError("data_parallel: this optimizer, or one in its group, is data-parallel now")
+
+    tensors = get_state_dict(optimizer)
+    job.link().share(f"data_parallel of {len(tensors)} tensors, shard_state={shard_state}", None)
+    for member in members if shard_state else ():
+        shards.shard(member)
+    copy_from_first(get_state_dict(optimizer), sources=tensors)
+    for owner in (optimizer, *members):
+        _override(owner, "schedule_step", shards.schedule_step if shard_state else _schedule_step)
+        if type(owner).step is not Optimizer.step and not shard_state:
+            _override(owner, "step", _step)
+    gradients.replicated.update({id(param): param for param in optimizer.params})
+    rng.stream.rank = job.rank()
+    return optimizer
+
+
+def _override(optimizer: Optimizer, name: str, function: Any) -> None:
+    """A wrapper would change the names in a state dict, and a schedule would step past it."""
+    setattr(optimizer, name, types.MethodType(function, optimizer))
+
+
+def _schedule_step(optimizer: Optimizer) -> list[Tensor]:
+    if Tensor.training:  # else the optimizer refuses
+        gradients.average(optimizer.params, optimizer.buffers)
+    return type(optimizer).schedule_step(optimizer)
+
+
+def _step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+    """For a subclass with a `step` of its own."""
+    gradients.average(optimizer.params, optimizer.buffers)
+    return type(optimizer).step(optimizer, *args, **kwargs)
+
+
+@no_grad()
+def copy_from_first(tensors: Mapping[str, Tensor], sources: dict[str, Tensor]) -> None:
+    """Write rank 0's `sources`, which are whole, to the tensors of the same names on every rank.
+
+    It empties `sources` as it goes, so that a rank need not hold all of a state that is sharded.
+    """
+    for name in {id(tensor): name for name, tensor in tensors.items()}.values():
+        tensor, source = tensors[name], sources.pop(name)
+        if str(tensor.device).startswith("DISK:"):
+            continue
+        collectives.check("data_parallel", source)
+        topic = collectives.Topic(f"with {name}", "Every rank must build the same model")
+        whole = collectives.spread(source.detach(), 0, topic)
+        tensor.assign(shards.own(whole) if shards.whole_shape(tensor) is not None else whole)
+        tensor.realize()
