@@ -153,10 +153,9 @@ def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def _in_bytes(x: Tensor, sizes: Sequence[int]) -> tuple[int, ...]:
-    """Of parts of the first axis."""
-    row = math.prod(x.shape[1:]) * x.dtype.itemsize
-    return tuple(size * row for size in sizes)
+def _counts(x: Tensor, sizes: Sequence[int]) -> list[int]:
+    """The elements in parts of the first axis."""
+    return [size * math.prod(x.shape[1:]) for size in sizes]
 
 
 def _reduce(
@@ -164,15 +163,22 @@ def _reduce(
     words: tuple[str, str],
     x: Tensor,
     op: str,
-    sizes: Sequence[int],
+    counts: Sequence[int],
+    shape: tuple[int, ...],
 ) -> Tensor:
+    """Each rank reduces its count of the elements, in row-major order."""
     dtype = as_float(x.dtype) if op == "mean" else x.dtype
     wide = x.cast(widened(dtype))
-    name = storage(wide.dtype).name
-    call = kind(*words, _in_bytes(wide, sizes), "sum" if op == "mean" else op, name)
-    shape = x.shape if kind is calls.AllReduce else _resized(x.shape, 0, sizes[rank()])
+    sizes = tuple(count * wide.dtype.itemsize for count in counts)
+    call = kind(*words, sizes, "sum" if op == "mean" else op, storage(wide.dtype).name)
     total = _run(wide, call, shape)
     return (total / world_size() if op == "mean" else total).cast(dtype)
+
+
+def plainly_reduced(x: Tensor, op: str, topic: Topic) -> Tensor:
+    """With no gradient, and so no node between the exchange and a replay's output."""
+    words = _words(f"all_reduce ({op})", x, x.shape, topic)
+    return _reduce(calls.AllReduce, words, x, op, calls.even_sizes(x.numel()), x.shape)
 
 
 def _reduced_share(grad: Tensor, result: Tensor, x: Tensor, op: str, topic: Topic) -> Tensor:
@@ -187,11 +193,7 @@ def _among_ties(grad: Tensor, extreme: Tensor, x: Tensor) -> Tensor:
     return is_held.where(grad / reduced(is_held.int(), "sum", _BACKWARD).maximum(1), 0)
 
 
-@custom_gradient(_reduced_share)
-def reduced(x: Tensor, op: str, topic: Topic) -> Tensor:
-    words = _words(f"all_reduce ({op})", x, x.shape, topic)
-    flat = x.reshape(x.numel())
-    return _reduce(calls.AllReduce, words, flat, op, calls.even_sizes(len(flat))).reshape(x.shape)
+reduced = custom_gradient(_reduced_share)(plainly_reduced)
 
 
 def _scattered_share(
@@ -206,7 +208,9 @@ def _scattered_share(
 @custom_gradient(_scattered_share)
 def scattered(x: Tensor, op: str, axis: int, sizes: Sequence[int], topic: Topic) -> Tensor:
     words = _words(f"reduce_scatter ({op}, axis {axis}, sizes {tuple(sizes)})", x, x.shape, topic)
-    return _reduce(calls.ReduceScatter, words, x.transpose(0, axis), op, sizes).transpose(0, axis)
+    rows = x.transpose(0, axis)
+    counts, shape = _counts(rows, sizes), _resized(rows.shape, 0, sizes[rank()])
+    return _reduce(calls.ReduceScatter, words, rows, op, counts, shape).transpose(0, axis)
 
 
 def _gathered_share(
@@ -223,7 +227,7 @@ def gathered(x: Tensor, axis: int, sizes: Sequence[int], topic: Topic) -> Tensor
         name = f"all_gather (axis {axis}, sizes {tuple(sizes)}) into a whole"
         words = _words(name, x, _resized(x.shape, axis, sum(sizes)), topic)
     rows = x.transpose(0, axis)
-    call = calls.AllGather(*words, _in_bytes(rows, sizes))
+    call = calls.AllGather(*words, tuple(n * x.dtype.itemsize for n in _counts(rows, sizes)))
     return _run(rows, call, _resized(rows.shape, 0, sum(sizes))).transpose(0, axis)
 
 

@@ -11,6 +11,8 @@ from tinygrad.distributed import collectives, job
 from tinygrad.distributed.buckets import buckets_of, topic_of
 from tinygrad.dtype import widened
 from tinygrad.engine.cell import tracer
+from tinygrad.engine.overwrite import plan_overwrites
+from tinygrad.engine.realize import realize
 from tinygrad.nn import checks
 from tinygrad.nn.optim.clipping import around_clipping
 from tinygrad.tensor import Tensor
@@ -41,28 +43,42 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
 
 
 @no_grad()
-def average(params: Sequence[Tensor], buffers: Sequence[Tensor] = ()) -> None:
-    shares = unaveraged(params)
-    buckets = buckets_of(shares)
-    packed = [Tensor.cat(*(shares[number].flatten() for number in bucket)) for bucket in buckets]
-    realize_together(packed, buffers)
+def average(params: Sequence[Tensor]) -> None:
+    grads = unaveraged(params)
+    buckets, scale = buckets_of(grads), 1 / job.world_size()
+    # Both the scaling and the packing become part of the kernels that compute the gradients.
+    packed = [_packed([grads[number] * scale for number in bucket]) for bucket in buckets]
+    realize_with_readers(packed, params, but=[params[number].grad for number in grads])
     for bucket in buckets:
-        mean = collectives.reduced(packed.pop(0), "sum", topic_of("gradients", bucket, params))
-        start = 0
+        topic, start = topic_of("gradients", bucket, params), 0
+        mean = collectives.plainly_reduced(packed.pop(0), "sum", topic)
         for param in (params[number] for number in bucket):
-            param.grad = mean[start : start + param.numel()].reshape(param.shape).clone()
-            start += param.numel()
+            end = start + param.numel()
+            param.grad = mean if len(bucket) == 1 else mean[start:end].reshape(param.shape).clone()
+            start = end
             _note_average(param)
 
 
-def realize_together(packed: Sequence[Tensor], buffers: Sequence[Tensor]) -> None:
-    """A collective computes only what it sends, so each would run the whole model again."""
-    if packed:
-        Tensor.realize(*packed, *buffers)
+def _packed(grads: Sequence[Tensor]) -> Tensor:
+    """A gradient that travels alone keeps its shape, so it is received where it will stay."""
+    return grads[0] if len(grads) == 1 else Tensor.cat(*(grad.flatten() for grad in grads))
+
+
+def realize_with_readers(
+    packed: Sequence[Tensor], params: Sequence[Tensor], but: Sequence[Tensor | None] = ()
+) -> None:
+    """A collective computes only what it sends, so each bucket would run the whole model again.
+
+    So would the update, for the pending values that read the old parameters, such as the loss.
+    """
+    if packed and tracer.get() is None:
+        old = {param._value: param._value for param in params if param._value.buffer}
+        readers = plan_overwrites({x._value for x in but if x is not None}, old).readers
+        realize([*(bucket._value for bucket in packed), *readers])
 
 
 def unaveraged(params: Sequence[Tensor]) -> dict[int, Tensor]:
-    """By position, this rank's term in the mean of each gradient that is still to be averaged.
+    """By position, each gradient that is still to be averaged, in at least float32.
 
     A gradient that only other ranks have counts as zeros here. A trace cannot ask about that,
     since the other ranks may be replaying.
@@ -71,12 +87,12 @@ def unaveraged(params: Sequence[Tensor]) -> dict[int, Tensor]:
     if tracer.get() is None:
         asked = f"the averaging of the gradients of {len(params)} parameters"
         numbers = numbers.union(*job.link().share(asked, numbers))
-    shares = {}
+    grads = {}
     for number in sorted(numbers):
         collectives.check("average_gradients", param := params[number])
         grad = param.zeros_like() if param.grad is None else param.grad
-        shares[number] = grad.cast(widened(grad.dtype)) * (1 / job.world_size())
-    return shares
+        grads[number] = grad.cast(widened(grad.dtype))
+    return grads
 
 
 def _is_average(grad: Tensor) -> bool:

@@ -88,7 +88,8 @@ def _allowed_cpus() -> set[int]:
 
 def _join() -> _Job:
     if parent := os.environ.get(_PARENT_VARIABLE):
-        return _Job(*map(int, parent.split()))
+        number, size, local = map(int, parent.split())
+        return _Job(number, size, local)
     sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
     launched = next((int(size) for size in sizes if size.isdigit()), None)
     if launched == 1 or not (launched or any(name in os.environ for name in _RANK_VARIABLES)):

@@ -65,13 +65,13 @@ def _override(optimizer: Optimizer, name: str, function: Any) -> None:
 
 def _schedule_step(optimizer: Optimizer) -> list[Tensor]:
     if Tensor.training:  # else the optimizer refuses
-        gradients.average(optimizer.params, optimizer.buffers)
+        gradients.average(optimizer.params)
     return type(optimizer).schedule_step(optimizer)
 
 
 def _step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
     """For a subclass with a `step` of its own."""
-    gradients.average(optimizer.params, optimizer.buffers)
+    gradients.average(optimizer.params)
     return type(optimizer).step(optimizer, *args, **kwargs)
 
 

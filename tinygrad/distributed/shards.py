@@ -113,7 +113,7 @@ def schedule_step(optimizer: optim.Optimizer) -> list[Tensor]:
     params, written = optimizer.params, []
     with Scope(recording=False, stepping=True):
         pieces = {id(param): own(param) for param in params}
-        for number, grad in _mean_gradients(params, optimizer.buffers).items():
+        for number, grad in _mean_gradients(params).items():
             pieces[id(params[number])].grad = grad
         for member in members:
             written += _step_on(member, [pieces[id(param)] for param in member.params])
@@ -136,19 +136,19 @@ def _padded(x: Tensor, rows: int, width: int) -> Tensor:
     return x.reshape(x.numel()).pad((0, rows * width - x.numel())).reshape(rows, width)
 
 
-def _mean_gradients(params: Sequence[Tensor], buffers: Sequence[Tensor]) -> dict[int, Tensor]:
+def _mean_gradients(params: Sequence[Tensor]) -> dict[int, Tensor]:
     """This rank's shard of each."""
-    shares, ranks = gradients.unaveraged(params), world_size()
-    means = {n: own(p.grad) for n, p in enumerate(params) if p.grad is not None and n not in shares}
-    buckets = buckets_of(shares)
+    grads, ranks = gradients.unaveraged(params), world_size()
+    means = {n: own(p.grad) for n, p in enumerate(params) if p.grad is not None and n not in grads}
+    buckets = buckets_of(grads)
     packed = [
-        Tensor.cat(*(_padded(shares[n], ranks, _width(shares[n].numel())) for n in bucket), dim=1)
+        Tensor.cat(*(_padded(grads[n], ranks, _width(grads[n].numel())) for n in bucket), dim=1)
         for bucket in buckets
     ]
-    gradients.realize_together(packed, buffers)
+    gradients.realize_with_readers(packed, params)
     for bucket in buckets:
         topic, start = topic_of("gradients", bucket, params), 0
-        row = collectives.scattered(packed.pop(0), "sum", 0, (1,) * ranks, topic)[0]
+        row = collectives.scattered(packed.pop(0), "mean", 0, (1,) * ranks, topic)[0]
         for number in bucket:
             count = params[number].numel()
             means[number] = row[start : start + _length(count, rank())]
@@ -164,7 +164,8 @@ def _write_back(
         Tensor.cat(*(_padded(pieces[n], 1, _width(params[n].numel())) for n in bucket), dim=1)
         for bucket in buckets
     ]
-    gradients.realize_together(packed, state)
+    if packed:
+        Tensor.realize(*packed, *state)  # as one schedule, which updates the state in place
     for bucket in buckets:
         topic, start = topic_of("new values", bucket, params), 0
         rows = collectives.gathered(packed.pop(0), 0, (1,) * world_size(), topic)
