@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack
 
-from extra.bench import cost, drivers, export, limits, memory, options, quick, speed, viz
+from extra.bench import cost, drivers, export, limits, memory, options, quick, scaling, speed, viz
 from extra.bench.engines import CPU, GPU_ENGINES, Engine
 from extra.bench.report import Report
 from extra.bench.results import Results
@@ -32,6 +32,20 @@ def measure_costs(chosen: options.Options, engine: Engine, report: Report) -> No
                 report.recording(name, viz.step_times(step, engine, chosen.rounds or Row.rounds))
             else:
                 report.page(name, *viz.page(engine))
+
+
+def measure_ranks(chosen: options.Options, report: Report) -> None:
+    measured = {}
+    for label in chosen.rank_rows:
+        with report.section(label) as name:
+            if reason := scaling.obstacle():
+                print(f"  not measured: {reason}")
+                continue
+            measured[name] = scaling.measure(name, chosen.rounds or Row.rounds)
+            report.ranks(name, measured[name])
+    if chosen.export and measured and not report.unsound:
+        with report.section(str(page := chosen.export / "scaling.md")):
+            scaling.write_tables(page, measured, report.limits.cpu)
 
 
 def has_every_peer(row: Row, engines: list[Engine]) -> bool:
@@ -96,7 +110,7 @@ def main() -> int:
     chosen = options.parse()
     try:
         saved = Results(chosen.results)
-        if chosen.export:
+        if chosen.export and not chosen.rank_rows:
             names = [*(row.name for row in chosen.speed_rows), *chosen.peak_rows]
             print(*export.write(saved, names, chosen.export), sep="\n")
             if absent := [name for name in names if not saved.rows.get(name)]:
@@ -121,6 +135,7 @@ def main() -> int:
     measure_memory(chosen, report, results)
     for engine in chosen.cost_engines:
         measure_costs(chosen, engine, report)
+    measure_ranks(chosen, report)
 
     report.summary()
     return 1 if report.unsound else 0

@@ -2,10 +2,10 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from extra.bench import cost, store, viz
+from extra.bench import cost, scaling, store, viz
 from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, C, Engine
 from extra.bench.memory import EARLY_STEP, LATE_STEP
 from extra.bench.rows import scalars
@@ -20,7 +20,7 @@ from extra.bench.worker import usable_cpus
 
 # The groups of the table of results, which the name "table" chooses all at once.
 TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
-GROUPS = (*TABLE_GROUPS, "memory", "cost", "viz", "gpu", "beam")
+GROUPS = (*TABLE_GROUPS, "memory", "cost", "viz", "scaling", "gpu", "beam")
 PEAK_ROWS = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
 
 
@@ -34,6 +34,7 @@ class Options:
     attention_rows: list[Attention]
     counts_compiles: bool
     viz_rows: list[str]
+    rank_rows: list[str]  # of the group "scaling"
     named_engines: list[Engine] | None
     threads: int
     rounds: int | None  # None leaves it to each row
@@ -51,7 +52,7 @@ class Options:
     def is_empty(self) -> bool:
         of_memory = self.peak_rows or self.memory_rows or self.decode_memory_rows
         of_cost = self.scaling_rows or self.attention_rows or self.counts_compiles
-        return not (self.speed_rows or of_memory or of_cost or self.viz_rows)
+        return not (self.speed_rows or of_memory or of_cost or self.viz_rows or self.rank_rows)
 
     @property
     def memory_engines(self) -> list[Engine]:
@@ -74,7 +75,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
     decode_memory_rows = {f"decode memory {row.dtype}": row for row in DECODE_ROWS}
     names = [row.name for row in SPEED_ROWS] + [*PEAK_ROWS, *memory_rows, *decode_memory_rows]
     names += [row.name for row in SCALING_ROWS] + [row.name for row in ATTENTION_ROWS]
-    names += [scalars.NAME, *viz.NAMES]
+    names += [scalars.NAME, *viz.NAMES, *scaling.ROWS]
     parser = _parser(names)
     args = parser.parse_args(arguments)
 
@@ -109,6 +110,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         [row for row in ATTENTION_ROWS if wants(row.name, "cost")],
         wants(scalars.NAME, "cost"),
         [name for name in viz.NAMES if wants(name, "viz")],
+        [name for name in scaling.ROWS if wants(name, "scaling")],
         args.engines or ([CPU] if is_only_ours else None),
         args.threads,
         args.rounds,
@@ -121,6 +123,8 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
     )
     if chosen.is_empty:
         parser.error("no row is both among those named and matched by -k; --help lists the rows")
+    if args.export and chosen.rank_rows and not replace(chosen, rank_rows=[]).is_empty:
+        parser.error("export scaling on its own, since it is measured anew")
     for engine in () if args.export else chosen.engines:
         if engine not in GPU_ENGINES and not engine.is_installed:
             parser.error(f"{engine.library} is not installed. Run `make bench`, or use --engines")
@@ -146,7 +150,8 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     modes = parser.add_mutually_exclusive_group().add_argument
     modes("--quick", action="store_true", help="time only us, against the peers' saved times")
     modes("--debug", type=int, metavar="LEVEL", help="run ours once under DEBUG=LEVEL, such as 2")
-    modes("--export", type=Path, metavar="FOLDER", help="write the saved results' table and chart")
+    export = "write the saved results' table and chart; for scaling, measure and write its tables"
+    modes("--export", type=Path, metavar="FOLDER", help=export)
     add("--results", type=Path, metavar="FILE", help="the JSON file (default: in the user's cache)")
     for flag, kind, form, meaning in (
         ("--matmul", _row_from_sizes(Matmul), "MxKxN", "an (M, K) by (K, N) product"),

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from extra.bench import cost, viz
+from extra.bench import cost, scaling, viz
 from extra.bench.drivers import Driver
 from extra.bench.engines import CPU, TORCH, Engine
 from extra.bench.limits import Limits
@@ -189,6 +189,23 @@ class Report:
         else:
             claim = f"usable in {duration(opening)}; goal within {viz.MAX_OPENING_SECONDS} s"
             self._goal(f"{name}, opened", claim, opening <= viz.MAX_OPENING_SECONDS)
+
+    def ranks(self, name: str, figures: scaling.Figures) -> None:
+        if not figures.agrees():
+            print(f"  DISAGREES: the first losses are {figures.losses}")
+            self.unsound.append(name)
+            return
+        for way in figures.rates:
+            print(f"  {way:<14}{duration(figures.seconds(way)):>9}")
+        print(f"  a step averages {figures.nbytes:,} bytes in {figures.collectives} collectives")
+        for rival, goal in ((scaling.ALONE, scaling.SHARE_OF_ALONE), (scaling.DDP, 1)):
+            ratio = figures.ratio(scaling.PARALLEL, rival)
+            claim = f"{scaling.RANKS} ranks are {ratio:.2f}x {rival}; goal {goal}x"
+            self._goal(name, claim, ratio >= goal)
+        for ranks in scaling.MEMORY_RANKS[1:]:
+            share = figures.state_bytes[ranks] / figures.state_bytes[1]
+            claim = f"each of {ranks} ranks holds {share:.3f} of the state; goal 1/{ranks}"
+            self._goal(name, claim, share <= scaling.MEMORY_SLACK / ranks)
 
     def summary(self) -> None:
         for group, goal in MEAN_GOALS.items():

@@ -24,6 +24,11 @@ RATE_SHARE = 0.05
 
 Batch = tuple[Array, Array]
 Step = Callable[[], float]
+Spread = Callable[[Any], Any]  # makes our optimizer, or PyTorch's model, data-parallel
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,8 @@ class TrainingRow(Row):
     def make_step(self, engine: Engine, inputs: TrainingInputs) -> Step:
         """A function that trains on the next batch and returns the loss."""
         if engine.library == "torch":
-            return self._twin_step(inputs, engine)
-        return self._jax_step(inputs) if engine == JAX else self._our_step(inputs)
+            return self.twin_step(inputs, engine)
+        return self._jax_step(inputs) if engine == JAX else self.our_step(inputs)
 
     def _jax_step(self, inputs: TrainingInputs) -> Step:
         import jax
@@ -95,7 +100,7 @@ class TrainingRow(Row):
         batches = cycle(jax.device_put([(x, y.astype(np.int32)) for x, y in inputs.batches]))
         return lambda: float(train_step(*next(batches)))
 
-    def _our_step(self, inputs: TrainingInputs) -> Step:
+    def our_step(self, inputs: TrainingInputs, spread: Spread = _as_it_is) -> Step:
         from tinygrad import Device, Tensor, nn
 
         model = self.model(inputs.sizes)
@@ -106,7 +111,7 @@ class TrainingRow(Row):
             lr=inputs.learning_rate,
             weight_decay=inputs.weight_decay,
         )
-        train_step = self.example().make_train_step(model, optimizer)
+        train_step = self.example().make_train_step(model, spread(optimizer))
         batches = cycle([(Tensor(x).realize(), Tensor(y).realize()) for x, y in inputs.batches])
         device = Device[Device.DEFAULT]
 
@@ -117,7 +122,7 @@ class TrainingRow(Row):
 
         return step
 
-    def _twin_step(self, inputs: TrainingInputs, engine: Engine) -> Step:
+    def twin_step(self, inputs: TrainingInputs, engine: Engine, spread: Spread = _as_it_is) -> Step:
         import torch
 
         weights = {name: torch.from_numpy(array) for name, array in inputs.weights.items()}
@@ -126,6 +131,7 @@ class TrainingRow(Row):
         # On a CPU, PyTorch advises channels last for convolutions and pooling.
         layout = torch.preserve_format if engine.device else torch.channels_last
         model.to(engine.device, memory_format=layout)
+        model = spread(model)
         optimizer = torch.optim.AdamW(
             model.parameters(), inputs.learning_rate, weight_decay=inputs.weight_decay, fused=True
         )
