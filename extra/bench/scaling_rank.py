@@ -37,7 +37,7 @@ def gloo(folder: Path) -> Iterator[Any]:
         "gloo", store=store, rank=distributed.rank(), world_size=distributed.world_size()
     )
     kind = torch.nn.parallel.DistributedDataParallel
-    yield partial(kind, broadcast_buffers=False, gradient_as_bucket_view=True)
+    yield partial(kind, forward_sync_buffers=False, gradient_as_bucket_view=True)
     torch.distributed.destroy_process_group()
 
 

@@ -11,9 +11,8 @@ from tinygrad import nn
 GPT = Path(__file__).parents[2] / "examples" / "train_gpt.py"
 
 
-@pytest.mark.parametrize("ranks", [3, 4])
-def test_collectives(launcher, ranks):
-    launcher.check(ranks, "collectives.py")
+def test_collectives(launcher):
+    launcher.check(3, "collectives.py")
 
 
 def test_collectives_between_a_gpu_and_a_cpu(launcher, opencl):

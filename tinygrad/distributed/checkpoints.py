@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tinygrad.config import no_grad
 from tinygrad.distributed import job, shards
 from tinygrad.distributed.collectives import Topic
-from tinygrad.distributed.replicas import copy_from_first
+from tinygrad.distributed.replicas import check_alike, copy_from_first
 from tinygrad.dtype import dtypes
 from tinygrad.errors import DistributedError
 from tinygrad.nn import state
@@ -67,11 +67,12 @@ def load_checkpoint(parts: Mapping[str, Any], path: Source) -> dict[str, Any]:
         return Tensor.zeros(shape, device=piece.device, dtype=piece.dtype)
 
     wholes = _with_wholes(parts, room)
+    sources = state.get_state_dict(wholes)
+    check_alike("load_checkpoint", sources)
     values, stream = _on_first(
         "load_checkpoint",
         lambda: (state.load_checkpoint(wholes, path), Tensor.get_rng_state().tolist()),
     )
-    sources = state.get_state_dict(wholes)
     wholes.clear()
     copy_from_first(state.get_state_dict(dict(parts)), sources)
     Tensor.set_rng_state(Tensor(stream, dtype=dtypes.uint32))

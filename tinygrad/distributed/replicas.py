@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import types
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ from tinygrad.config import no_grad
 from tinygrad.distributed import collectives, gradients, job, shards
 from tinygrad.engine import rng
 from tinygrad.engine.cell import tracer
-from tinygrad.errors import JitError
+from tinygrad.errors import DistributedError, JitError
 from tinygrad.nn.optim import Optimizer, OptimizerGroup
 from tinygrad.nn.state import get_state_dict
 from tinygrad.tensor import Tensor
@@ -45,7 +46,7 @@ def data_parallel(optimizer: AnyOptimizer, *, shard_state: bool = False) -> AnyO
         raise ValueError("data_parallel: this optimizer, or one in its group, is data-parallel now")
 
     tensors = get_state_dict(optimizer)
-    job.link().share(f"data_parallel of {len(tensors)} tensors, shard_state={shard_state}", None)
+    check_alike(f"data_parallel (shard_state={bool(shard_state)})", tensors)
     for member in members if shard_state else ():
         shards.shard(member)
     copy_from_first(get_state_dict(optimizer), sources=tensors)
@@ -75,6 +76,26 @@ def _step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
     return type(optimizer).step(optimizer, *args, **kwargs)
 
 
+def check_alike(name: str, tensors: Mapping[str, Tensor]) -> None:
+    """Raise on every rank, before anything is written, unless all have the same model."""
+    for tensor in tensors.values():
+        if not _is_on_disk(tensor):
+            collectives.check(name, tensor)
+    own = [f"{key} as {x.dtype.name} {x.shape}" for key, x in tensors.items()]
+    first, *others = job.link().share(name, own)
+    for rank, other in enumerate(others, 1):
+        for ours, theirs in itertools.zip_longest(first, other, fillvalue="nothing more"):
+            if ours != theirs:
+                raise DistributedError(
+                    f"{name}: rank 0 has {ours}, but rank {rank} has {theirs}. "
+                    "Every rank must build the same model"
+                )
+
+
+def _is_on_disk(tensor: Tensor) -> bool:
+    return str(tensor.device).startswith("DISK:")
+
+
 @no_grad()
 def copy_from_first(tensors: Mapping[str, Tensor], sources: dict[str, Tensor]) -> None:
     """Write rank 0's `sources`, which are whole, to the tensors of the same names on every rank.
@@ -83,10 +104,8 @@ def copy_from_first(tensors: Mapping[str, Tensor], sources: dict[str, Tensor]) -
     """
     for name in {id(tensor): name for name, tensor in tensors.items()}.values():
         tensor, source = tensors[name], sources.pop(name)
-        if str(tensor.device).startswith("DISK:"):
+        if _is_on_disk(tensor):
             continue
-        collectives.check("data_parallel", source)
-        topic = collectives.Topic(f"with {name}", "Every rank must build the same model")
-        whole = collectives.spread(source.detach(), 0, topic)
+        whole = collectives.spread(source.detach(), 0, collectives.Topic(f"with {name}"))
         tensor.assign(shards.own(whole) if shards.whole_shape(tensor) is not None else whole)
         tensor.realize()

@@ -197,8 +197,10 @@ def check_an_optimizer_with_a_step_of_its_own():
 
 
 def check_models_that_differ_are_refused():
-    with pytest.raises(DistributedError, match=r"(?s)\(1,\) with params.0.*\(2,\) with params.0"):
-        dist.data_parallel(optim.SGD([Tensor.ones(RANK + 1)]))
+    optimizer = optim.Adam([Tensor([float(RANK)] * 4), Tensor.ones(RANK + 1)])
+    with pytest.raises(DistributedError, match=r"params.1 as float32 \(1,\), but rank 1 .* \(2,\)"):
+        dist.data_parallel(optimizer, shard_state=True)
+    assert optimizer.params[0].tolist() == [RANK] * 4 and optimizer.m[0].shape == (4,)
 
 
 def check_sharded_state_takes_its_share_of_the_memory():
