@@ -23,6 +23,11 @@ def test_a_fault_ends_the_job_with_its_cause(launcher, fault, phrases):
     assert all(phrase in output for phrase in phrases), output
 
 
+def test_a_rank_that_never_joins_is_not_waited_for_for_ever(launcher):
+    status, output = launcher.run(2, "late.py", JOIN_SECONDS="1")
+    assert status != 0 and "KeyError: 'the cause'" in output, output
+
+
 def test_ctrl_c_ends_a_wait_for_another_rank(launcher):
     job = launcher.start(2, "faults.py", "interrupted")
     assert any(line == "waiting\n" for line in job.stdout)

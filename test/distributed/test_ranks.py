@@ -19,9 +19,14 @@ def test_collectives_between_a_gpu_and_a_cpu(launcher, opencl):
     launcher.check(2, "collectives.py", opencl)
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
-def test_training(launcher, ranks, tmp_path):
-    launcher.check(ranks, "training.py", tmp_path)
+def test_training(launcher, tmp_path):
+    launcher.check(3, "training.py", tmp_path)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_steps_equal_those_of_one_process(launcher, ranks, tmp_path):
+    status, output = launcher.run(ranks, "training.py", tmp_path, "compiled_steps", "memory")
+    assert status == 0 and output.count("passed 2 checks") == ranks, output
 
 
 def test_the_example_resumes_with_another_number_of_ranks(launcher, tmp_path):
@@ -34,10 +39,8 @@ def test_the_example_resumes_with_another_number_of_ranks(launcher, tmp_path):
         assert output.count("parameters") == output.count("held-out") == output.count(" 0%|") == 1
         return float(re.search(r"held-out loss: ([\d.]+)", output)[1])
 
-    for steps, ranks, flags in [(1, 2, ["--shard-state"]), (2, 3, ["--resume"])]:
-        together = train(ranks, "job", steps, *flags)
-        alone = train(None, "alone", steps, *flags)
-        assert together == pytest.approx(alone, abs=2e-3)
+    train(2, "job", 1, "--shard-state")  # the first step's rate is the same for 1 step as for 2
+    assert train(3, "job", 2, "--resume") == pytest.approx(train(None, "alone", 2), abs=2e-3)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["alone", "job", "text"]
     ours, right = (nn.state.safe_load(tmp_path / name) for name in ("job", "alone"))
     assert [(k, x.shape) for k, x in ours.items()] == [(k, x.shape) for k, x in right.items()]

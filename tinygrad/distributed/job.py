@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import faulthandler
 import importlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from tinygrad.config import Settings
+from tinygrad.config import Settings, getenv
 from tinygrad.distributed import faults
 from tinygrad.distributed.link import Link
 from tinygrad.errors import DistributedError
@@ -18,6 +20,8 @@ _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 _RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PMI_ID")
 # A rank's children inherit the launcher's variables, and must not join in its place.
 _PARENT_VARIABLE = "TINYGRAD_PARENT_RANK"
+JOIN_SECONDS = 120.0  # long enough for many hosts to start Python from one shared disk
+_STDERR = 2  # sys.stderr may have no descriptor
 
 
 @dataclass
@@ -86,6 +90,19 @@ def _allowed_cpus() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+def _wait_for_all_ranks_to_join() -> Any:
+    """MPICH's launcher overlooks a rank that fails before it joins, so the wait needs an end.
+
+    MPI holds the GIL meanwhile. This watchdog needs none, and shows this function's name.
+    """
+    if (seconds := getenv("JOIN_SECONDS", JOIN_SECONDS)) > 0:
+        faulthandler.dump_traceback_later(seconds, file=_STDERR, exit=True)
+    try:
+        return importlib.import_module("mpi4py.MPI")
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def _join() -> _Job:
     if parent := os.environ.get(_PARENT_VARIABLE):
         number, size, local = map(int, parent.split())
@@ -95,7 +112,7 @@ def _join() -> _Job:
     if launched == 1 or not (launched or any(name in os.environ for name in _RANK_VARIABLES)):
         return _Job()
     try:
-        mpi = importlib.import_module("mpi4py.MPI")
+        mpi = _wait_for_all_ranks_to_join()
     except (ImportError, RuntimeError) as error:  # the second if it finds no MPI library
         raise DistributedError(
             f"an MPI launcher started this process, but mpi4py cannot be loaded: {error}. "

@@ -1,5 +1,7 @@
 """Runs on every rank, which also trains alone on the whole batch to know the right answer.
 
+python training.py FOLDER [a part of each wanted check's name]
+
 The first check compiles kernels. The others use the NUMPY device, to be quick.
 """
 
@@ -112,7 +114,7 @@ def check_compiled_steps_equal_those_of_one_process():
 
 def check_every_optimizer():
     for kind in OPTIMIZERS:
-        compare(kind)
+        compare(kind, [(False, True), (True, False), (True, True)])
 
 
 def check_clipping_accumulation_and_uneven_batches():
@@ -265,6 +267,8 @@ def check_a_checkpoints_errors_reach_every_rank_and_change_nothing():
 
 if __name__ == "__main__":
     checks = [check for name, check in dict(globals()).items() if name.startswith("check_")]
+    if words := sys.argv[2:]:
+        checks = [check for check in checks if any(word in check.__name__ for word in words)]
     with Context(DEV="NUMPY"):
         for check in checks:
             check()
