@@ -27,10 +27,12 @@ def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict
             on_path.add(node)
 
     cotangents = {nodes[-1]: seed}
+    # engine/origins.py reads `node` from this frame, by its name and the function's.
     for node in reversed(nodes):
         if node not in cotangents or node.cut or on_path.isdisjoint(node.src):
             continue
         cotangent = cotangents[node] if node in wanted else cotangents.pop(node)
+        # A copy of a checkpoint would not hold the targets inside it, so it is not made then.
         is_opened = is_checkpoint(node) and not wanted.isdisjoint(inside(node))
         for source, share in [(node.src[0], cotangent)] if is_opened else _shares(node, cotangent):
             if source in on_path and source.dtype.is_float:

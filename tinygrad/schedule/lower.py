@@ -12,6 +12,7 @@ from functools import partial, reduce
 
 from tinygrad.schedule import layout, views
 from tinygrad.schedule.axes import normalize
+from tinygrad.schedule.depthwise import is_depthwise
 from tinygrad.schedule.inline import Inliner, Layout, checked_index, moved
 from tinygrad.schedule.sorting import sort_workspace
 from tinygrad.schedule.spec import (
@@ -29,7 +30,7 @@ from tinygrad.schedule.spec import (
     walk,
     within,
 )
-from tinygrad.schedule.stencil import image_of, is_depthwise
+from tinygrad.schedule.stencil import image_of
 from tinygrad.schedule.views import Point
 from tinygrad.target import Limits
 from tinygrad.uop import build

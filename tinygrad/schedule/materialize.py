@@ -21,9 +21,11 @@ CHEAP = 8  # about what it takes to write a vector to the L2 cache and read it b
 MAX_INLINED = 96  # bounds a kernel's body, and so its compile time
 MAX_REREAD = 1.5  # bytes read in order to recompute a value, over the value's own
 
-MAX_HELD_TERMS, LARGE_BYTES = 4, 1 << 18
+MAX_HELD_TERMS = 4  # temporaries that one large sum may keep alive
+LARGE_BYTES = 1 << 18  # a smaller value is not worth saving memory on
+# The ops that a contraction may compute while it packs an operand.
 _UNPACKING = (ELEMENTWISE | VIEWS | SOURCES) - TRANSCENDENTALS - {Op.THREEFRY, Op.PAD}
-_SHARED = object()
+_SHARED = object()  # the place of a node that is read from several
 _OWN_LOOPS = {
     Op.CONTIGUOUS: "contiguous() asks for it",
     Op.CONTRACT: "a product has loops of its own",
@@ -45,6 +47,13 @@ def choose_materialized(
     nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Limits
 ) -> dict[UOp, str]:
     """Each with the reason. `nodes` is in program order."""
+    chosen = _required(nodes, outputs, limits)
+    _add_costly(nodes, chosen, limits)
+    return {node: reason for node, reason in chosen.items() if node.op not in SOURCES}
+
+
+def _required(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Limits) -> dict[UOp, str]:
+    """The results, the nodes that cannot be inlined, and the operands that those need in memory."""
     chosen = dict.fromkeys(outputs, "it is a result")
     for node in nodes:
         if not _can_inline(node):
@@ -64,6 +73,11 @@ def choose_materialized(
         if node.op is Op.ATTEND:
             for operand in map(_operand_in_memory, node.src[:3]):
                 chosen.setdefault(operand, "attention reads each of its elements many times")
+    return chosen
+
+
+def _add_costly(nodes: Sequence[UOp], chosen: dict[UOp, str], limits: Limits) -> None:
+    """Also choose the nodes that would be too large to inline, or too dear to compute again."""
     shared, repeated = _find_reuse(nodes, chosen)
 
     cost: Counter[UOp] = Counter()
@@ -104,7 +118,6 @@ def choose_materialized(
             reads[node] = frozenset([node])
         else:
             cost[node], depth[node], reads[node] = own_cost, own_depth, own_reads
-    return {node: reason for node, reason in chosen.items() if node.op not in SOURCES}
 
 
 def _holds_many_terms(node: UOp, reads: frozenset[UOp]) -> bool:

@@ -30,16 +30,12 @@ def multiply_in_pairs(outputs: Sequence[UOp], limits: Limits) -> list[UOp]:
     def pays(node: UOp) -> bool:
         if node.op is not Op.CONTRACT or node.dtype.name not in limits.pair_sums:
             return False
-        sizes = dict(
-            zip(node.arg[0] + node.arg[1], node.src[0].shape + node.src[1].shape, strict=True)
-        )
-        groups = [set(sizes) - set(absent) for absent in node.arg]
-        is_large = all(math.prod(map(sizes.__getitem__, group)) >= MIN_SIZE for group in groups)
+        summed = set(node.arg[0]) - set(node.arg[2])
         may_round = limits.rounds_activations and node.dtype is FLOAT32
         is_narrow = (any if may_round else all)(map(_is_widened, node.src))
         return (
-            is_large
-            and len(groups[2]) == 1
+            min(build.product_sizes(node)) >= MIN_SIZE
+            and len(summed) == 1
             and is_narrow
             and not any(x.op is Op.WINDOW for x in node.src)
         )

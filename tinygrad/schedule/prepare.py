@@ -16,7 +16,10 @@ MAX_SMALL = 1 << 13  # elements, such as one for each channel
 
 
 def small_maps_first(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """What is computed from inputs alone is then in nobody's way to becoming an epilogue."""
+    """Move small maps of the inputs to the front, such as a batch norm's scale.
+
+    Between a product and its epilogue, such a map would keep the two from being fused.
+    """
     early, late = _divide(kernels, None)
     return early + late
 
@@ -31,6 +34,7 @@ def set_apart(
 def _divide(
     kernels: Sequence[Kernel], steady: Collection[int] | None
 ) -> tuple[list[Kernel], list[Kernel]]:
+    """The kernels that can run ahead, and the rest. With no `steady`, every input will do."""
     writers: dict[Slot, int] = {}
     for store in (store for kernel in kernels for store in kernel.stores):
         writers[store.slot] = writers.get(store.slot, 0) + 1

@@ -150,11 +150,10 @@ def fold_as_sum(node: UOp, x: UOp) -> UOp:
 @rules.on(Op.CONTRACT)
 def thin_contraction_as_sum(node: UOp, a: UOp, b: UOp) -> UOp | None:
     """With one row, column or term no operand is reused, so there is nothing to tile."""
+    if min(build.product_sizes(node)) > 1:
+        return None
     a_labels, b_labels, labels = node.arg
     sizes = dict(zip(a_labels + b_labels, a.shape + b.shape, strict=True))
-    groups = (set(sizes) - set(absent) for absent in node.arg)
-    if all(math.prod(sizes[label] for label in group) > 1 for group in groups):
-        return None
     order = [*labels, *(label for label in sizes if label not in labels)]
 
     def aligned(x: UOp, own: build.Labels) -> UOp:

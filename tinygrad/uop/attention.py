@@ -53,8 +53,10 @@ def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) ->
         result = attention(q, k, v, *terms, scale=scale, causal=causal)
         return build.narrow(result, axis, 0, queries)
 
-    rows = -(-queries // -(-queries // _block_rows(most_q, most_k)))
-    stretch, skips = -(-most_k[-2] // CAUSAL_LENGTHS) or 1, causal and not is_symbolic([keys])
+    block_count = -(-queries // _block_rows(most_q, most_k))
+    rows = -(-queries // block_count)  # as even as can be
+    skips = causal and not is_symbolic([keys])
+    stretch = -(-most_k[-2] // CAUSAL_LENGTHS) or 1  # the keys that a block sees are a multiple
     blocks = []
     for first in range(0, queries, rows):
         count = min(rows, queries - first)

@@ -225,6 +225,17 @@ def contract(a: UOp, b: UOp, a_labels: Labels, b_labels: Labels, labels: Labels)
     return UOp(Op.CONTRACT, (a, b), (a_labels, b_labels, labels), shape, a.dtype)
 
 
+def product_sizes(node: UOp) -> tuple[int, int, int]:
+    """The rows, columns and terms of a CONTRACT, seen as a batch of matrix products."""
+    a_labels, b_labels, labels = node.arg
+    sizes = dict(zip(a_labels + b_labels, node.src[0].shape + node.src[1].shape, strict=True))
+
+    def size_without(absent: Labels) -> int:
+        return math.prod(size for label, size in sizes.items() if label not in absent)
+
+    return size_without(b_labels), size_without(a_labels), size_without(labels)
+
+
 def matmul(a: UOp, b: UOp) -> UOp:
     """The matrix product over the last two axes of operands of equal rank; the rest broadcast."""
     rank = len(a.shape)

@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 class Op(IntEnum):
     # Sources
     BUFFER = auto()  # data that came from outside
-    PARAM = auto()  # position: stands for a buffer or a scalar in a graph that is being compiled
+    PARAM = auto()  # (position, is it a scalar): an input of a graph that is being compiled
     CONST = auto()  # bits: a number that is compiled into kernels
     SCALAR = auto()  # bits: a number that is passed at launch
     IMMEDIATE = auto()  # bits: a constant that is passed at launch, so that kernels can be shared
