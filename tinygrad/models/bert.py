@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from tinygrad import Tensor, nn
@@ -10,7 +9,7 @@ from tinygrad.errors import ShapeError
 from tinygrad.models.config import Config
 from tinygrad.models.inputs import as_tensor, check_range, token_ids
 from tinygrad.models.multihead import Attention, head_count
-from tinygrad.models.weights import State, rename
+from tinygrad.models.weights import State, rename, substituted
 
 # A checkpoint's names and ours, replaced in this order.
 NAMES = {
@@ -85,8 +84,7 @@ class Bert:
 
     def _adapt(self, state: State) -> State:
         def new_name(name: str) -> str | None:
-            for theirs, ours in NAMES.items():
-                name = re.sub(theirs, ours, name)
+            name = substituted(name, NAMES)
             return None if name.startswith(UNUSED) else name
 
         return rename(state, new_name)

@@ -1,7 +1,7 @@
 """Generate tokens through a KV cache, with two jitted steps that serve every length.
 
     prompt[:-1]  ->  prefill, a chunk of tokens at a time  ->  the cache
-    last token   ->  step                             ->  the cache, and the next token
+    last token   ->  step                                  ->  the cache, and the next token
 
 The position is a `Variable`, so neither step is compiled again as the sequence grows.
 """

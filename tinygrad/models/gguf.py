@@ -13,7 +13,7 @@ from typing import Any
 from tinygrad import Tensor, nn
 from tinygrad.models.gguf_config import config_of
 from tinygrad.models.pretrained import build
-from tinygrad.models.weights import State, load_weights
+from tinygrad.models.weights import State, load_weights, place_of
 from tinygrad.nn.quant_formats import FORMATS
 from tinygrad.nn.quantized import QuantizedEmbedding, QuantizedLinear, QuantizedWeight
 from tinygrad.nn.state.gguf import GGUFFile
@@ -119,10 +119,7 @@ def _slow_down(rope: Any, divisors: Tensor, path: Path) -> None:
 
 def _place_of_layer(model: Any, weight_name: str) -> tuple[Any, str]:
     """The object that holds a weight's layer, and the layer's name in it."""
-    *path, attribute, _ = weight_name.split(".")
-    for key in path:
-        model = model[int(key)] if key.isdigit() else getattr(model, key)
-    return model, attribute
+    return place_of(model, weight_name.rpartition(".")[0])
 
 
 def _replace_layer(owner: Any, attribute: str, weight: QuantizedWeight) -> None:

@@ -164,8 +164,7 @@ class LanguageModel:
 
     def _read_files(self, source: Source) -> None:
         """A chat model often lists the token that ends its turn only here."""
-        file = "generation_config.json"
-        options = Config(source.json(file, optional=True), f"{source.name}: {file}")
+        options = source.config("generation_config.json", optional=True)
         self.eos_token_ids = _end_tokens(options) or self.eos_token_ids
 
 

@@ -1,4 +1,4 @@
-"""The multi-head attention that BERT, ViT and Whisper share."""
+"""The multi-head attention that BERT, ViT and Whisper share. Language models use attention.py."""
 
 from __future__ import annotations
 

@@ -76,7 +76,7 @@ def from_pretrained(
     if path := gguf_path(name_or_path):
         return importlib.import_module("tinygrad.models.gguf").load(path, dtype, device)
     source = Source(name_or_path)
-    model = build(Config(source.json("config.json"), f"{source.name}: config.json"))
+    model = build(source.config("config.json"))
     if hasattr(model, "_read_files"):
         model._read_files(source)
     state = read_weights(source)

@@ -9,6 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+from tinygrad.models.config import Config
 from tinygrad.models.extras import need
 from tinygrad.models.text import read_text
 
@@ -82,3 +83,7 @@ class Source:
         if not isinstance(value, dict):
             raise ValueError(f"{path} should hold a JSON object, not a {type(value).__name__}")
         return value
+
+    def config(self, file: str, optional: bool = False) -> Config:
+        """The options in a JSON file, whose errors then name it."""
+        return Config(self.json(file, optional), f"{self.name}: {file}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from tinygrad import Tensor, nn
@@ -11,7 +10,7 @@ from tinygrad.models.image import Preprocessor
 from tinygrad.models.inputs import float_batch
 from tinygrad.models.multihead import Attention, head_count
 from tinygrad.models.source import Source
-from tinygrad.models.weights import State, rename
+from tinygrad.models.weights import State, rename, substituted
 
 # A checkpoint's names and ours, replaced in this order.
 NAMES = {
@@ -72,17 +71,11 @@ class ViT:
         return self.classifier(self.layernorm(x[:, 0]))
 
     def _read_files(self, source: Source) -> None:
-        file = "preprocessor_config.json"
-        options = Config(source.json(file, optional=True), f"{source.name}: {file}")
+        options = source.config("preprocessor_config.json", optional=True)
         self.preprocess = Preprocessor.of_transformers(options, self.input_shape)
 
     def _adapt(self, state: State) -> State:
-        def new_name(name: str) -> str:
-            for theirs, ours in NAMES.items():
-                name = re.sub(theirs, ours, name)
-            return name
-
-        return rename(state, new_name)
+        return rename(state, lambda name: substituted(name, NAMES))
 
 
 def _labels(config: Config) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,13 @@ def rename(state: Mapping[str, Tensor], new_name: Callable[[str], str | None]) -
         if new is not None:
             renamed[new] = tensor
     return renamed
+
+
+def substituted(name: str, patterns: Mapping[str, str]) -> str:
+    """`name` with each regular expression replaced in turn."""
+    for theirs, ours in patterns.items():
+        name = re.sub(theirs, ours, name)
+    return name
 
 
 def load_weights(
@@ -107,16 +115,22 @@ def _check_fit(initial: State, aliases: list[list[str]], state: Mapping[str, Ten
         raise ValueError("\n".join(["the weights do not fit the model's config", *lines]))
 
 
-def _put(model: Any, name: str, tensor: Tensor) -> None:
+def place_of(model: Any, name: str) -> tuple[Any, str]:
+    """The object that holds what has this dotted name, and its key there."""
     *path, last = name.split(".")
     for key in path:
         if isinstance(model, list | tuple):
             model = model[int(key)]
         else:
             model = model[key] if isinstance(model, dict) else getattr(model, key)
-    if isinstance(model, list):
-        model[int(last)] = tensor
-    elif isinstance(model, dict):
-        model[last] = tensor
+    return model, last
+
+
+def _put(model: Any, name: str, tensor: Tensor) -> None:
+    owner, key = place_of(model, name)
+    if isinstance(owner, list):
+        owner[int(key)] = tensor
+    elif isinstance(owner, dict):
+        owner[key] = tensor
     else:
-        setattr(model, last, tensor)
+        setattr(owner, key, tensor)

@@ -188,13 +188,10 @@ class Whisper:
         return choose(allowed.where(logits.flatten(), float("-inf")))
 
     def _read_files(self, source: Source) -> None:
-        def options(file: str, optional: bool) -> Config:
-            return Config(source.json(file, optional), f"{source.name}: {file}")
-
         self._source = source
         vocabulary = self.decoder.embed_tokens.vocab_size
-        self._tokens = SpecialTokens(options("generation_config.json", False), vocabulary)
-        sound = options("preprocessor_config.json", True)
+        self._tokens = SpecialTokens(source.config("generation_config.json"), vocabulary)
+        sound = source.config("preprocessor_config.json", optional=True)
         sound.require(sampling_rate=RATE, n_fft=WINDOW, hop_length=HOP, feature_size=self._bins)
         sound.require(chunk_length=self.window / RATE, n_samples=self.window, dither=0)
         sound.require(nb_max_frames=self._frames, padding_side="right", padding_value=0)
