@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from tinygrad.errors import FileFormatError
-from tinygrad.nn.state import files, load_checkpoint, pickles, safe_load, torch_load
+from tinygrad.nn.state import files, load_checkpoint, pickles, safe_load, streams, torch_load
 
 MUTANTS = int(os.environ.get("FUZZ_FILES", 500))
 CHECKPOINT = Path(__file__).parent / "checkpoint_v1.safetensors"
@@ -177,6 +177,7 @@ def test_the_stated_limits_hold(refused, monkeypatch):
     refused(torch_load, torch_file(list(range(100))), "more than 100 steps")
     monkeypatch.setattr(files, "MAX_HEADER_BYTES", 1000)
     refused(safe_load, safetensors("{}" + " " * 999, 0), "the limit is 1000")
+    monkeypatch.setattr(streams, "MAX_HEADER_BYTES", 1000)
     refused(torch_load, torch_file("x" * 1001, False), "the limit is 1000")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import json
 import math
 import os
@@ -23,7 +22,7 @@ MAX_HEADER_BYTES = 100_000_000  # the limit of the safetensors format
 MAX_AXES = 32
 _MAX_BYTES = 2**63 - 1  # sizes and strides are int64
 _SNIFFED_BYTES = 256
-_MAX_LINE_BYTES = 1000  # the lines of a pickle are names
+
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 200
@@ -74,51 +73,6 @@ class WeightFile:
             return Tensor._in_mapped(self._bytes, offset, shape, dtype)
         part = self._bytes[offset : offset + count]
         return (part != 0 if dtype is dtypes.bool else part.bitcast(dtype)).reshape(shape)
-
-
-class _RawStream(io.RawIOBase):
-    def __init__(self, file: WeightFile, position: int, end: int) -> None:
-        self.file, self.position, self.end = file, position, end
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self.position, self.end)[whence]
-        if position < 0:
-            raise OSError("a position before the start")
-        self.position = position
-        return position
-
-    def readinto(self, target: Any) -> int:
-        if (count := min(len(target), self.end - self.position)) <= 0:
-            return 0
-        target[:count] = self.file.read(self.position, count, "a record")
-        self.position += count
-        return count
-
-
-class Stream(io.BufferedReader):
-    """A part of a file for the standard library's parsers, which trust any length they read."""
-
-    def __init__(self, file: WeightFile, start: int, end: int) -> None:
-        super().__init__(_RawStream(file, start, end))
-        self._end = end
-
-    def read(self, count: int | None = -1, /) -> bytes:
-        left = max(0, self._end - self.tell())
-        count = left if count is None or count < 0 else min(count, left)
-        if count > MAX_HEADER_BYTES:
-            raise FileFormatError(
-                f"a record has {count} bytes, and the limit is {MAX_HEADER_BYTES}"
-            )
-        return super().read(count)
-
-    def readline(self, count: int | None = -1, /) -> bytes:
-        return super().readline(_MAX_LINE_BYTES)
 
 
 @contextlib.contextmanager

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 from tinygrad.dtype import DType
 from tinygrad.errors import FileFormatError
-from tinygrad.nn.state.files import Source, Stream, WeightFile, is_count, opened, shown
+from tinygrad.nn.state.files import Source, WeightFile, is_count, opened, shown
 from tinygrad.nn.state.pickles import unpickle
 from tinygrad.nn.state.pytorch_globals import ALLOWED, WITHOUT_TENSORS, Storage
 from tinygrad.nn.state.shards import index_path, load_shards
+from tinygrad.nn.state.streams import Stream
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _ZIP_ENTRY = struct.Struct("<4s22xHH")  # the magic, and the lengths of the name and the padding

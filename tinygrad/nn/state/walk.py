@@ -14,9 +14,8 @@ _NOT_MODELS = (type, types.ModuleType, types.FunctionType, types.MethodType)
 def _attributes(item: Any) -> dict[str, Any]:
     if type(item).__module__.startswith("tinygrad.engine"):  # a jitted function, or its captures
         return {}
-    members = (
-        pair for cls in type(item).__mro__ for pair in vars(cls).items() if "__slots__" in vars(cls)
-    )
+    slotted = (cls for cls in type(item).__mro__ if "__slots__" in vars(cls))
+    members = (pair for cls in slotted for pair in vars(cls).items())
     slots = (name for name, member in members if isinstance(member, types.MemberDescriptorType))
     return {name: getattr(item, name, None) for name in slots} | dict(getattr(item, "__dict__", {}))
 
