@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import TypeAlias, TypedDict
 
+from tinygrad.engine.kernels import Trial
+
 # Kind, device, start, duration, and what it was: for "kernel" a kernel, for "replay" and "run" a
 # program or None, and for "compile", "trace" and "copy" a label.
 Event: TypeAlias = tuple[str, int, float, float, int | str | None]
-# A plan that BEAM tried, its seconds, those of the best plan so far, and the verdict.
-Trial: TypeAlias = tuple[str, float | None, float | None, str]
 
 Step = TypedDict(
     "Step", {"pass": str, "rule": str, "subject": str, "about": str, "before": str, "after": str}
