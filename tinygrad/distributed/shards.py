@@ -19,6 +19,7 @@ from tinygrad.distributed import collectives, gradients
 from tinygrad.distributed.buckets import buckets_of, topic_of
 from tinygrad.distributed.collectives import Topic
 from tinygrad.distributed.job import rank, world_size
+from tinygrad.engine.journal import atomic
 from tinygrad.nn import optim
 from tinygrad.tensor import Tensor
 
@@ -105,6 +106,7 @@ def _orthogonal(
     return own(step), scale
 
 
+@atomic
 def schedule_step(optimizer: optim.Optimizer) -> list[Tensor]:
     """Stands in for the optimizer's own. A group's members share their buckets."""
     if not Tensor.training:  # the optimizer refuses

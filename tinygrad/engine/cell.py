@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextvars import ContextVar
-from functools import partial
 from typing import Protocol, Self, TypeVar
 from weakref import ref
 
@@ -69,6 +68,7 @@ class Cell:
     _requires_grad: bool | None = None
     _grad: Self | None = None
     _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
+    _before_step: ref[UOp] | None = None  # the value before the training step that is pending
     _pending_writes = 0
     _home: ExternalBuffer | None = None  # memory that others see, so that a write cannot wait
     _stamp: int  # changes whenever the cell gets another node or another mark
@@ -182,7 +182,11 @@ class Cell:
             value = _RECORDING.run(composite.call, "overwritten", base._node, value.detach())
         base._update_home(value)
         if (entries := journal.get()) is not None and base._home is None:
-            entries.append(partial(base._take_back, base._node, base._node.lost))
+            entries.append((base, base._node, base._node.lost))
+        if not settings().stepping:
+            base._before_step = None
+        elif base._node.buffer is not None or base._before_step is None:
+            base._before_step = ref(base._node)
         if settings().CHECK and tracer.get() is None and base._home is None:
             checking.note_write(base._node, value)
         for leaf in leaves:
@@ -197,6 +201,11 @@ class Cell:
     def _take_back(self, old: UOp, lost: str | None) -> None:
         old.owner, old.lost = None, lost  # with no owner, the very node is held again
         self._hold(old)
+
+    def _drop_step(self) -> None:
+        """Take back what a training step has written, unless it has been computed."""
+        if self._node.buffer is None and self._before_step and (old := self._before_step()):
+            self._take_back(old, old.lost)
 
     def _install(self, value: UOp) -> None:
         """Like `_write`, for a value that is realized and belongs to no other cell."""

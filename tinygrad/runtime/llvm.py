@@ -15,6 +15,7 @@ from tinygrad.errors import CompilerError
 from tinygrad.target import CpuTarget
 
 SWITCH_SECONDS = 5e-5
+LIBRARIES_PER_JIT = 128
 
 _library_numbers = itertools.count()
 
@@ -92,12 +93,11 @@ def compile_assembly(source: str, target: CpuTarget) -> str:
         return str(machine.emit_assembly(module))
 
 
-@functools.cache
-def _jit() -> Any:
+@functools.lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
+    """It keeps 8 KiB for each library that it ever had, and lives until the last one is dropped."""
     # The older linker maps each section apart, and aborts if they land over 2 GiB from each other.
-    jit = _llvm().create_lljit_compiler(use_jit_link=True)
-    never_free(jit)
-    return jit
+    return _llvm().create_lljit_compiler(use_jit_link=True)
 
 
 def never_free(owner: object) -> None:
@@ -109,5 +109,6 @@ def load_object(binary: bytes, *symbols: str) -> Loaded:
     builder = _llvm().JITLibraryBuilder().add_object_img(binary).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
-    library = builder.link(_jit(), f"library{next(_library_numbers)}")
+    number = next(_library_numbers)
+    library = builder.link(_jit(number // LIBRARIES_PER_JIT), f"library{number}")
     return Loaded(tuple(library[symbol] for symbol in symbols), library)

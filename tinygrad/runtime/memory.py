@@ -13,6 +13,7 @@ import numpy as np
 from tinygrad.runtime import pressure
 from tinygrad.runtime.interface import Buffer, Bytes, Usage, in_use, next_version
 
+HOST = "CPU, C or NUMPY (the host)"  # they share their memory
 ALIGNMENT = 64
 MAX_IDLE_BYTES = 128 << 20
 MAX_IDLE_SIZES = 512
@@ -27,7 +28,7 @@ def new_block(nbytes: int) -> Block:
     try:
         raw = np.empty(nbytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError, OverflowError):
-        raise pressure.out_of_memory("CPU", nbytes) from None
+        raise pressure.out_of_memory(HOST, nbytes) from None
     address = raw.ctypes.data
     skip = -address % ALIGNMENT
     return raw[skip : skip + nbytes], address + skip
@@ -38,7 +39,7 @@ def untouched_block(nbytes: int) -> Block:
     try:
         pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
-        raise pressure.out_of_memory("CPU", nbytes) from None
+        raise pressure.out_of_memory(HOST, nbytes) from None
     with contextlib.suppress(AttributeError, OSError):
         pages.madvise(mmap.MADV_NOHUGEPAGE)
     array = np.frombuffer(pages, np.uint8)

@@ -80,6 +80,7 @@ class Optimizer:
         for param in self.params:
             param.grad = None
 
+    @atomic
     def step(self) -> None:
         """Update each parameter that has a gradient. Raises outside training mode.
 
@@ -90,7 +91,12 @@ class Optimizer:
         >>> w.item()
         0.5
         """
-        Tensor.realize(*self.schedule_step())
+        try:
+            Tensor.realize(*self.schedule_step())
+        except MemoryError:
+            for tensor in self.buffers:  # statistics of a batch that can never be computed
+                tensor._drop_step()
+            raise
 
     @atomic
     def schedule_step(self) -> list[Tensor]:
