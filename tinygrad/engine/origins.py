@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from tinygrad.engine import blocks
 from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import BUFFER
 
 MAX_ORIGINS = 1 << 16  # that are remembered, so that equal ones are one object
 
@@ -79,6 +80,13 @@ _watchers = 0
 _switching = threading.Lock()
 
 
+class _Replaying(threading.local):
+    origin: Origin | None = None  # that of all the results of a replay, which is found only once
+
+
+replaying = _Replaying()
+
+
 def start() -> None:
     """Calls nest: origins are noted, in every thread, until each `start` has had its `stop`."""
     _watch(1)
@@ -99,7 +107,7 @@ def _watch(change: int) -> None:
 
 def _noting_init(node: UOp, *args: Any, **kwargs: Any) -> None:
     _plain_init(node, *args, **kwargs)
-    node.origin = here()
+    node.origin = (node.op is BUFFER and replaying.origin) or here()
 
 
 def origin_of(node: UOp | None) -> Origin | None:

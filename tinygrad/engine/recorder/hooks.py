@@ -24,7 +24,7 @@ from tinygrad.engine.recorder import buffers
 from tinygrad.engine.recorder.log import Calls, Log, Timed
 from tinygrad.engine.recorder.sites import Origins, Site, Sites
 from tinygrad.engine.recorder.state import Function, hook, is_paused, logs, note, now, swaps
-from tinygrad.engine.replay import Launch
+from tinygrad.engine.replay import Capture, Launch
 from tinygrad.engine.sharded import ShardedProgram
 from tinygrad.engine.stages import StagedProgram
 from tinygrad.engine.structure import Structure, origins_in
@@ -91,6 +91,18 @@ def _noting_origins(plain: Function) -> Function:
         return structure, inputs
 
     return structure_of
+
+
+@hook(Capture, "replay")
+def _sharing_origin(plain: Function) -> Function:
+    def replay(*args: Any) -> Any:
+        try:
+            origins.replaying.origin = origins.here()
+            return plain(*args)
+        finally:
+            origins.replaying.origin = None
+
+    return replay
 
 
 @hook(Launch, "run")

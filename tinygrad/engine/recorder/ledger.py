@@ -13,6 +13,7 @@ from tinygrad.engine.origins import Origin
 from tinygrad.engine.recorder.sites import Site
 
 MAX_SAMPLES = 16_000  # then they are thinned to a quarter
+RESOLUTION = 200  # a change by less than this part of the peak would not show in a plot
 HOST = ""  # stands for the devices that share the host's memory
 
 Sample = tuple[float, str, int]  # time, device, bytes
@@ -34,18 +35,17 @@ class Ledger:
         self.is_thinned = False
         self.peak_bytes, self.peak_time = 0, 0.0
         self._used: dict[str, int] = defaultdict(int)
+        self._sampled: dict[str, int] = defaultdict(int)
         self._total = self._count = self._count_at_peak = 0
         self._freed_since_peak: list[Block] = []  # only those that were live at it
 
     def add(self, key: int, block: Block) -> None:
         self.live[key] = block
         self._count = block.number = self._count + 1
-        now = self._change(block.device, block.nbytes)
+        self._change(block.device, block.nbytes)
         if self._total > self.peak_bytes:
-            self.peak_bytes, self.peak_time = self._total, now
+            self.peak_bytes, self.peak_time = self._total, self._sample(block.device)
             self._count_at_peak, self._freed_since_peak = self._count, []
-        if len(self.samples) > MAX_SAMPLES:
-            self.samples, self.is_thinned = _thinned(self.samples, MAX_SAMPLES // 4), True
 
     def remove(self, key: int) -> None:
         if (block := self.live.pop(key, None)) is not None:
@@ -57,10 +57,17 @@ class Ledger:
         older = [block for block in list(self.live.values()) if block.number <= self._count_at_peak]
         return older + self._freed_since_peak
 
-    def _change(self, device: str, nbytes: int) -> float:
+    def _change(self, device: str, nbytes: int) -> None:
         self._total += nbytes
         self._used[device] = used = self._used[device] + nbytes
+        if abs(used - self._sampled[device]) * RESOLUTION > self.peak_bytes:
+            self._sample(device)
+
+    def _sample(self, device: str) -> float:
+        self._sampled[device] = used = self._used[device]
         self.samples.append((now := perf_counter(), device, used))
+        if len(self.samples) > MAX_SAMPLES:
+            self.samples, self.is_thinned = _thinned(self.samples, MAX_SAMPLES // 4), True
         return now
 
 
