@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.mesh import Mesh
+from tinygrad.uop.limits import check_shape
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
 from tinygrad.uop.symbol import Symbol, as_size, largest
 
@@ -17,7 +18,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 Sizes: TypeAlias = int | Sequence[int]
 F = TypeVar("F", bound=Callable[..., Any])
 
-MAX_ELEMENTS = 2**60  # byte offsets then fit in 64 bits
+MAX_NEW_ELEMENTS = 2**60  # in a shape that is asked for. Byte offsets then fit in 64 bits
 _SPELLINGS = {"dim": "axis", "axis": "dim", "keepdims": "keepdim", "acc_dtype": "dtype"}
 
 
@@ -67,7 +68,8 @@ def new_shape(op: str, args: Sequence[Any]) -> Shape:
     shape = sizes(op, args, "each size")
     if any(n < 0 for n in shape):
         raise ShapeError(f"{op}: sizes cannot be negative, got {shape}")
-    if math.prod(n or 1 for n in largest(shape)) > MAX_ELEMENTS:
+    check_shape(shape, op)
+    if math.prod(n or 1 for n in largest(shape)) > MAX_NEW_ELEMENTS:
         raise ShapeError(f"{op}: the shape {shape} has too many elements")
     return shape
 

@@ -17,6 +17,7 @@ from tinygrad.config import settings
 from tinygrad.dtype import BOOL, DType, Number, from_bits, to_bits
 from tinygrad.errors import ShapeError
 from tinygrad.mesh import Mesh
+from tinygrad.uop.limits import check_shape
 from tinygrad.uop.ops import COMPARISONS, Op
 from tinygrad.uop.symbol import Symbol, largest
 
@@ -62,6 +63,8 @@ class UOp:
         dtype: DType,
         device: str | None = None,
     ) -> None:
+        if shape and not (src and shape is src[0].shape):
+            check_shape(shape)
         self.op, self.src, self.arg = op, src, arg
         self.shape, self.dtype = shape, dtype
         self.serial = next_serial()
