@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
+import threading
 
 from tinygrad.config import DEVICES, GPU_DEVICES
 from tinygrad.errors import DeviceError
@@ -20,11 +22,21 @@ _RUNTIMES = {
     "VULKAN": ("vulkan.runtime", "VulkanRuntime"),
     "CUDA": ("cuda", "CudaRuntime"),
 }
+_starting = threading.RLock()  # else two threads would each start a device, with a context apiece
+os.register_at_fork(
+    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
+)
 
 
 @functools.cache
 def runtime_for(device: str) -> Runtime:
     """`device` is a canonical name. Raises DeviceError if the device cannot start."""
+    with _starting:
+        return _started(device)
+
+
+@functools.cache
+def _started(device: str) -> Runtime:
     if isinstance(device, Mesh):
         return MeshRuntime(device, list(map(runtime_for, device.devices)))
     module, name = _RUNTIMES[device.partition(":")[0]]
