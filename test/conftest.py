@@ -1,6 +1,9 @@
 """Fixtures that run a test on every device, or on every target that this machine can execute."""
 
+import os
+import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -61,6 +64,40 @@ def target_fixture(pairs):
 CPU_PAIRS = [(name, target) for name in ("CPU", "C") for target in runnable_targets()]
 cpu_target = target_fixture(CPU_PAIRS)
 any_target = target_fixture(CPU_PAIRS + [(n, "native") for n in TESTED if n in GPU_DEVICES])
+
+
+@pytest.fixture
+def run_python():
+    """Runs a new interpreter, for what a process does from its start. None unsets a variable."""
+
+    def run(*arguments, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, **environment):
+        paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        chosen = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | environment
+        return subprocess.run(
+            [sys.executable, *arguments],
+            cwd=cwd,
+            env={name: str(value) for name, value in chosen.items() if value is not None},
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            timeout=120,
+            check=False,
+        )
+
+    return run
+
+
+@pytest.fixture
+def run_script(run_python):
+    """The words that a script prints. It must succeed, and if `quiet` leave stderr empty."""
+
+    def run(source, quiet=False, **options):
+        done = run_python("-c", textwrap.dedent(source), **options)
+        assert done.returncode == 0 and not (quiet and done.stderr), done.stderr
+        return done.stdout.split()
+
+    return run
 
 
 @pytest.fixture(scope="session", autouse=True)

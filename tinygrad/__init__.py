@@ -10,12 +10,14 @@ from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from tinygrad import config as _config
+from tinygrad import exiting as _exiting
 from tinygrad.config import Context, getenv, is_grad_enabled, no_grad, set_grad_enabled
 from tinygrad.device import Device
 from tinygrad.download import fetch
 from tinygrad.dtype import dtypes
 from tinygrad.engine.counters import GlobalCounters
 from tinygrad.engine.jit import TinyJit
+from tinygrad.engine.realize import lock as _lock
 from tinygrad.tensor import Tensor
 from tinygrad.transforms import checkpoint, custom_gradient, function
 from tinygrad.uop.node import UOp
@@ -47,6 +49,10 @@ __all__ = [
 def _viz() -> _ModuleType:
     return _importlib.import_module("tinygrad.viz.session")  # only for a run that is recorded
 
+
+# Daemon threads stop at the lock, since LLVM and the drivers must not be torn down under them.
+_LONGEST_EXIT_SECONDS = 60
+_exiting.at_very_end(lambda: _lock.acquire(timeout=_LONGEST_EXIT_SECONDS))
 
 _config.effects["VIZ"] = lambda value, owner: _viz().record_block(value, owner)
 if _config.settings().VIZ:

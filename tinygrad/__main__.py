@@ -1,14 +1,20 @@
-"""The command line: `python -m tinygrad devices` and `python -m tinygrad chat`."""
+"""The command line: `python -m tinygrad devices`, `cache` and `chat`."""
 
 from __future__ import annotations
 
 import argparse
+import io
 import itertools
 import os
+import shutil
 import sys
+from pathlib import Path
 
 from tinygrad import Device, Tensor
 from tinygrad.config import DEVICES, GPU_DEVICES
+from tinygrad.download import cached_downloads
+from tinygrad.folders import cache_folder
+from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Runtime
 from tinygrad.runtime.registry import try_starting
 
@@ -38,16 +44,39 @@ def list_devices() -> None:
     print(f"\nThe default is {Device.DEFAULT}. DEV=AUTO takes {Device.canonicalize('AUTO')}.")
 
 
+def _bytes_in(folder: Path) -> int:
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sum(path.lstat().st_size for path in paths)
+
+
+def _show_files(what: str, sizes: list[int], folder: Path) -> None:
+    print(f"{what:<10}{len(sizes):>7,} {sum(sizes) / 2**20:>9,.1f} MiB  {folder}")
+
+
+def cache(args: argparse.Namespace) -> None:
+    """Only what bears a name that we gave it is counted or deleted."""
+    try:
+        for _, _, path in diskcache.files() if args.clear else ():
+            path.unlink(missing_ok=True)
+        for path in cached_downloads() if args.clear_downloads else ():
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+        _show_files("compiled", [room for _, room, _ in diskcache.files()], diskcache.folder())
+        downloads, datasets = cache_folder() / "downloads", cache_folder() / "datasets"
+        _show_files("downloads", list(map(_bytes_in, cached_downloads())), downloads)
+        _show_files("data sets", list(map(_bytes_in, datasets.glob("*/"))), datasets)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        sys.exit(f"cache: {error}")
+
+
 def chat(args: argparse.Namespace) -> int:
     from tinygrad.models import console
 
     loading = {"system": args.system, "dtype": args.dtype, "tokenizer": args.tokenizer}
     sampling = {"temperature": args.temperature, "top_k": args.top_k, "top_p": args.top_p}
-    try:
-        return console.run(args.model, loading, args.seed, args.max_new_tokens, **sampling)
-    except BrokenPipeError:  # the reader has gone, so Python's last flush must not reach it
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    return console.run(args.model, loading, args.seed, args.max_new_tokens, **sampling)
 
 
 def _add_chat_options(parser: argparse.ArgumentParser) -> None:
@@ -64,16 +93,32 @@ def _add_chat_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="makes the replies repeat")
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m tinygrad")
     commands = parser.add_subparsers(required=True, metavar="command")
     devices = commands.add_parser("devices", help="list what works here, and why the rest does not")
     devices.set_defaults(run=lambda args: list_devices())
+    kept = commands.add_parser("cache", help="show or clear what is kept on disk")
+    kept.add_argument("--clear", action="store_true", help="delete compiled kernels and schedules")
+    kept.add_argument("--clear-downloads", action="store_true", help="delete what fetch has cached")
+    kept.set_defaults(run=cache)
     talk = commands.add_parser("chat", help="talk to a language model")
     _add_chat_options(talk)
     talk.set_defaults(run=chat)
-    args = parser.parse_args()
-    if status := args.run(args):
+    return parser
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a path may be no text in this locale
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        status = args.run(args)
+        print(end="", flush=True)
+    except BrokenPipeError:  # the reader has gone, so Python's last flush must not reach it
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    if status:
         sys.exit(status)
 
 

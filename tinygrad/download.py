@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from tinygrad.folders import cache_folder
+
 TIMEOUT_SECONDS = 30.0  # for each wait on the server, so a slow but steady download finishes
 RETRIES = 2
 _FIRST_PAUSE_SECONDS = 0.5  # doubles with each retry
@@ -117,13 +119,6 @@ def _remote(
     return path
 
 
-def cache_folder() -> Path:
-    """The user's cache folder for this library."""
-    import platformdirs
-
-    return platformdirs.user_cache_path("tinygrad-forge", appauthor=False)
-
-
 def _chosen_place(name: str | os.PathLike[str] | None) -> Path | None:
     if name is None or (isinstance(name, str) and not os.path.dirname(name)):
         return None
@@ -133,6 +128,11 @@ def _chosen_place(name: str | os.PathLike[str] | None) -> Path | None:
 def _cache_place(key: tuple[object, ...], name: str | os.PathLike[str]) -> Path:
     digest = hashlib.sha256(repr([str(part) for part in key]).encode()).hexdigest()
     return cache_folder() / "downloads" / digest[:32] / name
+
+
+def cached_downloads() -> list[Path]:
+    """A folder for each file that `fetch` has put in the cache, or has begun to."""
+    return sorted((cache_folder() / "downloads").glob("[0-9a-f]" * 32))
 
 
 def _plain_name(name: str, gunzip: bool) -> str:

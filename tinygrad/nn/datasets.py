@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from tinygrad.download import TIMEOUT_SECONDS, cache_folder, download
+from tinygrad.download import TIMEOUT_SECONDS, download
+from tinygrad.folders import cache_folder
 from tinygrad.nn.dataset_formats import (
     CIFAR_BATCHES,
     Bytes,

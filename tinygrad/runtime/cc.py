@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _ctypes
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -11,12 +12,11 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-import weakref
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tinygrad.errors import CompilerError, DeviceError
+from tinygrad.exiting import map_on_threads, when_dropped
 from tinygrad.runtime.cpu import HostCompiler
 from tinygrad.runtime.host import usable_cpus
 from tinygrad.runtime.interface import Source
@@ -52,6 +52,22 @@ def version(compiler: tuple[str, ...]) -> str:
     return f"{' '.join((program.name, *compiler[1:]))} of {int(program.stat().st_mtime)}"
 
 
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """A `TemporaryDirectory` would be deleted at exit, under a thread that is still compiling."""
+    folder = None
+    try:
+        yield Path(folder := tempfile.mkdtemp())
+    except OSError as error:
+        raise DeviceError(
+            f"device C: {error}. Set TMPDIR to a folder that has room and lets programs run, "
+            "or use DEV=CPU"
+        ) from None
+    finally:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 def compile_library(source: str, target: CpuTarget) -> bytes:
     return _compile(source, target, "-shared")
 
@@ -68,8 +84,8 @@ def _compile(source: str, target: CpuTarget, product: str) -> bytes:
         # The source is vectorised already, and GCC 12's own vectoriser can crash on it.
         machine += ["-fno-tree-vectorize"]
         machine += ["-mprefer-vector-width=512"] * (target.vector_bytes == 64)
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder) / "kernel.so"
+    with _scratch_folder() as folder:
+        output = folder / "kernel.so"
         command = [
             *find_compiler(),
             *_FLAGS,
@@ -97,12 +113,12 @@ def _compile(source: str, target: CpuTarget, product: str) -> bytes:
 
 
 def load_library(binary: bytes, symbol: str) -> Loaded:
-    with tempfile.TemporaryDirectory() as folder:
+    with _scratch_folder() as folder:
         # The loader knows libraries by name, so no name may be used twice.
-        path = Path(folder) / f"kernel{next(_library_numbers)}.so"
+        path = folder / f"kernel{next(_library_numbers)}.so"
         path.write_bytes(binary)
         library = ctypes.CDLL(str(path))
-    weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+    when_dropped(library, _ctypes.dlclose, library._handle)
     return Loaded((ctypes.cast(library[symbol], ctypes.c_void_p).value or 0,), library)
 
 
@@ -120,8 +136,8 @@ class CRuntime(HostCompiler):
         return version(find_compiler())
 
     def compile(self, sources: Iterable[Source], target: CpuTarget) -> list[bytes]:
-        with ThreadPoolExecutor(usable_cpus()) as executor:
-            return list(executor.map(lambda source: compile_library(source.text, target), sources))
+        texts = (source.text for source in sources)
+        return map_on_threads(lambda text: compile_library(text, target), texts, usable_cpus())
 
     def load(self, binary: bytes, name: str) -> Loaded:
         return load_library(binary, name)

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tinygrad.errors import DeviceError
+from tinygrad.exiting import when_dropped
 from tinygrad.runtime import nvrtc
 from tinygrad.runtime.gpu import ArgumentTable, GpuRuntime, require
 from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
@@ -113,7 +113,7 @@ class CudaRuntime(GpuRuntime[int]):
         self._retired.append((function, handle))
 
     def retire_with(self, owner: object, function: str, handle: Any) -> None:
-        weakref.finalize(owner, self.retire, function, handle).atexit = False
+        when_dropped(owner, self.retire, function, handle)
 
     def describe(self) -> str:
         return f"{self.gpu.name}, {nvrtc.version()}"

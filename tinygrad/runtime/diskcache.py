@@ -2,6 +2,9 @@
 
 An entry is one file: a SHA-256 of its key and contents, then the contents. Files are renamed into
 place, so a reader never sees half of one, and an entry that fails its checksum is a miss.
+
+Entries are code that we run, and anyone can work out a checksum. So an entry counts only if no
+other user can have written it. We ask that of the open file, so it holds in a shared folder too.
 """
 
 from __future__ import annotations
@@ -11,28 +14,35 @@ import functools
 import hashlib
 import marshal
 import os
+import re
+import stat
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tinygrad.config import settings
+from tinygrad.folders import cache_folder
 from tinygrad.version import __version__
 
 MAX_BYTES = 512 << 20
-_PRUNE_ODDS = 256  # one write in this many checks the folder's size
+BLOCK_BYTES = 4096  # a file takes whole blocks of the disk
+STALE_SECONDS = 3600  # a partial file this old was left by a process that was killed
+_PRUNE_ODDS = 256  # one small write in this many checks the folder's size
+_BYTES_PER_CHANCE = 64 << 10  # a large one is likelier to, so some 16 MiB pass between checks
 _CHECKSUM_BYTES = 32
+_OUR_NAMES = re.compile(r"[0-9a-f]{40}\.(entry|\w+\.partial)")
 _warned = False
 
 
 @functools.cache
 def folder() -> Path:
-    if chosen := os.environ.get("CACHE_DIR"):
-        return Path(chosen)
-    import platformdirs
-
-    return platformdirs.user_cache_path("tinygrad-forge", appauthor=False) / "compiled"
+    """Raises OSError if there is none."""
+    if chosen := os.environ.get("CACHE_DIR", "").strip():
+        return Path(os.path.expanduser(chosen)).absolute()
+    return cache_folder() / "compiled"
 
 
 def _source_stamps(package: str | Path) -> Iterator[tuple[str, int, int]]:
@@ -59,13 +69,38 @@ def _checksum(key: str, contents: bytes) -> bytes:
     return hashlib.sha256(key.encode() + contents).digest()
 
 
+def _warn_once(message: str) -> None:
+    global _warned
+    if not _warned:
+        _warned = True
+        warnings.warn(message, stacklevel=3)
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    """Follows no link, and does not wait at a pipe."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    is_open_to_others = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    is_ours = status.st_uid in (os.geteuid(), 0)
+    return stat.S_ISREG(status.st_mode) and is_ours and not is_open_to_others
+
+
 def get(key: str) -> Any:
     """The value stored under `key`, or None."""
     if not settings().CACHE:
         return None
     try:
-        data = (folder() / f"{key}.entry").read_bytes()
-    except (OSError, RuntimeError):
+        with open(folder() / f"{key}.entry", "rb", buffering=0, opener=_open_plainly) as file:
+            if not _is_trusted(os.fstat(file.fileno())):
+                _warn_once(
+                    f"other users can write to files in {folder()}, so those kernels are compiled "
+                    "again. Set CACHE_DIR to a folder of your own"
+                )
+                return None
+            data = file.read()
+    except OSError:
         return None
     contents = data[_CHECKSUM_BYTES:]
     return marshal.loads(contents) if data[:_CHECKSUM_BYTES] == _checksum(key, contents) else None
@@ -73,37 +108,53 @@ def get(key: str) -> Any:
 
 def put(key: str, value: Any) -> None:
     """Store plain data. A cache that cannot be written costs one warning."""
-    global _warned
     if not settings().CACHE:
         return
+    contents = marshal.dumps(value)
+    try:
+        if int(key, 16) % _PRUNE_ODDS <= len(contents) // _BYTES_PER_CHANCE:
+            prune(MAX_BYTES - len(contents))
+        _write(key, _checksum(key, contents) + contents)
+    except OSError as error:
+        _warn_once(f"compiled kernels will not be cached: {error}. Set CACHE_DIR, or CACHE=0")
+
+
+def _write(key: str, data: bytes) -> None:
     import tempfile  # a warm start writes nothing
 
-    contents, temporary = marshal.dumps(value), None
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    handle, partial = tempfile.mkstemp(".partial", f"{key}.", folder())
     try:
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, temporary = tempfile.mkstemp(suffix=".partial", dir=folder())
         with os.fdopen(handle, "wb") as file:
-            file.write(_checksum(key, contents) + contents)
-        Path(temporary).replace(folder() / f"{key}.entry")
-        if int(key, 16) % _PRUNE_ODDS == 0:
-            prune(MAX_BYTES)
-    except (OSError, RuntimeError) as error:
-        if temporary:
-            with contextlib.suppress(OSError):
-                Path(temporary).unlink()
-        if not _warned:
-            _warned = True
-            warnings.warn(f"compiled kernels will not be cached: {error}", stacklevel=2)
+            file.write(data)
+        with contextlib.suppress(FileNotFoundError):  # the cache has been cleared meanwhile
+            os.replace(partial, folder() / f"{key}.entry")
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+        raise
+
+
+def files() -> list[tuple[float, int, Path]]:
+    """When each of our files was written, its room on the disk and its path, the newest first."""
+    found = []
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder()) as entries:
+        for entry in entries:
+            with contextlib.suppress(OSError):  # another process may be pruning
+                status = entry.stat(follow_symlinks=False)
+                is_own_file = stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid()
+                if is_own_file and _OUR_NAMES.fullmatch(entry.name):
+                    room = status.st_size + -status.st_size % BLOCK_BYTES
+                    found.append((status.st_mtime, room, Path(entry.path)))
+    return sorted(found, reverse=True)
 
 
 def prune(max_bytes: int) -> None:
-    """Delete the oldest entries until the rest fit."""
-    entries = []
-    for path in folder().glob("*.entry"):
-        with contextlib.suppress(OSError):  # another process may be pruning too
-            stat = path.stat()
-            entries.append((stat.st_mtime_ns, stat.st_size, path))
-    for _, size, path in sorted(entries, reverse=True):
-        max_bytes -= size
-        if max_bytes < 0:
+    """Delete stale partial files, and the oldest entries until the rest fit."""
+    for written, room, path in files():
+        if path.suffix == ".partial":
+            is_kept = time.time() - written < STALE_SECONDS
+        else:
+            is_kept = (max_bytes := max_bytes - room) >= 0
+        if not is_kept:
             path.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import glob
 import math
 import os
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ MAX_THREADS = 256
 
 def _read(path: Path, separator: str | None = None) -> list[str]:
     try:
-        return path.read_text().strip().split(separator)
+        return os.fsdecode(path.read_bytes()).strip().split(separator)
     except OSError:
         return []
 
@@ -50,7 +51,7 @@ def usable_cpus() -> int:
 def _cache_sizes() -> dict[str, int]:
     """Where the system does not say, the target's defaults hold."""
     sizes = {}
-    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+    for folder in map(Path, glob.glob("/sys/devices/system/cpu/cpu0/cache/index*")):
         match [word for name in ("level", "type", "size") for word in _read(folder / name)]:
             case ["1" | "2" as level, "Data" | "Unified", size] if size.removesuffix("K").isdigit():
                 sizes[f"l{level}_bytes"] = min(int(size.removesuffix("K")), 2048) * KIB

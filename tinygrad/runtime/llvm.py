@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tinygrad.errors import CompilerError
+from tinygrad.exiting import map_on_threads, when_dropped
 from tinygrad.target import CpuTarget
 
 SWITCH_SECONDS = 5e-5
@@ -71,18 +72,14 @@ def compile_object(source: str, target: CpuTarget) -> bytes:
 
 def compile_meanwhile(sources: Iterable[str], target: CpuTarget) -> list[bytes]:
     """Compile on a second thread, while this one produces the sources. LLVM allows no third."""
-    from concurrent.futures import ThreadPoolExecutor
-
     # The compiling thread needs the GIL a dozen times for each kernel, if only for a moment.
-    executor, interval = ThreadPoolExecutor(1), sys.getswitchinterval()
-    collects = gc.isenabled()
+    interval, collects = sys.getswitchinterval(), gc.isenabled()
     try:
         gc.disable()  # a finalizer on that thread could wait for a lock that this one holds
         sys.setswitchinterval(min(interval, SWITCH_SECONDS))
-        return list(executor.map(compile_object, sources, itertools.repeat(target)))
+        return map_on_threads(lambda source: compile_object(source, target), sources, 1)
     finally:
         sys.setswitchinterval(interval)
-        executor.shutdown(cancel_futures=True)
         if collects:
             gc.enable()
 
@@ -111,4 +108,15 @@ def load_object(binary: bytes, *symbols: str) -> Loaded:
         builder.export_symbol(symbol)
     number = next(_library_numbers)
     library = builder.link(_jit(number // LIBRARIES_PER_JIT), f"library{number}")
-    return Loaded(tuple(library[symbol] for symbol in symbols), library)
+    never_free(library)  # llvmlite's own finalizer fails at exit if it was imported during exit
+    when_dropped(owner := _Owner(), _unload, library)
+    return Loaded(tuple(library[symbol] for symbol in symbols), owner)
+
+
+class _Owner:
+    pass
+
+
+def _unload(library: Any) -> None:
+    library.close()
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(library))

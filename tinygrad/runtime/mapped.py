@@ -6,12 +6,23 @@ import mmap
 import os
 from pathlib import Path
 from typing import Any
-from weakref import finalize
 
 import numpy as np
 
+from tinygrad.exiting import when_dropped
 from tinygrad.runtime.interface import Buffer, Bytes, UnstableBuffer, next_version
 from tinygrad.runtime.memory import HostBuffer
+
+MAX_READ_BYTES = 1 << 30  # macOS refuses to read 2 GiB at once
+MAX_COPIED_BYTES = 1 << 24
+
+
+def _read_at(number: int, target: memoryview, offset: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(number, [target[:MAX_READ_BYTES]], offset)
+    data = os.pread(number, min(len(target), MAX_COPIED_BYTES), offset)
+    target[: len(data)] = data
+    return len(data)
 
 
 class MappedFile:
@@ -20,7 +31,7 @@ class MappedFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._file = self.path.open("rb", buffering=0)
-        finalize(self, self._file.close)
+        when_dropped(self, self._file.close)
         self.size = os.fstat(self._file.fileno()).st_size
         number = self._file.fileno()
         self._map = mmap.mmap(number, 0, access=mmap.ACCESS_READ) if self.size else None
@@ -36,7 +47,7 @@ class MappedFile:
         """Not through the map, whose pages would then count as this process's memory too."""
         done = 0
         while done < len(target):
-            if not (count := os.preadv(self._file.fileno(), [target[done:].data], offset + done)):
+            if not (count := _read_at(self._file.fileno(), target[done:].data, offset + done)):
                 raise self._cut_short()
             done += count
 
@@ -44,7 +55,7 @@ class MappedFile:
         """The pages that earlier kernels touched are let go, so a file is never resident whole."""
         if os.fstat(self._file.fileno()).st_size < self.size:
             raise self._cut_short()  # touching the map beyond the end would kill the process
-        if self._map is not None:
+        if self._map is not None and hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
         return self._address
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
+import contextlib
 import functools
+import os
 import struct
 import warnings
 from collections import deque
@@ -11,6 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tinygrad.errors import CompilerError, DeviceError
+from tinygrad.exiting import at_very_end
+from tinygrad.folders import stand_in_folder, usual_folder
 from tinygrad.runtime.gpu import GpuBuffer, GpuRuntime, require
 from tinygrad.runtime.interface import ARENA, IMMEDIATE, Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.memory import Pool
@@ -19,6 +22,14 @@ from tinygrad.target import GpuTarget
 MAX_IN_FLIGHT = 64  # programs and uploads that the host may run ahead by
 MAX_BATCH = 32  # kernels built together: a build has a fixed cost, and a load takes all of them
 _pack_scalar = struct.Struct("<Q").pack
+
+
+def _spare_the_home() -> None:
+    """PoCL and PyOpenCL keep caches of their own, and fail if they cannot write to the home."""
+    if (usual := usual_folder()) is None or not os.access(usual.parent, os.W_OK):
+        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+        with contextlib.suppress(OSError):
+            os.environ.setdefault("POCL_CACHE_DIR", str(stand_in_folder() / "pocl"))
 
 
 def _devices(name: str, cl: Any) -> list[Any]:
@@ -52,6 +63,7 @@ class OpenClRuntime(GpuRuntime[Any]):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        _spare_the_home()
         self.cl = cl = require(name, "pyopencl", "opencl")
         self._device = device = self.choose(_devices(name, cl), "OpenCL")
         try:
@@ -78,7 +90,7 @@ class OpenClRuntime(GpuRuntime[Any]):
         self._allocated = 0
         self._in_flight: deque[Any] = deque()
         self._program = functools.lru_cache(maxsize=MAX_BATCH)(self._from_binary)
-        atexit.register(self._finish_at_exit)
+        at_very_end(self._finish_at_exit)
 
     def describe(self) -> str:
         kind = "" if self.is_real_gpu else ", not a real GPU"

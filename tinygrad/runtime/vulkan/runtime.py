@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
-import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from tinygrad.errors import DeviceError
+from tinygrad.exiting import at_very_end, when_dropped
 from tinygrad.runtime import diskcache, pressure
 from tinygrad.runtime.gpu import GRANULE, ArgumentTable, GpuRuntime
 from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
@@ -63,7 +62,7 @@ class VulkanRuntime(GpuRuntime[Block]):
             initialDataSize=len(self._saved), pInitialData=self._saved or None
         )
         self._cache = self.api.create("CreatePipelineCache", self.device, cache, None)
-        atexit.register(self._finish_at_exit)
+        at_very_end(self._finish_at_exit)
 
     def _has_unified_memory(self) -> bool:
         """Whether the host can reach the device's memory at its usual speed, with no staging."""
@@ -183,7 +182,7 @@ class VulkanRuntime(GpuRuntime[Block]):
         finally:
             api.DestroyShaderModule(device, module, None)
         destroy = partial(api.DestroyPipeline, device, pipeline.handle, None)
-        weakref.finalize(pipeline, self.queue.retire, destroy).atexit = False
+        when_dropped(pipeline, self.queue.retire, destroy)
         return pipeline
 
     def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> Executable:
@@ -214,10 +213,8 @@ class _Frame:
                 if queries:
                     api.CmdWriteTimestamp(commands, last_stage, queries, number)
         self.commands = commands
-        weakref.finalize(self, queue.free, commands).atexit = False
-        weakref.finalize(
-            self, queue.retire, partial(runtime.host_heap.give, self.arguments)
-        ).atexit = False
+        when_dropped(self, queue.free, commands)
+        when_dropped(self, queue.retire, partial(runtime.host_heap.give, self.arguments))
 
 
 class _Recorded(Executable):

@@ -1,0 +1,39 @@
+"""Where this library keeps its files: in the user's cache folder, or with no home in a stand-in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+NAME = "tinygrad-forge"
+
+
+def usual_folder() -> Path | None:
+    """Ours in the user's cache folder, or None if it cannot be made."""
+    import platformdirs
+
+    with contextlib.suppress(OSError, RuntimeError):
+        path = platformdirs.user_cache_path(NAME, appauthor=False)
+        if path.is_absolute():  # with no home, it may start with a plain "~"
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return path
+    return None
+
+
+def cache_folder() -> Path:
+    """Raises OSError if there is no place that is the user's alone."""
+    return usual_folder() or stand_in_folder()
+
+
+def stand_in_folder() -> Path:
+    """Anyone can take a name in the temporary folder first, so we look at what we got."""
+    import tempfile
+
+    path = Path(tempfile.gettempdir(), f"{NAME}-{os.geteuid()}")
+    path.mkdir(mode=0o700, exist_ok=True)
+    status = path.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError(f"{path} is open to other users. Set XDG_CACHE_HOME to a folder")
+    return path
