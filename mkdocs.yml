@@ -29,6 +29,7 @@ nav:
       - distributed.md
       - tuning.md
       - debugging.md
+      - limits.md
   - Reference:
       - reference/tensor.md
       - reference/tinygrad.md
