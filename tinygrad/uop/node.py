@@ -52,6 +52,7 @@ class UOp:
         *("op", "src", "arg", "shape", "dtype", "device", "serial", "buffer", "readers"),
         *("owner", "cut", "marked", "leaf", "lost", "visits", "origin", "__weakref__"),
     )
+    shape: Shape
     origin: Any
 
     def __init__(
