@@ -169,7 +169,7 @@ def _close_scopes(depth: int) -> None:
 
 
 class Scope:
-    """Overrides parsed values inside a `with` block, a decorated function or a call to `run`."""
+    """Overrides parsed values inside a `with` block, a decorated function or a call to `_run`."""
 
     def __init__(self, **values: object) -> None:
         self._values = values
@@ -198,7 +198,7 @@ class Scope:
             if inside.open_scopes[depth][0] is self:
                 return _close_scopes(depth)
 
-    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def _run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Unlike `with`, this holds even if Ctrl-C comes just as `__exit__` is called."""
         depth = len(settings().open_scopes)
         try:
@@ -211,7 +211,7 @@ class Scope:
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(function)
         def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
-            return self.run(function, *args, **kwargs)
+            return self._run(function, *args, **kwargs)
 
         @functools.wraps(function)
         def scoped_generator(*args: P.args, **kwargs: P.kwargs) -> Any:
@@ -224,7 +224,7 @@ class Scope:
         resume, sent = generator.send, None
         while True:
             try:
-                item = self.run(resume, sent)
+                item = self._run(resume, sent)
             except StopIteration as end:
                 return end.value
             try:

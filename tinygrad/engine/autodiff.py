@@ -54,8 +54,8 @@ def backward(result: UOp, seed: UOp, retain_graph: bool, create_graph: bool) -> 
             if n.dtype.is_float and c._requires_grad is None and c._value is n
         ]
     scope = Scope(recording=create_graph)
-    found = scope.run(_differentiate, "backward", nodes, seed, targets)
-    scope.run(_accumulate, [(owners[node], g) for node, g in found.items()], create_graph)
+    found = scope._run(_differentiate, "backward", nodes, seed, targets)
+    scope._run(_accumulate, [(owners[node], g) for node, g in found.items()], create_graph)
     if not (retain_graph or create_graph):
         spend(nodes)
 

@@ -102,7 +102,7 @@ class Cell:
         is_behind = base._home is not None and any(view._node.buffer for view in cell._chain())
         if is_behind or base._node is not cell._base_node:
             for view in reversed(cell._chain(stop_at_fresh=not is_behind)):
-                _RECORDING.run(view._derive)
+                _RECORDING._run(view._derive)
         return cell._node
 
     def _hold(self, node: UOp) -> None:
@@ -176,10 +176,10 @@ class Cell:
                 value = laid_out_like(value, base._node)
             return value.alias()
 
-        value = _NOT_RECORDING.run(whole, value) if leaves else whole(value)
+        value = _NOT_RECORDING._run(whole, value) if leaves else whole(value)
         if base._node.marked and not leaves and (is_detached or not settings().recording):
             # As in PyTorch, gradients do not notice a write that is not recorded.
-            value = _RECORDING.run(composite.call, "overwritten", base._node, value.detach())
+            value = _RECORDING._run(composite.call, "overwritten", base._node, value.detach())
         base._update_home(value)
         if (entries := journal.get()) is not None and base._home is None:
             entries.append((base, base._node, base._node.lost))

@@ -194,7 +194,7 @@ class Capture:
             if cell is None:
                 cell = made[position] = self.outputs[position].tensor(buffers[position])
             for step in place.steps:
-                cell = Scope(recording=True).run(cell._child, step)
+                cell = Scope(recording=True)._run(cell._child, step)
             return cell
 
         for i, grad in self.effects.grads:

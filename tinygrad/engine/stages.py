@@ -166,7 +166,7 @@ def _steps(
                 donors=tuple((j, i) for j, i in free if reads[i] not in sent),
                 steady=tuple(i for i, node in enumerate(reads) if node in steady),
             )
-            program = Scope(THREADS=_threads_each(level)).run(program_for, structure)
+            program = Scope(THREADS=_threads_each(level))._run(program_for, structure)
             stages.append(_Stage(program, reads, writes))
         used = sent.union(*(stage.reads + stage.writes for stage in stages))
         steps.append(_Step(stages, _concurrent(stages), level.transfers, used - needed))

@@ -58,7 +58,9 @@ class Decoder:
         chosen = Tensor([[token]], self.device, "int32")
         while len(self.tokens) < self.context:
             # The modes end before each yield, so that they never reach the caller's code.
-            chosen = _INFERRING.run(step, chosen, self._position.bind(len(self.tokens)), *arguments)
+            chosen = _INFERRING._run(
+                step, chosen, self._position.bind(len(self.tokens)), *arguments
+            )
             self.tokens.append(token)
             token = read_token(chosen)
             yield token
@@ -79,5 +81,5 @@ class Decoder:
     def _read(self, chunk: list[int], size: int) -> None:
         """Padding comes after every real token, and is overwritten before one can look at it."""
         padded = Tensor([chunk + [0] * (size - len(chunk))], self.device, "int32")
-        _INFERRING.run(self._prefill, padded, self._position.bind(len(self.tokens)))
+        _INFERRING._run(self._prefill, padded, self._position.bind(len(self.tokens)))
         self.tokens += chunk

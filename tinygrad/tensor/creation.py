@@ -53,7 +53,7 @@ class Creation(Indexing):
                 return cls._in_file(Path(device[5:]), node.shape, dtype)
             return cls._placed(node, device)
 
-        tensor: Self = Scope(recording=False).run(make)
+        tensor: Self = Scope(recording=False)._run(make)
         return tensor.requires_grad_(options.get("requires_grad"))
 
     def _like(self, options: Options) -> Options:
