@@ -22,7 +22,8 @@ from tinygrad.codegen.cpu.plan import (
     TilePlan,
     WinogradPlan,
 )
-from tinygrad.codegen.cpu.plan_ordered import CACHE_LINE, MOST_GROUPS, vector_axes
+from tinygrad.codegen.cpu.plan_loops import spare_registers, widest_lanes
+from tinygrad.codegen.cpu.plan_ordered import LINE_ELEMENTS, MOST_GROUPS, vector_axes
 from tinygrad.codegen.cpu.plan_tiles import DEPTHS, MAX_GROUP, plan_tiles
 from tinygrad.codegen.loops import block_sizes, ceil_div
 from tinygrad.schedule.sorting import kept_by
@@ -72,13 +73,12 @@ def _scaled(value: int, most: int, least: int = 1, factor: int = 2) -> list[int]
 
 
 def _widths(kernel: Kernel, lanes: int, target: CpuTarget) -> list[int]:
-    is_wide = any(expr.dtype.is_float and expr.dtype.itemsize == 8 for expr in kernel.exprs)
-    return _scaled(lanes, target.vector_bytes // (8 if is_wide else 4), MIN_LANES)
+    return _scaled(lanes, widest_lanes(kernel, target), MIN_LANES)
 
 
 def _register_tiles(rows: int, vectors: int, target: CpuTarget) -> Iterator[tuple[int, int]]:
     """A tile that widens gives up the rows that no longer fit, and one that narrows gains some."""
-    spare = target.registers - (1 if target.has_fma else 2)
+    spare = spare_registers(target)
     tiles = [(spare // wide - 1, wide) for wide in (vectors - 1, vectors + 1) if wide]
     tiles += [(rows + 1, vectors), (rows - 1, vectors), (rows // 2, vectors), (rows, vectors - 1)]
     yield from ((r, v) for r, v in tiles if r > 0 and v > 0 and (r + 1) * v <= spare)
@@ -207,7 +207,7 @@ def _strip_moves(kernel: Kernel, plan: StripPlan, target: CpuTarget) -> Iterator
     """A strip that cuts its axis is a whole number of cache lines, and so of vectors."""
     outer = [kernel.axes[i] for i in plan.order]
     for points in _scaled(math.prod(plan.block), extent(outer)):
-        yield replace(plan, block=block_sizes(outer, points, CACHE_LINE))
+        yield replace(plan, block=block_sizes(outer, points, LINE_ELEMENTS))
     if kernel.anchor is Anchor.REDUCE:
         yield from (replace(plan, band=n) for n in _scaled(plan.band, MAX_UNROLL))
     if plan.lanes > 1:

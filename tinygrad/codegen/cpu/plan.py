@@ -18,9 +18,7 @@ class LoopPlan:
     across: int | None  # the axis that runs across the lanes: the last of `order`, or an inner one
     lanes: int
     unroll: int  # vectors per step, each with accumulators of its own
-    jam: tuple[
-        int, ...
-    ] = ()  # with lanes along a row: the rows taken together, per axis of `order`
+    jam: tuple[int, ...] = ()  # with lanes along a row: rows taken together, per axis of `order`
     prefetch: int = 0  # with lanes along a row: how many bytes ahead it asks for its stream
     bypasses: bool = False  # whether that stream is kept out of the larger caches
     is_turned: bool = False  # whether what runs along the last but one of `order` is transposed

@@ -6,9 +6,7 @@ import math
 from typing import NamedTuple
 
 from tinygrad.codegen.cpu.plan import DepthwisePlan
-from tinygrad.codegen.loops import (
-    block_sizes,
-)
+from tinygrad.codegen.loops import block_sizes
 from tinygrad.dtype import FLOAT32
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, extent, walk
 from tinygrad.target import CpuTarget

@@ -9,9 +9,9 @@ from dataclasses import replace
 from tinygrad.codegen.cpu.plan import LoopPlan, StripPlan
 from tinygrad.codegen.cpu.turning import is_turned
 from tinygrad.codegen.loops import block_sizes, ceil_div
-from tinygrad.dtype import BOOL
+from tinygrad.dtype import BOOL, FLOAT64
 from tinygrad.schedule.materialize import cost_of
-from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, axes_in, data_in, extent, walk
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, axes_in, extent, walk
 from tinygrad.target import CpuTarget
 from tinygrad.uop.index import Index, Var
 
@@ -39,19 +39,33 @@ def _arithmetic(exprs: list[Expr]) -> int:
     return sum(cost_of(expr.arg[0]) for expr in exprs if expr.kind is Kind.APPLY)
 
 
+def widest_lanes(kernel: Kernel, target: CpuTarget) -> int:
+    """Each vector of the kernel's floats then fits one register."""
+    return target.vector_bytes // (8 if any(e.dtype is FLOAT64 for e in kernel.exprs) else 4)
+
+
+def spare_registers(target: CpuTarget) -> int:
+    """For a tile's sums and its row of B. An element of A takes one, as does an unfused product."""
+    return target.registers - (1 if target.has_fma else 2)
+
+
 def access_cost(index: Index, axis: Var, lanes: int) -> float:
     """The cycles that a vector along `axis` takes to load or store."""
     stride = index.stride(axis)
     return 2 * lanes if stride is None else {0: 0.5, 1: 1, -1: 2, 2: 3}.get(stride, lanes)
 
 
+def moving_cost(kernel: Kernel, axis: Var, lanes: int) -> float:
+    """The same for all the loads and stores of one vector of points."""
+    used = min(axis.extent, lanes)
+    return sum(access_cost(i, axis, used) for _, i in kernel.accesses if axis in axes_in(i))
+
+
 def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
-    is_wide = any(expr.dtype.is_float and expr.dtype.itemsize == 8 for expr in kernel.exprs)
-    lanes, cost = target.vector_bytes // (8 if is_wide else 4), body_cost(kernel)
+    lanes, cost = widest_lanes(kernel, target), body_cost(kernel)
 
     def cycles_per_point(axis: Var) -> float:
-        used = min(axis.extent, lanes)
-        moves = sum(access_cost(i, axis, used) for _, i in kernel.accesses if axis in axes_in(i))
+        moves = moving_cost(kernel, axis, lanes)
         # Lanes along a reduced axis have to be combined at the end of each row.
         combining = 8 * len(kernel.reductions) / extent(kernel.inner) * (axis in kernel.inner)
         return (moves + cost / 2) * ceil_div(axis.extent, lanes) / axis.extent + combining
@@ -155,16 +169,3 @@ def _plan_turned(kernel: Kernel, lanes: int, to_beat: float) -> LoopPlan | None:
     block = block_sizes(order[:-2], ITEM_COST // (body_cost(kernel) * math.prod(sides)))
     places = tuple(map(kernel.axes.index, order))
     return LoopPlan(places, (*block, *sides), places[-1], lanes, 1, is_turned=True)
-
-
-def _vector_candidates(kernel: Kernel) -> list[Var]:
-    if kernel.anchor is Anchor.SORT:
-        return []
-    if kernel.anchor is Anchor.SCATTER:  # all lanes must go to the same place
-        (store,) = kernel.stores
-        choosing = frozenset().union(
-            *(kernel.depends[e] for e in (store.valid, *data_in(store.index)))
-        )
-        return [axis for axis in kernel.outer if axis not in choosing]
-    axes = kernel.outer if kernel.anchor is Anchor.SCAN else kernel.axes
-    return [axis for axis in axes if axis.extent > 1]

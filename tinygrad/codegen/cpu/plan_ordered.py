@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from tinygrad.codegen.cpu.plan import LoopPlan, SortPlan, StripPlan
-from tinygrad.codegen.cpu.plan_loops import ITEM_COST, access_cost, body_cost
+from tinygrad.codegen.cpu.plan_loops import (
+    ITEM_COST,
+    body_cost,
+    moving_cost,
+    widest_lanes,
+)
 from tinygrad.codegen.cpu.scans import running_dtype
 from tinygrad.codegen.loops import block_sizes, ceil_div
-from tinygrad.dtype import FLOAT64
 from tinygrad.schedule.axes import runs_along_rows
 from tinygrad.schedule.sorting import kept_by, key_dtype
-from tinygrad.schedule.spec import Anchor, Expr, Kernel, axes_in, data_in, extent
-from tinygrad.target import CpuTarget
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, data_in, extent
+from tinygrad.target import CACHE_LINE, CpuTarget
 from tinygrad.uop.index import Var
 from tinygrad.uop.ops import Op
 
-CACHE_LINE = 16  # in 32-bit elements. Threads should not write to the same one
+LINE_ELEMENTS = CACHE_LINE // 4  # 32-bit elements: threads should not write to the same line
 NARROWEST_STRIP = 64  # columns: a few cache lines
 WIDEST_STRIP = 2048  # columns, whose running totals stay in the L1 cache
 
@@ -48,23 +52,18 @@ def _may_regroup(scan: Expr) -> bool:
 
 def plan_scan(kernel: Kernel, target: CpuTarget) -> LoopPlan | StripPlan:
     totals = target.vector_bytes // running_dtype(kernel.stores[0].value).itemsize
-    return _plan(kernel, target, min(_lanes(kernel, target), totals))
+    return _plan(kernel, target, min(widest_lanes(kernel, target), totals))
 
 
 def plan_scatter(kernel: Kernel, target: CpuTarget) -> LoopPlan | StripPlan:
-    return _plan(kernel, target, _lanes(kernel, target))
-
-
-def _lanes(kernel: Kernel, target: CpuTarget) -> int:
-    return target.vector_bytes // (8 if any(e.dtype is FLOAT64 for e in kernel.exprs) else 4)
+    return _plan(kernel, target, widest_lanes(kernel, target))
 
 
 def _plan(kernel: Kernel, target: CpuTarget, lanes: int) -> LoopPlan | StripPlan:
     cost = body_cost(kernel)
 
     def cycles_per_point(axis: Var) -> float:
-        used = min(axis.extent, lanes)
-        moves = sum(access_cost(i, axis, used) for _, i in kernel.accesses if axis in axes_in(i))
+        moves = moving_cost(kernel, axis, lanes)
         shuffles = lanes.bit_length() * (axis in kernel.inner)
         return (moves + shuffles + cost / 2) * ceil_div(axis.extent, lanes) / axis.extent
 
@@ -76,7 +75,7 @@ def _plan(kernel: Kernel, target: CpuTarget, lanes: int) -> LoopPlan | StripPlan
     if is_wide and (kernel.stores[0].index.stride(order[-1]) == 1 or not runs_along_rows(kernel)):
         strips = target.threads * ceil_div(extent(order), target.threads * WIDEST_STRIP)
         width = max(NARROWEST_STRIP, ceil_div(extent(order), strips))
-        return StripPlan(numbers, block_sizes(order, width, CACHE_LINE), lanes)
+        return StripPlan(numbers, block_sizes(order, width, LINE_ELEMENTS), lanes)
     points = ITEM_COST // (cost * extent(kernel.inner))
     block = block_sizes(order, points, lanes if across in order else 1)
     return LoopPlan(numbers, block, None if across is None else kernel.axes.index(across), lanes, 1)
@@ -87,7 +86,7 @@ def plan_sort(kernel: Kernel, target: CpuTarget) -> SortPlan:
     lanes = target.vector_bytes // key_dtype(kernel.stores[0].value.src[0].dtype).itemsize
     most_ranked = RANKED_PER_LANE * target.vector_bytes // 4
     rows = ITEM_COST // (SORT_CYCLES * size)
-    block = block_sizes(kernel.outer, rows, 1 if runs_along_rows(kernel) else CACHE_LINE)
+    block = block_sizes(kernel.outer, rows, 1 if runs_along_rows(kernel) else LINE_ELEMENTS)
     groups = lanes * max(FEWEST_GROUP_VECTORS, ceil_div(GROUPS_PER_KEPT * kept, lanes))
 
     def digit_bits(count: int) -> int:

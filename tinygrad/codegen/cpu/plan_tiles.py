@@ -12,7 +12,7 @@ from dataclasses import replace
 from tinygrad.codegen.cpu.epilogue import epilogue_indices, is_one_run
 from tinygrad.codegen.cpu.packing import is_flat, main_load
 from tinygrad.codegen.cpu.plan import Packing, TilePlan
-from tinygrad.codegen.cpu.plan_loops import TURN_COST, access_cost
+from tinygrad.codegen.cpu.plan_loops import TURN_COST, access_cost, spare_registers
 from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
 from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent
 from tinygrad.schedule.split import longest_unsplit
@@ -183,7 +183,7 @@ class _Problem:
 
     def _tiles(self) -> Iterator[tuple[int, int]]:
         """Accumulators, one row of B and one element of A have to fit in registers."""
-        spare = self.target.registers - (1 if self.target.has_fma else 2)
+        spare = spare_registers(self.target)
         is_aliased = (_stride(self.a, self.row_axes[-1]) or 1) * self.itemsize % PAGE_BYTES == 0
         most_rows = MAX_ALIASED_ROWS if is_aliased else MAX_ROWS
         for vectors in range(1, min(ceil_div(self.n, self.lanes), spare // 2) + 1):

@@ -6,18 +6,15 @@ import math
 from itertools import product
 
 from tinygrad.codegen.cpu.plan import WinogradPlan
-from tinygrad.codegen.loops import (
-    block_sizes,
-    ceil_div,
-    even_parts,
-)
+from tinygrad.codegen.cpu.plan_loops import spare_registers
+from tinygrad.codegen.cpu.plan_tiles import MAX_ROWS
+from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
 from tinygrad.schedule.spec import Kernel, extent
 from tinygrad.schedule.stencil import Stencil, find_stencil
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
 from tinygrad.uop.index import Var
 
-PRODUCTS, OUTPUTS = 16, 4
-MAX_ROWS = 14
+PRODUCTS, OUTPUTS = 16, 4  # of one patch
 FILTER_COST = 1  # transforming a panel of filters takes about as long as this many tiles do
 
 
@@ -38,7 +35,7 @@ def plan_winograd(kernel: Kernel, target: CpuTarget) -> WinogradPlan | None:
         return None
     axes, counts = patch_axes(kernel, stencil)
     lanes, patches = target.vector_bytes // 4, math.prod(counts)
-    spare = target.registers - (1 if target.has_fma else 2)
+    spare = spare_registers(target)
 
     def cycles(tile: tuple[int, int]) -> float:
         rows, vectors = tile
