@@ -92,6 +92,16 @@ def even_parts(count: int) -> list[int]:
     return sorted({1, *(ceil_div(count, n) for n in parts)}, reverse=True)
 
 
+def point_of(number: Index, axes: Sequence[Var]) -> Position:
+    """The point of `axes` that has this number, counting in row-major order."""
+    return dict(zip(axes, unravel(number, [axis.extent for axis in axes]), strict=True))
+
+
+def clamped(em: Emitter, number: Index, count: int) -> Index:
+    """What lies past the end reads what the last one does, so that reads need no branch."""
+    return number if number.high < count else em.bind(em.index(number).min(count - 1), count)
+
+
 def for_items(em: Emitter, count: int, body: Callable[[Index], object]) -> None:
     """The outermost loop, over the share of the `count` work items that this call was given."""
     b = em.builder

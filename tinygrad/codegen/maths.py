@@ -15,8 +15,8 @@ import numpy as np
 from tinygrad.codegen.bits import absolute, as_bits, flip_sign, floor, negate, sign_bit
 from tinygrad.codegen.ir import Value
 from tinygrad.dtype import FLOAT32, FLOAT64, MANTISSA_BITS, SIGNED, DType
+from tinygrad.uop.floats import BIAS
 
-_BIAS = {FLOAT32: 127, FLOAT64: 1023}
 # ln 2 in two parts. The first has few enough bits that its product with any exponent is exact.
 _LN2_HIGH = 0xB172 / 0x10000
 _LN2 = {
@@ -49,7 +49,7 @@ def nearest_multiple(x: Value, per_unit: float) -> tuple[Value, Value]:
 
 
 def _power_of_two(exponent: Value, dtype: DType) -> Value:
-    return (exponent + _BIAS[dtype] << MANTISSA_BITS[dtype]).bitcast(dtype)
+    return (exponent + BIAS[dtype] << MANTISSA_BITS[dtype]).bitcast(dtype)
 
 
 def _exp_parts(x: Value) -> tuple[Value, Value, Value]:
@@ -88,7 +88,7 @@ def _log_parts(x: Value) -> tuple[Value, Value]:
     """(f, e) with x = (1 + f) * 2^e, and 1 + f within a factor of sqrt(2) from 1."""
     dtype, width = x.dtype, MANTISSA_BITS[x.dtype]
     integer = SIGNED[dtype.itemsize]
-    is_subnormal = x < 2.0 ** (1 - _BIAS[dtype])
+    is_subnormal = x < 2.0 ** (1 - BIAS[dtype])
     word = is_subnormal.select(x * 2.0**width, x).bitcast(integer)
     exponent = word - x.like(math.sqrt(0.5)).bitcast(integer) >> width
     f = (word - (exponent << width)).bitcast(dtype) - 1

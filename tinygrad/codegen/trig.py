@@ -14,6 +14,7 @@ from tinygrad.codegen.bits import absolute, as_bits, flip_sign, sign_bit
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.maths import nearest_multiple, polynomial
 from tinygrad.dtype import FLOAT32, FLOAT64, INT32, INT64, MANTISSA_BITS, UINT32, UINT64, DType
+from tinygrad.uop.floats import BIAS
 
 _PI_BITS = 1400  # covers the largest float64 exponent and the window beyond it
 _LEADING_WORDS = 2  # zeros before the bits of 2/pi, for a window that starts above the point
@@ -56,8 +57,7 @@ def _reduce_large(size: Value) -> tuple[Value, Value]:
     b, dtype, width = size.builder, size.dtype, MANTISSA_BITS[size.dtype]
     word = as_bits(size).to(UINT64)
     mantissa = word & (1 << width) - 1 | 1 << width
-    bias = (1 << dtype.bits - width - 2) - 1
-    first_bit = ((word >> width).to(INT32) + (32 * _LEADING_WORDS - bias - width - 2)).max(0)
+    first_bit = ((word >> width).to(INT32) + (32 * _LEADING_WORDS - BIAS[dtype] - width - 2)).max(0)
     table, count = b.table(_words_of_two_over_pi(), UINT32), _WINDOW_WORDS[dtype]
     words = [b.gather(table, b.index(i), first_bit >> 5).to(UINT64) for i in range(count + 1)]
     shift = (32 - (first_bit & 31)).to(UINT64)

@@ -29,6 +29,7 @@ from tinygrad.codegen.loops import (
     Position,
     Span,
     ceil_div,
+    clamped,
     for_items,
     for_vectors,
     repeat,
@@ -187,8 +188,7 @@ class _Attention:
 
         def tile(number: Index) -> None:
             top, size = number * plan.rows, self.column.extent
-            columns = [top + i for i in range(plan.rows)]
-            columns = [e if e.high < size else self._clamped(e, size, self.column) for e in columns]
+            columns = [clamped(em, top + i, size) for i in range(plan.rows)]
 
             def elements(j: Index) -> Values:
                 return [Site(em, key_at(j) | {self.column: e}).value(self.value) for e in columns]
@@ -201,12 +201,8 @@ class _Attention:
         return [*largest, *map(b.fma, old_totals, fading, totals)]
 
     def _finish(self, here: Position, own_first: Index, scales: Values) -> None:
-        em, (store,), size, lanes = (
-            self.em,
-            self.em.kernel.stores,
-            self.column.extent,
-            self.plan.lanes,
-        )
+        em, size, lanes = self.em, self.column.extent, self.plan.lanes
+        (store,) = em.kernel.stores
 
         def scale(e: Index) -> None:
             sums = zip(self._load(self.results, e), scales, strict=True)

@@ -33,12 +33,12 @@ from tinygrad.uop.ops import Op
 
 
 def emit_decoding(em: Emitter, plan: DecodingPlan) -> int:
-    attention = _Attention(em, plan)
+    attention = _Decoding(em, plan)
     for_items(em, attention.items.count, attention.item)
     return attention.items.count
 
 
-class _Attention:
+class _Decoding:
     def __init__(self, em: Emitter, plan: DecodingPlan) -> None:
         kernel, b = em.kernel, em.builder
         self.em, self.plan, self.b = em, plan, b

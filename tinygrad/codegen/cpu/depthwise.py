@@ -16,11 +16,7 @@ from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.epilogue import is_one_run, turned_epilogue
 from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.cpu.plan import DepthwisePlan
-from tinygrad.codegen.cpu.plan_depthwise import (
-    Windows,
-    find_windows,
-    turned_loads,
-)
+from tinygrad.codegen.cpu.plan_depthwise import Windows, find_windows, turned_loads
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Memory, Value
 from tinygrad.codegen.loops import (
@@ -28,15 +24,17 @@ from tinygrad.codegen.loops import (
     Piece,
     Position,
     Span,
+    clamped,
     for_items,
     for_vectors,
     nest,
+    point_of,
     repeat,
 )
 from tinygrad.dtype import FLOAT32, widened
 from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import Expr, extent
-from tinygrad.uop.index import ZERO, Index, Var, dot, row_major, unravel
+from tinygrad.uop.index import ZERO, Index, Var, dot, row_major
 
 
 def emit_depthwise(em: Emitter, plan: DepthwisePlan) -> int:
@@ -97,13 +95,7 @@ class _Convolution:
         last_row = sum((n - 1) * s for n, s in zip(self.patch[1:], steps[1:], strict=True))
         squares = ((self.patch[0] - 1) * step + last_row) // lanes + 1
         memory = self.b.scratch(widened(load.dtype), squares * lanes * lanes)
-        own = [corner[channel] + i for i in range(lanes)]
-        own = [
-            i
-            if i.high < channel.extent
-            else em.bind(em.index(i).min(channel.extent - 1), channel.extent)
-            for i in own
-        ]
+        own = [clamped(em, corner[channel] + i, channel.extent) for i in range(lanes)]
         # The run may go beyond the patch, so the index that bounds it is widened.
         along = Var(squares * lanes)
         index = load.index + Index.of(along)
@@ -171,8 +163,7 @@ class _Convolution:
 
     def _finish(self, batch: Position, first: Index, i: Index, channels: Span) -> None:
         em, places, (total,) = self.em, self.windows.places, self.em.kernel.reductions
-        point = unravel(first + i, [axis.extent for axis in places])
-        here = batch | dict(zip(places, point, strict=True))
+        here = batch | point_of(first + i, places)
 
         def store(pieces: list[Piece], _: Values) -> None:
             known = {total: self._sum(i, ZERO)}

@@ -32,11 +32,12 @@ from tinygrad.codegen.loops import (
     for_items,
     for_vectors,
     nest,
+    point_of,
     repeat,
 )
 from tinygrad.schedule.spec import extent
 from tinygrad.target import CACHE_LINE
-from tinygrad.uop.index import Index, Var, dot, row_major, unravel
+from tinygrad.uop.index import Index, Var, dot, row_major
 
 MAX_UNROLLED_TAPS = 3  # a loop this short, such as a row of a 3x3 kernel, costs more than its code
 
@@ -129,11 +130,6 @@ class _Product:
             return tile * rows
         return self.em.bind(self.em.index(tile * rows).min(size - rows), size - rows + 1)
 
-    def _row(self, number: Index) -> Position:
-        return dict(
-            zip(self.row_axes, unravel(number, [x.extent for x in self.row_axes]), strict=True)
-        )
-
     def _prefetch(self, batch: Position, spans: Sequence[Span], start: Index, tile: Index) -> None:
         """The tiles of a work item share out the cache lines of the block of B that comes next."""
         em, plan, load = self.em, self.plan, main_load(self.wide)
@@ -174,7 +170,7 @@ class _Product:
         """The microkernel. Gives the tile's vectors row by row."""
         em, b, plan = self.em, self.b, self.plan
         first = self._first_row(tile)
-        rows = [self._row(first + row) for row in range(plan.rows)]
+        rows = [point_of(first + row, self.row_axes) for row in range(plan.rows)]
 
         def wide(position: Position, offset: int) -> Value:
             if self.panels:
@@ -249,7 +245,7 @@ class _Product:
         )
 
         def row(number: Index) -> None:
-            position = batch | self._row(first + number)
+            position = batch | point_of(first + number, self.row_axes)
 
             def vectors(pieces: list[Piece], _: Values) -> None:
                 for offset, count in pieces:

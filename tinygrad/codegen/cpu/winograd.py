@@ -28,6 +28,7 @@ from tinygrad.codegen.loops import (
     Position,
     Span,
     ceil_div,
+    clamped,
     for_items,
     for_vectors,
     nest,
@@ -153,15 +154,12 @@ class _Convolution:
 
         repeat(em, self.depths.count, self.depths.count, block)
 
-    def _clamped(self, index: Index, size: int) -> Index:
-        return (
-            index if index.high < size else self.em.bind(self.em.index(index).min(size - 1), size)
-        )
-
     def _patch(self, number: Index) -> Position:
         """Where its first output is. A tile that hangs over the end repeats the last patch."""
         place = dict(
-            zip(self.axes, unravel(self._clamped(number, self.patches), self.counts), strict=True)
+            zip(
+                self.axes, unravel(clamped(self.em, number, self.patches), self.counts), strict=True
+            )
         )
         return place | {axis: place[axis] * 2 for axis in self.stencil.places}
 
@@ -201,7 +199,7 @@ class _Convolution:
         lines = [
             [*({tap: ZERO + i} for i in range(3)), {place: second, tap: ZERO + 2}]
             for place, tap in zip(stencil.places, stencil.taps, strict=True)
-            for second in [self._clamped(patch[place] + 1, place.extent)]
+            for second in [clamped(self.em, patch[place] + 1, place.extent)]
         ]
 
         def vector(offset: Index, count: int) -> None:

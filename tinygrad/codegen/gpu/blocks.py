@@ -18,9 +18,9 @@ from tinygrad.codegen import bits
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.gpu.plan import Product
-from tinygrad.codegen.gpu.threads import below, clamped, position
+from tinygrad.codegen.gpu.threads import below
 from tinygrad.codegen.ir import Code, Value
-from tinygrad.codegen.loops import Position, ceil_div
+from tinygrad.codegen.loops import Position, ceil_div, clamped, point_of
 from tinygrad.schedule.axes import distances
 from tinygrad.schedule.spec import Expr, Kind, extent, walk
 from tinygrad.target import GpuTarget
@@ -102,7 +102,7 @@ class Factor:
 
         def within(number: Index, axes: Sequence[Var]) -> Position:
             unit = run if self._dense_axis in axes else 1
-            return position(clamped(em, number // unit, extent(axes) // unit) * unit, axes)
+            return point_of(clamped(em, number // unit, extent(axes) // unit) * unit, axes)
 
         def read(term: Index, offset: Index) -> Value:
             point = (
@@ -200,13 +200,8 @@ class Blocks:
 
         The sums come in runs of `width` columns, and `place` says where in the block each lies.
         """
-        em, b, kernel, rows, columns = (
-            self.em,
-            self.em.builder,
-            self.em.kernel,
-            self.rows,
-            self.columns,
-        )
+        em, rows, columns = self.em, self.rows, self.columns
+        b, kernel = em.builder, em.kernel
         (total,), runs = kernel.reductions, len(sums) // width
         saved = b.scratch(total.dtype, len(sums))
         for i, value in enumerate(sums):
@@ -221,11 +216,11 @@ class Blocks:
 
         def store(first: Index, row: Index, column: Index) -> None:
             column = clamped(em, column // step, columns.size // step) * step
-            point = here | position(clamped(em, row, rows.size), rows.axes)
+            point = here | point_of(clamped(em, row, rows.size), rows.axes)
             sites = [
                 Site(
                     em,
-                    point | position(column + i, columns.axes),
+                    point | point_of(column + i, columns.axes),
                     known={total: b.load(saved, em.index(first + i))},
                 )
                 for i in range(step)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.gpu.plan import MapPlan
-from tinygrad.codegen.gpu.threads import Launch, if_below, position
+from tinygrad.codegen.gpu.threads import Launch, if_below
 from tinygrad.codegen.ir import Code, Value
-from tinygrad.codegen.loops import Span, ceil_div, nest, repeat
+from tinygrad.codegen.loops import Span, ceil_div, nest, point_of, repeat
 from tinygrad.codegen.steps import scatter_one, sort_key
 from tinygrad.dtype import INT32
 from tinygrad.schedule.spec import extent
@@ -32,24 +32,21 @@ def _for_points(
 def emit_map(em: Emitter, plan: MapPlan) -> Launch:
     axes, stores = em.kernel.outer, em.kernel.stores
     return _for_points(
-        em, plan, extent(axes), lambda point: Site(em, position(point, axes)).store(stores)
+        em, plan, extent(axes), lambda point: Site(em, point_of(point, axes)).store(stores)
     )
 
 
 def emit_scatter(em: Emitter, plan: MapPlan) -> Launch:
     """A thread walks the inner axis in order. The scheduler keeps it short, or removes it."""
-    (store,), outer, spans = (
-        em.kernel.stores,
-        em.kernel.outer,
-        [Span.whole(x) for x in em.kernel.inner],
-    )
+    (store,), outer = em.kernel.stores, em.kernel.outer
+    spans = [Span.whole(axis) for axis in em.kernel.inner]
 
     def row(point: Index) -> None:
         nest(
             em,
             spans,
             lambda here, _: scatter_one(Site(em, here), store),
-            position=position(point, outer),
+            position=point_of(point, outer),
         )
 
     return _for_points(em, plan, extent(outer), row)
@@ -70,7 +67,7 @@ def emit_sort(em: Emitter, plan: MapPlan) -> Launch:
         own, row = em.index(point % size), em.index(point // size * size)
 
         def fill() -> None:
-            value = Site(em, position(point, kernel.axes)).value(store.value.src[0])
+            value = Site(em, point_of(point, kernel.axes)).value(store.value.src[0])
             b.store(keys, row + own, sort_key(value, keys.dtype, store.value.arg))
             b.store(places, row + own, own.to(places.dtype))
 
@@ -101,7 +98,7 @@ def emit_sort(em: Emitter, plan: MapPlan) -> Launch:
 
         def write() -> None:
             site, found = (
-                Site(em, position(point, kernel.axes)),
+                Site(em, point_of(point, kernel.axes)),
                 b.load(places, row + own + merges % 2 * count),
             )
             b.branch(site.value(store.valid), lambda: site.write(store.slot, store.index, found))

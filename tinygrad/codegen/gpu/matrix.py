@@ -13,8 +13,9 @@ from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.gpu.blocks import Blocks, Factor, factors_of
 from tinygrad.codegen.gpu.plan import MatrixPlan
-from tinygrad.codegen.gpu.threads import Launch, position
+from tinygrad.codegen.gpu.threads import Launch
 from tinygrad.codegen.ir import Value
+from tinygrad.codegen.loops import point_of
 from tinygrad.dtype import FLOAT32
 from tinygrad.schedule.spec import extent
 from tinygrad.target import GpuTarget
@@ -40,7 +41,7 @@ def emit_matrix(em: Emitter, plan: MatrixPlan, target: GpuTarget) -> Launch:
     down, across = plan.tile[0] // 16, plan.tile[1] // 8
 
     def group(number: Index, thread: Index) -> None:
-        here, lane = position(number, blocks.grid), thread % WARP
+        here, lane = point_of(number, blocks.grid), thread % WARP
         corner = [
             warp * size
             for warp, size in zip(unravel(thread // WARP, plan.warps), plan.tile, strict=True)

@@ -12,9 +12,9 @@ from tinygrad.codegen import elementwise
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.gpu.plan import RowPlan
-from tinygrad.codegen.gpu.threads import Launch, below, clamped, position
+from tinygrad.codegen.gpu.threads import Launch, below
 from tinygrad.codegen.ir import Memory, Value
-from tinygrad.codegen.loops import ceil_div
+from tinygrad.codegen.loops import ceil_div, clamped, point_of
 from tinygrad.codegen.steps import Pass, accumulate, combine, passes_of, starting_totals
 from tinygrad.dtype import INT32, DType, widened
 from tinygrad.schedule.spec import Expr, extent
@@ -34,7 +34,7 @@ class _Team:
             row, self.member, self.spacing = thread % plan.rows, thread // plan.rows, plan.rows
         row, rows = group * plan.rows + row, extent(em.kernel.outer)
         self.has_row = below(em, row, rows)
-        self.position = position(clamped(em, row, rows), em.kernel.outer)
+        self.position = point_of(clamped(em, row, rows), em.kernel.outer)
         is_whole = plan.rows * plan.team % target.subgroup_size == 0
         self._subgroup = target.subgroup_size if is_whole and plan.team_is_adjacent else 1
         self._shared: dict[DType, Memory] = {}
@@ -93,7 +93,7 @@ def emit_reduction(em: Emitter, plan: RowPlan, target: GpuTarget) -> Launch:
         def step(current: Pass, turn: Value, totals: Values) -> Values:
             site = Site(
                 em,
-                team.position | position(em.bind(turn * plan.team + member, length), kernel.inner),
+                team.position | point_of(em.bind(turn * plan.team + member, length), kernel.inner),
                 known=known,
             )
             results = accumulate(site, current.reductions, totals)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Code, Value
-from tinygrad.codegen.loops import Position
+from tinygrad.codegen.loops import clamped
 from tinygrad.dtype import BOOL, INT32
-from tinygrad.uop.index import Index, Var, unravel
+from tinygrad.uop.index import Index
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,8 @@ def builtin(em: Emitter, code: Code) -> Value:
     return em.builder.pure(code, INT32, 1).to(em.builder.index_dtype)
 
 
-def position(number: Index, axes: Sequence[Var]) -> Position:
-    """The point of `axes` that has this number, counting in row-major order."""
-    return dict(zip(axes, unravel(number, [axis.extent for axis in axes]), strict=True))
-
-
 def below(em: Emitter, number: Index, count: int) -> Value:
     return em.builder.const(True, BOOL) if number.high < count else em.index(number) < count
-
-
-def clamped(em: Emitter, number: Index, count: int) -> Index:
-    """Threads past the end read what the last one does, so that reads need no branch."""
-    return number if number.high < count else em.bind(em.index(number).min(count - 1), count)
 
 
 def if_below(em: Emitter, number: Index, count: int, body: Callable[[Index], object]) -> None:

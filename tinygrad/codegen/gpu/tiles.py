@@ -10,8 +10,9 @@ from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.gpu.blocks import Blocks, Factor, factors_of
 from tinygrad.codegen.gpu.plan import TilePlan
-from tinygrad.codegen.gpu.threads import Launch, position
+from tinygrad.codegen.gpu.threads import Launch
 from tinygrad.codegen.ir import Value
+from tinygrad.codegen.loops import point_of
 from tinygrad.schedule.spec import extent
 from tinygrad.target import GpuTarget
 from tinygrad.uop.index import Index
@@ -30,7 +31,7 @@ def emit_tiles(em: Emitter, plan: TilePlan, target: GpuTarget) -> Launch:
     blocks = Blocks(em, target, rows, columns, down * across)
 
     def group(number: Index, thread: Index) -> None:
-        here, own = position(number, blocks.grid), (thread // across, thread % across)
+        here, own = point_of(number, blocks.grid), (thread // across, thread % across)
 
         def offset(side: int, register: Index) -> Index:
             run = runs[side]
