@@ -27,22 +27,17 @@ from tinygrad.engine.structure import Structure
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import ARENA, IMMEDIATE, Compiler, Source
 from tinygrad.schedule import Schedule, make_schedule
+from tinygrad.schedule.cost import bytes_moved, flops
 from tinygrad.schedule.printer import format_kernel
-from tinygrad.schedule.spec import Anchor, Kernel, Kind, Slot, extent
+from tinygrad.schedule.spec import Kernel, Slot
 from tinygrad.target import CpuTarget
-from tinygrad.uop.ops import Op
+from tinygrad.uop.node import UOp
 
 
 def compile_structure(
     structure: Structure, compiler: Compiler, target: Any
 ) -> tuple[Recipe, dict[str, CompiledKernel]]:
-    schedule = make_schedule(
-        structure.graph(),
-        structure.inputs,
-        dict(structure.donors),
-        replace(target.limits, rounds_activations=bool(settings().ROUND_ACTIVATIONS)),
-        set(structure.steady),
-    )
+    schedule = schedule_of(structure, structure.graph(), target, bool(settings().ROUND_ACTIVATIONS))
     kernels: dict[str, CompiledKernel] = {}
     missing: dict[str, Callable[[], tuple[Record, Source]]] = {}
     kept = structure.inputs + len(structure.outputs)
@@ -68,6 +63,15 @@ def compile_structure(
     return Recipe(calls, schedule.arena_bytes, schedule.in_place, *prepared), kernels
 
 
+def schedule_of(
+    structure: Structure, graph: list[UOp], target: Any, rounds_activations: bool
+) -> Schedule:
+    """`graph` is a new one of this structure."""
+    limits = replace(target.limits, rounds_activations=rounds_activations)
+    donors, steady = dict(structure.donors), set(structure.steady)
+    return make_schedule(graph, structure.inputs, donors, limits, steady)
+
+
 def _argument(slot: Slot, schedule: Schedule, kept: int) -> tuple[int, int]:
     if slot in schedule.kept:
         return kept, schedule.kept[slot]
@@ -83,7 +87,7 @@ def generate(
     function, plan, items, threads, rounds = emit(kernel, target, chosen, threads)
     source = Source(function.name, *render(function, language, target))
     packed = zlib.compress(source.text.encode(), 1)
-    cost = _flops(kernel), _bytes_moved(kernel)
+    cost = flops(kernel), bytes_moved(kernel)
     return Record(function.name, spec, plan, packed, items, threads, rounds, *cost), source
 
 
@@ -111,28 +115,5 @@ def render(function: Function, language: str, target: Any) -> tuple[str, bytes]:
         return render_spirv(function, target)
     if language == "c":
         return render_c(function, target), b""
-    return {"llvm": render_llvm, "opencl": render_opencl, "cuda": render_cuda}[language](
-        function
-    ), b""
-
-
-def _flops(kernel: Kernel) -> int:
-    """Each op counts once for each point at which it can change, whatever it is made of."""
-    if kernel.anchor is Anchor.ATTEND:
-        keys, depth, columns = (axis.extent for axis in kernel.inner)
-        return 2 * extent(kernel.outer) * keys * (depth + columns)
-    total = 0
-    for expr in kernel.exprs:
-        if expr.kind is Kind.APPLY and expr.arg[0] not in (Op.CAST, Op.BITCAST):
-            total += extent(kernel.depends[expr]) * (3 if expr.arg[0] is Op.MUL_PAIRS else 1)
-        elif expr.kind in (Kind.REDUCE, Kind.SCAN):
-            total += extent(kernel.depends[expr].union(kernel.inner))
-    return total
-
-
-def _bytes_moved(kernel: Kernel) -> int:
-    """The least that has to cross between memory and the core."""
-    touched = dict.fromkeys(kernel.slots, 0)
-    for slot, _ in kernel.accesses:
-        touched[slot] = min(slot.size, touched[slot] + extent(kernel.axes))
-    return sum(count * slot.dtype.itemsize for slot, count in touched.items())
+    renderer = {"llvm": render_llvm, "opencl": render_opencl, "cuda": render_cuda}[language]
+    return renderer(function), b""

@@ -7,16 +7,15 @@ and a program that came from a cache can be explained as well as any.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from tinygrad.codegen.printer import format_function
 from tinygrad.config import Scope
-from tinygrad.engine.compile import emit
+from tinygrad.engine.compile import emit, schedule_of
 from tinygrad.engine.structure import Structure
 from tinygrad.runtime import cc, llvm
-from tinygrad.schedule import Schedule, make_schedule
+from tinygrad.schedule import Schedule
 from tinygrad.schedule.fuse import why_apart
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel, Slot
@@ -49,11 +48,10 @@ class _Watcher:
 
 @Scope(recording=False)
 def _watch(structure: Structure, target: Any, rounds: bool) -> tuple[Schedule, _Watcher]:
-    outputs, limits = structure.graph(), replace(target.limits, rounds_activations=bool(rounds))
+    outputs = structure.graph()
     token = watcher.set(seen := _Watcher(toposort(outputs)))
     try:
-        donors, steady = dict(structure.donors), set(structure.steady)
-        return make_schedule(outputs, structure.inputs, donors, limits, steady), seen
+        return schedule_of(structure, outputs, target, rounds), seen
     finally:
         watcher.reset(token)
 
@@ -86,19 +84,26 @@ def explain_program(structure: Structure, target: Any, rounds_activations: bool 
     numbers = {node: i for i, node in enumerate(schedule.graph)}
     cuts = _cuts(schedule, kernels, first_reader)
     described = [
-        {
-            "op": node.op.name.lower(),
-            "arg": format_argument(node),
-            "shape": list(node.shape),
-            "dtype": node.dtype.name,
-            "src": [numbers[source] for source in node.src],
-            "origin": seen.origins.get(node),
-            "launches": computed_in[node] if node.src else [],
-            "cut": cuts.get(node),
-        }
+        describe_node(node, numbers, seen.origins.get(node), computed_in[node], cuts.get(node))
         for node in schedule.graph
     ]
     return {"nodes": described, "launches": launches}
+
+
+def describe_node(
+    node: UOp, numbers: Mapping[UOp, int], origin: int | None, launches: list[int], cut: str | None
+) -> Data:
+    """`launches` compute it, and `cut` says why its value goes to memory."""
+    return {
+        "op": node.op.name.lower(),
+        "arg": format_argument(node),
+        "shape": list(node.shape),
+        "dtype": node.dtype.name,
+        "src": [numbers[source] for source in node.src],
+        "origin": origin,
+        "launches": launches if node.src else [],
+        "cut": cut,
+    }
 
 
 def _origins(nodes: Collection[UOp], seen: _Watcher) -> list[int]:

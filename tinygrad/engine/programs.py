@@ -21,8 +21,9 @@ from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.ops import TRANSFERS
 
 MAX_PROGRAMS = 512
+COMPILING_SETTINGS = ("CPU_TARGET", "THREADS", "NOOPT", "ROUND_ACTIVATIONS")  # beside BEAM's
 
-_compiling = attrgetter("CPU_TARGET", "THREADS", "NOOPT", "ROUND_ACTIVATIONS")
+_compiling = attrgetter(*COMPILING_SETTINGS)
 
 
 def program_for(structure: Structure) -> Program:

@@ -16,12 +16,12 @@ from typing import Any
 
 from tinygrad.config import Scope
 from tinygrad.engine import explain
+from tinygrad.engine.programs import COMPILING_SETTINGS
 from tinygrad.engine.recorder.log import Log
 from tinygrad.engine.recorder.sites import Site
 from tinygrad.runtime.interface import Compiler
 from tinygrad.uop.node import toposort
 from tinygrad.uop.ops import Op
-from tinygrad.uop.printer import format_argument
 from tinygrad.viz.lines import Lines, Weights
 from tinygrad.viz.trace import Kernel, Launch, Node, Program, Trace
 
@@ -34,7 +34,6 @@ MAX_NODES = 30_000  # of one graph, which takes the scheduler some ten seconds
 MAX_FAILURES = 5  # that are reported one by one
 
 _GIVEN = (Op.PARAM, Op.CONST, Op.IMMEDIATE)
-_COMPILING = ("CPU_TARGET", "THREADS", "NOOPT", "ROUND_ACTIVATIONS")
 
 
 class _Budget:
@@ -213,7 +212,7 @@ class Details:
 def _as_compiled(site: Site) -> Iterator[tuple[Any, Any, bool]]:
     """Brings back the program's settings, and gives the arguments that `explain` takes."""
     assert isinstance(site.runtime, Compiler)
-    with Scope(**{name: getattr(site.settings, name) for name in _COMPILING}):
+    with Scope(**{name: getattr(site.settings, name) for name in COMPILING_SETTINGS}):
         yield site.structure, site.runtime.target(), bool(site.settings.ROUND_ACTIVATIONS)
 
 
@@ -221,16 +220,4 @@ def _plain_nodes(site: Site) -> list[dict[str, Any]]:
     """The interpreter runs a graph as it is."""
     nodes = toposort(site.structure.graph())
     positions = {node: position for position, node in enumerate(nodes)}
-    return [
-        {
-            "op": node.op.name.lower(),
-            "arg": format_argument(node),
-            "shape": list(node.shape),
-            "dtype": node.dtype.name,
-            "src": [positions[source] for source in node.src],
-            "origin": position,
-            "launches": [],
-            "cut": None,
-        }
-        for node, position in positions.items()
-    ]
+    return [explain.describe_node(node, positions, at, [], None) for node, at in positions.items()]
