@@ -9,7 +9,7 @@ from typing import Any
 from tinygrad.dtype import DType, to_bits
 from tinygrad.engine import trees
 from tinygrad.engine.replay import Capture, Place
-from tinygrad.uop.symbol import Binding, Symbol, is_symbolic, rebound, value_of
+from tinygrad.uop.symbol import Binding, Symbol, expression_of, is_symbolic, rebound, value_of
 
 
 class Rebinder:
@@ -17,11 +17,11 @@ class Rebinder:
 
     def __init__(self, capture: Capture) -> None:
         effects = capture.effects
-        conditions = {(_expression(c.difference), *c[1:]): c for c in capture.conditions}
+        conditions = {(expression_of(c.difference), *c[1:]): c for c in capture.conditions}
         self._conditions = list(conditions.values())
         uses: dict[Hashable, tuple[Symbol, DType, list[int]]] = {}
         for position, (symbol, dtype) in capture.launch.symbols.items():
-            uses.setdefault((_expression(symbol), dtype), (symbol, dtype, []))[2].append(position)
+            uses.setdefault((expression_of(symbol), dtype), (symbol, dtype, []))[2].append(position)
         self._scalars = list(uses.values())
         shapes = [output.shape for output in capture.outputs]
         self._hands_out_symbols = _has_symbol((shapes, effects.result, effects.grads))
@@ -53,11 +53,6 @@ class Rebinder:
         result, grads = trees.map_leaves((capture.effects.result, capture.effects.grads), swapped)
         effects = replace(capture.effects, result=result, grads=grads)
         return replace(capture, outputs=outputs, effects=effects, launch=launch)
-
-
-def _expression(symbol: Symbol) -> Hashable:
-    """A symbol itself compares by its value."""
-    return frozenset(symbol.terms.items())
 
 
 def _has_symbol(tree: Any) -> bool:

@@ -217,6 +217,11 @@ class Size(Symbol):
 _DIVISIONS: dict[bool, Callable[[Any, Any], Any]] = {False: operator.floordiv, True: operator.mod}
 
 
+def expression_of(symbol: Symbol) -> Hashable:
+    """A key for it. The symbol's own hash is that of its value, and could tie a capture to that."""
+    return frozenset(symbol.terms.items())
+
+
 def as_size(x: Any) -> Any:
     return Size(x.terms) if type(x) is Symbol else x
 

@@ -6,7 +6,7 @@ that it overwrites. A second program computes the watched operands, on their own
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,7 +25,7 @@ from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
-from tinygrad.uop.symbol import Symbol, largest
+from tinygrad.uop.symbol import Symbol, expression_of, largest
 
 
 class CheckedProgram(Program):
@@ -62,7 +62,7 @@ class CheckedProgram(Program):
         sizes: list[int | Symbol] = [size for node in nodes for size in node.shape]
         sizes += [node.demand.size for node in self._watched]
         self._sizes = {
-            _key(size): scalar(size, INT64) for size in sizes if isinstance(size, Symbol)
+            expression_of(size): scalar(size, INT64) for size in sizes if isinstance(size, Symbol)
         }
         extra = [*self._probe_inputs, *self._sizes.values(), *self._leaves]
         self.inputs = list(dict.fromkeys([*inputs, *extra]))
@@ -127,7 +127,7 @@ class CheckedProgram(Program):
 
     def _size(self, size: int) -> int:
         if isinstance(size, Symbol):
-            return int(from_bits(self._given[self._sizes[_key(size)]], INT64))
+            return int(from_bits(self._given[self._sizes[expression_of(size)]], INT64))
         return size
 
     def _shape(self, node: UOp) -> Shape:
@@ -138,8 +138,3 @@ class CheckedProgram(Program):
         laid_out = load(param, largest(node.shape), node.dtype)
         true_part: Any = (*map(slice, self._shape(node)), ...)
         return np.asarray(laid_out[true_part])
-
-
-def _key(size: Symbol) -> Hashable:
-    """To hash a symbol itself could tie a capture to its value."""
-    return frozenset(size.terms.items())
