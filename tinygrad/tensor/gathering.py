@@ -16,6 +16,7 @@ from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling, one_axis
 from tinygrad.tensor.base import NUMBERS, Base, Operand
+from tinygrad.tensor.convert import choice
 from tinygrad.tensor.reductions import Reductions
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, const
@@ -220,10 +221,7 @@ class Gathering(Reductions):
         >>> Tensor([3, 3]).scatter_reduce(0, Tensor([0, 0, 1]), Tensor([1, 5, 2]), "amax").tolist()
         [5, 3]
         """
-        if reduce not in list(_REDUCTIONS):
-            raise ValueError(
-                f"scatter_reduce: unknown reduce {reduce!r}. Choose from: {', '.join(_REDUCTIONS)}"
-            )
+        choice("scatter_reduce", reduce, "reduce", list(_REDUCTIONS))
         return self._scatter("scatter_reduce", dim, index, src, reduce, bool(include_self))
 
     def one_hot(self, num_classes: int = -1) -> Self:

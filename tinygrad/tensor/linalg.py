@@ -10,7 +10,7 @@ from tinygrad.dtype import DTypeLike, as_float, widened
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments, factors
 from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
-from tinygrad.tensor.convert import flag, real
+from tinygrad.tensor.convert import choice, flag, real
 from tinygrad.tensor.einsum import Einsum
 from tinygrad.tensor.movement import tensors_of
 from tinygrad.tensor.products import Products, multiplied
@@ -89,8 +89,7 @@ class LinearAlgebra(Products):
         [[-5. -3.]
          [ 0.  1.]]
         """
-        if mode not in ("reduced", "complete"):
-            raise ValueError(f"qr: unknown mode {mode!r}. Choose from: reduced, complete")
+        choice("qr", mode, "mode", ("reduced", "complete"))
         q, r = factors.qr(self._fixed_matrices("qr"), mode == "complete")
         return self._unbatched(q), self._unbatched(r)
 

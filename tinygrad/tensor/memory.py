@@ -163,5 +163,6 @@ class Memory(Sharding):
         return tensor.to(device or tensor._device)._marked(requires_grad)
 
     def _marked(self, requires_grad: bool | None) -> Self:
+        """`requires_grad_`, which a later family defines, for a new tensor."""
         self._mark(None if requires_grad is None else bool(requires_grad) and self.dtype.is_float)
         return self

@@ -11,6 +11,7 @@ from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, either_spelling, integer, one_axis
 from tinygrad.tensor.base import Base, Operand
+from tinygrad.tensor.convert import choice
 from tinygrad.tensor.diagonals import Diagonals
 from tinygrad.tensor.rearrange import rearranged
 from tinygrad.uop import build
@@ -171,8 +172,7 @@ class Movement(Diagonals):
         >>> [grid.tolist() for grid in Tensor([1, 2]).meshgrid(Tensor([3, 4]))]
         [[[1, 1], [2, 2]], [[3, 4], [3, 4]]]
         """
-        if indexing not in ("ij", "xy"):
-            raise ValueError(f"meshgrid: unknown indexing {indexing!r}. Choose from: ij, xy")
+        choice("meshgrid", indexing, "indexing", ("ij", "xy"))
         first, lines = tensors_of("meshgrid", (self, *others))
         for line in lines:
             if len(line.shape) > 1:

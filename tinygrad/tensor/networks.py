@@ -10,7 +10,7 @@ from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments, resizing
 from tinygrad.tensor.arguments import Axes, Sizes, either_spelling, many_axes, per_axis
 from tinygrad.tensor.base import Operand
-from tinygrad.tensor.convert import flag, real
+from tinygrad.tensor.convert import choice, flag, real
 from tinygrad.tensor.pooling import Pooling
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import UOp, scalar
@@ -30,10 +30,7 @@ class Networks(Pooling):
         [0.0, 1.0, 3.0, 4.0]
         """
         op = "interpolate"
-        if mode not in RESIZING_MODES:
-            raise ValueError(
-                f"{op}: unknown mode {mode!r}. Choose from: {', '.join(RESIZING_MODES)}"
-            )
+        choice(op, mode, "mode", RESIZING_MODES)
         if flag(op, align_corners, "align_corners") and mode != "linear":
             raise ValueError(f"{op}: align_corners has no meaning in mode {mode}")
         rank = len(size) if isinstance(size, Sequence) else max(self.ndim - 2, 1)

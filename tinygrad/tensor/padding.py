@@ -10,6 +10,7 @@ from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Axes, Sizes, one_axis
 from tinygrad.tensor.base import NUMBERS, Base
+from tinygrad.tensor.convert import choice
 from tinygrad.tensor.reshaping import SizesOrKept, sizes_or_kept
 from tinygrad.tensor.slicing import Slicing
 from tinygrad.uop import build
@@ -99,8 +100,7 @@ class Padding(Slicing):
         >>> Tensor([1, 2, 3]).pad([(2, 1)], mode="reflect").tolist()
         [3, 2, 1, 2, 3, 2]
         """
-        if mode not in MODES:
-            raise ValueError(f"pad: unknown mode {mode!r}. Choose from: {', '.join(MODES)}")
+        choice("pad", mode, "mode", MODES)
         pairs = _pairs(padding, self.shape)
         crops_first = mode in ("constant", "circular")
         limits = _crops(pairs) if crops_first else pairs
