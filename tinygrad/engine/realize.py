@@ -14,8 +14,9 @@ from tinygrad.config import settings
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
 from tinygrad.engine import blocks, checking, debug, history
 from tinygrad.engine.donation import run_over
+from tinygrad.engine.keeping import worth_keeping
 from tinygrad.engine.kernels import Record
-from tinygrad.engine.overwrite import MAX_UNASKED_BYTES, plan_overwrites
+from tinygrad.engine.overwrite import plan_overwrites
 from tinygrad.engine.program import Program
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.structure import pending, structure_of
@@ -24,7 +25,7 @@ from tinygrad.mesh import Mesh
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.node import Shape, UOp, by_age
-from tinygrad.uop.ops import BUFFER, SCALAR, SOURCES, VIEWS, Op
+from tinygrad.uop.ops import BUFFER, SCALAR, Op
 from tinygrad.uop.symbol import bindings_in, is_symbolic, largest
 
 # Held while anything is compiled or run. The GIL is free while kernels run.
@@ -33,7 +34,6 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 
 MIN_UNTOUCHED_BYTES = 1 << 16
 _SAME_BYTES = {Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS, Op.COPY}
-_FREE = VIEWS | SOURCES
 _visits = attrgetter("visits")
 
 
@@ -146,40 +146,12 @@ def _share_or_copy(node: UOp) -> bool:
     return True
 
 
-def _worth_keeping(nodes: Sequence[UOp]) -> set[UOp]:
-    """Pending nodes that earlier schedules computed and threw away, and that are needed again.
-
-    One that a tensor holds is kept at its second use. Any other is kept at its third, where newer
-    work reads it. So reading from the end of a growing chain costs linear time, not quadratic.
-    """
-    kept = set()
-    for node in nodes:
-        if node.visits > 0 and node.op not in _FREE and history.is_held(node):
-            kept.add(node)
-        elif node.visits < 2:
-            kept.update(_computed(s) for s in node.src if s.visits >= 2 and s.buffer is None)
-    return {
-        node
-        for node in kept
-        if node.buffer is None
-        and node.op not in _FREE
-        and node.device
-        and node.nbytes <= MAX_UNASKED_BYTES
-    }
-
-
-def _computed(node: UOp) -> UOp:
-    while node.op in VIEWS and node.buffer is None:
-        node = node.src[0]
-    return node
-
-
 def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     nodes, outputs = pending(roots), roots
     waiting = [node for node in nodes if node.buffer is None]
     if any(map(_visits, waiting)):
         # A value that is kept would remember its sources, some of which are to be overwritten.
-        kept = [n for n in _worth_keeping(waiting).difference(roots) if n.cut or not donors]
+        kept = [n for n in worth_keeping(waiting).difference(roots) if n.cut or not donors]
         outputs = roots + sorted(kept, key=by_age)
     for node in waiting:
         node.visits += 1
