@@ -101,7 +101,7 @@ def moved(point: Point, axis: int, index: Index) -> Point:
 
 def checked_index(index: Expr, size: int) -> tuple[Index, Expr]:
     """A place within `size` whatever `index` holds, and whether it is the place that was meant."""
-    zero, limit = constant(0, index.dtype), constant(min(size, index.dtype.max), index.dtype)
+    zero, limit = constant(0, index.dtype), constant(size, index.dtype)
     wrapped = apply(Op.WHERE, apply(Op.LT, index, zero), apply(Op.ADD, index, limit), index)
     valid = apply(Op.AND, apply(Op.LE, zero, wrapped), apply(Op.LT, wrapped, limit))
     return Index.of(Data(apply(Op.WHERE, valid, wrapped, zero), 0, size - 1)), valid

@@ -178,17 +178,20 @@ def concat(parts: Sequence[UOp], axis: int) -> UOp:
 
 def gather(data: UOp, index: UOp, axis: int) -> UOp:
     """result[..., i, ...] = data[..., index[..., i, ...], ...], or 0 where that is out of range."""
-    return UOp(Op.GATHER, (data, _signed(index)), axis, index.shape, data.dtype)
+    src = (data, _signed(index, data.shape[axis]))
+    return UOp(Op.GATHER, src, axis, index.shape, data.dtype)
 
 
 def scatter(base: UOp, index: UOp, values: UOp, axis: int, combiner: Op | None) -> UOp:
     """The inverse of `gather`. Values combine with the base, or replace it in index order."""
-    src = (base, _signed(index), values)
+    src = (base, _signed(index, base.shape[axis]), values)
     return UOp(Op.SCATTER, src, (axis, combiner), base.shape, base.dtype)
 
 
-def _signed(index: UOp) -> UOp:
-    wide_enough = index.dtype.kind == "int" and index.dtype.itemsize >= 4
+def _signed(index: UOp, size: int) -> UOp:
+    """In a type that holds `size`, which a negative index is added to."""
+    least = index_dtype(bounds(size)[1])
+    wide_enough = index.dtype.kind == "int" and index.dtype.itemsize >= least.itemsize
     return index if wide_enough else index.cast(INT64)
 
 
