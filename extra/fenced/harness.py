@@ -1,0 +1,187 @@
+"""Schedule graphs as a device would, run them in driver.c, and compare with device NUMPY.
+
+Inputs, outputs and temporaries each get memory of their own, of exactly their size. It lies on the
+heap, where AddressSanitizer watches it; then just before a fence; then just after one. The fences
+also catch the masked loads and stores, which the sanitizer does not see.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from extra.fenced.toolchains import Toolchain
+from extra.fuzz import Array, difference
+from extra.fuzz_plans import plans_of
+from tinygrad import Context, Tensor, dtypes
+from tinygrad.codegen.cpu import driver as cpu
+from tinygrad.codegen.cpu.neighbours import neighbours
+from tinygrad.codegen.cpu.plan import Plan, TilePlan
+from tinygrad.codegen.cpu.plan_tiles import _candidates
+from tinygrad.codegen.ir import Function, Space
+from tinygrad.engine.compile import render
+from tinygrad.engine.structure import pending, structure_of
+from tinygrad.errors import CompilerError
+from tinygrad.schedule import make_schedule
+from tinygrad.schedule.spec import Kernel, Slot
+
+PLACEMENTS = 3
+TIMEOUT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    build: Callable[[], Sequence[Tensor]]
+    is_exact: bool = True
+    steady: tuple[int, ...] = ()  # the inputs that are weights, and so may be packed beforehand
+    forces: str = ""  # a flag of TilePlan that the cost model sets only at some sizes
+
+
+@dataclass
+class _Job:
+    case: Case
+    wanted: list[Tensor]
+    buffers: list[tuple[int, bytes]] = field(default_factory=list)  # size and contents
+    calls: list[tuple[int, int, int, list[tuple[int, int]]]] = field(default_factory=list)
+
+    def add_buffer(self, nbytes: int, contents: bytes = b"") -> int:
+        self.buffers.append((nbytes, contents))
+        return len(self.buffers) - 1
+
+    def encoded(self, number: int) -> bytes:
+        table: list[int] = []
+        for *launch, args in self.calls:
+            table += [*launch, len(args)]
+            for place, offset in args:
+                table += [len(self.buffers) if place < 0 else place, offset]
+        header = _words(number, len(self.buffers), len(self.wanted), len(table))
+        buffers = (_words(size, len(data)) + data for size, data in self.buffers)
+        return b"".join([header, *buffers, _words(*table)])
+
+
+def _words(*numbers: int) -> bytes:
+    return np.array(numbers, np.uint64).tobytes()
+
+
+def _decoded(data: bytes, like: Tensor) -> Array:
+    if like.dtype is dtypes.bfloat16:
+        wide = np.frombuffer(data, np.uint16).astype(np.uint32) << 16
+        return wide.view(np.float32).reshape(like.shape)
+    return np.frombuffer(data, like.dtype.name).reshape(like.shape)
+
+
+class Harness:
+    """With `walk`, each kernel gets a random plan among those that BEAM can reach."""
+
+    def __init__(
+        self, toolchain: Toolchain, target: str = "native", walk: random.Random | None = None
+    ) -> None:
+        self.toolchain, self.target, self.walk = toolchain, toolchain.target(target), walk
+        self.plans: list[tuple[Kernel, Plan]] = []
+        self.threads: list[int] = []  # of each launch
+        self._sources: list[str] = []
+
+    def faults(self, cases: Sequence[Case]) -> list[str]:
+        self._sources = []
+        with Context(DEV="NUMPY"), tempfile.TemporaryDirectory() as folder:
+            jobs = [self._job(case) for case in cases]
+            command = self.toolchain.build(self._sources, self.target, Path(folder))
+            return list(_run(command, jobs))
+
+    def _job(self, case: Case) -> _Job:
+        outputs = {t.uop: t for t in case.build() if t.uop.buffer is None and t.uop.device}
+        job = _Job(case, list(outputs.values()))
+        if not outputs:
+            return job
+        structure, inputs = structure_of(pending(list(outputs)), list(outputs), {})
+        limits = self.target.limits
+        schedule = make_schedule(structure.graph(), len(inputs), {}, limits, case.steady)
+        places: dict[Slot | int, int] = {
+            len(inputs) + j: job.add_buffer(nbytes)
+            for j, (_, nbytes) in enumerate(structure.results)
+        }
+
+        def argument(slot: Slot) -> tuple[int, int]:
+            if slot.by_value:
+                return -1, inputs[slot.param].arg if slot.param is not None else slot.immediate or 0
+            if (key := slot if slot.param is None else slot.param) not in places:
+                buffer: Any = None if slot.param is None else inputs[slot.param].buffer
+                contents = b"" if buffer is None else buffer.read().tobytes()
+                places[key] = job.add_buffer(len(contents) or slot.nbytes, contents)
+            return places[key], 0
+
+        for kernel in schedule.preparing + schedule.kernels:
+            function, items, threads = self._emit(kernel, case.forces)
+            args = list(map(argument, kernel.slots))
+            for memory in function.memories:
+                if memory.space is Space.SCRATCH and self.toolchain.fences_scratch:
+                    vars(memory).update(space=Space.ARGUMENT, place=len(args))
+                    args.append((job.add_buffer(memory.size * memory.dtype.itemsize), 0))
+                    threads = 1
+            self.threads.append(threads)
+            job.calls.append((len(self._sources), items, threads, args))
+            function = replace(function, name=f"kernel{len(self._sources)}")
+            self._sources.append(render(function, self.toolchain.language, self.target)[0])
+        Tensor.realize(*job.wanted)
+        return job
+
+    def _emit(self, kernel: Kernel, forces: str) -> tuple[Function, int, int]:
+        plan = cpu.default_plan(kernel, self.target)
+        if forces and isinstance(plan, TilePlan):
+            costed = sorted(_candidates(kernel, self.target), key=itemgetter(0))
+            others = [*map(itemgetter(1), costed), *neighbours(kernel, plan, self.target)]
+            plan = next(other for other in others if getattr(other, forces))
+        elif self.walk:
+            plan = self.walk.choice(plans_of(kernel, self.target, self.walk, 3))
+        try:
+            function, items = cpu.emit("kernel", kernel, plan, self.target)
+        except CompilerError as error:
+            if not (self.walk and "bytes of scratch" in str(error)):
+                raise
+            return self._emit(kernel, forces)
+        self.plans.append((kernel, plan))
+        return function, items, min(items, self.target.threads)
+
+
+def _run(command: list[str], jobs: list[_Job]) -> Iterator[str]:
+    """After a crash, the program starts again with the next job."""
+    while jobs:
+        done = subprocess.run(
+            command,
+            input=b"".join(job.encoded(number) for number, job in enumerate(jobs)),
+            capture_output=True,
+            timeout=TIMEOUT_SECONDS,
+            env=os.environ | {"ASAN_OPTIONS": "detect_leaks=0:symbolize=0"},
+            cwd=Path(command[-1]).parent,  # for a core file
+            check=False,
+        )
+        log = done.stderr.decode(errors="replace")
+        begun = len(re.findall(r"^schedule \d+$", log, re.MULTILINE))
+        if not begun:
+            raise RuntimeError(f"{command[0]} did not start: {log}")
+        output = memoryview(done.stdout)
+        for job in jobs[: begun - bool(done.returncode)]:
+            problems = {}
+            for number, want in list(enumerate(job.wanted)) * PLACEMENTS:
+                size = math.prod(want.shape) * want.dtype.itemsize
+                got, output = _decoded(bytes(output[:size]), want), output[size:]
+                if problem := difference(got, want.numpy(), job.case.is_exact):
+                    problems[number] = f"{job.case.name}, output {number}: {problem}"
+            yield from problems.values()
+        if done.returncode:
+            report = re.search(r"AddressSanitizer: \S+", log)
+            reason = report[0] if report else f"signal {-done.returncode}"
+            yield f"{jobs[begun - 1].case.name}: {reason if done.returncode != 2 else log[-200:]}"
+        jobs = jobs[begun:]

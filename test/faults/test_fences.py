@@ -1,0 +1,88 @@
+"""No kernel reads or writes outside its buffers, and NEON code runs and is right.
+
+`python -m extra.fenced` runs every case at every tail length.
+"""
+
+import pytest
+from checkers import tool
+
+from extra.fenced.cases import TAILS, cases, unmet
+from extra.fenced.harness import Harness
+from extra.fenced.toolchains import TOOLCHAINS
+from tinygrad.codegen.builder import Builder
+from tinygrad.codegen.ir import Space
+
+PACKAGES = {"gcc": "gcc", "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu"}
+
+
+def harness_for(name):
+    toolchain = TOOLCHAINS[name]
+    tool(toolchain.compiler, PACKAGES[toolchain.compiler])
+    if toolchain.emulator:
+        tool(toolchain.emulator[0], "qemu-user")
+    return Harness(toolchain)
+
+
+def named(names, tails):
+    found = [case for tail in tails for case in cases(tail) if case.name.split(",")[0] in names]
+    assert len(found) == len(names) * len(tails)
+    return found
+
+
+@pytest.mark.parametrize(("name", "tail"), [("CPU", 1), ("C", 15), ("CPU-neon", 7)])
+def test_every_kind_of_plan_is_right_and_stays_within_its_buffers(name, tail):
+    harness = harness_for(name)
+    assert harness.faults(cases(tail)) == []
+    assert unmet(harness.plans, harness.target) == set()
+    assert max(harness.threads) > 1
+
+
+def test_simple_kernels_stay_within_their_buffers_at_every_tail_length():
+    names = ["map", "map of bytes", "strided map", "row sums", "scan of rows"]
+    assert harness_for("CPU").faults(named(names, TAILS)) == []
+
+
+def test_neon_code_from_c_is_right():
+    names = ["map of bytes", "map of halves", "maths", "gather", "narrow B", "top-k"]
+    assert harness_for("C-neon").faults(named(names, [3])) == []
+
+
+def plant(monkeypatch, access, shift, where):
+    """Moves each load or store of the memories that `where` picks."""
+    original = getattr(Builder, access)
+
+    def moved(builder, memory, index, *rest):
+        return original(builder, memory, index + shift if where(memory) else index, *rest)
+
+    monkeypatch.setattr(Builder, access, moved)
+
+
+@pytest.mark.parametrize("name", TOOLCHAINS)
+@pytest.mark.parametrize(("access", "shift"), [("load", 1), ("store", -1)])
+def test_an_access_that_is_one_element_off_is_caught(monkeypatch, name, access, shift):
+    plant(monkeypatch, access, shift, lambda memory: True)
+    (fault,) = harness_for(name).faults(named(["short map"], [15]))
+    assert ("AddressSanitizer" if name == "C" else "signal 11") in fault
+    assert "SEGV" not in fault  # which is what the sanitizer calls a fence
+
+
+@pytest.mark.parametrize("name", ["CPU", "C"])
+def test_a_masked_access_that_is_one_element_off_is_caught(monkeypatch, name):
+    plant(monkeypatch, "store", 1, lambda memory: True)
+    (fault,) = harness_for(name).faults(named(["short map"], [2]))
+    assert "AddressSanitizer" in fault or "signal 11" in fault
+
+
+def test_an_access_outside_an_array_in_scratch_memory_is_caught(monkeypatch):
+    plant(monkeypatch, "store", -1, lambda memory: memory.space is Space.SCRATCH)
+    (fault,) = harness_for("CPU").faults(named(["transposed B"], [1]))
+    assert "signal 11" in fault
+
+
+def test_a_wrong_result_is_caught(monkeypatch):
+    store = Builder.store
+    monkeypatch.setattr(
+        Builder, "store", lambda b, memory, at, x, mask=None: store(b, memory, at, x + 1, mask)
+    )
+    (fault,) = harness_for("CPU-neon").faults(named(["short map"], [4]))
+    assert "5 of (5,) differ" in fault
