@@ -13,9 +13,13 @@ def sparse():
     return x.realize()
 
 
+def ones_then_twos(half):
+    column = Tensor([[1], [2]], dtype="uint8").shard(("CPU:0", "CPU:1"), axis=0)
+    return column.expand(2, half).flatten()
+
+
 READS = {
     "sum": (lambda x: x.sum(), 14),
-    "max": (lambda x: x.max(), 9),
     "argmax": (lambda x: x.argmax(), FAR),
     "slice": (lambda x: x[FAR - 1 : FAR + 2], [0, 9, 0]),
     "long step": (lambda x: x[5 :: FAR - 5], [3, 9]),
@@ -24,8 +28,6 @@ READS = {
     "flip": (lambda x: x.flip(0)[:33:32], [2, 9]),
     "pad": (lambda x: x.pad((2**31, 4), value=1)[2**31 + FAR :: 33], [9, 1]),
     "roll": (lambda x: x.roll(40)[7], 9),
-    "row sums": (lambda x: x.reshape(8, -1).sum(1), [3, 0, 0, 0, 0, 0, 0, 11]),
-    "column sums": (lambda x: x.reshape(-1, 8).sum(0), [0, 0, 0, 0, 0, 3, 0, 11]),
     "transposed": (lambda x: x.reshape(-1, 8).T.flatten()[-5:], [9, 0, 0, 0, 2]),
     "two indices": (lambda x: x.reshape(8, -1)[Tensor([7, -1]), Tensor([-33, -1])], [9, 2]),
 }
@@ -44,6 +46,12 @@ FEW_OF_LAZY = {
 def test_a_large_buffer_is_read_exactly(cpu_device, name):
     read, wanted = READS[name]
     assert read(sparse()).tolist() == wanted
+
+
+def test_a_large_matrix_is_reduced_exactly():
+    x = sparse()
+    assert x.reshape(8, -1).sum(1).tolist() == [3, 0, 0, 0, 0, 0, 0, 11]
+    assert x.reshape(-1, 8).max(0).tolist() == [0, 0, 0, 0, 0, 3, 0, 9]
 
 
 def test_a_large_buffer_is_written_in_the_right_places(cpu_device):
@@ -74,11 +82,18 @@ def test_results_that_fill_a_large_buffer_are_exact():
     assert sparse().cumsum(dtype="uint8")[FAR - 1 :: 11].tolist() == [3, 12, 12, 14]
     assert sparse().cat(Tensor([7], dtype="uint8"))[-2:].tolist() == [2, 7]
 
-    x = sparse().shard(("CPU:0", "CPU:1"), axis=0).realize()
-    assert (x.sum().item(), x.argmax().item()) == (14, FAR)
-    assert x[Tensor([5, FAR - SIZE, -1]).shard(x.device)].tolist() == [3, 9, 2]
+    x = ones_then_twos(SIZE // 2).contiguous().realize()
+    assert (x.shard_axis, x.sum().item()) == (0, 3 * SIZE // 2)
+    assert x[Tensor([5, -SIZE // 2 - 1, -1]).shard(x.device)].tolist() == [1, 1, 2]
+
+
+def test_a_large_lazy_value_on_two_devices_is_exact():
+    x = ones_then_twos(FAR)
+    assert (x.sum().item(), x.argmax().item()) == (3 * FAR, FAR)
+    assert x[FAR - 1 : FAR + 1].tolist() == [1, 2]
+    assert x[Tensor([5, -1]).shard(x.device)].tolist() == [1, 2]
 
 
 def test_a_gpu_device_refuses_a_buffer_that_is_too_large(gpu_device):
     with pytest.raises(MemoryError, match=gpu_device):
-        Tensor.empty(2**44, dtype="uint8").realize()
+        Tensor.empty(2**40, dtype="uint8").realize()
