@@ -122,7 +122,8 @@ ROUNDED: dict[str, Callable[[int], Any]] = {
     "attention": lambda t: _attention(17 + t, 32 + t, 3 + t),
     "decoding": lambda t: _attention(1, 64 + t, 16 + t),
     "quantised tiles": partial(_quantized_product, "Q8_0", 17),
-} | {f"{kind} rows": partial(_quantized_product, kind, 1) for kind in FORMATS}
+    **{f"{kind} rows": partial(_quantized_product, kind, 1) for kind in FORMATS},
+}
 OPTIONS: dict[str, dict[str, Any]] = {
     "kept weights": {"steady": (1,)},
     "packed A": {"forces": "pack_a"},
