@@ -90,6 +90,8 @@ EXACT: dict[str, Callable[[int], Any]] = {
     "direct B": lambda t: whole(16 + t, 9 + t) @ whole(9 + t, 64),
     "narrow B": lambda t: whole(16 + t, 9) @ whole(9, 2 + t),
     "copied B": lambda t: (whole(16 + t, 9) @ whole(9, 145 + t)).relu(),
+    "far B": lambda t: whole(67, 67) @ whole(67, 515 + t),
+    "strided B": lambda t: whole(16 + t, 9) @ whole(9, 127 + 2 * t)[:, ::2],
     "transposed B": lambda t: whole(17 + t, 16 + t) @ whole(32 + t, 16 + t).T + whole(32 + t),
     "packed A": lambda t: whole(17 + t, 32 + t).T @ whole(17 + t, 47 - t),
     "kept weights": lambda t: whole(17, 16 + t) @ whole(32 + t, 16 + t).T,
