@@ -16,12 +16,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
 from tinygrad.errors import FileFormatError, StateError
 from tinygrad.helpers import trange
+
+try:
+    from matplotlib.figure import Figure
+except ImportError as error:
+    sys.exit(f'{error}. In the project\'s folder, run: pip install ".[examples]"')
 
 DAMPING, FREQUENCY = 2.0, 20.0  # a little over three swings while t goes from 0 to 1
 WIDTH, POINTS, STEPS, LEARNING_RATE = 32, 128, 4000, 1e-2

@@ -12,12 +12,15 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
-from matplotlib.image import imsave
-
 from tinygrad import Tensor, TinyJit, nn, no_grad
 from tinygrad.errors import FileFormatError, StateError
 from tinygrad.helpers import trange
 from tinygrad.nn.datasets import DatasetError, mnist
+
+try:
+    from matplotlib.image import imsave
+except ImportError as error:
+    sys.exit(f'{error}. In the project\'s folder, run: pip install ".[examples]"')
 
 SIDE, HIDDEN, LATENT = 28, 400, 12
 BATCH, STEPS, LEARNING_RATE = 128, 6000, 2e-3

@@ -212,3 +212,16 @@ def test_gpt_does_not_save_over_its_text(monkeypatch):
     with pytest.raises(SystemExit, match="it is also the text"):
         call(monkeypatch, train_gpt, "text.txt", "--steps", 1, "--checkpoint", "./text.txt")
     assert Path("text.txt").read_text() == TEXT
+
+
+@pytest.mark.parametrize("example", ["pinn.py", "vae.py"])
+def test_an_example_that_draws_says_what_to_install(example):
+    absent = "import runpy, sys; sys.modules['matplotlib'] = None; runpy.run_path(sys.argv[1])"
+    result = subprocess.run(
+        [sys.executable, "-c", absent, ROOT / "examples" / example],
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert_fails_with_one_line(result, "matplotlib", 'pip install ".[examples]"')
