@@ -32,7 +32,9 @@ def _batches(tails: range, seeds: range) -> Iterator[list[Case]]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        prog="python -m extra.fenced", description=__doc__.splitlines()[0]
+    )
     parser.add_argument("toolchain", choices=TOOLCHAINS)
     parser.add_argument("--target", default="native", help="unless the toolchain is for NEON")
     parser.add_argument("--tails", type=_span, default=TAILS, metavar="FIRST:STOP")
