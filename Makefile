@@ -10,7 +10,7 @@ WITH_EXTRAS := $(EXTRAS:%=$(VENV)/.installed-%)
 
 help:
 	@echo 'make demo [TEXT=file]    train a small transformer and print a sample'
-	@echo 'make test [ARGS=...]     run the tests; EXTRAS='opencl cuda' first installs those'
+	@echo 'make test [ARGS=...]     run the tests; EXTRAS="opencl cuda mpi" first installs those'
 	@echo 'make test-ops            run the whole table of ops on every device'
 	@echo 'make lint                run ruff, mypy and import-linter'
 	@echo 'make docs                build the manual and the API reference into build/site'
