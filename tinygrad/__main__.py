@@ -64,7 +64,8 @@ def cache(args: argparse.Namespace) -> None:
         _show_files("compiled", [room for _, room, _ in diskcache.files()], diskcache.folder())
         downloads, datasets = cache_folder() / "downloads", cache_folder() / "datasets"
         _show_files("downloads", list(map(_bytes_in, cached_downloads())), downloads)
-        _show_files("data sets", list(map(_bytes_in, datasets.glob("*/"))), datasets)
+        sizes = map(_bytes_in, datasets.glob("*/"))  # a failed download leaves an empty folder
+        _show_files("data sets", list(filter(None, sizes)), datasets)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -212,3 +212,12 @@ def test_the_command_shows_and_clears_only_what_is_ours(folder, run_python, monk
         path.write_text("mine")
     assert [counts(), counts("--clear"), counts("--clear-downloads")] == [[2, 1], [0, 1], [0, 0]]
     assert not fetched.exists() and [path.read_text() for path in theirs] == ["mine"] * 3
+
+
+def test_the_command_does_not_count_a_data_set_that_never_arrived(tmp_path, run_python):
+    datasets = tmp_path / "tinygrad-forge" / "datasets"
+    for name in ("mnist", "cifar-10"):
+        (datasets / name).mkdir(parents=True)
+    (datasets / "mnist" / "labels.gz").write_bytes(b"data")
+    done = run_python("-m", "tinygrad", "cache", XDG_CACHE_HOME=tmp_path)
+    assert done.stdout.splitlines()[-1].split()[:3] == ["data", "sets", "1"]
