@@ -16,7 +16,7 @@ COUNT_COMPILES = """
 
     runtime, compiled = runtime_for(Device.DEFAULT), []
     compile = runtime.compile
-    runtime.compile = lambda sources, target: compiled.extend(sources) or compile(sources, target)
+    runtime.compile = lambda sources, target: compiled.append(1) or compile(sources, target)
     x = Tensor([[1.0, 2.0], [3.0, 4.0]])
     print((x @ x).sum().item(), bool(compiled), "tinygrad.schedule" in sys.modules)
 """

@@ -205,6 +205,7 @@ def test_a_long_run_keeps_exact_totals_and_both_ends(traces, monkeypatch):
     monkeypatch.setattr(log, "MAX_EVENTS", 40)
     monkeypatch.setattr(log, "BATCH", 7)
     monkeypatch.setattr(ledger, "MAX_SAMPLES", 40)
+    monkeypatch.setattr(ledger, "RESOLUTION", 1 << 60)  # so that even 12 bytes make a sample
     x = Tensor([1.0, 2.0, 3.0])
     with Context(VIZ=1):
         for _ in range(100):

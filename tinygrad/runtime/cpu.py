@@ -85,20 +85,15 @@ class CallTable(Executable):
         if self._space.nbytes < self._arena_bytes:
             self._space.resize(self._arena_bytes)
 
-    def run(self, params: Sequence[Param]) -> None:
-        self._progress.value = 0
-        if self._space.held is None:
-            self._run(params, None)
-        else:
-            self._space.held.append(partial(self._run, params, None))
-
     def run_timed(self, params: Sequence[Param]) -> list[float]:
-        self._progress.value = 0
-        self._run(params, times := (ctypes.c_double * self._length)())
+        self.run(params, times := (ctypes.c_double * self._length)())
         return [times[start] for start in self._starts]
 
-    def _run(self, params: Sequence[Param], times: Any) -> None:
-        space = self._space
+    def run(self, params: Sequence[Param], times: Any = None) -> None:
+        space, self._progress.value = self._space, 0
+        if space.held is not None and times is None:
+            space.held.append(partial(self.run, params))
+            return
         if space.nbytes < self._arena_bytes:
             self.reserve()
         pool = space.pool
