@@ -16,6 +16,7 @@ from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import SOURCES, TRANSFERS, VIEWS, Op
 
 _FREE = VIEWS | SOURCES | {Op.ALIAS}
+_SHRINKING = {Op.CONTRACT, Op.REDUCE, Op.COMPOSITE}
 _PASSED_THROUGH = {"custom", "recomputed"}  # composites whose other operands serve gradients alone
 
 
@@ -63,20 +64,24 @@ def _depths(nodes: Sequence[UOp], least: Mapping[UOp, int]) -> dict[UOp, int]:
 
 
 def _hoisted(nodes: Sequence[UOp], depth: Mapping[UOp, int]) -> dict[UOp, int]:
-    """A sum that frees memory, such as a weight's gradient, runs once its operands have arrived."""
-    ready: dict[UOp, int] = {}  # for the nodes that wait for a transfer
-    fresh: set[UOp] = set()  # those of them that are not only work done again on purpose
+    """A sum that frees memory, such as a weight's gradient, runs once its operands are there."""
+    computed: set[UOp] = set()  # more than a view of an input
+    ready: dict[UOp, int] = {}  # the depth of the last level that a node has to wait for
+    fresh: set[UOp] = set()  # those in `ready` that are not only work done again on purpose
     for node in nodes:
-        if node.op in TRANSFERS:
-            ready[node] = depth[node] - 1
-        elif waits := [ready[source] for source in node.src if source in ready]:
+        if not _is_free(node) or not computed.isdisjoint(node.src):
+            computed.add(node)
+        earlier = {x for x in node.src if x in computed and depth[x] > depth[node]}
+        waits = [depth[x] - (x.op in TRANSFERS) for x in earlier]
+        waits += [ready[x] for x in node.src if x in ready and x not in earlier]
+        if waits:
             ready[node] = min(waits)
-        if node.op in TRANSFERS or (node.op is not Op.REREAD and not fresh.isdisjoint(node.src)):
-            fresh.add(node)
+            if node.op is not Op.REREAD and (earlier or not fresh.isdisjoint(node.src)):
+                fresh.add(node)
     return {
         node: ready[node]
         for node in fresh
-        if node.op in (Op.CONTRACT, Op.REDUCE) and node.nbytes < sum(x.nbytes for x in node.src)
+        if node.op in _SHRINKING and 2 * node.nbytes <= sum(x.nbytes for x in node.src)
     }
 
 
