@@ -16,7 +16,7 @@ from tinygrad.exiting import map_on_threads, when_dropped
 from tinygrad.target import CpuTarget
 
 SWITCH_SECONDS = 5e-5
-LIBRARIES_PER_JIT = 128
+LIBRARIES_PER_JIT = 16  # a new one takes a moment, and one kernel that stays keeps all of it
 
 _library_numbers = itertools.count()
 
