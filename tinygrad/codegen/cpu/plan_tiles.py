@@ -23,6 +23,8 @@ FMA_LATENCY = 4
 MAX_ALIASED_ROWS = 8  # that fall into one set of L1, which has at least so many ways
 MAX_DOTTED = 8  # rows or columns: so few are multiplied along k, if both factors lie that way
 MAX_THIN, THIN_DEPTH = 8, 16  # so many rows of B at once are about what prefetchers follow
+MAX_SLIM, SLIM_DEPTH = 32, 64  # the same for more rows, where a panel is under two cache lines wide
+SLIM_BYTES = 8 << 20  # of B. Other plans then stall on it, for about as long again as they compute
 RUN_BYTES = 512  # memory is slow to give runs shorter than this
 MAX_ROWS = 14  # each row may need an address register
 # Terms in one cache block, which also bounds how rounding error adds up.
@@ -132,8 +134,13 @@ class _Problem:
             _stride(self.b, self.column) == 1
             and self.k * self.n * self.itemsize > self.target.l2_bytes
         )
-        is_thin = streams and self.m <= MAX_THIN and self.n * self.itemsize > PAGE_BYTES // 2
-        for depth in dict.fromkeys(map(self._depth, [THIN_DEPTH] if is_thin else DEPTHS)):
+        streams = streams and self.n * self.itemsize > PAGE_BYTES // 2
+        is_thin = streams and self.m <= MAX_THIN
+        is_plain = len(self.kernel.inner) == self.batch == 1 and not self.is_turned
+        is_slim = streams and is_plain and MAX_THIN < self.m <= MAX_SLIM and self.k >= DEPTHS[1]
+        is_slim &= self.target.vector_bytes == 32 and self.k * self.n * self.itemsize >= SLIM_BYTES
+        depths = [THIN_DEPTH] if is_thin else [SLIM_DEPTH] if is_slim else DEPTHS
+        for depth in dict.fromkeys(map(self._depth, depths)):
             terms = math.prod(depth)
             per_tile = self._tile_cost(rows, vectors) / (all_tiles * all_panels)
             per_tile += (ceil_div(self.k, terms) - 1) * (TILE_OVERHEAD + 6 * rows * vectors)
@@ -144,7 +151,7 @@ class _Problem:
                 if panels > 1 and self.is_turned:
                     continue
                 a_cost, pack_a = self._reading_of_a(terms, panels)
-                is_cut = is_thin and panels < all_panels
+                is_cut = (is_thin or is_slim) and panels < all_panels
                 b_cost = pack_b_cost + is_cut * STREAM_COST * RUN_BYTES / (panels * row_bytes)
                 per_row = panels * per_tile + self.k * (a_cost + rows * self.itemsize / 64)
                 for tiles in self._item_heights(all_tiles, rows, row_bytes):
@@ -153,7 +160,7 @@ class _Problem:
                     item = tiles * per_row + panels * vectors * self.k * b_cost
                     items = self.batch * ceil_div(all_tiles, tiles) * ceil_div(all_panels, panels)
                     # Cores are uneven, so a part of an item is left for one of them at the end.
-                    cycles = (ceil_div(items, threads) + (threads > 1) / 4) * item
+                    cycles = (ceil_div(items, threads) + (threads > 1) / 4) * item / (1 + is_slim)
                     blocking = tiles, panels, depth, min(group, tiles) * pack_a
                     is_large = self.k * self.n * self.batch >= MIN_PREFETCHED
                     is_far = self.k * self.n * self.itemsize >= FAR_CACHE_BYTES
