@@ -7,11 +7,13 @@ all get the same bits, which MPI's own reductions do not promise, and a maximum 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from tinygrad.distributed import job
 from tinygrad.distributed.link import Link
+from tinygrad.mesh import even_bounds
 from tinygrad.runtime.interface import Bytes
 
 _UFUNCS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
@@ -19,8 +21,7 @@ _UFUNCS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 def even_sizes(total: int) -> tuple[int, ...]:
     """A part for each rank. The first ranks take what is left over."""
-    each, extra = divmod(total, job.world_size())
-    return tuple(each + (rank < extra) for rank in range(job.world_size()))
+    return tuple(b - a for a, b in pairwise(even_bounds(total, job.world_size())))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor, arguments
 from tinygrad.transforms import custom_gradient
+from tinygrad.uop.build import replaced
 from tinygrad.uop.symbol import is_symbolic
 
 _OPS = ("sum", "mean", "max", "min")
@@ -149,10 +150,6 @@ def _words(name: str, x: Tensor, shape: tuple[int, ...], topic: Topic) -> tuple[
     return f"{name} of {x.dtype.name} {shape} {topic.about}".rstrip(), topic.advice
 
 
-def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
-    return (*shape[:axis], length, *shape[axis + 1 :])
-
-
 def _counts(x: Tensor, sizes: Sequence[int]) -> list[int]:
     """The elements in parts of the first axis."""
     return [size * math.prod(x.shape[1:]) for size in sizes]
@@ -209,7 +206,7 @@ def _scattered_share(
 def scattered(x: Tensor, op: str, axis: int, sizes: Sequence[int], topic: Topic) -> Tensor:
     words = _words(f"reduce_scatter ({op}, axis {axis}, sizes {tuple(sizes)})", x, x.shape, topic)
     rows = x.transpose(0, axis)
-    counts, shape = _counts(rows, sizes), _resized(rows.shape, 0, sizes[rank()])
+    counts, shape = _counts(rows, sizes), replaced(rows.shape, 0, sizes[rank()])
     return _reduce(calls.ReduceScatter, words, rows, op, counts, shape).transpose(0, axis)
 
 
@@ -225,10 +222,10 @@ def gathered(x: Tensor, axis: int, sizes: Sequence[int], topic: Topic) -> Tensor
         words = _words(f"all_gather (axis {axis})", x, x.shape, topic)
     else:
         name = f"all_gather (axis {axis}, sizes {tuple(sizes)}) into a whole"
-        words = _words(name, x, _resized(x.shape, axis, sum(sizes)), topic)
+        words = _words(name, x, replaced(x.shape, axis, sum(sizes)), topic)
     rows = x.transpose(0, axis)
     call = calls.AllGather(*words, tuple(n * x.dtype.itemsize for n in _counts(rows, sizes)))
-    return _run(rows, call, _resized(rows.shape, 0, sum(sizes))).transpose(0, axis)
+    return _run(rows, call, replaced(rows.shape, 0, sum(sizes))).transpose(0, axis)
 
 
 def _spread_share(grad: Tensor, result: Tensor, x: Tensor, root: int, topic: Topic) -> Tensor:

@@ -16,6 +16,7 @@ from tinygrad.engine.calls import describe_call
 from tinygrad.engine.capture import Recording
 from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.guards import Guards, Reach
+from tinygrad.engine.programs import COMPILING_SETTINGS
 from tinygrad.engine.realize import lock
 from tinygrad.engine.rebinding import Rebinder
 from tinygrad.engine.replay import Capture, Place
@@ -33,17 +34,7 @@ MAX_DROPPED = 1024  # kinds of arguments for which DEBUG can still say where the
 
 _Variant = tuple[Guards, Capture, Rebinder | None]
 # The settings that a trace or its program depends on.
-_MODES = (
-    "TRAINING",
-    "recording",
-    "DEV",
-    "DEFAULT_FLOAT",
-    "THREADS",
-    "CPU_TARGET",
-    "NOOPT",
-    "ROUND_ACTIVATIONS",
-    "CHECK",
-)
+_MODES = ("TRAINING", "recording", "DEV", "DEFAULT_FLOAT", *COMPILING_SETTINGS, "CHECK")
 _modes = attrgetter(*_MODES)
 
 

@@ -21,7 +21,7 @@ from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.ops import TRANSFERS
 
 MAX_PROGRAMS = 512
-COMPILING_SETTINGS = ("CPU_TARGET", "THREADS", "NOOPT", "ROUND_ACTIVATIONS")  # beside BEAM's
+COMPILING_SETTINGS = ("THREADS", "CPU_TARGET", "NOOPT", "ROUND_ACTIVATIONS")  # beside BEAM's
 
 _compiling = attrgetter(*COMPILING_SETTINGS)
 
