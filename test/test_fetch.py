@@ -1,18 +1,22 @@
 """`fetch`, against a server that each test starts on the loopback interface."""
 
+import base64
 import gzip
 import hashlib
 import subprocess
 import sys
 import threading
+import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import platformdirs
 import pytest
 
-from tinygrad import Tensor, download, fetch
+from tinygrad import Tensor, fetch, transfer
 from tinygrad.helpers import FetchError
 
 BODY = bytes(range(256)) * 600  # more than one chunk
@@ -28,10 +32,18 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.logins.append(self.headers["Proxy-Authorization"])
         fault = self.server.faults.pop(0) if self.server.faults else None
         body = PACKED if self.path.endswith(".gz") else BODY
         if fault == "stalls":
             self.server.finished.wait()
+        elif isinstance(fault, tuple):
+            status, headers, body = fault
+            self.send_response(status)
+            for header in {"Content-Length": len(body), **headers}.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
         elif isinstance(fault, int):
             self.send_error(fault)
         elif fault == "moved":
@@ -44,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body[:-10] if fault == "cut short" else body)
+
+    do_CONNECT = do_GET
 
     def log_message(self, *arguments):
         pass
@@ -59,9 +73,9 @@ def cache(monkeypatch, tmp_path):
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.faults, server.finished = [], [], threading.Event()
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url, server.logins = f"http://127.0.0.1:{server.server_port}", []
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "_FIRST_PAUSE_SECONDS", 0)
+        monkeypatch.setattr(transfer, "BACKOFF_SECONDS", 0)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.finished.set()
@@ -142,6 +156,107 @@ def test_tries_are_bounded_and_leave_nothing(server, cache, fault, tries, phrase
     assert (len(server.requests), files_in(cache)) == (tries, [])
 
 
+@pytest.mark.parametrize(
+    ("answer", "phrase"),
+    [
+        ((202, {}, b""), r"HTTP 202 Accepted \(3 tries\)"),
+        ((201, {}, b"made"), "HTTP 201"),
+        ((204, {}, b""), "HTTP 204"),
+        ((206, {"Content-Range": f"bytes 0-9/{len(BODY)}"}, BODY[:10]), "HTTP 206"),
+        ((300, {}, b"choose"), "HTTP 300"),
+        ((302, {}, b"to nowhere"), "HTTP 302"),
+        ((304, {}, b""), "HTTP 304"),
+        ((302, {"Location": "/a"}, b""), "redirected more than 10 times"),
+        ((302, {"Location": "file:///absent"}, b""), "not an http or https URL"),
+        ((200, {"Content-Encoding": "compress"}, b"?"), "compress, which cannot be decoded"),
+        ((200, {"Content-Encoding": "gzip"}, PACKED[:-20]), "cut short or damaged"),
+        ((200, {"Content-Encoding": "gzip"}, BODY), "not gzip data"),
+        ((200, {"Content-Encoding": "deflate"}, BODY), "decompressing"),
+        ((429, {"Retry-After": 3600}, b""), "asks for a wait of 3600 seconds"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_answer_that_is_not_the_file_is_not_kept(server, cache, answer, phrase):
+    server.faults = [answer] * 20
+    with pytest.raises(FetchError, match=phrase):
+        fetch(f"{server.url}/a")
+    assert files_in(cache) == []
+    server.faults = []
+    assert fetch(f"{server.url}/a").read_bytes() == BODY
+
+
+def test_an_empty_file_is_a_file(server):
+    server.faults = [(200, {}, b"")]
+    assert fetch(f"{server.url}/a").read_bytes() == b""
+
+
+CODED = {
+    "gzip": PACKED,
+    "X-GZip": PACKED,
+    "deflate": zlib.compress(BODY),
+    "deflate, gzip": gzip.compress(zlib.compress(BODY)),
+    "identity": BODY,
+    "UTF-8": BODY,
+}
+
+
+@pytest.mark.parametrize("coding", CODED)
+def test_a_content_coding_is_undone_before_the_checksum(server, coding):
+    server.faults = [(200, {"Content-Encoding": coding}, CODED[coding])]
+    assert fetch(f"{server.url}/a", sha256=sha256(BODY)).read_bytes() == BODY
+
+
+@pytest.mark.parametrize("sent", [PACKED, gzip.compress(PACKED)], ids=["labelled", "packed again"])
+def test_a_gzip_file_with_the_coding_gzip_is_still_that_file(server, sent):
+    server.faults = [(200, {"Content-Encoding": "gzip"}, sent)] * 2
+    assert fetch(f"{server.url}/a.tar.gz").read_bytes() == PACKED
+    assert fetch(f"{server.url}/a", gunzip=True, sha256=sha256(PACKED)).read_bytes() == BODY
+
+
+@pytest.mark.parametrize("status", [202, 429, 503])
+def test_retry_after_is_obeyed_as_seconds_or_a_date(server, monkeypatch, status):
+    monkeypatch.setattr(time, "sleep", (pauses := []).append)
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    asked = [3, formatdate(1e9 + 7, usegmt=True), "soon"]
+    server.faults = [(status, {"Retry-After": wait}, b"") for wait in asked]
+    assert fetch(f"{server.url}/a", retries=3).read_bytes() == BODY
+    assert pauses == [3, 7]
+
+
+def test_redirects_use_up_no_tries_and_may_hold_any_letters(server):
+    raw = "/é b".encode().decode("latin-1")
+    server.faults = [(code, {"Location": raw}, b"") for code in (301, 302, 303, 307, 308)]
+    assert fetch(f"{server.url}/a", retries=0).read_bytes() == BODY
+    assert server.requests[-1] == "/%C3%A9%20b"
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_a_proxy_is_chosen_for_each_redirect_and_alone_gets_its_login(server, monkeypatch, scheme):
+    """The server is also the proxy, which is asked for a whole URL."""
+    far = f"http://localhost:{server.server_port}"
+    monkeypatch.setenv("http_proxy", f"{scheme}me:p%40ss@127.0.0.1:{server.server_port}")
+    server.faults = [(302, {"Location": to}, b"") for to in (f"{server.url}/b", f"{far}/c")]
+    assert fetch(f"{far}/a").read_bytes() == BODY
+    assert server.requests == [f"{far}/a", "/b", f"{far}/c"]
+    login = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+    assert server.logins == [login, None, login]
+
+
+def test_https_asks_its_proxy_for_a_tunnel(server, monkeypatch):
+    monkeypatch.setenv("https_proxy", server.url)
+    server.faults = [403]
+    with pytest.raises(FetchError, match=r"the proxy failed: .*403"):
+        fetch(f"https://localhost:{server.server_port}/a")
+    assert server.requests == [f"localhost:{server.server_port}"]
+
+
+def test_a_tilde_is_the_home_folder(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert fetch(f"{server.url}/a.gz", "~/a.gz") == fetch("~/a.gz") == tmp_path / "a.gz"
+    assert fetch(Path("~/a.gz"), Path("~/a"), gunzip=True) == tmp_path / "a"
+    assert (tmp_path / "a").read_bytes() == BODY
+
+
 def test_a_silent_server_times_out(server):
     server.faults = ["stalls"] * 2
     with pytest.raises(FetchError, match=r"timed out \(2 tries\)"):
@@ -179,7 +294,7 @@ def test_a_bad_option_is_named_before_any_request(server, options):
 
 
 def test_importing_the_library_loads_no_network_code_and_nothing_else_that_can_wait():
-    unwanted = {"http.client", "ssl", "tqdm", "gzip", "numpy.polynomial", "tinygrad.nn"}
+    unwanted = {"http.client", "ssl", "urllib3", "tqdm", "gzip", "numpy.polynomial", "tinygrad.nn"}
     program = f"import sys, tinygrad; print(*{unwanted} & set(sys.modules))"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1])
     assert loaded.split() == []

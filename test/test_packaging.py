@@ -98,7 +98,7 @@ def test_metadata_has_our_own_name_and_five_required_dependencies(site):
     [distribution] = Distribution.discover(path=[str(site)])
     assert (distribution.name, distribution.version) == ("tinygrad-forge", __version__)
     required = {each.name for each in map(Requirement, distribution.requires) if not each.marker}
-    assert required == {"llvmlite", "numpy", "platformdirs", "pygments", "tqdm"}
+    assert required == {"llvmlite", "numpy", "platformdirs", "pygments", "tqdm", "urllib3"}
 
 
 def test_the_installed_copy_trains_a_model(site, tmp_path):

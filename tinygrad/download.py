@@ -9,21 +9,18 @@ import contextlib
 import hashlib
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
+from io import BufferedIOBase
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from tinygrad.folders import cache_folder
 
 TIMEOUT_SECONDS = 30.0  # for each wait on the server, so a slow but steady download finishes
 RETRIES = 2
-_FIRST_PAUSE_SECONDS = 0.5  # doubles with each retry
-_LONGEST_PAUSE_SECONDS = 8.0
-_CHUNK_BYTES = 1 << 16
-_TRY_LATER = (408, 429, 500, 502, 503, 504)  # the HTTP statuses that may pass
 _NAME_LENGTH = 100  # well within what file systems allow
-_URL_PUNCTUATION = "%/:?#[]@!$&'()*+,;="  # RFC 3986's reserved characters, and escapes
+GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_SUFFIXES = (".gz", ".tgz")
 
 
 class FetchError(OSError):
@@ -48,15 +45,16 @@ def fetch(
 
     The file goes in the user's cache folder, as `name` if that is given. A `name` that is a `Path`
     or has a folder in it is the place for the file, and a file already there is never replaced.
-    `gunzip` unpacks it, and `sha256` is the checksum of what the server sends. A wait of `timeout`
-    seconds, a broken connection or a busy server is followed by up to `retries` more tries.
+    `gunzip` unpacks it, and `sha256` is its checksum before that. A wait of `timeout` seconds, a
+    broken connection or a busy server is followed by up to `retries` more tries, each no sooner
+    than the server's `Retry-After` asks.
 
     A local path is given back as it is, or unpacked into the cache under `gunzip`.
 
     >>> fetch(np.__file__).name
     '__init__.py'
     """
-    source = os.fspath(url)
+    source = os.path.expanduser(url)
     if sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", sha256):
         raise ValueError(f"fetch: sha256 must be 64 hexadecimal digits, not {sha256!r}")
     if not timeout > 0 or retries < 0:
@@ -84,8 +82,7 @@ def _local(
     version = (source.resolve(), status.st_size, status.st_mtime_ns)
     path = _chosen_place(name) or _cache_place(version, name or _plain_name(source.name, gunzip))
     if not path.is_file():
-        with staged_for(path) as staged:
-            _unpack(source, staged)
+        _unpack(source, path)
     return path
 
 
@@ -112,17 +109,16 @@ def _remote(
     def finish(received: Path) -> None:
         _verify(received, sha256)
         if gunzip:
-            with staged_for(received) as unpacked:
-                _unpack(received, unpacked)
+            _unpack(received, received)
 
-    download(url, path, finish, timeout, retries)
+    download(url, path, finish, timeout, retries, is_gzip=gunzip)
     return path
 
 
 def _chosen_place(name: str | os.PathLike[str] | None) -> Path | None:
     if name is None or (isinstance(name, str) and not os.path.dirname(name)):
         return None
-    return Path(name).expanduser()
+    return Path(os.path.expanduser(name))
 
 
 def _cache_place(key: tuple[object, ...], name: str | os.PathLike[str]) -> Path:
@@ -149,16 +145,28 @@ def _verify(path: Path, sha256: str | None) -> None:
             raise ValueError(f"its SHA-256 is {found}, not {sha256}")
 
 
-def _unpack(packed: Path, path: Path) -> None:
+@contextlib.contextmanager
+def _unpacking(packed: Path) -> Iterator[BufferedIOBase]:
     import gzip
-    import shutil
     import zlib
 
     try:
-        with gzip.open(packed) as source, path.open("wb") as target:
-            shutil.copyfileobj(source, target)
+        with gzip.open(packed) as source:
+            yield source
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError("it is not gzip data, or is cut short or damaged") from error
+
+
+def _unpack(packed: Path, path: Path) -> None:
+    import shutil
+
+    with staged_for(path) as staged, _unpacking(packed) as source, staged.open("wb") as target:
+        shutil.copyfileobj(source, target)
+
+
+def _is_packed_twice(packed: Path) -> bool:
+    with _unpacking(packed) as source:
+        return source.read(len(GZIP_MAGIC)) == GZIP_MAGIC
 
 
 @contextlib.contextmanager
@@ -181,52 +189,17 @@ def download(
     finish: Callable[[Path], object],
     timeout: float = TIMEOUT_SECONDS,
     retries: int = RETRIES,
+    is_gzip: bool = False,
 ) -> None:
     """Put the contents of `url` at `path`, once `finish` has checked or changed them.
 
     Raises OSError or ValueError, with the reason in one line.
     """
-    from http.client import HTTPException
+    from tinygrad.transfer import receive
 
+    is_gzip = is_gzip or urlsplit(url).path.lower().endswith(_GZIP_SUFFIXES)
     with staged_for(path) as staged:
-        for tries in range(1, retries + 2):
-            try:
-                _receive(url, staged, timeout)
-                break
-            except (OSError, HTTPException) as error:
-                if tries > retries or not _may_pass(error):
-                    raise OSError(_reason(error, tries)) from error
-            time.sleep(min(_FIRST_PAUSE_SECONDS * 2 ** (tries - 1), _LONGEST_PAUSE_SECONDS))
+        # Servers often give a gzip file's own packing as its coding, which then has to stay.
+        if receive(url, staged, timeout, retries) and (not is_gzip or _is_packed_twice(staged)):
+            _unpack(staged, staged)
         finish(staged)
-
-
-def _receive(url: str, path: Path, timeout: float) -> None:
-    from urllib.request import Request, urlopen
-
-    from tqdm import tqdm
-
-    request = Request(quote(url, _URL_PUNCTUATION), headers={"User-Agent": "tinygrad-forge"})
-    with urlopen(request, timeout=timeout) as response, path.open("wb") as file:
-        size = getattr(response, "length", None)
-        with tqdm(desc=path.name, total=size, unit="B", unit_scale=True, leave=False) as bar:
-            while chunk := response.read(_CHUNK_BYTES):
-                bar.update(file.write(chunk))
-        if size is not None and file.tell() < size:
-            raise ConnectionError(f"the connection closed after {file.tell()} of {size} bytes")
-
-
-def _may_pass(error: Exception) -> bool:
-    """Whether another try could end differently. A missing file or a full disk will not."""
-    from http.client import IncompleteRead
-    from urllib.error import HTTPError
-
-    if isinstance(error, HTTPError):
-        return error.code in _TRY_LATER
-    cause = getattr(error, "reason", error)
-    return isinstance(cause, ConnectionError | TimeoutError | IncompleteRead)
-
-
-def _reason(error: Exception, tries: int) -> str:
-    status = f"HTTP {error.code} " if hasattr(error, "code") else ""
-    words = " ".join(str(getattr(error, "reason", error)).split())
-    return status + words + (f" ({tries} tries)" if tries > 1 else "")

@@ -9,7 +9,7 @@ import numpy as np
 import platformdirs
 import pytest
 
-from tinygrad import download, dtypes
+from tinygrad import dtypes, transfer
 from tinygrad.nn import datasets
 from tinygrad.nn.datasets import DatasetError, cifar, mnist
 
@@ -108,7 +108,7 @@ def server(monkeypatch, tmp_path):
         urls = {name: f"http://127.0.0.1:{server.server_port}/{name}/" for name in datasets._URLS}
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(datasets, "_URLS", urls)
-        monkeypatch.setattr(download, "_FIRST_PAUSE_SECONDS", 0)
+        monkeypatch.setattr(transfer, "BACKOFF_SECONDS", 0)
         monkeypatch.setattr(datasets, "_DEBIAN_FASHION_FOLDER", tmp_path / "debian")
         monkeypatch.setattr(platformdirs, "user_cache_path", lambda app, **_: tmp_path / app)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

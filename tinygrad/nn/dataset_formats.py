@@ -15,12 +15,13 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
+from tinygrad.download import GZIP_MAGIC
+
 Bytes = NDArray[np.uint8]
 
 CIFAR_BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 _CIFAR_IMAGE = (3, 32, 32)
 _CLASSES = 10
-_GZIP_MAGIC = b"\x1f\x8b"
 _IDX_UINT8_MAGIC = b"\0\0\x08"
 
 
@@ -74,7 +75,7 @@ def parse_cifar_archive(data: bytes) -> list[tuple[Bytes, Bytes]]:
 
 def _unpacked(data: bytes) -> bytes:
     try:
-        return gzip.decompress(data) if data.startswith(_GZIP_MAGIC) else data
+        return gzip.decompress(data) if data.startswith(GZIP_MAGIC) else data
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError("its gzip data is cut short or damaged") from error
 

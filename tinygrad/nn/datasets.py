@@ -123,7 +123,7 @@ def _cache(dataset: str) -> Path:
 
 
 def _existing(op: str, folder: str | os.PathLike[str]) -> Path:
-    if not os.path.isdir(path := Path(folder).expanduser()):
+    if not os.path.isdir(path := Path(os.path.expanduser(folder))):
         raise DatasetError(
             f"{op}: there is no folder {path}. "
             "Name the folder that holds the files, or name none to download them"
