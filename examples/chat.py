@@ -9,21 +9,26 @@ import contextlib
 import sys
 
 from tinygrad.models import Chat
-from tinygrad.models.text import prepare_stdin, prepare_stdout
+from tinygrad.models.text import prepare_stdout, stdin_lines
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def answer(chat: Chat, question: str, temperature: float) -> None:
+    try:
+        for piece in chat.reply(question, temperature=temperature, top_p=0.9):
+            print(piece, end="", flush=True)
+    except ValueError as error:  # such as a question that is longer than the context
+        print(error, end="", file=sys.stderr)
+    print()
+
+
 def converse(chat: Chat, temperature: float) -> None:
-    while True:
-        if not (question := input("> ")).strip():
-            continue
-        try:
-            for piece in chat.reply(question, temperature=temperature, top_p=0.9):
-                print(piece, end="", flush=True)
-        except ValueError as error:  # such as a question that is longer than the context
-            print(error, end="", file=sys.stderr)
-        print()
+    print("> ", end="", flush=True)
+    for question in stdin_lines():
+        if question.strip():
+            answer(chat, question, temperature)
+        print("> ", end="", flush=True)
 
 
 def main() -> None:
@@ -34,11 +39,10 @@ def main() -> None:
     prepare_stdout()
     try:
         chat = Chat(args.model)
-        prepare_stdin()
+        with contextlib.suppress(KeyboardInterrupt):
+            converse(chat, args.temperature)
     except (OSError, ValueError, ImportError) as error:
         sys.exit(str(error))
-    with contextlib.suppress(EOFError, KeyboardInterrupt):
-        converse(chat, args.temperature)
     print()
 
 

@@ -17,7 +17,7 @@ from tinygrad import Tensor, TinyJit, no_grad
 from tinygrad.helpers import tqdm
 from tinygrad.models import from_pretrained, load_tokenizer, read_text
 from tinygrad.models.source import Source
-from tinygrad.models.text import check_decoded, prepare_stdin, prepare_stdout
+from tinygrad.models.text import check_decoded, prepare_stdout, stdin_lines
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LENGTHS = (32, 128)  # texts are padded to one of these or the model's limit, so few shapes compile
@@ -103,6 +103,7 @@ def search(
     pieces.sort(key=lambda piece: len(piece[0]))
     vectors = embedder([ids for ids, _ in pieces])
     for query in filter(str.strip, queries):
+        check_decoded("a query", query)
         scores = (vectors @ embedder(embedder.pieces(query)).mean(axis=0).normalize(dim=0)).tolist()
         best: dict[tuple[int, str], float] = {}  # a long passage scores as its best piece
         for score, (_, passage) in zip(scores, pieces, strict=True):
@@ -124,14 +125,11 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error("--top must be at least 1")
     prepare_stdout()
     try:
-        for query in args.queries:
-            check_decoded("a query", query)
         passages, embedder = passages_of(args.file, args.paragraphs), Embedder(args.model)
-        if not args.queries:
-            prepare_stdin()
-            if sys.stdin.isatty():
-                print("Type a query per line. Ctrl-D ends.", file=sys.stderr)
-        search(embedder, passages, args.queries or sys.stdin, args.top)
+        queries = args.queries or stdin_lines()
+        if not args.queries and sys.stdin.isatty():
+            print("Type a query per line. Ctrl-D ends.", file=sys.stderr)
+        search(embedder, passages, queries, args.top)
     except (ImportError, OSError, ValueError) as error:
         sys.exit(f"search: {error}")
 

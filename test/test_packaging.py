@@ -94,11 +94,12 @@ def test_every_source_and_data_file_is_installed(site):
     assert files_under(site / "tinygrad") == files_under(ROOT / "tinygrad")
 
 
-def test_metadata_has_our_own_name_and_five_required_dependencies(site):
+def test_metadata_has_our_own_name_and_few_required_dependencies(site):
     [distribution] = Distribution.discover(path=[str(site)])
     assert (distribution.name, distribution.version) == ("tinygrad-forge", __version__)
     required = {each.name for each in map(Requirement, distribution.requires) if not each.marker}
-    assert required == {"llvmlite", "numpy", "platformdirs", "pygments", "tqdm", "urllib3"}
+    expected = {"llvmlite", "numpy", "platformdirs", "pygments", "tqdm", "urllib3", "webencodings"}
+    assert required == expected
 
 
 def test_the_installed_copy_trains_a_model(site, tmp_path):

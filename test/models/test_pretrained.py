@@ -1,5 +1,6 @@
 """Finding a model's files, reading its config and loading its weights."""
 
+import io
 import json
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from tinygrad import Context, Tensor, nn
 from tinygrad.models import from_config, from_pretrained, load_tokenizer, read_text
 from tinygrad.models.extras import need
+from tinygrad.models.text import stdin_lines
 from tinygrad.models.weights import load_weights
 
 
@@ -177,6 +179,35 @@ def test_loading_draws_no_random_numbers(tmp_path):
 def test_text_is_read_with_a_byte_order_mark_and_crlf(tmp_path, encoding):
     (tmp_path / "text").write_bytes("\ufeffnaïve\r\n🐈\r".encode(encoding))
     assert read_text(tmp_path / "text") == "naïve\n🐈\n"
+
+
+def pipe(monkeypatch, data):
+    class Trickle(io.BytesIO):
+        def read1(self):
+            return super().read1(1)
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(source := Trickle(data), "ascii"))
+    return source
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_pipe_gives_each_line_as_soon_as_it_has_come(monkeypatch, encoding):
+    source = pipe(monkeypatch, "\ufeffnaïve\r\n\r\n🐈\rlast".encode(encoding))
+    lines = stdin_lines()
+    assert next(lines) == "naïve" and source.tell() == len("\ufeffnaïve\r\n".encode(encoding))
+    assert list(lines) == ["", "🐈", "last"]
+
+
+@pytest.mark.parametrize(
+    "data", [b"caf\xe9\n", b"caf\xc3", "cafe".encode("utf-16-le"), "cafe".encode("utf-32")]
+)
+def test_what_is_not_such_text_is_refused_in_a_file_and_in_a_pipe(tmp_path, monkeypatch, data):
+    (tmp_path / "text").write_bytes(data)
+    with pytest.raises(ValueError, match="text is not UTF-8 or UTF-16"):
+        read_text(tmp_path / "text")
+    pipe(monkeypatch, data)
+    with pytest.raises(ValueError, match="standard input is not UTF-8 or UTF-16"):
+        list(stdin_lines())
 
 
 def test_a_tokenizers_package_with_another_api_is_named(monkeypatch):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from tinygrad import Tensor
 from tinygrad.models.chat import Chat, Report
 from tinygrad.models.language import check_limit
 from tinygrad.models.sampling import Sampling
-from tinygrad.models.text import prepare_stdin, prepare_stdout
+from tinygrad.models.text import prepare_stdout, stdin_lines
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 
@@ -26,7 +27,7 @@ def run(
         if seed is not None:
             Tensor.manual_seed(seed)
         chat = Chat(model, **loading)
-        prepare_stdin()
+        lines = stdin_lines()
     except (OSError, ValueError, TypeError, ImportError) as error:
         _note(f"chat: {error}")
         return 1
@@ -38,11 +39,11 @@ def run(
         _note("Ctrl-C stops a reply, and Ctrl-D leaves.")
     status = 0
     try:
-        while (line := _read_line()) is not None:
+        for line in _typed_lines() if sys.stdin.isatty() else lines:
             if line.strip():
                 status |= _answer(chat, line, max_new_tokens=max_new_tokens, **sampling)
-    except UnicodeError:  # it began like UTF-16, but with no byte order mark
-        _note("chat: standard input is not UTF-8 or UTF-16 text")
+    except ValueError as error:  # the input is not text
+        _note(f"chat: {error}")
         return 1
     except KeyboardInterrupt:
         _note("")
@@ -50,20 +51,19 @@ def run(
     return 0 if sys.stdin.isatty() else status
 
 
-def _read_line() -> str | None:
-    if not sys.stdin.isatty():
-        line = sys.stdin.readline()
-        return line.rstrip("\r\n") if line else None
+def _typed_lines() -> Iterator[str]:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 (importing it gives `input` editing and a history)
-    try:
-        if sys.stdout.isatty():
-            return input("> ")
-        print("> ", end="", file=sys.stderr, flush=True)
-        return input()
-    except EOFError:
-        _note("")
-        return None
+    while True:
+        try:
+            if not sys.stdout.isatty():
+                print("> ", end="", file=sys.stderr, flush=True)
+            yield input("> " if sys.stdout.isatty() else "")
+        except UnicodeDecodeError:
+            _note("chat: that line has bytes that are not text in this locale")
+        except EOFError:
+            _note("")
+            return
 
 
 def _answer(chat: Chat, line: str, **options: Any) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import webencodings
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -18,30 +20,42 @@ def read_text(path: str | os.PathLike[str]) -> str:
     >>> "Pretrained models" in models.read_text(models.__file__)
     True
     """
-    data = Path(path).expanduser().read_bytes()
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text: str | None = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        raise ValueError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8 and try again")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return "".join(_decoded([Path(path).expanduser().read_bytes()], os.fspath(path)))
 
 
-def prepare_stdin() -> None:
-    """Make a pipe read as `read_text` reads a file. It waits for the first byte."""
+def stdin_lines() -> Iterator[str]:
+    """The lines of standard input as they come. A pipe is read as `read_text` reads a file."""
     if sys.stdin is None:
         raise OSError("standard input is closed")
-    if not isinstance(sys.stdin, io.TextIOWrapper):
-        return
-    if sys.stdin.isatty():
-        sys.stdin.reconfigure(errors="replace")
-    elif isinstance(sys.stdin.buffer, io.BufferedReader):
-        # UTF-8 has neither of these bytes, so half of a byte order mark is enough to go by.
-        is_utf16 = sys.stdin.buffer.peek(1).startswith((b"\xff", b"\xfe"))
-        encoding = "utf-16" if is_utf16 else "utf-8-sig"
-        sys.stdin.reconfigure(encoding=encoding, errors="replace", newline=None)
+    pipe = getattr(sys.stdin, "buffer", None)
+    if sys.stdin.isatty() or not isinstance(pipe, io.BufferedIOBase):
+        return (line.rstrip("\r\n") for line in sys.stdin)
+    return _lines(_decoded(iter(pipe.read1, b""), "standard input"))
+
+
+def _decoded(chunks: Iterable[bytes], name: str) -> Iterator[str]:
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    problem = f"{name} is not UTF-8 or UTF-16 text. Save it as UTF-8 and try again"
+    try:
+        for text in webencodings.iter_decode(chunks, "utf-8", errors="strict")[0]:
+            if "\0" in text:
+                raise ValueError(problem)
+            yield newlines.decode(text)
+    except UnicodeDecodeError:
+        raise ValueError(problem) from None
+    yield newlines.decode("", final=True)
+
+
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    line = ""
+    for piece in pieces:
+        *ends, rest = piece.split("\n")
+        for end in ends:
+            yield line + end
+            line = ""
+        line += rest
+    if line:
+        yield line
 
 
 def prepare_stdout() -> None:
