@@ -4,13 +4,16 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from tinygrad import Tensor, TinyJit, Variable, dtypes, nn
 from tinygrad import distributed as dist
+from tinygrad.distributed import job
 from tinygrad.distributed.job import threads_for
-from tinygrad.errors import JitError, ShapeError
+from tinygrad.errors import DistributedError, JitError, ShapeError
 
 COLLECTIVES = [dist.all_reduce, dist.all_gather, dist.reduce_scatter, dist.broadcast]
 
@@ -37,6 +40,64 @@ def test_under_a_launcher_a_missing_mpi4py_is_explained():
     assert result.returncode and 'pip install ".[mpi]"' in result.stderr.splitlines()[-1]
 
 
+SRUN = {"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_ID": "0", "SLURM_PROCID": "0"}
+TORCHRUN = {"WORLD_SIZE": "4", "RANK": "0"}
+
+
+@pytest.fixture
+def join(monkeypatch):
+    """Joins a job under these variables alone, with an MPI library that finds no other rank."""
+    lone = SimpleNamespace(COMM_WORLD=SimpleNamespace(size=1), get_vendor=lambda: ("MPICH", ()))
+    monkeypatch.setattr(job, "_wait_for_all_ranks_to_join", lambda: lone)
+
+    def under(variables):
+        with mock.patch.dict(os.environ, variables, clear=True):
+            return job._join()
+
+    return under
+
+
+@pytest.mark.parametrize(
+    ("variables", "phrase"),
+    [
+        (SRUN, "srun started 4 tasks, but MPI does not join them.*--mpi="),
+        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "3"}, "srun started 4 tasks"),
+        (SRUN | {"PMIX_RANK": "0"}, "not that of MPICH.*--mpi="),
+        (SRUN | {"PMI_SIZE": "4", "PMI_RANK": "0"}, "not that of MPICH.*--mpi="),
+        ({"OMPI_COMM_WORLD_SIZE": "2"}, "started 2 processes.*not that of MPICH"),
+        ({"PMIX_RANK": "1"}, "as rank 1"),
+        (TORCHRUN, "torchrun started 4 processes.*mpiexec"),
+        (TORCHRUN | {"PMI_SIZE": "1"}, "torchrun started 4"),
+        ({"FLUX_JOB_SIZE": "3"}, "started 3 processes"),
+        ({"HOROVOD_SIZE": "2"}, "started 2 processes"),
+    ],
+)
+def test_processes_that_mpi_does_not_join_are_refused_unless_meant_so(join, variables, phrase):
+    with pytest.raises(DistributedError, match=f"{phrase}.*JOIN_MPI=0"):
+        join(variables)
+    assert join(variables | {"JOIN_MPI": "0"}).size == 1
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        pytest.param({"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}, id="a batch script"),
+        pytest.param(SRUN | {"SLURM_STEP_ID": "4294967290"}, id="salloc's shell"),
+        pytest.param(SRUN | {"SLURM_STEP_NUM_TASKS": "1"}, id="srun -n 1 in a larger job"),
+        pytest.param(SRUN | {"PMI_SIZE": "1", "PMI_RANK": "0"}, id="mpiexec -n 1 under Slurm"),
+        pytest.param({"PMIX_RANK": "0"}, id="one rank of PMIx"),
+        pytest.param({"WORLD_SIZE": "4"}, id="a size that no launcher set"),
+    ],
+)
+def test_a_process_that_is_alone_runs(join, variables):
+    assert join(variables).size == 1
+
+
+def test_plain_srun_is_refused_by_the_import_even_without_mpi4py():
+    result = run_without_mpi4py("import tinygrad.distributed", **SRUN)
+    assert result.returncode and "--mpi=" in result.stderr.splitlines()[-1]
+
+
 @pytest.mark.parametrize("collective", COLLECTIVES)
 def test_a_collective_gives_a_copy_that_gradients_flow_through(collective):
     x = Tensor([1.0, 2.0])
@@ -44,7 +105,8 @@ def test_a_collective_gives_a_copy_that_gradients_flow_through(collective):
     assert (collective(x).add_(1).tolist(), x.tolist()) == ([2, 3], [1, 2])
 
 
-def test_the_mean_of_integers_is_a_float_as_it_is_with_more_ranks():
+def test_integers_have_a_float_mean_and_a_wide_sum_as_they_do_with_more_ranks():
+    assert dist.all_reduce(Tensor([True])).dtype is dtypes.int64
     assert dist.all_reduce(Tensor([1]), "mean").dtype is dtypes.float32
 
 

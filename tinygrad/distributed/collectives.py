@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tinygrad.distributed import calls
 from tinygrad.distributed.job import rank, world_size
-from tinygrad.dtype import as_float, dtypes, storage, widened
+from tinygrad.dtype import DType, as_float, dtypes, storage, widened
 from tinygrad.engine.exchange import exchange
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.nn import checks
@@ -39,7 +39,8 @@ _UNEVEN = Topic(advice="If the parts are meant to differ in length, give all_gat
 def all_reduce(x: Tensor, op: str = "sum") -> Tensor:
     """The elementwise "sum", "mean", "max" or "min" of every rank's `x`: the same bits on all.
 
-    It keeps the dtype, but the mean of integers is a float. 16-bit floats are summed in float32.
+    It keeps the dtype, but integers and bools have a 64-bit sum and a float mean. 16-bit floats are
+    summed in float32.
 
     >>> from tinygrad import distributed
     >>> distributed.all_reduce(Tensor([1, 2])).tolist()  # alone, there is nothing to add
@@ -138,8 +139,15 @@ def _checked_sizes(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
     return lengths
 
 
+def _result_dtype(dtype: DType, op: str) -> DType:
+    """It does not depend on the number of ranks, so a program that runs alone runs on any."""
+    if op == "sum" and not dtype.is_float and dtype is not dtypes.uint64:
+        return dtypes.int64
+    return as_float(dtype) if op == "mean" else dtype
+
+
 def _alone(x: Tensor, op: str) -> Tensor:
-    return (x.cast(as_float(x.dtype)) if op == "mean" else x).clone()
+    return x.cast(_result_dtype(x.dtype, op)).clone()
 
 
 def _run(x: Tensor, call: calls.Call, shape: tuple[int, ...]) -> Tensor:
@@ -164,7 +172,7 @@ def _reduce(
     shape: tuple[int, ...],
 ) -> Tensor:
     """Each rank reduces its count of the elements, in row-major order."""
-    dtype = as_float(x.dtype) if op == "mean" else x.dtype
+    dtype = _result_dtype(x.dtype, op)
     wide = x.cast(widened(dtype))
     sizes = tuple(count * wide.dtype.itemsize for count in counts)
     call = kind(*words, sizes, "sum" if op == "mean" else op, storage(wide.dtype).name)

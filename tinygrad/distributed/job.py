@@ -1,4 +1,4 @@
-"""This process's place in the job: whether a launcher started it, its rank, and its threads."""
+"""This process's place in the job: its rank, its link to the others, and its threads."""
 
 from __future__ import annotations
 
@@ -10,14 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tinygrad.config import Settings, getenv
-from tinygrad.distributed import faults
+from tinygrad.distributed import faults, launchers
 from tinygrad.distributed.link import Link
 from tinygrad.errors import DistributedError
 from tinygrad.runtime.host import cpu_quota
 
-# MPICH, Intel MPI, Open MPI, MVAPICH and Slurm set some of these. PMIx gives no size.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
-_RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PMI_ID")
 # A rank's children inherit the launcher's variables, and must not join in its place.
 _PARENT_VARIABLE = "TINYGRAD_PARENT_RANK"
 JOIN_SECONDS = 120.0  # long enough for many hosts to start Python from one shared disk
@@ -107,9 +104,12 @@ def _join() -> _Job:
     if parent := os.environ.get(_PARENT_VARIABLE):
         number, size, local = map(int, parent.split())
         return _Job(number, size, local)
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    launched = next((int(size) for size in sizes if size.isdigit()), None)
-    if launched == 1 or not (launched or any(name in os.environ for name in _RANK_VARIABLES)):
+    if not getenv("JOIN_MPI", 1):
+        return _Job()
+    launch = launchers.several()
+    if not launchers.offers_mpi():
+        if launch:
+            raise launch.not_joined("MPI does not join them")
         return _Job()
     try:
         mpi = _wait_for_all_ranks_to_join()
@@ -119,11 +119,9 @@ def _join() -> _Job:
             'Install the extra: pip install ".[mpi]"'
         ) from None
     if (size := mpi.COMM_WORLD.size) == 1:
-        if launched:
-            raise DistributedError(
-                f"the launcher started {launched} ranks, but MPI sees one. Use the mpiexec of the "
-                f"library that mpi4py loads, which is {mpi.get_vendor()[0]}"
-            )
+        if launch:
+            vendor = mpi.get_vendor()[0]
+            raise launch.not_joined(f"the launcher is not that of {vendor}, which mpi4py loads")
         return _Job()
     joined = Link(mpi)
     faults.watch(joined)

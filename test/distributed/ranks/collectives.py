@@ -37,10 +37,11 @@ def check_every_dtype_keeps_its_type_and_values():
         data = everyones(5, 3, high=2 if name == "bool" else 20)
         x = Tensor(data[RANK], dtype=name)
         for op in ("sum", "max", "min"):
-            whole = OPS["max" if (name, op) == ("bool", "sum") else op](data, axis=0)
+            whole = OPS[op](data, axis=0)
             assert_close(total := dist.all_reduce(x, op), whole)
             assert_close(piece := dist.reduce_scatter(x, op), np.array_split(whole, RANKS)[RANK])
-            assert total.dtype is piece.dtype is x.dtype
+            is_widened = op == "sum" and not x.dtype.is_float and name != "uint64"
+            assert total.dtype is piece.dtype is (dtypes.int64 if is_widened else x.dtype)
         mean = Tensor(data.mean(0), dtype=x.dtype if x.dtype.is_float else dtypes.float32)
         assert_close(dist.all_reduce(x, "mean"), mean.numpy())
         assert_close(joined := dist.all_gather(x), np.concatenate(data))
@@ -51,6 +52,40 @@ def check_every_dtype_keeps_its_type_and_values():
 def check_large_integers_are_exact():
     total = dist.all_reduce(Tensor([2**60 + RANK], dtype=dtypes.int64))
     assert total.tolist() == [RANKS * 2**60 + sum(range(RANKS))]
+
+
+def check_integer_totals_do_not_wrap():
+    for dtype in (dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.int32, dtypes.uint32):
+        x = Tensor([dtype.max] * RANKS, dtype=dtype)
+        assert dist.all_reduce(x)[0].item() == dist.reduce_scatter(x).item() == RANKS * dtype.max
+
+
+def check_what_is_too_large_for_one_call_goes_in_parts():
+    """A library that can count only to 100 stands in for one that can count to 2**31."""
+    real = dist.job.link()._comm
+
+    class Narrow:
+        def __getattr__(self, name):
+            def call(*args):
+                for array, *layout in (arg for arg in args if isinstance(arg, list)):
+                    assert np.max(layout[0] if len(layout) == 2 else array.nbytes) <= 100, name
+                return getattr(real, name)(*args)
+
+            return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dist.link, "MAX_MESSAGE_BYTES", 100)
+        patch.setattr(dist.job.link(), "_comm", Narrow())
+        for rows in (8, 25, 26, 301):
+            data, sizes = everyones(rows), [rows - 1, 0, 1][: RANKS - 1]
+            x, sizes = Tensor(data[RANK]), [*sizes, rows - sum(sizes)]
+            assert_close(dist.all_reduce(x), data.sum(0))
+            assert_close(dist.all_gather(x), data.ravel())
+            assert_close(dist.broadcast(x, 1), data[1])
+            piece = dist.reduce_scatter(x, sizes=sizes)
+            assert_close(dist.all_gather(piece, sizes=sizes), data.sum(0))
+        texts = [str(rank) * 150 for rank in range(RANKS)]
+        assert dist.job.link().share("texts", texts[RANK]) == texts
 
 
 def check_halves_are_summed_in_float32():
