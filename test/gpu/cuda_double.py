@@ -20,7 +20,7 @@ import numpy as np
 
 GARBAGE = 0xCD
 KERNEL_MILLISECONDS = 0.25  # the device's clock moves by this much for each kernel
-NEEDS_NO_CONTEXT = ("cuInit", "cuDriver", "cuDevice", "cuCtxSetCurrent")
+NEEDS_NO_CONTEXT = ("cuInit", "cuDriver", "cuDevice", "cuCtx")
 LEGAL_IN_CAPTURE = ("cuLaunchKernel", "cuStreamEndCapture", "cuCtxSetCurrent")
 
 SHIM = r"""
@@ -96,7 +96,7 @@ class Driver:
         self._failures = {}
         self._handles, self._numbers = {}, itertools.count(1)
         self._blocks, self._freed = {}, []
-        self._thread = threading.local()
+        self._thread, self._primary = threading.local(), None
         self._is_started, self._capture, self._clock = False, None, 0.0
 
     def __getattr__(self, name):
@@ -111,7 +111,7 @@ class Driver:
         self.log.append(name)
         assert self._is_started or name == "cuInit", f"{name} before cuInit"
         if not name.startswith(NEEDS_NO_CONTEXT):
-            assert getattr(self._thread, "context", None), f"{name} without a current context"
+            assert self.current == self._primary, f"{name} outside the device's context"
         assert self._capture is None or name in LEGAL_IN_CAPTURE, f"{name} during capture"
         # As in the bindings, a call gives as many values when it fails as when it works.
         returns = getattr(self._bindings, name).__doc__.partition("Returns\n")[2]
@@ -132,13 +132,18 @@ class Driver:
 
     def take_log(self):
         log, self.log = self.log, []
-        return [name for name in log if name not in ("cuCtxSetCurrent", "cuMemHostGetFlags")]
+        return [name for name in log if not name.startswith(("cuCtx", "cuMemHostGetFlags"))]
 
     def live(self):
         return Counter(kind for kind, _ in self._handles.values())
 
-    def lose_context(self):
-        self._thread.context = None
+    @property
+    def current(self):
+        return getattr(self._thread, "context", 0)
+
+    def use_another_context(self):
+        """As another library does, on another device."""
+        self._thread.context = self._new("context")
 
     # Rules
 
@@ -203,11 +208,16 @@ class Driver:
 
     def _cuDevicePrimaryCtxRetain(self, device):
         self._get("device", device)
-        return self._new("context")
+        self._primary = self._new("context")
+        return self._bindings.CUcontext(self._primary)
+
+    def _cuCtxGetCurrent(self):
+        return self._bindings.CUcontext(self.current)
 
     def _cuCtxSetCurrent(self, context):
-        self._get("context", context)
-        self._thread.context = context
+        if handle := int(context):
+            self._get("context", handle)
+        self._thread.context = handle
 
     def _cuStreamCreate(self, flags):
         assert not self.live()["stream"], "the double has only one queue"

@@ -43,8 +43,11 @@ def driver(monkeypatch):
 
     monkeypatch.setitem(sys.modules, BINDINGS, double)
     monkeypatch.setattr(nvrtc, "compile_cubin", compile_and_remember)
+    double.use_another_context()
+    theirs = double.current
     with Context(CACHE=0):
         yield double
+    assert double.current == theirs, "the thread's context was not put back"
 
 
 def numbers(*shape, seed=0):
@@ -142,12 +145,24 @@ def test_code_is_destroyed_with_its_program_once_the_stream_is_idle(driver, name
     assert not driver.live()["module"] and not driver.live()["executable"]
 
 
-def test_the_context_is_made_current_in_any_thread_and_after_other_libraries(driver, name):
-    run_checked(two_products, name, 0)
+def test_a_thread_without_a_context_is_left_without_one(driver, name):
+    def work(seed):
+        run_checked(two_products, name, seed)
+        return driver.current
+
+    work(0)
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(run_checked, two_products, name, 1).result()
-    driver.lose_context()
-    run_checked(two_products, name, 2)
+        assert list(pool.map(work, [1, 2])) == [0, 0]
+
+
+def test_the_context_is_put_back_after_ctrl_c(driver, name):
+    def interrupted(stream):
+        raise KeyboardInterrupt
+
+    theirs, driver.cuStreamSynchronize = driver.current, interrupted
+    with pytest.raises(KeyboardInterrupt):
+        Device[name].synchronize()
+    assert driver.current == theirs
 
 
 @pytest.mark.parametrize("is_pinned", [False, True])
@@ -230,7 +245,7 @@ def test_a_device_that_did_not_start_can_be_tried_again(driver, name):
     ("setting", "value", "message"),
     [
         ("devices", 2, "no such index.* 2 CUDA device"),
-        ("capability", (3, 5), r"cannot compile for Double \(sm_35\)"),
+        ("capability", (7, 0), r"for Double \(sm_70\), only for sm_75 to .*VULKAN or CL"),
         ("version", 11080, "driver is for CUDA 11.*Update the driver"),
     ],
 )
@@ -238,7 +253,7 @@ def test_an_unusable_device_is_refused_at_the_start(driver, name, setting, value
     setattr(driver, setting, value)
     with pytest.raises(DeviceError, match=message):
         Tensor([1.0], name)
-    assert not driver.live()["context"]
+    assert "cuDevicePrimaryCtxRetain" not in driver.log
 
 
 def test_a_missing_package_names_the_extra(monkeypatch, name):

@@ -7,11 +7,12 @@ ones upload their arguments and launch that graph.
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tinygrad.errors import DeviceError
 from tinygrad.exiting import when_dropped
@@ -20,6 +21,34 @@ from tinygrad.runtime.gpu import ArgumentTable, GpuRuntime, require
 from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.memory import Pool
 from tinygrad.target import GpuTarget
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Owner = TypeVar("Owner", "CudaRuntime", "_Launches")
+
+
+def _in_context(
+    method: Callable[Concatenate[Owner, P], T],
+) -> Callable[Concatenate[Owner, P], T]:
+    """Make the device's context current for a method, and then put the thread's own back.
+
+    Other libraries, such as PyTorch, take the current context to say which device is theirs.
+    """
+
+    @functools.wraps(method)
+    def switched(self: Owner, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        runtime = self if isinstance(self, CudaRuntime) else self.runtime
+        runtime.check_process()
+        found = runtime.call("cuCtxGetCurrent")
+        if int(found) == int(runtime.context):
+            return method(self, *args, **kwargs)
+        try:
+            runtime.call("cuCtxSetCurrent", runtime.context)
+            return method(self, *args, **kwargs)
+        finally:
+            runtime.call("cuCtxSetCurrent", found)
+
+    return switched
 
 
 @dataclass(frozen=True)
@@ -62,21 +91,23 @@ class CudaRuntime(GpuRuntime[int]):
             has_matrix_cores=self._architecture >= 80,
         )
         self._check_compiler()
-        self._context = self.call("cuDevicePrimaryCtxRetain", device)
+        self.context = self.call("cuDevicePrimaryCtxRetain", device)
         self._retired: deque[tuple[str, Any]] = deque()
-        self.enter()
-        self.stream = self.call(
-            "cuStreamCreate", int(self.driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        )
+        self.stream = self._new_stream()
         self._total_bytes: int = self.call("cuDeviceTotalMem", device)
         idle_bytes = self._total_bytes // 4
         self._pool = Pool(self._create, lambda block: self.retire("cuMemFree", block), idle_bytes)
 
+    @_in_context
+    def _new_stream(self) -> Any:
+        return self.call("cuStreamCreate", int(self.driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
     def _check_compiler(self) -> None:
         """A driver loads machine code from any compiler up to its own major version."""
-        if self._architecture not in nvrtc.architectures():
+        if self._architecture not in (known := nvrtc.architectures()):
             raise DeviceError(
-                f"device {self.name}: {nvrtc.version()} cannot compile for {self.gpu.name}"
+                f"device {self.name}: {nvrtc.version()} cannot compile for {self.gpu.name}, only "
+                f"for sm_{min(known)} to sm_{max(known)}. Use this card as VULKAN or CL"
             )
         if (major := self.call("cuDriverGetVersion") // 1000) < nvrtc.major_version():
             raise DeviceError(
@@ -103,11 +134,6 @@ class CudaRuntime(GpuRuntime[int]):
             self.synchronize()
         return self.call(name, *args)
 
-    def enter(self) -> None:
-        """The current context belongs to the thread, and other libraries may have changed it."""
-        self.check_process()
-        self.call("cuCtxSetCurrent", self._context)
-
     def retire(self, function: str, handle: Any) -> None:
         """Have something destroyed once the stream is idle. Safe to call from a finalizer."""
         self._retired.append((function, handle))
@@ -121,18 +147,18 @@ class CudaRuntime(GpuRuntime[int]):
     def version(self) -> str:
         return nvrtc.version()
 
+    @_in_context
     def synchronize(self) -> None:
-        self.enter()
         self.call("cuStreamSynchronize", self.stream)
         while self._retired:
             self.call(*self._retired.popleft())
 
     # Memory
 
+    @_in_context
     def _create(self, nbytes: int) -> int:
         if self._retired:
             self.synchronize()
-        self.enter()
         try:
             return int(self.call("cuMemAlloc", nbytes))
         except MemoryError:
@@ -146,21 +172,21 @@ class CudaRuntime(GpuRuntime[int]):
     def give(self, nbytes: int, block: int) -> None:
         self._pool.give(nbytes, block)
 
+    @_in_context
     def upload(self, block: int, data: Bytes) -> None:
         """The driver stages pageable memory before it returns, but reads pinned memory later."""
-        self.enter()
         self.call("cuMemcpyHtoDAsync", block, data.ctypes.data, data.nbytes, self.stream)
         is_pageable, _ = self.driver.cuMemHostGetFlags(data.ctypes.data)
         if not is_pageable:
             self.synchronize()
 
+    @_in_context
     def download(self, block: int, data: Bytes) -> None:
-        self.enter()
         self.call("cuMemcpyDtoHAsync", data.ctypes.data, block, data.nbytes, self.stream)
         self.synchronize()
 
+    @_in_context
     def copy(self, source: int, target: int, nbytes: int) -> None:
-        self.enter()
         self.call("cuMemcpyDtoDAsync", target, source, nbytes, self.stream)
 
     # Code
@@ -168,8 +194,8 @@ class CudaRuntime(GpuRuntime[int]):
     def compile(self, sources: Iterable[Source], target: GpuTarget) -> list[bytes]:
         return [nvrtc.compile_cubin(source.text, self._architecture) for source in sources]
 
+    @_in_context
     def load(self, binary: bytes, name: str) -> _Kernel:
-        self.enter()
         module = self.call_with_room("cuModuleLoadData", binary)
         try:
             kernel = _Kernel(self.call_with_room("cuModuleGetFunction", module, name.encode()))
@@ -187,7 +213,7 @@ class _Launches(Executable):
     def __init__(
         self, runtime: CudaRuntime, calls: Sequence[Call], params: int, arena_bytes: int
     ) -> None:
-        self._runtime, self._calls, self._arena_bytes = runtime, calls, arena_bytes
+        self.runtime, self._calls, self._arena_bytes = runtime, calls, arena_bytes
         self._table = ArgumentTable(calls, params)
         self._arguments = runtime.allocate(self._table.nbytes)
         self._arguments.leave_uncounted()
@@ -196,19 +222,18 @@ class _Launches(Executable):
         self._graph: Any = None
 
     def reserve(self) -> None:
-        self._runtime.arena(self._arena_bytes)
+        self.runtime.arena(self._arena_bytes)
 
     def _bind(self, params: Sequence[Param]) -> None:
         """The upload is in stream order, so it comes after the last run has read the table."""
-        words = self._table.words(params, self._runtime.arena(self._arena_bytes))
-        self._runtime.enter()
+        words = self._table.words(params, self.runtime.arena(self._arena_bytes))
         if words != self._words:  # in a steady loop the pool hands out the same buffers again
             self._words = []
             self._arguments.write(self._table.fill(words))
             self._words = words
 
     def _launch(self, number: int) -> None:
-        runtime, call = self._runtime, self._calls[number]
+        runtime, call = self.runtime, self._calls[number]
         arguments = (self._arguments.block + self._table.starts[number],), (ctypes.c_void_p,)
         shape = *runtime.gpu.grid(call.items), 1, call.threads, 1, 1
         runtime.call(
@@ -220,7 +245,7 @@ class _Launches(Executable):
             self._launch(number)
 
     def _capture(self) -> Any:
-        runtime = self._runtime
+        runtime = self.runtime
         mode = runtime.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         runtime.call("cuStreamBeginCapture", runtime.stream, mode)
         try:
@@ -239,8 +264,8 @@ class _Launches(Executable):
         runtime.retire_with(self, "cuGraphExecDestroy", executable)
         return executable
 
+    @_in_context
     def run(self, params: Sequence[Param]) -> None:
-        self._runtime.enter()
         self._bind(params)
         if not self._has_run or len(self._calls) <= 1:
             self._launch_all()
@@ -248,10 +273,11 @@ class _Launches(Executable):
             return
         if self._graph is None:
             self._graph = self._capture()
-        self._runtime.call("cuGraphLaunch", self._graph, self._runtime.stream)
+        self.runtime.call("cuGraphLaunch", self._graph, self.runtime.stream)
 
+    @_in_context
     def run_timed(self, params: Sequence[Param]) -> list[float]:
-        runtime, events = self._runtime, []
+        runtime, events = self.runtime, []
         self._bind(params)
         try:
             # All are made first, since an idle device counts the host's time between two records.
