@@ -47,6 +47,7 @@ class GpuTarget:
     vector_bytes: int = 0  # the widest aligned access that one thread can make, if over a scalar
     is_pipelined: bool = False  # whether loads run behind arithmetic, as they do on real GPUs
     has_matrix_cores: bool = False
+    divides_long_indices: bool = True  # NVIDIA's Vulkan driver gets some beyond 32 bits wrong
 
     @property
     def limits(self) -> Limits:

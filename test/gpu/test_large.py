@@ -6,7 +6,7 @@ lavapipe ends a thread's loops after 65,535 turns, and binds at most 32 buffers 
 import numpy as np
 import pytest
 
-from tinygrad import GlobalCounters, Tensor
+from tinygrad import Context, GlobalCounters, Tensor
 
 LONG = 3_000_000
 
@@ -34,6 +34,19 @@ def test_a_running_sum_of_three_million(gpu_device):
 def test_a_contraction_of_more_terms_than_a_thread_may_loop(gpu_device, rows, terms, columns):
     a, b = whole(rows, terms), whole(terms, columns, seed=1)
     np.testing.assert_array_equal((Tensor(a) @ Tensor(b)).numpy(), a.astype(np.float64) @ b)
+
+
+def test_a_chain_of_reductions_that_one_thread_could_not_loop_through(vulkan):
+    a = np.random.default_rng(0).integers(0, 9, (2, 32768), np.int32)
+
+    def chain(x):
+        top = x[:, :1]
+        for _ in range(70):  # 1,024 turns each, if they were all fused
+            top = (x ^ top).max(1, keepdim=True) + 1
+        return top.tolist()
+
+    with Context(NOOPT=1):
+        assert chain(Tensor(a, vulkan)) == chain(Tensor(a, "NUMPY"))
 
 
 def test_a_product_large_enough_for_the_widest_register_tiles(gpu_device):

@@ -24,7 +24,7 @@ from tinygrad.codegen.gpu.threads import Launch, builtin
 from tinygrad.codegen.gpu.tiles import emit_tiles
 from tinygrad.codegen.ir import Code, Function
 from tinygrad.codegen.verify import verify_function
-from tinygrad.dtype import FLOAT64, INT32, INT64, DType
+from tinygrad.dtype import FLOAT64, INT32, INT64, UINT32, DType
 from tinygrad.errors import DeviceError, DTypeError
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import GpuTarget
@@ -38,11 +38,16 @@ def default_plan(kernel: Kernel, target: GpuTarget) -> Plan:
     return tiled or plan_loops(kernel, size, target)
 
 
+def _reach(kernel: Kernel) -> int:
+    """The largest number in its indices."""
+    sums = [max(part.high, -part.low) for index in kernel.indices for part in index.sums()]
+    return max(extent(kernel.outer), extent(kernel.inner), *sums)
+
+
 def _index_dtype(kernel: Kernel) -> DType:
     """Drivers may turn an index into a byte offset within the index's own width."""
-    sums = [max(part.high, -part.low) for index in kernel.indices for part in index.sums()]
-    sizes = [extent(kernel.outer), extent(kernel.inner), *(slot.nbytes for slot in kernel.slots)]
-    return INT32 if max(sums + sizes) <= NARROW_INDEX_LIMIT else INT64
+    sizes = [_reach(kernel), *(slot.nbytes for slot in kernel.slots)]
+    return INT32 if max(sizes) <= NARROW_INDEX_LIMIT else INT64
 
 
 def _launch(em: Emitter, plan: Plan, target: GpuTarget) -> Launch:
@@ -66,6 +71,7 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: GpuTarget) -> tuple[Func
         grid[1] > target.max_groups[1]
         or math.prod(grid) > INT32.max
         or (em.builder.index_dtype is INT64 and not target.has_int64)
+        or (not target.divides_long_indices and _reach(kernel) > UINT32.max)
     ):
         raise DeviceError(
             f"{target.name}: the kernel {name} is too large for this device. Split its tensors"

@@ -17,6 +17,20 @@ _BY_PREFERENCE = (
     Vk.PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
     Vk.PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU,
 )
+# Drivers that are built on another API, as MoltenVK is on Metal, are hidden unless a program asks
+# for the first of these extensions. A device that has the second must be opened with it.
+_PORTABILITY_ENUMERATION = b"VK_KHR_portability_enumeration"
+_PORTABILITY_SUBSET = b"VK_KHR_portability_subset"
+
+
+def _extensions(api: Api, function: str, *args: Any) -> set[bytes]:
+    return {e.extensionName for e in api.enumerate(function, s.ExtensionProperties, *args, None)}
+
+
+def _enabling(names: set[bytes]) -> dict[str, Any]:
+    """The fields that ask for extensions, of an instance or of a device."""
+    array = (ctypes.c_char_p * len(names))(*names)
+    return {"enabledExtensionCount": len(names), "ppEnabledExtensionNames": array}
 
 
 class Adapter:
@@ -24,18 +38,17 @@ class Adapter:
 
     def __init__(self, api: Api, handle: int, api_version: int) -> None:
         self.api, self.handle = api, handle
-        extensions = api.enumerate(
-            "EnumerateDeviceExtensionProperties", s.ExtensionProperties, handle, None
-        )
-        knows_sizes = api_version >= API_VERSION_1_3 or any(
-            e.extensionName == b"VK_EXT_subgroup_size_control" for e in extensions
+        self._extensions = _extensions(api, "EnumerateDeviceExtensionProperties", handle)
+        knows_sizes = (
+            api_version >= API_VERSION_1_3 or b"VK_EXT_subgroup_size_control" in self._extensions
         )
         self._sizes = s.PhysicalDeviceSubgroupSizeControlProperties()
         self._subgroups = s.PhysicalDeviceSubgroupProperties(
             pNext=self._sizes if knows_sizes else None
         )
         self._floats = s.PhysicalDeviceFloatControlsProperties(pNext=self._subgroups)
-        allocation = s.PhysicalDeviceMaintenance3Properties(pNext=self._floats)
+        self._driver = s.PhysicalDeviceDriverProperties(pNext=self._floats)
+        allocation = s.PhysicalDeviceMaintenance3Properties(pNext=self._driver)
         api.GetPhysicalDeviceProperties2(
             handle, found := s.PhysicalDeviceProperties2(pNext=allocation)
         )
@@ -95,6 +108,7 @@ class Adapter:
             has_small_ints=all(small),
             has_int64=bool(core.shaderInt64),
             has_float64=bool(core.shaderFloat64 and core.shaderInt64),
+            divides_long_indices=self._driver.driverID != Vk.DRIVER_ID_NVIDIA_PROPRIETARY,
             # Some devices cannot set a mode for one width alone.
             float_modes=tuple(
                 (m, w)
@@ -127,7 +141,11 @@ class Adapter:
             queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=ctypes.c_float(1)
         )
         info = s.DeviceCreateInfo(
-            pNext=older, queueCreateInfoCount=1, pQueueCreateInfos=queue, pEnabledFeatures=core
+            pNext=older,
+            queueCreateInfoCount=1,
+            pQueueCreateInfos=queue,
+            pEnabledFeatures=core,
+            **_enabling(self._extensions & {_PORTABILITY_SUBSET}),
         )
         return self.api.create("CreateDevice", self.handle, info, None)
 
@@ -139,9 +157,12 @@ def adapters() -> list[Adapter]:
         return []
     application = s.ApplicationInfo(pEngineName=b"tinygrad-forge", apiVersion=API_VERSION_1_3)
     try:
-        instance = api.create(
-            "CreateInstance", s.InstanceCreateInfo(pApplicationInfo=application), None
-        )
+        wanted = _extensions(api, "EnumerateInstanceExtensionProperties") & {
+            _PORTABILITY_ENUMERATION
+        }
+        flags = Vk.INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if wanted else 0
+        info = s.InstanceCreateInfo(flags=flags, pApplicationInfo=application, **_enabling(wanted))
+        instance = api.create("CreateInstance", info, None)
         handles = api.enumerate("EnumeratePhysicalDevices", ctypes.c_void_p, instance)
     except DeviceError:
         return []

@@ -18,6 +18,8 @@ class Vk(enum.IntEnum):
     ERROR_OUT_OF_HOST_MEMORY = -1
     ERROR_OUT_OF_DEVICE_MEMORY = -2
     ERROR_DEVICE_LOST = -4
+    INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR = 0x1
+    DRIVER_ID_NVIDIA_PROPRIETARY = 4
     PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU = 1
     PHYSICAL_DEVICE_TYPE_DISCRETE_GPU = 2
     PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU = 3
@@ -50,6 +52,7 @@ class Vk(enum.IntEnum):
 # The result, then the parameters: p is a pointer or a dispatchable handle, q has 64 bits, i has 32,
 # z is a size_t, r is a VkResult and v is void.
 SIGNATURES = {
+    "EnumerateInstanceExtensionProperties": "r ppp",
     "CreateInstance": "r ppp",
     "EnumeratePhysicalDevices": "r ppp",
     "EnumerateDeviceExtensionProperties": "r pppp",

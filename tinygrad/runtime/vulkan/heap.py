@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,9 @@ from tinygrad.runtime.vulkan.queue import Queue
 CHUNK_BYTES = 64 << 20
 MAX_EMPTY_CHUNKS = 2
 HOST_MEMORY = Vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | Vk.MEMORY_PROPERTY_HOST_COHERENT_BIT
+CACHED_MEMORY = HOST_MEMORY | Vk.MEMORY_PROPERTY_HOST_CACHED_BIT  # the host reads any other slowly
+DEVICE_MEMORY = Vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+UNIFIED_MEMORY = DEVICE_MEMORY | CACHED_MEMORY
 _USAGE = Vk.BUFFER_USAGE_TRANSFER_SRC_BIT | Vk.BUFFER_USAGE_TRANSFER_DST_BIT
 _USAGE |= Vk.BUFFER_USAGE_STORAGE_BUFFER_BIT | Vk.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
 
@@ -51,11 +55,27 @@ class Block:
         return self.chunk.mapped[self.offset : self.offset + nbytes]
 
 
-class Heap:
-    """Memory of the first type that has the `needed` flags, and if possible the `liked` ones."""
+def memory_type(adapter: Adapter, queue: Queue, *choices: int) -> int | None:
+    """The first type that our buffers can use, with all the flags of the best possible choice."""
+    api, device = queue.api, queue.device
+    # The types that a buffer can use follow from its usage, whatever its size.
+    probe = api.create("CreateBuffer", device, s.BufferCreateInfo(size=1, usage=_USAGE), None)
+    api.GetBufferMemoryRequirements(device, probe, needs := s.MemoryRequirements())
+    api.DestroyBuffer(device, probe, None)
+    kinds = adapter.memory.memoryTypes[: adapter.memory.memoryTypeCount]
+    for flags, (number, kind) in itertools.product(choices, enumerate(kinds)):
+        if needs.memoryTypeBits >> number & 1 and kind.propertyFlags & flags == flags:
+            return number
+    return None
 
-    def __init__(self, adapter: Adapter, queue: Queue, needed: int, liked: int = 0) -> None:
-        self._adapter, self._queue, self._needed, self._liked = adapter, queue, needed, liked
+
+class Heap:
+    """Memory of the type that `memory_type` gives. Vulkan promises one for the last choice."""
+
+    def __init__(self, adapter: Adapter, queue: Queue, *choices: int) -> None:
+        self._adapter, self._queue = adapter, queue
+        self._type = memory_type(adapter, queue, *choices) or 0
+        self._is_mapped = bool(choices[-1] & HOST_MEMORY)
         self._chunks: list[Chunk] = []
         self._returned: deque[Block] = deque()
 
@@ -93,16 +113,6 @@ class Heap:
         self._queue.api.DestroyBuffer(self._queue.device, buffer, None)
         self._queue.api.FreeMemory(self._queue.device, memory, None)
 
-    def _memory_type(self, allowed: int) -> int:
-        memory = self._adapter.memory
-        flags = [kind.propertyFlags for kind in memory.memoryTypes[: memory.memoryTypeCount]]
-        fitting = [
-            i
-            for i, own in enumerate(flags)
-            if allowed >> i & 1 and own & self._needed == self._needed
-        ]
-        return min(fitting, key=lambda i: flags[i] & self._liked != self._liked)
-
     def _new_chunk(self, size: int) -> Chunk:
         api, device, properties = self._queue.api, self._queue.device, self._adapter.memory
         if size > self._adapter.max_allocation:
@@ -113,7 +123,7 @@ class Heap:
         )
         try:
             api.GetBufferMemoryRequirements(device, buffer, needs := s.MemoryRequirements())
-            kind = self._memory_type(needs.memoryTypeBits)
+            kind = self._type
             if needs.size > properties.memoryHeaps[properties.memoryTypes[kind].heapIndex].size:
                 raise MemoryError
             by_address = s.MemoryAllocateFlagsInfo(flags=Vk.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
@@ -123,7 +133,7 @@ class Heap:
             memory = api.create("AllocateMemory", device, info, None)
             api.BindBufferMemory(device, buffer, memory, 0)
             mapped = None
-            if self._needed & HOST_MEMORY:
+            if self._is_mapped:
                 pointer = api.create("MapMemory", device, memory, 0, size, 0)
                 mapped = np.asarray((ctypes.c_uint8 * size).from_address(pointer))
         except MemoryError:

@@ -17,7 +17,15 @@ from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.vulkan import structs as s
 from tinygrad.runtime.vulkan.adapter import adapters
 from tinygrad.runtime.vulkan.api import NO_DRIVER, Vk
-from tinygrad.runtime.vulkan.heap import HOST_MEMORY, Block, Heap
+from tinygrad.runtime.vulkan.heap import (
+    CACHED_MEMORY,
+    DEVICE_MEMORY,
+    HOST_MEMORY,
+    UNIFIED_MEMORY,
+    Block,
+    Heap,
+    memory_type,
+)
 from tinygrad.runtime.vulkan.queue import Queue
 from tinygrad.target import GpuTarget
 
@@ -47,11 +55,9 @@ class VulkanRuntime(GpuRuntime[Block]):
         self.api, self.device = adapter.api, adapter.open()
         self.gpu, self.is_real_gpu = adapter.target(), adapter.is_real_gpu
         self.queue = Queue(self.api, self.device, adapter.family)
-        self.host_heap = Heap(adapter, self.queue, HOST_MEMORY, Vk.MEMORY_PROPERTY_HOST_CACHED_BIT)
+        self.host_heap = Heap(adapter, self.queue, CACHED_MEMORY, HOST_MEMORY)
         self.is_unified = self._has_unified_memory()
-        self._heap = Heap(
-            adapter, self.queue, Vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT | HOST_MEMORY * self.is_unified
-        )
+        self._heap = Heap(adapter, self.queue, UNIFIED_MEMORY if self.is_unified else DEVICE_MEMORY)
 
         pushed = s.PushConstantRange(stageFlags=Vk.SHADER_STAGE_COMPUTE_BIT, size=8)
         layout = s.PipelineLayoutCreateInfo(pushConstantRangeCount=1, pPushConstantRanges=pushed)
@@ -66,12 +72,7 @@ class VulkanRuntime(GpuRuntime[Block]):
 
     def _has_unified_memory(self) -> bool:
         """Whether the host can reach the device's memory at its usual speed, with no staging."""
-        wanted = (
-            Vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT | HOST_MEMORY | Vk.MEMORY_PROPERTY_HOST_CACHED_BIT
-        )
-        memory = self.adapter.memory
-        kinds = memory.memoryTypes[: memory.memoryTypeCount]
-        return any(kind.propertyFlags & wanted == wanted for kind in kinds)
+        return memory_type(self.adapter, self.queue, UNIFIED_MEMORY) is not None
 
     def describe(self) -> str:
         kind = "" if self.is_real_gpu else ", not a real GPU"

@@ -88,6 +88,9 @@ PhysicalDeviceSubgroupSizeControlProperties = _struct(
     1000225000,
     "minSubgroupSize maxSubgroupSize _a:u32*2",
 )
+PhysicalDeviceDriverProperties = _struct(
+    "PhysicalDeviceDriverProperties", 1000196000, "driverID _a:u8*516"
+)
 PhysicalDeviceMaintenance3Properties = _struct(
     "PhysicalDeviceMaintenance3Properties", 1000168000, "_a maxMemoryAllocationSize:u64"
 )
