@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
-from tinygrad.helpers import trange
+from tinygrad.helpers import OutputFile, trange
 from tinygrad.models import LanguageModel, from_pretrained, load_tokenizer, read_text
 from tinygrad.models.text import check_decoded, prepare_stdout
 
@@ -69,8 +69,9 @@ def train(
     optimizer = nn.optim.AdamW(list(adapters.values()), lr=args.lr)
     parts, text = {"adapters": adapters, "optimizer": optimizer}, zlib.crc32(tokens.data)
     first, rng = 0, np.random.default_rng(args.seed)
+    checkpoint = OutputFile(args.checkpoint, args.resume)
     if args.resume:
-        saved = nn.state.load_checkpoint(parts, args.checkpoint)
+        saved = nn.state.load_checkpoint(parts, checkpoint.path)
         if saved["text"] != text:
             sys.exit(f"{args.checkpoint} was trained on another text or --context. Drop --resume")
         first, rng.bit_generator.state = saved["step"], saved["rng"]
@@ -90,7 +91,8 @@ def train(
         progress.set_description(f"loss {loss.item():.3f}", refresh=False)
         if (step + 1) % SAVE_EVERY == 0 or step + 1 == args.steps:
             values = {"step": step + 1, "rng": rng.bit_generator.state, "text": text}
-            nn.state.save_checkpoint(parts, args.checkpoint, values)
+            with checkpoint.saving() as path:
+                nn.state.save_checkpoint(parts, path, values)
 
 
 def held_out_loss(model: LanguageModel, windows: Tokens) -> float:
@@ -106,10 +108,11 @@ def split(tokens: Tokens, window: int) -> tuple[Tokens, Tokens]:
 
 
 def check_output(path: Path, others: dict[str, Path | None]) -> None:
+    path = OutputFile(path).path
     if path.is_dir() or not path.parent.is_dir():
         sys.exit(f"cannot write {path}: name a file in a folder that exists")
     for name, other in others.items():
-        if other and is_same_file(path.expanduser(), other.expanduser()):
+        if other and is_same_file(path, other.expanduser()):
             sys.exit(f"cannot write {path}: it is also {name}. Name another file")
 
 
@@ -169,7 +172,8 @@ def fine_tune(args: argparse.Namespace) -> None:
         train(model, adapters, training, args)
         print(f"held-out loss after:  {held_out_loss(model, held_out):.3f}")
     if args.save:
-        nn.state.safe_save(adapters, args.save)
+        with OutputFile(args.save).saving() as path:
+            nn.state.safe_save(adapters, path)
 
     opening = held_out[0, :PROMPT_TOKENS].tolist()
     prompt = tokenizer.encode(args.prompt).ids if args.prompt else opening

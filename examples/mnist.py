@@ -16,7 +16,7 @@ import numpy as np
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
 from tinygrad.errors import FileFormatError, StateError
-from tinygrad.helpers import trange
+from tinygrad.helpers import OutputFile, trange
 from tinygrad.nn.datasets import DatasetError, mnist
 
 BATCH, STEPS, LEARNING_RATE, WEIGHT_DECAY = 64, 2500, 2e-3, 0.05
@@ -80,7 +80,7 @@ def train(
     labels: Tensor,
     steps: int,
     seed: int,
-    checkpoint: Path,
+    checkpoint: OutputFile,
     resume: bool,
 ) -> None:
     parameters = nn.state.get_parameters(model)
@@ -88,7 +88,7 @@ def train(
     train_step = make_train_step(model, optimizer)
     parts, first = {"model": model, "optimizer": optimizer}, 0
     if resume:
-        saved = nn.state.load_checkpoint(parts, checkpoint)
+        saved = nn.state.load_checkpoint(parts, checkpoint.path)
         first, seed = saved["step"], saved["seed"]
     batches = islice(shuffled_batches(len(images), np.random.default_rng(seed)), first, None)
     for step in (progress := trange(first, steps)):
@@ -98,7 +98,8 @@ def train(
         loss = train_step(images[picks], labels[picks])
         progress.set_description(f"loss {loss.item():.3f}", refresh=False)
         if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
-            nn.state.save_checkpoint(parts, checkpoint, {"step": step + 1, "seed": seed})
+            with checkpoint.saving() as path:
+                nn.state.save_checkpoint(parts, path, {"step": step + 1, "seed": seed})
 
 
 def accuracy(model: CNN, images: Tensor, labels: Tensor) -> float:
@@ -131,11 +132,9 @@ def main() -> None:
         sys.exit(str(error))
 
     Tensor.manual_seed(args.seed)
-    model = CNN()
+    model, checkpoint = CNN(), OutputFile(args.checkpoint, args.resume)
     try:
-        train(
-            model, train_images, train_labels, args.steps, args.seed, args.checkpoint, args.resume
-        )
+        train(model, train_images, train_labels, args.steps, args.seed, checkpoint, args.resume)
     except (OSError, FileFormatError, StateError) as error:
         sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
     print(f"test accuracy: {accuracy(model, test_images, test_labels):.2%}")

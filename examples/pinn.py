@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
 from tinygrad.errors import FileFormatError, StateError
-from tinygrad.helpers import trange
+from tinygrad.helpers import OutputFile, trange
 
 try:
     from matplotlib.figure import Figure
@@ -56,7 +56,7 @@ def residual(model: Solution, t: Tensor) -> Tensor:
     return (acceleration + 2 * DAMPING * velocity) / FREQUENCY**2 + u
 
 
-def train(model: Solution, steps: int, checkpoint: Path, resume: bool) -> None:
+def train(model: Solution, steps: int, checkpoint: OutputFile, resume: bool) -> None:
     optimizer = nn.optim.Adam(nn.state.get_parameters(model))
     schedule = nn.optim.OneCycleLR(optimizer, LEARNING_RATE, steps)
 
@@ -70,11 +70,12 @@ def train(model: Solution, steps: int, checkpoint: Path, resume: bool) -> None:
         return loss
 
     parts = {"model": model, "optimizer": optimizer, "schedule": schedule}
-    first = nn.state.load_checkpoint(parts, checkpoint)["step"] if resume else 0
+    first = nn.state.load_checkpoint(parts, checkpoint.path)["step"] if resume else 0
     for step in (progress := trange(first, steps)):
         progress.set_description(f"loss {train_step().item():.1e}", refresh=False)
         if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
-            nn.state.save_checkpoint(parts, checkpoint, {"step": step + 1})
+            with checkpoint.saving() as path:
+                nn.state.save_checkpoint(parts, path, {"step": step + 1})
 
 
 def exact(t: Curve) -> Curve:
@@ -104,13 +105,14 @@ def main() -> None:
     args = parser.parse_args()
     if args.steps < 1:
         parser.error("--steps must be at least 1")
-    if args.out.suffix.lower() != ".png" or not args.out.parent.is_dir():
+    checkpoint, picture = OutputFile(args.checkpoint, args.resume), OutputFile(args.out)
+    if args.out.suffix.lower() != ".png" or not picture.path.parent.is_dir():
         sys.exit(f"cannot write {args.out}. Name a .png file in a folder that exists")
 
     Tensor.manual_seed(args.seed)
     model = Solution()
     try:
-        train(model, args.steps, args.checkpoint, args.resume)
+        train(model, args.steps, checkpoint, args.resume)
     except (OSError, FileFormatError, StateError) as error:
         sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
 
@@ -118,7 +120,8 @@ def main() -> None:
     with no_grad():
         learnt = model(Tensor(t[:, None], dtype="float32")).numpy()[:, 0]
     print(f"largest error: {abs(learnt - exact(t)).max():.5f}")
-    plot(t, learnt, args.out)
+    with picture.saving() as path:
+        plot(t, learnt, path)
     print(f"wrote {args.out}")
 
 

@@ -11,6 +11,7 @@ import math
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -19,7 +20,7 @@ from numpy.typing import NDArray
 
 from tinygrad import Tensor, TinyJit, distributed, models, nn, no_grad
 from tinygrad.errors import FileFormatError, StateError
-from tinygrad.helpers import trange
+from tinygrad.helpers import OutputFile, trange
 
 CONTEXT, WIDTH, HEADS, LAYERS = 64, 128, 4, 3
 BATCH, STEPS, LEARNING_RATE, WEIGHT_DECAY = 16, 1300, 4e-3, 0.1
@@ -94,18 +95,18 @@ def windows(tokens: Tokens, starts: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
     return Tensor(tokens[positions]), Tensor(tokens[positions + 1])
 
 
-def train(model: GPT, tokens: Tokens, args: argparse.Namespace) -> None:
+def train(model: GPT, tokens: Tokens, checkpoint: OutputFile, args: argparse.Namespace) -> None:
     """All ranks draw the same batches, so their number changes nothing but rounding."""
-    steps, checkpoint, rng = args.steps, args.checkpoint, np.random.default_rng(args.seed)
+    steps, rng = args.steps, np.random.default_rng(args.seed)
     parameters = nn.state.get_parameters(model)
     optimizer = nn.optim.AdamW(parameters, lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY)
     distributed.data_parallel(optimizer, shard_state=args.shard_state)
     train_step = make_train_step(model, optimizer, distributed.part_weight(BATCH))
     parts, first, text = {"model": model, "optimizer": optimizer}, 0, zlib.crc32(tokens.data)
     if args.resume:
-        saved = distributed.load_checkpoint(parts, checkpoint)
+        saved = distributed.load_checkpoint(parts, checkpoint.path)
         if saved["text"] != text:
-            sys.exit(f"{checkpoint} was trained on another text. Name that one, or drop --resume")
+            sys.exit(f"{checkpoint.path} was trained on another text. Name it, or drop --resume")
         first, rng.bit_generator.state = saved["step"], saved["rng"]
     for step in (progress := trange(first, steps, disable=distributed.rank() > 0)):
         warm_up = min(1.0, 20 * (step + 1) / steps)
@@ -115,7 +116,8 @@ def train(model: GPT, tokens: Tokens, args: argparse.Namespace) -> None:
         progress.set_description(f"loss {loss.item():.3f}", refresh=False)
         if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
             values = {"step": step + 1, "rng": rng.bit_generator.state, "text": text}
-            distributed.save_checkpoint(parts, checkpoint, values)
+            with checkpoint.saving() if distributed.rank() == 0 else nullcontext():
+                distributed.save_checkpoint(parts, checkpoint.path, values)
 
 
 def held_out_loss(model: GPT, tokens: Tokens) -> float:
@@ -197,7 +199,8 @@ def main() -> None:
         parser.error("--steps, --seed and --sample cannot be negative")
 
     alphabet, tokens = encode(read_text(args.text) if args.text else python_reference())
-    if args.text and args.checkpoint.exists() and args.checkpoint.samefile(args.text.expanduser()):
+    checkpoint = OutputFile(args.checkpoint, args.resume)
+    if args.text and checkpoint.path.exists() and checkpoint.path.samefile(args.text.expanduser()):
         sys.exit(f"cannot write {args.checkpoint}: it is also the text. Name another file")
     split = len(tokens) - min(len(tokens) // HELD_OUT_SHARE, MAX_HELD_OUT)
     training, held_out = tokens[:split], tokens[split:]
@@ -208,7 +211,7 @@ def main() -> None:
     if distributed.rank() == 0:
         print(f"{len(tokens):,} characters, {len(alphabet)} distinct; {size:,} parameters")
     try:
-        train(model, training, args)
+        train(model, training, checkpoint, args)
     except (OSError, FileFormatError, StateError) as error:
         sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
     if distributed.rank() > 0:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tinygrad import Tensor, TinyJit, nn, no_grad
 from tinygrad.errors import FileFormatError, StateError
-from tinygrad.helpers import trange
+from tinygrad.helpers import OutputFile, trange
 from tinygrad.nn.datasets import DatasetError, mnist
 
 try:
@@ -58,7 +58,7 @@ class VAE:
         return logits.sigmoid().reshape(count, SIDE, SIDE)
 
 
-def train(model: VAE, images: Tensor, steps: int, checkpoint: Path, resume: bool) -> None:
+def train(model: VAE, images: Tensor, steps: int, checkpoint: OutputFile, resume: bool) -> None:
     optimizer = nn.optim.Adam(nn.state.get_parameters(model), lr=LEARNING_RATE)
     schedule = nn.optim.CosineAnnealingLR(optimizer, steps, warmup_steps=steps // 20)
 
@@ -72,11 +72,12 @@ def train(model: VAE, images: Tensor, steps: int, checkpoint: Path, resume: bool
         return loss
 
     parts = {"model": model, "optimizer": optimizer, "schedule": schedule}
-    first = nn.state.load_checkpoint(parts, checkpoint)["step"] if resume else 0
+    first = nn.state.load_checkpoint(parts, checkpoint.path)["step"] if resume else 0
     for step in (progress := trange(first, steps)):
         progress.set_description(f"loss {train_step().item():.1f}", refresh=False)
         if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
-            nn.state.save_checkpoint(parts, checkpoint, {"step": step + 1})
+            with checkpoint.saving() as path:
+                nn.state.save_checkpoint(parts, path, {"step": step + 1})
 
 
 def write_grid(samples: Tensor, path: Path) -> None:
@@ -96,7 +97,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.steps < 1:
         parser.error("--steps must be at least 1")
-    if args.out.suffix.lower() != ".png" or not args.out.parent.is_dir():
+    checkpoint, picture = OutputFile(args.checkpoint, args.resume), OutputFile(args.out)
+    if args.out.suffix.lower() != ".png" or not picture.path.parent.is_dir():
         sys.exit(f"cannot write {args.out}. Name a .png file in a folder that exists")
     try:
         train_images, _, test_images, _ = mnist(fashion=True, folder=args.data)
@@ -106,12 +108,13 @@ def main() -> None:
     Tensor.manual_seed(args.seed)
     model = VAE()
     try:
-        train(model, train_images, args.steps, args.checkpoint, args.resume)
+        train(model, train_images, args.steps, checkpoint, args.resume)
     except (OSError, FileFormatError, StateError) as error:
         sys.exit(f"cannot use the checkpoint {args.checkpoint}: {error}")
     with no_grad():
         print(f"test loss: {model.loss(test_images).item():.1f} nats per image")
-        write_grid(model.sample(ROWS * COLUMNS), args.out)
+        with picture.saving() as path:
+            write_grid(model.sample(ROWS * COLUMNS), path)
     print(f"wrote {args.out}")
 
 

@@ -195,6 +195,34 @@ def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch, exam
     # With another seed, only the checkpoint can lead to the same end.
     call(monkeypatch, example, *options, "--checkpoint", "broken", "--resume", "--seed", 9)
     assert Path("broken").read_bytes() == Path("unbroken").read_bytes()
+    assert not list(tmp_path.glob("*broken.*"))  # a run replaces its own checkpoint
+
+
+@pytest.mark.parametrize(
+    ("example", "options", "names"),
+    [
+        pytest.param(train_gpt, ["text.txt", "--sample", 0], ["a.ckpt"], id="gpt"),
+        pytest.param(mnist, ["--data", "."], ["a.ckpt"], id="cnn"),
+        pytest.param(vae, ["--data", ".", "--out", "~/a.png"], ["a.ckpt", "a.png"], id="vae"),
+        pytest.param(pinn, ["--out", "~/a.png"], ["a.ckpt", "a.png"], id="pinn"),
+    ],
+)
+def test_a_new_run_keeps_the_files_of_the_last(
+    tmp_path, monkeypatch, capsys, example, options, names
+):
+    Path("text.txt").write_text(TEXT)
+    write_stripes(tmp_path, "train", 300)
+    write_stripes(tmp_path, "t10k", 130)
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    for name in names:
+        (home / name).write_text("earlier")
+    call(monkeypatch, example, *options, "--steps", 5, "--checkpoint", "~/a.ckpt")
+    said = capsys.readouterr().err
+    for name in names:
+        kept = home / name.replace(".", ".1.")
+        assert kept.read_bytes() == b"earlier" != (home / name).read_bytes()
+        assert f"kept as {kept}" in said
 
 
 def test_resuming_from_nothing_or_from_another_text_is_explained(monkeypatch):

@@ -7,12 +7,14 @@ from tqdm import tqdm, trange
 from tinygrad.config import Context, getenv
 from tinygrad.download import FetchError, fetch
 from tinygrad.engine.counters import GlobalCounters
+from tinygrad.outputs import OutputFile
 from tinygrad.terminal import Timing, colored
 
 __all__ = [
     "Context",
     "FetchError",
     "GlobalCounters",
+    "OutputFile",
     "Timing",
     "colored",
     "fetch",
