@@ -243,6 +243,10 @@ def test_an_interrupted_lora_run_resumes_to_the_same_bits(tmp_path, run, monkeyp
     assert (tmp_path / "lora.ckpt").read_bytes() == (tmp_path / "unbroken").read_bytes()
     text.write_text("the dog sat on the log. " * 9)
     assert "trained on another text" in train("--resume")
+    (tmp_path / "saved").write_text("earlier")
+    assert train("--save", "saved") == 0
+    assert (tmp_path / "lora.1.ckpt").read_bytes() == (tmp_path / "unbroken").read_bytes()
+    assert (tmp_path / "saved.1").read_text() == "earlier"
 
 
 @pytest.mark.parametrize("option", ["--save", "--checkpoint"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
@@ -63,9 +62,10 @@ def memory_type(adapter: Adapter, queue: Queue, *choices: int) -> int | None:
     api.GetBufferMemoryRequirements(device, probe, needs := s.MemoryRequirements())
     api.DestroyBuffer(device, probe, None)
     kinds = adapter.memory.memoryTypes[: adapter.memory.memoryTypeCount]
-    for flags, (number, kind) in itertools.product(choices, enumerate(kinds)):
-        if needs.memoryTypeBits >> number & 1 and kind.propertyFlags & flags == flags:
-            return number
+    for flags in choices:
+        for number, kind in enumerate(kinds):
+            if needs.memoryTypeBits >> number & 1 and kind.propertyFlags & flags == flags:
+                return number
     return None
 
 
