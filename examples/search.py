@@ -7,6 +7,7 @@ Each line is a passage, or with --paragraphs, each run of lines up to an empty o
 """
 
 import argparse
+import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -31,17 +32,20 @@ class Embedder:
         source = Source(name)
         if (kind := source.json("config.json").get("model_type")) != "bert":
             raise ValueError(f"{name} is not a BERT model: its type is {kind}")
+        check_steps(source)
         self.pooling = pooling_of(source)
         self.model = from_pretrained(name)
         options = source.json("sentence_bert_config.json", optional=True)
         limit = min(self.model.max_length, options.get("max_seq_length") or self.model.max_length)
         self.lengths = [length for length in LENGTHS if length < limit] + [limit]
+        self.lowers, self.prompts = options.get("do_lower_case"), prompts_of(source)
         self.tokenizer = load_tokenizer(name)
         self.tokenizer.enable_truncation(limit)
 
-    def pieces(self, text: str) -> list[list[int]]:
+    def pieces(self, text: str, is_query: bool = False) -> list[list[int]]:
         """The token ids of a text, in as many pieces as the model's limit calls for."""
-        encoding = self.tokenizer.encode(text)
+        text = self.prompts[is_query] + text
+        encoding = self.tokenizer.encode(text.lower() if self.lowers else text)
         return [piece.ids for piece in (encoding, *encoding.overflowing)]
 
     def padded_length(self, ids: list[int]) -> int:
@@ -80,9 +84,32 @@ def pooling_of(source: Source) -> str:
     named = "+".join(flag.removeprefix("pooling_mode_").split("_token")[0] for flag in flags)
     if (mode := options.get("pooling_mode") or named or "mean") not in ("mean", "cls"):
         raise ValueError(f"{source.name} pools by {mode}, and only mean and cls are supported")
-    if source.find("2_Dense/config.json"):
-        raise ValueError(f"{source.name} has a dense layer after pooling, which is not supported")
+    if options.get("include_prompt") is False and any(prompts_of(source)):
+        raise ValueError(f"{source.name} pools without its prompts, which is not supported")
     return str(mode)
+
+
+def prompts_of(source: Source) -> tuple[str, str]:
+    """What the model was trained to see before a passage, and before a query."""
+    options = source.json("config_sentence_transformers.json", optional=True)
+    prompts = options.get("prompts") or {}
+    usual = prompts.get(options.get("default_prompt_name"), "")
+    passage = prompts.get("document") or prompts.get("passage") or prompts.get("corpus")
+    return passage or usual, prompts.get("query") or usual
+
+
+def check_steps(source: Source) -> None:
+    """Nothing but scaling may follow the pooling, and the scores must be cosines."""
+    path = source.find("modules.json")
+    steps = {step["type"].split(".")[-1] for step in json.loads(read_text(path))} if path else set()
+    if source.find("2_Dense/config.json"):
+        steps.add("Dense")
+    if others := steps - {"Transformer", "Pooling", "Normalize"}:
+        raise ValueError(f"{source.name} has a step that is not supported: {min(others)}")
+    options = source.json("config_sentence_transformers.json", optional=True)
+    score = options.get("similarity_fn_name") or "cosine"
+    if score != "cosine" and "Normalize" not in steps:
+        raise ValueError(f"{source.name} scores by {score}, and only cosine is supported")
 
 
 def passages_of(path: Path, paragraphs: bool) -> list[tuple[int, str]]:
@@ -104,7 +131,8 @@ def search(
     vectors = embedder([ids for ids, _ in pieces])
     for query in filter(str.strip, queries):
         check_decoded("a query", query)
-        scores = (vectors @ embedder(embedder.pieces(query)).mean(axis=0).normalize(dim=0)).tolist()
+        wanted = embedder(embedder.pieces(query, is_query=True)).mean(axis=0).normalize(dim=0)
+        scores = (vectors @ wanted).tolist()
         best: dict[tuple[int, str], float] = {}  # a long passage scores as its best piece
         for score, (_, passage) in zip(scores, pieces, strict=True):
             best[passage] = max(score, best.get(passage, score))

@@ -1,4 +1,4 @@
-"""Write down the speech in a WAV file of any length, with Whisper.
+"""Write down the speech in a WAV, FLAC, MP3 or Ogg file of any length, with Whisper.
 
 python examples/transcribe.py talk.wav                       # needs the extra `models`
 python examples/transcribe.py talk.wav --language de --translate --model openai/whisper-small
@@ -27,10 +27,10 @@ def transcribe(name: str, path: Path, language: str | None, task: str | None) ->
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description="Write down the speech in a WAV file.")
+    parser = argparse.ArgumentParser(description="Write down the speech in a sound file.")
     parser.add_argument("file", type=Path)
     parser.add_argument("--model", default=MODEL, help="a Hugging Face name or a folder")
-    parser.add_argument("--language", help="a code such as en or de. By default it is detected")
+    parser.add_argument("--language", help="such as de or German. By default it is detected")
     parser.add_argument("--translate", action="store_true", help="write it in English")
     args = parser.parse_args(arguments)
     try:

@@ -17,19 +17,21 @@ PASSAGE = (
 
 def check(name: str) -> Iterator[Result]:
     import torch
-    from transformers import AutoModelForCausalLM, GenerationConfig
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
     model, ids = from_pretrained(name), load_tokenizer(name).encode(PASSAGE).ids
+    yield identical("ids of the passage", ids, AutoTokenizer.from_pretrained(name).encode(PASSAGE))
     with no_grad():
         logits = model(Tensor([ids])).numpy()
     tokens = list(model.generate(ids, max_new_tokens=NEW_TOKENS, eos_token_ids=()))
 
     reference = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    reference.generation_config = GenerationConfig()  # no end token, and no penalties
     prompt = torch.tensor([ids])
     with torch.no_grad():
         yield close(f"logits of {len(ids)} tokens", logits, reference(prompt).logits.numpy())
-    expected = reference.generate(prompt, max_new_tokens=NEW_TOKENS)[0, len(ids) :]
+    expected = reference.generate(
+        prompt, max_new_tokens=NEW_TOKENS, do_sample=False, eos_token_id=None
+    )[0, len(ids) :]
     yield identical("greedy tokens", tokens, expected.tolist())
 
 

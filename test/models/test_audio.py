@@ -1,9 +1,11 @@
-"""WAV files, resampling and log-mel features."""
+"""Sound files, resampling and log-mel features."""
 
+import io
 import struct
 
 import numpy as np
 import pytest
+import soundfile
 import transformers
 
 from tinygrad import Context, Tensor
@@ -17,12 +19,14 @@ def chunk(name, body):
     return name + struct.pack("<I", len(body)) + body + bytes(len(body) % 2)
 
 
-def wav(data, tag=1, bits=16, channels=2, rate=22050, extensible=False):
-    frame = channels * bits // 8
+def wav(data, tag=1, bits=16, channels=2, rate=22050, extensible=False, width=None):
+    frame = channels * (width or bits // 8)
     outer = 0xFFFE if extensible else tag
     header = struct.pack("<HHIIHH", outer, channels, rate, rate * frame, frame, bits)
     if extensible:
-        header += struct.pack("<HHIH14x", 22, bits, 3, tag)
+        header += struct.pack("<HHIH", 22, bits, 3, tag) + bytes.fromhex(
+            "000000001000800000aa00389b71"
+        )
     body = chunk(b"LIST", b"odd") + chunk(b"fmt ", header) + chunk(b"data", data)
     return chunk(b"RIFF", b"WAVE" + body + chunk(b"id3 ", b"a title"))
 
@@ -45,6 +49,46 @@ def test_every_sample_format_reads_exactly(tmp_path, tag, bits, extensible):
     assert read(tmp_path, content) == (STEREO.mean(axis=1).tolist(), 22050)
 
 
+@pytest.mark.parametrize("extensible", [False, True])
+@pytest.mark.parametrize("repeats", [1, 1000])
+@pytest.mark.parametrize(
+    ("bits", "layout"),
+    [(24, "high"), (24, "low"), (24, "low, unsigned"), (20, "high"), (16, "high")],
+)
+def test_samples_padded_to_4_bytes_read_exactly(tmp_path, bits, layout, repeats, extensible):
+    steps = np.tile((STEREO * 2 ** (bits - 1)).astype("<i4") + 1, (repeats, 1))
+    stored = {"high": steps << (32 - bits), "low": steps}.get(layout, steps & 0xFFFFFF)
+    content = wav(stored.tobytes(), bits=bits, width=4, extensible=extensible)
+    assert read(tmp_path, content) == ((steps.mean(axis=1) / 2 ** (bits - 1)).tolist(), 22050)
+
+
+def encoded(samples, kind, **options):
+    soundfile.write(file := io.BytesIO(), samples, 16000, format=kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["RF64", "W64", "AIFF", "FLAC", "MP3", "OGG"])
+def test_other_formats_are_read_whole(tmp_path, kind):
+    sound = 0.5 * tone(440, 16000, 150_000)
+    samples, rate = read(tmp_path, encoded(np.stack([sound, 0 * sound], axis=1), kind))
+    assert (len(samples), rate) == (len(sound), 16000)
+    error = 0.02 if kind in ("MP3", "OGG") else 2**-15
+    np.testing.assert_allclose(samples[999:-999], sound[999:-999] / 2, atol=error)
+
+
+def test_a_flac_file_that_states_no_length_is_read(tmp_path):
+    content = bytearray(encoded(STEREO, "FLAC"))
+    content[22:26] = bytes(4)  # the count of samples, which an encoder in a pipe cannot know
+    assert read(tmp_path, content)[0] == STEREO.mean(axis=1).tolist()
+
+
+@pytest.mark.parametrize("kind", ["MP3", "OGG"])
+def test_joined_files_are_refused_rather_than_read_in_part(tmp_path, kind):
+    parts = (encoded(np.random.default_rng(i).uniform(-0.5, 0.5, 48_000), kind) for i in (0, 1))
+    with pytest.raises(ValueError, match="cannot be read to its end"):
+        read(tmp_path, b"".join(parts))
+
+
 def test_a_streamed_file_is_read_to_its_last_whole_frame(tmp_path):
     header = wav(b"", channels=3).partition(b"data")[0]
     content = header + b"data\xff\xff\xff\xff" + struct.pack("<4h", 2**14, 2**13, 0, 7)
@@ -55,12 +99,13 @@ def test_a_streamed_file_is_read_to_its_last_whole_frame(tmp_path):
     ("content", "phrase"),
     [
         (b"", "is empty"),
-        (b"ID3 and then an MP3", "not a WAV file"),
-        (wav(bytes(8))[:40], "cut short"),
+        (b"ID3 and then an MP3", "not a WAV"),
+        (wav(bytes(8))[:40], "damaged"),
         (wav(b""), "no samples"),
-        (wav(bytes(8), tag=7, bits=8), "format 0x0007"),
-        (wav(bytes(8), channels=0), "0 channels"),
-        (wav(bytes(8), rate=0), "0 Hz"),
+        (wav(bytes(8), tag=0x99), "damaged"),
+        (wav(b"\1\2\3\4" * 2, bits=24, width=4), "more than the stated 24 bits"),
+        (wav(bytes(8), channels=0), "damaged"),
+        (wav(bytes(8), rate=9), "9 Hz"),
         (wav(struct.pack("<2f", 0, np.nan), tag=3, bits=32), "not finite"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -109,6 +109,18 @@ def test_training_applies_the_dropout_of_the_config(saved, hidden, attention):
             assert np.allclose(model(IDS).numpy(), plain) == (hidden == attention == 0)
 
 
+@pytest.mark.parametrize(
+    ("options", "row"), [({}, 0), ({"pad_token_id": 4}, 4), ({"pad_token_id": None}, None)]
+)
+def test_the_padding_row_gets_no_gradient(saved, options, row):
+    config = json.loads((saved[0] / "config.json").read_text())
+    del config["pad_token_id"]
+    with Context(DEV="NUMPY"):
+        model = from_config(config | options)
+        [gradient] = model(IDS)[..., 0].sum().gradient(model.word_embeddings.weight)
+    assert gradient.any(axis=1).tolist() == [i not in (row, 6) for i in range(len(WORDS))]
+
+
 def test_weights_that_would_go_unused_are_refused(saved, tmp_path):
     shutil.copy(saved[0] / "config.json", tmp_path)
     state = load_file(saved[0] / "model.safetensors") | {"adapter.weight": torch.ones(2)}
@@ -181,6 +193,36 @@ def test_search_reads_a_pipe_and_prints_in_an_ascii_locale(saved, tmp_path, monk
     monkeypatch.setattr("sys.stdin", None)
     with pytest.raises(SystemExit, match="search: standard input is closed"):
         search.main(arguments)
+
+
+def embedder_with(saved, tmp_path, files):
+    folder = shutil.copytree(saved[0], tmp_path / "model")
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return search.Embedder(str(folder))
+
+
+def test_search_takes_the_checkpoints_prompts_and_lower_case(saved, tmp_path):
+    prompts = {"prompts": {"query": "red ", "passage": "blue "}}
+    files = {
+        "config_sentence_transformers": prompts,
+        "sentence_bert_config": {"do_lower_case": True},
+    }
+    embedder = embedder_with(saved, tmp_path, files)
+    assert embedder.pieces("CAT", is_query=True) == [[1, 4]]
+    assert embedder.pieces("CAT") == [[3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("files", "phrase"),
+    [
+        ({"modules": [{"type": "sentence_transformers.models.LayerNorm"}]}, "LayerNorm"),
+        ({"config_sentence_transformers": {"similarity_fn_name": "dot"}}, "dot"),
+    ],
+)
+def test_search_refuses_a_model_that_it_would_score_otherwise(saved, tmp_path, files, phrase):
+    with pytest.raises(ValueError, match=phrase):
+        embedder_with(saved, tmp_path, files)
 
 
 def test_search_joins_the_lines_of_a_paragraph(tmp_path):

@@ -50,6 +50,7 @@ def save_vit(folder, **options):
 @pytest.fixture(scope="module")
 def vit(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vit")
+    transformers.ViTImageProcessorPil(size={"height": 12, "width": 12}).save_pretrained(folder)
     return folder, save_vit(folder)
 
 
@@ -77,6 +78,31 @@ def test_vit_preprocesses_as_transformers_does(tmp_path, options):
     expected = processor(image, return_tensors="np").pixel_values
     pixels = from_pretrained(tmp_path).preprocess(image)
     np.testing.assert_allclose(pixels.numpy(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("has_older_file", [False, True])
+def test_settings_in_the_processors_config_come_first(tmp_path, has_older_file):
+    save_vit(tmp_path)
+    if has_older_file:
+        transformers.ViTImageProcessorPil(size=12).save_pretrained(tmp_path)
+    settings = {"size": {"height": 12, "width": 12}, "image_mean": [0.1, 0.2, 0.3], "resample": 3}
+    (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
+    image, processor = Image.fromarray(noise(31, 20, 3)), transformers.ViTImageProcessorPil
+    expected = processor.from_pretrained(tmp_path)(image, return_tensors="np").pixel_values
+    pixels = from_pretrained(tmp_path).preprocess(image)
+    np.testing.assert_allclose(pixels.numpy(), expected, atol=1e-6)
+
+
+def test_no_settings_are_assumed_for_pictures(tmp_path):
+    save_vit(tmp_path)
+    for model in (from_pretrained(tmp_path), build(Config({"architecture": "resnet18"}))):
+        with pytest.raises(ValueError, match="no settings for pictures"):
+            model.preprocess(Image.new("RGB", (12, 12)))
+    (tmp_path / "preprocessor_config.json").write_text(
+        '{"image_processor_type": "BitImageProcessor"}'
+    )
+    with pytest.raises(ValueError, match=r"image_mean is missing .*BitImageProcessor"):
+        from_pretrained(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +197,7 @@ def test_a_picture_is_turned_upright(tmp_path):
     np.testing.assert_array_equal(pixels, np.rot90(stored, -1))
 
 
-@pytest.mark.parametrize("mode", ["L", "P", "LA", "RGBA", "CMYK", "I;16"])
+@pytest.mark.parametrize("mode", ["L", "P", "LA", "RGBA", "CMYK", "I;16", "I", "F"])
 def test_every_kind_of_pixel_becomes_rgb(tmp_path, mode):
     grey = noise(8, 8)
     deep = Image.fromarray(grey.astype(np.uint16) * 257)
@@ -179,9 +205,29 @@ def test_every_kind_of_pixel_becomes_rgb(tmp_path, mode):
     np.testing.assert_array_equal(read_back(image, tmp_path / "a.tiff"), np.dstack([grey] * 3))
 
 
+@pytest.mark.parametrize(("dtype", "white"), [("i4", 255), ("i4", 65535), ("f4", 1), ("f4", 255)])
+def test_deep_grey_is_scaled_by_the_least_range_that_holds_it(dtype, white):
+    grey = noise(8, 8)
+    image = Image.fromarray((grey * (white / 255)).astype(dtype))
+    np.testing.assert_array_equal(RAW(image)[0, 0].numpy(), grey)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.pgm", "a.tiff"])
+def test_a_dark_file_of_16_bits_stays_dark(tmp_path, name):
+    assert (read_back(Image.new("I;16", (8, 8), 255), tmp_path / name) == 1).all()
+
+
+@pytest.mark.parametrize(("mode", "value"), [("I", -5), ("I", 70_000), ("F", 300), ("F", np.nan)])
+def test_grey_of_no_known_range_is_refused(mode, value):
+    with pytest.raises(ValueError, match=f"mode {mode} has values from"):
+        RAW(Image.new(mode, (8, 8), value))
+
+
 def test_what_is_transparent_is_white(tmp_path):
     assert (read_back(Image.new("RGBA", (8, 8), (9, 9, 9, 0)), tmp_path / "a.png") == 255).all()
     assert (read_back(Image.new("P", (8, 8)), tmp_path / "b.png", transparency=0) == 255).all()
+    deep = Image.new("I;16", (8, 8), 999)
+    assert (read_back(deep, tmp_path / "c.png", transparency=999) == 255).all()
 
 
 def test_classify_ranks_the_labels_as_the_reference_does(vit, tmp_path, capsys):

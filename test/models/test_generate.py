@@ -1,7 +1,9 @@
 """Generation: its cache, its compiles, its sampling and its arguments."""
 
 import copy
+import json
 import pickle
+import shutil
 from unittest import mock
 
 import numpy as np
@@ -12,7 +14,7 @@ import transformers
 
 from tinygrad import GlobalCounters, Tensor, is_grad_enabled, nn, no_grad
 from tinygrad.engine import programs
-from tinygrad.models import from_config, from_pretrained
+from tinygrad.models import Chat, from_config, from_pretrained
 from tinygrad.models.sampling import chances
 
 
@@ -166,3 +168,121 @@ def test_draws_follow_the_chances_and_repeat_for_a_seed(model):
     shares = [tokens.count(token) / len(tokens) for token in best.tolist()]
     assert set(tokens) == set(best.tolist()) and tokens == draws()
     np.testing.assert_allclose(shares, values.softmax().numpy(), atol=0.07)
+
+
+def with_settings(saved, tmp_path, settings, file="generation_config.json"):
+    """Our model and the reference, each loaded from a folder that has these settings."""
+    shutil.copytree(saved[0], tmp_path, dirs_exist_ok=True)
+    (tmp_path / "generation_config.json").unlink()
+    if file == "config.json":
+        tiny.edit_config(tmp_path, **settings)
+    else:
+        (tmp_path / file).write_text(json.dumps(settings))
+    return from_pretrained(tmp_path, device="NUMPY")
+
+
+def reference_in(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder)
+
+
+PROMPT = [1, 2, 3, 1, 2]
+SETTINGS = {  # from the tokens that the model gives without any
+    "penalty": lambda t: {"repetition_penalty": 3.0},
+    "reward": lambda t: {"repetition_penalty": 0.3},
+    "words": lambda t: {"no_repeat_ngram_size": 1},
+    "pairs": lambda t: {"no_repeat_ngram_size": 2, "repetition_penalty": 0.1},
+    "triples": lambda t: {"no_repeat_ngram_size": 3, "sequence_bias": [[[3], 50.0]]},
+    "suppress": lambda t: {"suppress_tokens": t[2:5]},
+    "begin": lambda t: {"begin_suppress_tokens": t},
+    "bad": lambda t: {"bad_words_ids": [t[2:5], [t[9]]], "eos_token_id": t[9]},
+    "bias": lambda t: {"sequence_bias": [[[2, 9], 30.0], [[9], -1.0]], "repetition_penalty": 1.5},
+    "min": lambda t: {"eos_token_id": [t[1], t[6]], "min_length": 9},
+    "min-new": lambda t: {"eos_token_id": [t[1], t[6]], "min_new_tokens": 2, "min_length": 30},
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_the_checkpoints_settings_apply_as_in_transformers(saved, tmp_path, name):
+    plain = tiny.greedy(saved[1], PROMPT, 30)
+    model = with_settings(saved, tmp_path, SETTINGS[name](plain))
+    tokens = list(model.generate(PROMPT, 30))
+    assert tokens == tiny.greedy(reference_in(tmp_path), PROMPT, 30) != plain[: len(tokens)]
+
+
+def test_old_settings_in_the_config_apply_in_compiled_steps_that_are_traced_once(
+    saved, tmp_path, monkeypatch
+):
+    with_settings(saved, tmp_path, {"repetition_penalty": 0.3, "max_length": 15}, "config.json")
+    model = from_pretrained(tmp_path, device="CPU")
+    assert list(model.generate([4, 5])) != tiny.greedy(saved[1], [4, 5], 13)
+    monkeypatch.setattr(type(model.layers[0]), "__call__", lambda *_: pytest.fail("traced"))
+    assert list(model.generate(PROMPT)) == tiny.greedy(reference_in(tmp_path), PROMPT, 10)
+    with pytest.raises(ValueError, match=r"max_length=15 .* Give max_new_tokens"):
+        model.generate([1] * 15)
+
+
+def test_the_checkpoints_limit_is_the_default(saved, tmp_path):
+    model = with_settings(saved, tmp_path, {"max_new_tokens": 3, "max_length": 6})
+    assert [len(list(model.generate(PROMPT, limit))) for limit in (None, 4)] == [3, 4]
+
+
+def test_a_chat_follows_the_settings(saved, tmp_path):
+    tokenizer = tiny.byte_tokenizer()
+    others = [i for i in range(tiny.VOCABULARY) if i != tokenizer.token_to_id("a")]
+    with_settings(saved, tmp_path, {"suppress_tokens": others, "max_new_tokens": 3})
+    tiny.save_tokenizer(tmp_path)
+    assert "".join(Chat(tmp_path, device="NUMPY").reply("hi", None)) == "aaa"
+
+
+def test_with_no_temperature_the_checkpoint_says_how_to_draw(saved, tmp_path):
+    def draws(model, *sampling):
+        Tensor.manual_seed(0)
+        return list(model.generate(PROMPT, 8, *sampling))
+
+    settings = {"do_sample": True, "temperature": 5.0, "top_k": 9, "top_p": 0.7}
+    model, greedy = with_settings(saved, tmp_path, settings), tiny.greedy(saved[1], PROMPT, 8)
+    assert draws(model, None) == draws(model, 5, 9, 0.7) != draws(model) == greedy
+    assert draws(with_settings(saved, tmp_path, settings | {"do_sample": False}), None) == greedy
+    assert draws(with_settings(saved, tmp_path, {"min_p": 1.0}), 5) == greedy
+
+
+def test_min_p_keeps_what_transformers_keeps():
+    logits = np.random.default_rng(0).normal(0, 2, tiny.VOCABULARY).astype(np.float32)
+    expected = transformers.MinPLogitsWarper(0.1)(None, torch.tensor(logits)[None] / 2)[0]
+    weights = chances(Tensor(logits), Tensor(2.0), None, None, Tensor(0.1))
+    assert (weights > 0).tolist() == expected.isfinite().tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("num_beams", 4),
+        ("forced_eos_token_id", 2),
+        ("stop_strings", ["."]),
+        ("typical_p", 0.5),
+        ("cache_implementation", "quantized"),
+        ("never_heard_of", 1),
+        ("repetition_penalty", 0),
+        ("no_repeat_ngram_size", -1),
+        ("suppress_tokens", [260]),
+        ("bad_words_ids", [[]]),
+        ("sequence_bias", [[1, 2]]),
+    ],
+)
+def test_any_other_setting_is_refused_by_name_but_leaves_the_logits(saved, tmp_path, name, value):
+    model = with_settings(saved, tmp_path, {name: value})
+    assert model(PROMPT).shape == (5, tiny.VOCABULARY)
+    with pytest.raises(ValueError, match=rf"generation_config\.json: .*{name}="):
+        model.generate(PROMPT, 1, temperature=1)
+
+
+def test_settings_at_transformers_defaults_change_nothing(saved, tmp_path):
+    defaults = transformers.GenerationConfig._get_default_generation_params()
+    model = with_settings(saved, tmp_path, defaults)
+    assert list(model.generate(PROMPT, 4)) == tiny.greedy(saved[1], PROMPT, 4)
+
+
+def test_settings_that_leave_no_token_are_named(saved, tmp_path):
+    model = with_settings(saved, tmp_path, {"suppress_tokens": list(range(tiny.VOCABULARY))})
+    with pytest.raises(ValueError, match=r"every token is banned by .*generation_config"):
+        next(model.generate(PROMPT))

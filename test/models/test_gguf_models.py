@@ -295,8 +295,32 @@ def test_the_template_and_the_ends_of_a_turn_come_from_the_file(tmp_path):
     assert from_pretrained(path).eos_token_ids == (1, 2)
 
 
+@pytest.mark.parametrize("end", ["<|endoftext|>", "<|end_of_text|>", "<end_of_turn>", "<|end|>"])
+def test_it_stops_at_the_spellings_that_llama_cpp_stops_at(tmp_path, end):
+    twin, tokens = twin_of("llama"), [f"t{number}" for number in range(300)]
+    said = greedy(twin, IDS, 5)
+    tokens[said[2]] = end
+    path = convert(tmp_path, twin, "F32", vocabulary(tokens=tokens, fim_sep_token_id=299))
+    model = from_pretrained(path)
+    assert model.eos_token_ids == (1, 299, said[2])
+    assert list(model.generate(IDS, 5)) == said[: said.index(said[2]) + 1]
+
+
+def test_the_files_settings_for_sampling_are_applied_or_refused(tmp_path):
+    def generate(**settings):
+        metadata = {f"general.sampling.{name}": value for name, value in settings.items()}
+        return list(
+            from_pretrained(convert(tmp_path, twin, metadata=metadata)).generate(IDS, 6, None)
+        )
+
+    twin = twin_of("llama")
+    assert generate(temp=9.0, top_k=1, mirostat=0) == greedy(twin, IDS, 6) != generate(temp=9.0)
+    with pytest.raises(ValueError, match=r"general\.sampling\.penalty_repeat=1\.5"):
+        generate(penalty_repeat=1.5)
+
+
 def test_a_chat_needs_only_the_file(tmp_path):
     twin = twin_of("llama")
     path = convert(tmp_path, twin, metadata=vocabulary() | {"tokenizer.chat_template": TEMPLATE})
     expected = load_tokenizer(path).decode(greedy(twin, [0, TOKENS.index("123"), 2], 6))
-    assert "".join(Chat(path).reply("123", max_new_tokens=6)) == expected.rstrip("\ufffd") != ""
+    assert "".join(Chat(path).reply("123", max_new_tokens=6)) == expected != ""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tiny_language as tiny
 import torch
+import transformers
 from checkers import missing
 
 from extra import check_models
@@ -104,6 +105,32 @@ def test_the_gradient_of_tied_embeddings_matches(tmp_path, family):
     assert_close(loss.gradient(model.lm_head.weight)[0], reference.lm_head.weight.grad)
 
 
+@pytest.mark.parametrize("padding", [7, -1, None])
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("family", ["llama", "qwen2", "gpt2"])
+def test_the_padding_row_gets_the_gradient_of_transformers(tmp_path, family, is_tied, padding):
+    tiny.save(tmp_path, family, tie_word_embeddings=is_tied)
+    tiny.edit_config(tmp_path, pad_token_id=padding)
+    reference, ids = transformers.AutoModelForCausalLM.from_pretrained(tmp_path), [[7, 259, 3, 7]]
+    reference(torch.tensor(ids)).logits.square().sum().backward()
+    model = from_pretrained(tmp_path, device="NUMPY")
+    table = model.wte if family == "gpt2" else model.embed_tokens
+    [found] = model(ids).square().sum().gradient(table.weight)
+    expected = reference.get_input_embeddings().weight.grad
+    assert_close(found, expected)
+    assert found.any(axis=1).tolist() == expected.any(dim=1).tolist()
+
+
+def test_the_check_leaves_the_references_penalties_on(tmp_path):
+    tiny.save(tmp_path, max_position_embeddings=320)
+    tiny.byte_tokenizer().save(str(tmp_path / "tokenizer.json"))
+    settings = '{"no_repeat_ngram_size": 1, "do_sample": true, "eos_token_id": [5, 6, 7]}'
+    (tmp_path / "generation_config.json").write_text(settings)
+    with Context(DEV="NUMPY"):
+        results = list(language.check(str(tmp_path)))
+    assert all(result.passed for result in results), results
+
+
 def test_a_real_model_matches():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
@@ -111,7 +138,7 @@ def test_a_real_model_matches():
     except OSError as error:
         missing(f"cannot download a real model: {error}")
     results = list(language.check(name))
-    assert [result.passed for result in results] == [True, True], results
+    assert [result.passed for result in results] == [True] * 3, results
 
 
 def test_the_check_fails_what_differs():

@@ -13,10 +13,11 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from examples import transcribe
-from tinygrad import Tensor, nn
+from tinygrad import Context, Tensor, nn
 from tinygrad.errors import ShapeError
-from tinygrad.models import from_config, from_pretrained
+from tinygrad.models import from_config, from_pretrained, whisper
 from tinygrad.models.audio import resample, split_at_pauses
+from tinygrad.models.whisper_languages import language_code
 from tinygrad.models.whisper_network import Decoder
 
 END, START, TRANSLATE, TRANSCRIBE, NO_TIMESTAMPS = 40, 41, 45, 46, 47
@@ -35,6 +36,9 @@ GENERATION = {
     "begin_suppress_tokens": [*range(10, 25), END],
     "max_length": POSITIONS,
 }
+
+# A random model seldom ends its text.
+pytestmark = pytest.mark.filterwarnings("ignore:Whisper. the text")
 
 
 @pytest.fixture(scope="module")
@@ -178,6 +182,96 @@ def test_a_checkpoint_can_fix_its_prompt(saved, tmp_path, monkeypatch, changes, 
     assert fed == [START, *prompt, NO_TIMESTAMPS]
 
 
+GERMAN_TO_ENGLISH = [[1, 43], [2, TRANSLATE], [3, NO_TIMESTAMPS]]
+
+
+@pytest.mark.parametrize(
+    ("config", "generation", "options"),
+    [
+        (GERMAN_TO_ENGLISH, {"forced_decoder_ids": None}, {}),
+        (GERMAN_TO_ENGLISH, {}, {}),
+        (GERMAN_TO_ENGLISH, None, {}),
+        (None, {"forced_decoder_ids": None}, {}),
+        (None, {"forced_decoder_ids": [[2, TRANSLATE]]}, {}),
+        (None, {"forced_decoder_ids": GERMAN_TO_ENGLISH}, {"language": "fr"}),
+        (None, {"forced_decoder_ids": [[1, 44], [2, TRANSLATE]]}, {"task": "transcribe"}),
+        (None, {"forced_decoder_ids": GERMAN_TO_ENGLISH, "language": "french"}, {}),
+        (None, {"language": "german", "task": "translate"}, {"language": "French"}),
+        (None, {"repetition_penalty": 1.7}, {}),
+        (None, {"no_repeat_ngram_size": 2}, {}),
+        (None, {"max_length": 6}, {}),
+        (None, {"max_new_tokens": 2}, {}),
+    ],
+    ids=str,
+)
+def test_the_settings_are_followed_as_by_transformers(saved, tmp_path, config, generation, options):
+    folder = edited(saved, tmp_path, "config.json", forced_decoder_ids=config, suppress_tokens=[3])
+    (folder / "generation_config.json").unlink()
+    if generation is None:
+        old = json.loads((folder / "config.json").read_text()) | {"begin_suppress_tokens": [END]}
+        (folder / "config.json").write_text(json.dumps(old))
+    else:
+        (folder / "generation_config.json").write_text(json.dumps(GENERATION | generation))
+    reference = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
+    model = from_pretrained(folder, device="NUMPY")
+    for sound in map(features, range(3)):
+        assert list(model.generate(sound, **options)) == expected_tokens(
+            reference, sound, **options
+        )
+
+
+def test_every_name_of_a_language_is_known():
+    names = transformers.models.whisper.tokenization_whisper.TO_LANGUAGE_CODE
+    assert {name: language_code(name) for name in names} == names
+
+
+def test_the_padding_row_gets_the_gradient_of_transformers(saved):
+    reference = transformers.WhisperForConditionalGeneration.from_pretrained(saved[0])
+    model, ids = from_pretrained(saved[0], device="NUMPY"), [[START, END, 3, END]]
+    reference(features(0), decoder_input_ids=torch.tensor(ids)).logits[..., 5].sum().backward()
+    [found] = model(features(0), ids)[..., 5].sum().gradient(model.decoder.embed_tokens.weight)
+    np.testing.assert_allclose(found.numpy(), reference.proj_out.weight.grad, atol=1e-4)
+    assert not found[END].any().item()
+
+
+def test_settings_for_sound_in_the_processors_config_are_checked(saved, tmp_path):
+    folder = edited(saved, tmp_path, "config.json")
+    (folder / "processor_config.json").write_text('{"feature_extractor": {"hop_length": 128}}')
+    with pytest.raises(ValueError, match="feature_extractor: hop_length=128"):
+        from_pretrained(folder)
+
+
+def listener(saved, monkeypatch, words_in):
+    """A model that says `words_in(samples)`, and then ends its text."""
+    model, heard = from_pretrained(saved[0], device="NUMPY"), []
+    preprocess = model.preprocess
+    monkeypatch.setattr(model, "preprocess", lambda x: heard.append(x.numpy()) or preprocess(x))
+    monkeypatch.setattr(
+        model, "_next", lambda token, at, *_: [0, 0, 0, *words_in(heard[-1]), END][at]
+    )
+    return model
+
+
+def test_speech_that_overfills_the_decoder_is_all_written(saved, monkeypatch):
+    def words_in(samples):
+        return [round(100 * step) for step in np.diff(samples) if step > 0]
+
+    words = list(range(1, 40))  # each is a pause, and then a click as loud as its id
+    sound = np.concatenate([[0.0] * 399 + [word / 100] for word in words])
+    model = listener(saved, monkeypatch, words_in)
+    with Context(DEV="NUMPY"):
+        texts = list(model.transcribe(sound, language="de"))
+    assert " ".join(texts).split() == [f"w{word}" for word in words]
+
+
+def test_a_text_that_never_ends_is_cut_with_a_warning(saved, monkeypatch):
+    model = listener(saved, monkeypatch, lambda _: [7] * POSITIONS)
+    with Context(DEV="NUMPY"), pytest.warns(UserWarning, match="had not ended after 16 tokens"):
+        assert 1 < len(list(model.transcribe(np.ones(16_000), language="de"))) <= 8
+    with pytest.warns(UserWarning, match="cut short after 16 tokens"):
+        assert list(model.generate(features(0), "de")) == [7] * 16
+
+
 def test_one_trace_serves_every_token_and_two_texts_at_once(saved, monkeypatch):
     model, traces, call = from_pretrained(saved[0]), [], Decoder.__call__
     for weight in nn.state.get_parameters(model):
@@ -191,7 +285,10 @@ def test_one_trace_serves_every_token_and_two_texts_at_once(saved, monkeypatch):
     assert not any(keys.requires_grad for keys, _ in model._hear(features(0)))
 
 
-def test_transcribe_writes_each_window_of_a_long_file_but_a_silent_one(saved, tmp_path, capsys):
+def test_transcribe_writes_each_window_of_a_long_file_but_a_silent_one(
+    saved, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(whisper, "HALVINGS", 0)
     folder, reference = saved
     steps = np.random.default_rng(0).integers(-9000, 9000, 24_000, dtype=np.int16)
     steps[12_000:] = 0
@@ -248,7 +345,9 @@ def test_a_bad_input_is_explained_at_the_call(model, method, arguments, error, p
         ("config.json", "scale_embedding", True),
         ("config.json", "tie_word_embeddings", False),
         ("generation_config.json", "num_beams", 5),
-        ("generation_config.json", "repetition_penalty", 1.2),
+        ("generation_config.json", "do_sample", True),
+        ("generation_config.json", "language", "klingon"),
+        ("generation_config.json", "no_speech_threshold", 0.6),
         ("generation_config.json", "suppress_tokens", [48]),
         ("generation_config.json", "forced_decoder_ids", [[1, 5]]),
         ("preprocessor_config.json", "hop_length", 128),

@@ -56,6 +56,24 @@ def test_an_embedding_adds_up_the_gradients_of_repeated_rows(device):
     assert rows.sum().gradient(layer.weight)[0].tolist() == [[1, 1], [0, 0], [3, 3]]
 
 
+@pytest.mark.parametrize("padding_idx", [1, -2])
+def test_an_embeddings_padding_row_starts_at_zero_and_gets_no_gradient(device, padding_idx):
+    layer = nn.Embedding(3, 2, padding_idx)
+    assert layer.weight.any(axis=1).tolist() == [True, False, True]
+    layer.weight = Tensor([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])
+    rows = layer(Tensor([1, 2, -2, -1]))
+    assert rows.tolist() == [[3, 4], [5, 6], [3, 4], [5, 6]]
+    assert rows.sum().gradient(layer.weight)[0].tolist() == [[0, 0], [0, 0], [2, 2]]
+
+
+def test_the_padding_row_is_in_the_table_and_narrow_indices_do_not_wrap_to_it():
+    layer = nn.Embedding(300, 1, padding_idx=257)
+    assert layer(Tensor([1], dtype="uint8")).sum().gradient(layer.weight)[0][1].item() == 1
+    for row in (300, -301):
+        with pytest.raises(ValueError, match="padding_idx must be"):
+            nn.Embedding(300, 1, row)
+
+
 def test_layer_norm_covers_all_of_its_axes():
     layer = nn.LayerNorm((3, 5))
     layer.weight.assign(2)

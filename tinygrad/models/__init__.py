@@ -3,9 +3,9 @@
 from tinygrad.models.chat import Chat
 from tinygrad.models.language import LanguageModel
 from tinygrad.models.pretrained import from_config, from_pretrained
+from tinygrad.models.sound_file import read_wav
 from tinygrad.models.text import read_text
 from tinygrad.models.tokenizer import load_tokenizer
-from tinygrad.models.wav import read_wav
 
 __all__ = [
     "Chat",

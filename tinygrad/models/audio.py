@@ -99,12 +99,21 @@ def _mel_filters(bins: int, device: DeviceLike) -> Tensor:
 
 def split_at_pauses(samples: Tensor, longest: int) -> Iterator[Tensor]:
     """Pieces of at most `longest` samples, each cut at the quietest moment of its last quarter."""
-    start, searched = 0, longest // 4
-    pause = min(PAUSE, searched)
+    start = 0
     while len(samples) - start > longest:
-        first = start + longest - searched
-        loudness = samples[first : first + searched].square().unfold(0, pause, HOP).sum(axis=1)
-        end = first + int(loudness.argmin().item()) * HOP + pause // 2
+        end = _quietest(samples, start + longest - longest // 4, longest // 4)
         yield samples[start:end]
         start = end
     yield samples[start:]
+
+
+def halves(samples: Tensor) -> tuple[Tensor, Tensor]:
+    """Two pieces, cut at the quietest moment of the middle quarter."""
+    cut = _quietest(samples, 3 * len(samples) // 8, len(samples) // 4)
+    return samples[:cut], samples[cut:]
+
+
+def _quietest(samples: Tensor, first: int, count: int) -> int:
+    pause = min(PAUSE, count)
+    loudness = samples[first : first + count].square().unfold(0, pause, HOP).sum(axis=1)
+    return first + int(loudness.argmin().item()) * HOP + pause // 2

@@ -12,7 +12,6 @@ from typing import Any
 from tinygrad.models.gguf_tokenizer import read_gguf_template
 from tinygrad.models.language import LanguageModel, check_limit
 from tinygrad.models.pretrained import from_pretrained
-from tinygrad.models.sampling import Sampling
 from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.template import Message, read_template
 from tinygrad.models.text import check_decoded
@@ -55,8 +54,13 @@ class Chat:
         model = from_pretrained(name_or_path, dtype, device)
         if not isinstance(model, LanguageModel):
             raise ValueError(f"{name_or_path} is a {type(model).__name__}, not a language model")
-        self._model, self._decoder = model, model._take_decoder()
+        self._model, self._settings, self._decoder = (
+            model,
+            model._generation(),
+            model._take_decoder(),
+        )
         self._tokenizer = load_tokenizer(tokenizer or name_or_path)
+        self._tokenizer.encode_special_tokens = False  # a template's are not text
         if path := gguf_path(tokenizer or name_or_path):
             self._template = read_gguf_template(path)
         else:
@@ -65,7 +69,7 @@ class Chat:
             raise ValueError(f"{name_or_path} has no chat template, so it takes no system message")
         self._ends = set(model.eos_token_ids)
         if self._template and (end := self._template.special.get("eos_token")):
-            self._ends.add(self._tokenizer.token_to_id(end))
+            self._ends |= {self._tokenizer.token_to_id(end)} - {None}
         self.messages: list[Message] = [{"role": "system", "content": system}] if system else []
         self._report = Report()
 
@@ -73,7 +77,7 @@ class Chat:
         self,
         text: str,
         max_new_tokens: int | None = 512,
-        temperature: float = 0.0,
+        temperature: float | None = 0.0,
         top_k: int | None = None,
         top_p: float = 1.0,
     ) -> Generator[str, None, None]:
@@ -86,18 +90,21 @@ class Chat:
         >>> def ask(chat: Chat, question: str) -> str:
         ...     return "".join(chat.reply(question, temperature=0.7))
         """
-        sampling = Sampling(temperature, top_k, top_p)
+        sampling = self._settings.sampling(temperature, top_k, top_p)
         check_limit(max_new_tokens)
         check_decoded("the message", text)
         # Room for the reply, but never so much that it pushes out most of the conversation.
         context = self._decoder.context
         messages, prompt = self._fit(text, context - min(max_new_tokens or context, context // 4))
-        tokens = self._decoder.generate(self._model._prompt(prompt), sampling)
+        prompt = self._model._prompt(prompt)
+        limit = self._settings.limit(len(prompt)) if max_new_tokens is None else max_new_tokens
+        tokens = self._decoder.generate(prompt, sampling, self._settings, self._ends)
         self._report = Report(forgotten=max(0, len(self.messages) + 1 - len(messages)))
         said = {"role": "assistant", "content": ""}
         if self._template:
             self.messages = [*messages, said]
-        for piece in stream_text(self._tokenizer, self._timed(tokens, max_new_tokens)):
+        before = [] if self._template else prompt  # a reply is a text of its own
+        for piece in stream_text(self._tokenizer, self._timed(tokens, limit), before):
             said["content"] += piece
             yield piece
 

@@ -16,8 +16,8 @@ _HARMLESS = frozenset({
     "finetuning_task", "gradient_checkpointing", "id2label", "initializer_range", "label2id",
     "model_type", "output_attentions", "output_hidden_states", "output_past", "pad_token_id",
     "problem_type", "return_dict", "task_specific_params", "torch_dtype",
-    "transformers.js_config", "transformers_version", "unsloth_fixed", "unsloth_version",
-    "use_cache",
+    "tokenizer_class", "transformers.js_config", "transformers_version", "unsloth_fixed",
+    "unsloth_version", "use_cache",
 })  # fmt: skip
 
 
@@ -61,6 +61,21 @@ class Config:
         if value not in list(supported):
             self.refuse(name, f"supported: {', '.join(map(repr, supported))}")
         return value
+
+    def token_ids(self, name: str, ids: Any, vocabulary: int) -> list[int]:
+        """Check `ids`, which are the option `name` or a part of it."""
+        if not isinstance(ids, list) or not all(
+            type(i) is int and 0 <= i < vocabulary for i in ids
+        ):
+            self.refuse(name, f"expected token ids below {vocabulary}")
+        return ids
+
+    def padding_idx(self, vocabulary: int, default: int | None = None) -> int | None:
+        """The row of `pad_token_id`, if the table has it. Here null means none, not the default."""
+        row = self.values.get("pad_token_id", default)
+        if row is not None and type(row) is not int:
+            self.refuse("pad_token_id", "expected a token id")
+        return row if row is not None and -vocabulary <= row < vocabulary else None
 
     def require(self, **only: Any) -> None:
         """Each of these options must be absent, or have the one value that is implemented."""

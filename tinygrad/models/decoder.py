@@ -8,12 +8,13 @@ The position is a `Variable`, so neither step is compiled again as the sequence 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tinygrad import Tensor, TinyJit, Variable
 from tinygrad.config import Scope
 from tinygrad.mesh import DeviceLike
 from tinygrad.models.attention import Cache
+from tinygrad.models.generation import Generation, adjusted
 from tinygrad.models.sampling import Sampling, choose, read_token
 
 # Each pass reads and unpacks all the weights, so a long prompt takes large chunks. A chunk is
@@ -44,22 +45,31 @@ class Decoder:
             logits(chunk, caches, at)  # nothing reads the result, so only the cache is computed
 
         @TinyJit
-        def step(token: Tensor, at: int, *sampling: Tensor | None) -> Tensor:
-            return choose(logits(token, caches, at)[0, 0], *sampling).reshape(1, 1)
+        def step(
+            token: Tensor, at: int, adjustment: Tensor | None, *sampling: Tensor | None
+        ) -> Tensor:
+            scores = adjusted(logits(token, caches, at)[0, 0], adjustment)
+            return choose(scores, *sampling).reshape(1, 1)
 
         self._position, self._prefill, self._step = position, prefill, step
 
-    def generate(self, prompt: Sequence[int], sampling: Sampling) -> Iterator[int]:
+    def generate(
+        self, prompt: Sequence[int], sampling: Sampling, settings: Generation, ends: Collection[int]
+    ) -> Iterator[int]:
         """Tokens until the context is full. What the cache holds of the prompt's start is kept."""
         *known, token = prompt
         self._run = run = object()
         self._catch_up(known)
         arguments, step = sampling.arguments(self.device), self._step.streak()
         chosen = Tensor([[token]], self.device, "int32")
+        adjusts, adjustment = settings.adjusts, None
         while len(self.tokens) < self.context:
+            if adjusts:
+                so_far = [*self.tokens, token]
+                adjustment = settings.adjustment(so_far, len(prompt), ends, self.device)
             # The modes end before each yield, so that they never reach the caller's code.
             chosen = _INFERRING._run(
-                step, chosen, self._position.bind(len(self.tokens)), *arguments
+                step, chosen, self._position.bind(len(self.tokens)), adjustment, *arguments
             )
             self.tokens.append(token)
             token = read_token(chosen)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tinygrad import Tensor, nn
-from tinygrad.models.gguf_config import config_of
+from tinygrad.models.gguf_config import config_of, settings_of
 from tinygrad.models.pretrained import build
 from tinygrad.models.weights import State, load_weights, place_of
 from tinygrad.nn.quant_formats import FORMATS
@@ -55,6 +55,7 @@ def load(path: Path, dtype: Any = None, device: str | None = None) -> Any:
     file = GGUFFile("from_pretrained", path)
     config = config_of(file, str(path))
     model, architecture = build(config), config.get("model_type")
+    model._settings = settings_of(file, str(path))
     layer_names = _GPT2_NAMES if architecture == "gpt2" else _LLAMA_NAMES
     names = {name: _our_name(name, layer_names) for name in file.entries}
     if architecture != "gpt2" and names.pop(_ROPE_DIVISORS, None):

@@ -12,9 +12,18 @@ from typing import Any
 from tinygrad.models.config import Config
 from tinygrad.nn.state.gguf import GGUFFile
 
-# A file names one token of each role at most, and often leaves out the one that ends a turn.
-_END_ROLES = ("eos", "eot", "eom")
-_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>")
+# A file names one token of each role at most, so llama.cpp also stops at these, by their spelling.
+_END_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+_ENDS = frozenset({
+    "</s>", "<EOT>", "<PAD>", "<REPO>", "<end_of_turn>", "<end_of_utterance>", "<eos>", "<fim-pad>",
+    "<fim-repo>", "<fim_pad>", "<reponame>", "<turn|>", "<|call|>", "<|calls|>", "<|end|>",
+    "<|end_of_text|>", "<|endoftext|>", "<|eom_id|>", "<|eot_id|>", "<|file_sep|>", "<|fim_pad|>",
+    "<|fim_repo|>", "<|flush|>", "<|im_end|>", "<|repo_name|>", "<|return|>", "<|tool_response>",
+    "<\uff5cend▁of▁sentence\uff5c>", "[EOS]", "[EOT]", "[PAD]", "_<EOT>",
+})  # fmt: skip
+# Under general.sampling: what transformers also has, and the value that turns each other step off.
+_DRAWS = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
+_OFF = {"penalty_repeat": 1, "mirostat": 0, "xtc_probability": 0}
 
 
 class _Options(Config):
@@ -59,6 +68,7 @@ def config_of(file: GGUFFile, origin: str) -> Config:
         "vocab_size": embedding.shape[0],
         "tie_word_embeddings": "output.weight" not in file.entries,
         "eos_token_id": _end_tokens(general),
+        "pad_token_id": general.get("tokenizer.ggml.padding_token_id"),
         **(_gpt2(options) if architecture == "gpt2" else _llama(options)),
     }
     if architecture == "llama":
@@ -68,11 +78,20 @@ def config_of(file: GGUFFile, origin: str) -> Config:
     return Config(values, origin)
 
 
+def settings_of(file: GGUFFile, origin: str) -> Config:
+    """As generation_config.json would have them. One that is not implemented keeps its name."""
+    own = {name: file.metadata.get(f"general.sampling.{name}") for name in (*_DRAWS, *_OFF)}
+    values = {theirs: own[name] for name, theirs in _DRAWS.items() if own[name] is not None}
+    values["do_sample"] = bool(values) and own["temp"] != 0
+    values |= {f"general.sampling.{k}": own[k] for k, off in _OFF.items() if own[k] != off}
+    return Config(values, origin)
+
+
 def _end_tokens(general: Config) -> list[Any]:
     named = [general.get(f"tokenizer.ggml.{role}_token_id") for role in _END_ROLES]
     tokens = general.get("tokenizer.ggml.tokens")
     if isinstance(tokens, list):
-        named += [tokens.index(end) for end in _TURN_ENDS if end in tokens]
+        named += [number for number, token in enumerate(tokens) if str(token) in _ENDS]
     return [x for place, x in enumerate(named) if x is not None and x not in named[:place]]
 
 

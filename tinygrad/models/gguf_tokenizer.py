@@ -60,7 +60,7 @@ def read_gguf_tokenizer(path: Path) -> Any:
     tokenizer = library.Tokenizer(library.models.BPE(ids, merges, ignore_merges=style in _LLAMA3))
     if style == "qwen2":
         tokenizer.normalizer = library.normalizers.NFC()
-    tokenizer.pre_tokenizer = _pre_tokenizer(library, style)
+    tokenizer.pre_tokenizer = pre_tokenizer(library, style)
     tokenizer.decoder = library.decoders.ByteLevel()
     tokenizer.add_tokens(
         [
@@ -102,7 +102,7 @@ def _list(options: Config, name: str, kind: type) -> list[Any]:
     return items
 
 
-def _pre_tokenizer(library: Any, style: str) -> Any:
+def pre_tokenizer(library: Any, style: str) -> Any:
     """`ByteLevel` spells bytes as characters, and with `use_regex` first cuts as GPT-2 does."""
     steps = library.pre_tokenizers
     if style == "gpt-2":

@@ -90,7 +90,10 @@ class GPT2(LanguageModel):
         self._cache_shape = (len(self.h), self.h[0].attn.heads, self.h[0].attn.head_width)
 
     def _logits(self, ids: Tensor, caches: Sequence[Cache | None], at: int) -> Tensor:
-        positions = Tensor.arange(ids.shape[1], device=ids.device) + at
+        # The padding of a prompt's last chunk may run past the table.
+        positions = (Tensor.arange(ids.shape[1], device=ids.device) + at).minimum(
+            self._positions - 1
+        )
         x = (self.wte(ids).float() + self.wpe(positions)).dropout(self.dropout)
         for block, cache in zip(self.h, caches, strict=True):
             x = block(x, cache, at)

@@ -10,7 +10,9 @@ import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from tinygrad import Tensor
 from tinygrad.models.config import Config
@@ -34,9 +36,16 @@ class Preprocessor:
     @staticmethod
     def of_transformers(options: Config, shape: tuple[int, int, int]) -> Preprocessor:
         channels, side, _ = shape
-        options.harmless("feature_extractor_type", "image_processor_type", "do_convert_rgb")
+        kind = options.get("image_processor_type", options.get("feature_extractor_type", "ViT"))
+        if not str(kind).startswith("ViT"):
+            for name in ("image_mean", "image_std", "resample", "do_center_crop"):
+                if options.get(name) is None:
+                    options.refuse(name, f"the defaults of {kind} are not known")
+        options.harmless("do_convert_rgb", "processor_class")
         options.require(do_resize=True, do_center_crop=False, data_format="channels_first")
-        options.harmless("default_to_square", "processor_class")
+        if not isinstance(options.get("size", {}), dict | list):
+            options.require(default_to_square=True)
+        options.harmless("default_to_square")
         options.choice("size", [side, [side, side], {"height": side, "width": side}], side)
         mean = _per_channel(options, "image_mean", [0.5] * channels)
         std = _per_channel(options, "image_std", [0.5] * channels)
@@ -72,7 +81,7 @@ class Preprocessor:
             raise ValueError(f"preprocess: a picture has 1 or 3 channels, the model {channels}")
         pillow = need("PIL.Image", "reading a picture")
         if isinstance(image, str | os.PathLike):
-            image = _read(Path(image))
+            image = _read(Path(image).expanduser())
         elif not isinstance(image, pillow.Image):
             raise TypeError(f"preprocess: expected a path or a Pillow image, got {type(image)}")
         image = _plain(image).convert(MODES[channels])
@@ -94,6 +103,14 @@ class Preprocessor:
 
         (left, right), (top, bottom) = span(width), span(height)
         return left, top, right, bottom
+
+
+def no_settings(image: Any) -> NoReturn:
+    """The `preprocess` of a checkpoint that does not say how its pictures were prepared."""
+    raise ValueError(
+        "preprocess: the model has no settings for pictures. Add its preprocessor_config.json "
+        "(for timm, pretrained_cfg in config.json), or call it with pixels that you have normalised"
+    )
 
 
 def _per_channel(
@@ -124,10 +141,30 @@ def _read(path: Path) -> Any:
 def _plain(image: Any) -> Any:
     """The picture as a viewer shows it: upright, of 8 bits, and on white where it is clear."""
     pillow = need("PIL.Image", "reading a picture")
+    white = _white_level(image)
     image = need("PIL.ImageOps", "reading a picture").exif_transpose(image)
-    if image.mode.startswith("I"):  # 16 bits of grey, which `convert` would clip
-        image = image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
+    if white is not None:  # `convert` would clip these
+        grey = np.asarray(image)
+        clear = grey == image.info.get("transparency", math.nan)
+        image = pillow.fromarray(np.where(clear, 255, grey / white * 255).round().astype(np.uint8))
     if image.has_transparency_data:
-        white = pillow.new("RGBA", image.size, "white")
-        image = pillow.alpha_composite(white, image.convert("RGBA"))
+        paper = pillow.new("RGBA", image.size, "white")
+        image = pillow.alpha_composite(paper, image.convert("RGBA"))
     return image
+
+
+def _white_level(image: Any) -> int | None:
+    """Of grey with more than 8 bits. Modes I and F state no range, so it is the least that fits."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        return 65535
+    if image.mode not in ("I", "F"):
+        return None
+    grey = np.asarray(image)
+    low, high = grey.min(), grey.max()
+    for white in (255, 65535) if image.mode == "I" else (1, 255):
+        if low >= 0 and high <= white:
+            return white
+    raise ValueError(
+        f"preprocess: a picture of mode {image.mode} has values from {low} to {high}, "
+        "so black and white are not known. Scale it to 0 to 255"
+    )

@@ -13,6 +13,7 @@ from tinygrad import Tensor, nn
 from tinygrad.models.attention import Cache
 from tinygrad.models.config import Config
 from tinygrad.models.decoder import Decoder
+from tinygrad.models.generation import Generation, read_settings, settings_in
 from tinygrad.models.inputs import check_range
 from tinygrad.models.sampling import Sampling
 from tinygrad.models.source import Source
@@ -36,7 +37,7 @@ class LanguageModel:
 
     def __init__(self, config: Config, context_length: int) -> None:
         self.vocab_size, self.context_length = config.count("vocab_size"), context_length
-        self.eos_token_ids = _end_tokens(config)
+        self.eos_token_ids, self._settings = _end_tokens(config), settings_in(config)
         # A running generator has a decoder to itself. Between runs, one waits here with its
         # compiled steps. `get_state_dict` does not look in a deque, so a cache is no parameter.
         self._idle: deque[Decoder] = deque(maxlen=1)
@@ -82,7 +83,7 @@ class LanguageModel:
         self,
         ids: Tensor | Sequence[Any],
         max_new_tokens: int | None = None,
-        temperature: float = 0.0,
+        temperature: float | None = 0.0,
         top_k: int | None = None,
         top_p: float = 1.0,
         eos_token_ids: Collection[int] | int | None = None,
@@ -94,24 +95,40 @@ class LanguageModel:
         `eos_token_ids` (by default the model's), or when the context is full. Logits that are NaN
         raise `ValueError`.
 
+        The checkpoint's penalties, banned tokens and limits apply. `temperature=None` also takes
+        its settings for drawing.
+
         >>> from tinygrad.models import from_config
         >>> sizes = dict(vocab_size=10, n_positions=16, n_embd=8, n_head=2, n_layer=1)
         >>> len(list(from_config({"model_type": "gpt2", **sizes}).generate([1], max_new_tokens=4)))
         4
         """
-        prompt, sampling = self._prompt(ids), Sampling(temperature, top_k, top_p)
+        prompt, settings = self._prompt(ids), self._generation()
+        sampling = settings.sampling(temperature, top_k, top_p)
         check_limit(max_new_tokens)
+        limit = settings.limit(len(prompt)) if max_new_tokens is None else max_new_tokens
         ends = _token_set(self.eos_token_ids if eos_token_ids is None else eos_token_ids)
-        return self._stream(prompt, sampling, max_new_tokens, ends)
+        return self._stream(prompt, sampling, settings, limit, ends)
+
+    def _generation(self) -> Generation:
+        """Checked only now, so that a setting which is refused does not bar training."""
+        return Generation(Config(self._settings.values, self._settings.origin), self.vocab_size)
 
     def _stream(
-        self, prompt: list[int], sampling: Sampling, limit: int | None, ends: Collection[int]
+        self,
+        prompt: list[int],
+        sampling: Sampling,
+        settings: Generation,
+        limit: int | None,
+        ends: Collection[int],
     ) -> Iterator[int]:
         if limit == 0:
             return
         decoder = self._take_decoder()
         try:
-            for count, token in enumerate(decoder.generate(prompt, sampling), start=1):
+            for count, token in enumerate(
+                decoder.generate(prompt, sampling, settings, ends), start=1
+            ):
                 yield token
                 if count == limit or token in ends:
                     return
@@ -164,8 +181,8 @@ class LanguageModel:
 
     def _read_files(self, source: Source) -> None:
         """A chat model often lists the token that ends its turn only here."""
-        options = source.config("generation_config.json", optional=True)
-        self.eos_token_ids = _end_tokens(options) or self.eos_token_ids
+        self._settings = read_settings(source, self._settings)
+        self.eos_token_ids = _end_tokens(self._settings) or self.eos_token_ids
 
 
 def check_limit(limit: object) -> None:

@@ -68,7 +68,9 @@ class Llama(LanguageModel):
         super().__init__(config, config.count("max_position_embeddings"))
         _refuse_variants(config)
         width, eps = config.count("hidden_size"), config.number("rms_norm_eps", 1e-6)
-        self.embed_tokens = nn.Embedding(self.vocab_size, width)
+        self.embed_tokens = nn.Embedding(
+            self.vocab_size, width, config.padding_idx(self.vocab_size)
+        )
         self.layers = [Block(config, width, eps) for _ in range(config.count("num_hidden_layers"))]
         self.norm = nn.RMSNorm(width, eps)
         self.lm_head = nn.Linear(width, self.vocab_size, bias=False)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
-from tinygrad.models.image import Preprocessor
+from tinygrad.models.image import Preprocessor, no_settings
 from tinygrad.models.inputs import float_batch
 
 
@@ -93,8 +93,10 @@ class ResNet:
         stages, features = _stages(DESIGNS[config.choice("architecture", DESIGNS)])
         config.require(num_features=features, global_pool="avg")
         self.labels = _labels(config)
-        self.preprocess = Preprocessor.of_timm(config.section("pretrained_cfg"))
-        self.conv1, self.bn1 = _conv(self.preprocess.shape[0], STEM, 7, 2), nn.BatchNorm(STEM)
+        options = config.section("pretrained_cfg")
+        preprocessor = Preprocessor.of_timm(options)
+        self.preprocess = preprocessor if options.values else no_settings
+        self.conv1, self.bn1 = _conv(preprocessor.shape[0], STEM, 7, 2), nn.BatchNorm(STEM)
         self.layer1, self.layer2, self.layer3, self.layer4 = stages
         self.fc = nn.Linear(features, len(self.labels))
 

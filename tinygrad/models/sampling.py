@@ -18,6 +18,7 @@ class Sampling:
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float = 1.0
+    min_p: float = 0.0  # the least chance that is kept, as a share of the greatest
 
     def __post_init__(self) -> None:
         if not (isinstance(self.temperature, numbers.Real) and 0 <= self.temperature < math.inf):
@@ -31,7 +32,7 @@ class Sampling:
 
     def arguments(self, device: DeviceLike) -> tuple[Tensor | None, ...]:
         """For `choose`. They are tensors, so that a jitted step serves any values."""
-        values = (self.temperature, self.top_k, self.top_p if self.top_p < 1 else None)
+        values = (self.temperature, self.top_k, self.top_p if self.top_p < 1 else None, self.min_p)
         return tuple(
             Tensor(max(float(value), _TINY), device, "float32").realize()
             if value and self.temperature
@@ -45,12 +46,13 @@ def choose(
     temperature: Tensor | None = None,
     top_k: Tensor | None = None,
     top_p: Tensor | None = None,
+    min_p: Tensor | None = None,
 ) -> Tensor:
     """The likeliest token if there is no temperature, and otherwise a draw. See `read_token`."""
     if temperature is None:
         token = logits.argmax()
     else:
-        token = chances(logits, temperature, top_k, top_p).multinomial(1)[0]
+        token = chances(logits, temperature, top_k, top_p, min_p).multinomial(1)[0]
     # The choice needs this maximum too, and one NaN among the logits makes it NaN.
     return logits.max().isfinite().where(token, _NO_TOKEN)
 
@@ -66,9 +68,13 @@ def read_token(chosen: Tensor) -> int:
 
 
 def chances(
-    logits: Tensor, temperature: Tensor, top_k: Tensor | None, top_p: Tensor | None
+    logits: Tensor,
+    temperature: Tensor,
+    top_k: Tensor | None,
+    top_p: Tensor | None,
+    min_p: Tensor | None = None,
 ) -> Tensor:
-    """Weights in proportion to the tokens' probabilities. top-k applies first, and then top-p."""
+    """Weights in proportion to the tokens' probabilities. top-k, top-p and min-p apply in turn."""
     gaps = (logits.max() - logits).float().contiguous()
     weights = (-gaps / temperature).exp()
     if top_k is not None:
@@ -76,7 +82,7 @@ def chances(
     if top_p is not None:
         weights = weights.contiguous()
         weights = _best(gaps, weights, top_p * weights.sum()).where(weights, 0)
-    return weights
+    return weights if min_p is None else (weights >= min_p).where(weights, 0)
 
 
 def _best(gaps: Tensor, mass: Tensor, goal: Tensor) -> Tensor:

@@ -87,3 +87,18 @@ class Source:
     def config(self, file: str, optional: bool = False) -> Config:
         """The options in a JSON file, whose errors then name it."""
         return Config(self.json(file, optional), f"{self.name}: {file}")
+
+    def processor(self, *sections: str) -> Config:
+        """The settings for pictures or sound: one of `sections`, or else the older file."""
+        nested = self.config("processor_config.json", optional=True)
+        for name in sections:
+            if nested.get(name) is not None:
+                return nested.section(name)
+        return self.config("preprocessor_config.json", optional=True)
+
+    def tokenizer_options(self) -> Config:
+        """Unless tokenizer_config.json is new enough to list tokens, their map overrides it."""
+        own = self.json("tokenizer_config.json", optional=True)
+        mapped = self.json("special_tokens_map.json", optional=True)
+        values = mapped | own if "added_tokens_decoder" in own else own | mapped
+        return Config(values, f"{self.name}: tokenizer_config.json")

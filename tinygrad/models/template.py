@@ -5,6 +5,7 @@ The template is a program from the model's author, so it runs in Jinja's sandbox
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 import time
@@ -44,6 +45,7 @@ class Template:
 
     def __init__(self, text: str, special: Mapping[str, str]) -> None:
         self.special = dict(special)
+        self._aliases: _Aliases | None = None
         environment = need("jinja2.sandbox", "a chat template").ImmutableSandboxedEnvironment(
             trim_blocks=True,
             lstrip_blocks=True,
@@ -65,27 +67,66 @@ class Template:
 
     def encode(self, messages: Sequence[Message], tokenizer: Any) -> list[int]:
         """A special token that is spelt out in a message stays text, and cannot end its turn."""
-        added = tokenizer.get_added_tokens_decoder().values()
-        spellings = "|".join(re.escape(token.content) for token in added if token.special)
-        fence = uuid.uuid4().hex
+        added = tokenizer.get_added_tokens_decoder()
+        special = {number: token for number, token in added.items() if token.special}
+        numbers = {token.content: number for number, token in special.items()}
+        spellings, mark = "|".join(map(re.escape, numbers)), uuid.uuid4().hex
 
-        def fenced(text: str) -> str:
-            return re.sub(spellings, rf"{fence}\g<0>{fence}", text) if spellings else text
+        def hidden(text: str) -> str:
+            return re.sub(spellings, lambda m: f"{mark}{numbers[m[0]]}x", text) if numbers else text
 
-        prompt = self.render([each | {"content": fenced(each["content"])} for each in messages])
-        ids: list[int] = []
-        try:
-            for index, part in enumerate(prompt.split(fence)):
-                tokenizer.encode_special_tokens = index % 2 == 1  # true means: as plain text
-                ids += tokenizer.encode(part, add_special_tokens=False).ids
-        finally:
-            tokenizer.encode_special_tokens = False
-        return ids
+        prompt = self.render([each | {"content": hidden(each["content"])} for each in messages])
+        encoding = tokenizer.encode(prompt, add_special_tokens=False)
+        if mark not in prompt:
+            return list(encoding.ids)
+
+        # The prompt is encoded whole: in parts, SentencePiece would open each with a space.
+        if self._aliases is None or self._aliases.original is not tokenizer:
+            self._aliases = _Aliases(tokenizer, special)
+        parts, at = [], 0
+        for number, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            if (
+                number in special
+                and (found := prompt.find(special[number].content, start, end)) >= 0
+            ):
+                parts += [prompt[at:found], self._aliases.spellings[number]]
+                at = found + len(special[number].content)
+        text = "".join(parts) + prompt[at:]
+        return self._aliases.encode(
+            re.sub(rf"{mark}(\d+)x", lambda m: special[int(m[1])].content, text)
+        )
+
+
+class _Aliases:
+    """A copy of a tokenizer that knows its special tokens only by spellings that nobody types."""
+
+    def __init__(self, tokenizer: Any, special: Mapping[int, Any]) -> None:
+        self.original, self._copy, self._special = tokenizer, copy.deepcopy(tokenizer), special
+        self.spellings = {number: f"<{uuid.uuid4().hex}>" for number in special}
+        added_token = need("tokenizers", "a chat template").AddedToken
+        flags = ("lstrip", "normalized", "rstrip", "single_word")
+        self._copy.add_tokens(
+            [
+                added_token(
+                    self.spellings[number], **{flag: getattr(token, flag) for flag in flags}
+                )
+                for number, token in special.items()
+            ]
+        )
+        self._copy.encode_special_tokens = True  # which means: as plain text
+        self._ids = {self._copy.token_to_id(text): n for n, text in self.spellings.items()}
+
+    def encode(self, text: str) -> list[int]:
+        encoding = self._copy.encode(text, add_special_tokens=False)
+        for number, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            if number in self._special and self._special[number].content in text[start:end]:
+                raise ValueError(f"the model's tokenizer cannot spell {text[start:end]} as text")
+        return [self._ids.get(number, number) for number in encoding.ids]
 
 
 def read_template(source: Source) -> Template | None:
     """None for a base model, which has no template."""
-    options = source.json("tokenizer_config.json", optional=True)
+    options = source.tokenizer_options().values
     path = source.find("chat_template.jinja")
     text = read_text(path) if path else options.get("chat_template")
     if text is None:
@@ -95,16 +136,13 @@ def read_template(source: Source) -> Template | None:
         text = named.get("default")
     if not isinstance(text, str):
         raise ValueError(f"{source.name}: tokenizer_config.json has no default chat template")
-    return Template(text, _special_tokens(source, options))
+    return Template(text, _special_tokens(options))
 
 
-def _special_tokens(source: Source, options: dict[str, Any]) -> dict[str, str]:
-    """As in transformers, the map comes first unless the options are new enough to list tokens."""
-    mapped = source.json("special_tokens_map.json", optional=True)
-    merged = mapped | options if "added_tokens_decoder" in options else options | mapped
+def _special_tokens(options: dict[str, Any]) -> dict[str, str]:
     tokens = {
         name: value.get("content") if isinstance(value, dict) else value
-        for name, value in merged.items()
+        for name, value in options.items()
         if name.endswith("_token")
     }
     return {name: text for name, text in tokens.items() if isinstance(text, str)}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tinygrad.models.extras import need
 from tinygrad.models.gguf_tokenizer import read_gguf_tokenizer
 from tinygrad.models.source import Source, gguf_path
-from tinygrad.models.text import read_text
+from tinygrad.models.tokenizer_files import read_tokenizer
+
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")  # SentencePiece's token for a byte that no other holds
 
 
 def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Any:
@@ -25,20 +27,28 @@ def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Any:
     """
     if path := gguf_path(name_or_path):
         return read_gguf_tokenizer(path)
-    path = Source(name_or_path).file("tokenizer.json")
-    tokenizers, text = need("tokenizers", "a tokenizer"), read_text(path)
-    try:
-        tokenizer = tokenizers.Tokenizer.from_str(text)
-    except Exception as error:  # the package raises nothing narrower
-        raise ValueError(f"{path} is not a tokenizer: {error}") from None
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
+    return read_tokenizer(Source(name_or_path))
 
 
-def stream_text(tokenizer: Any, tokens: Iterable[int]) -> Iterator[str]:
-    """The text of tokens as they come. A character that spans several waits for the last."""
-    stream = need("tokenizers.decoders", "a tokenizer").DecodeStream(skip_special_tokens=True)
+def stream_text(tokenizer: Any, tokens: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:
+    """What `tokens` add to the text of `before`, in pieces that no later token can change.
+
+    A character that spans several tokens waits for the last. So does a run of SentencePiece's byte
+    tokens, all of which is replaced if any is stray.
+    """
+    shown = list(before)
+    waiting: list[int] = []
+
+    def piece() -> str:
+        old, text = tokenizer.decode(shown), tokenizer.decode(shown + waiting)
+        return str(text[len(old) :] if text.startswith(old) else tokenizer.decode(waiting))
+
     for token in tokens:
-        if piece := stream.step(tokenizer, token):
-            yield piece
+        waiting.append(token)
+        if _BYTE.fullmatch(tokenizer.id_to_token(token) or "") or not tokenizer.decode([token] * 2):
+            continue  # a hidden token does not end a run of bytes
+        if (text := piece()) and not text.endswith("\ufffd"):
+            yield text
+            shown, waiting = waiting, []
+    if text := piece():
+        yield text

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
-from tinygrad.models.image import Preprocessor
+from tinygrad.models.image import Preprocessor, no_settings
 from tinygrad.models.inputs import float_batch
 from tinygrad.models.multihead import Attention, head_count
 from tinygrad.models.source import Source
@@ -51,7 +52,7 @@ class ViT:
         side, patch = config.count("image_size", 224), config.count("patch_size", 16)
         self.input_shape = (config.count("num_channels", 3), side, side)
         self.labels = _labels(config)
-        self.preprocess = Preprocessor.of_transformers(Config({}), self.input_shape)
+        self.preprocess: Callable[[Any], Tensor] = no_settings
         self.patches = nn.Conv2d(self.input_shape[0], width, patch, stride=patch)
         self.cls_token = Tensor.zeros(1, 1, width)
         self.position_embeddings = Tensor.normal(1, 1 + (side // patch) ** 2, width, std=0.02)
@@ -71,8 +72,8 @@ class ViT:
         return self.classifier(self.layernorm(x[:, 0]))
 
     def _read_files(self, source: Source) -> None:
-        options = source.config("preprocessor_config.json", optional=True)
-        self.preprocess = Preprocessor.of_transformers(options, self.input_shape)
+        if (options := source.processor("image_processor")).values:
+            self.preprocess = Preprocessor.of_transformers(options, self.input_shape)
 
     def _adapt(self, state: State) -> State:
         return rename(state, lambda name: substituted(name, NAMES))

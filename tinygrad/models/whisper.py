@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+import warnings
+from collections.abc import Generator, Iterator
 from functools import cached_property
 from typing import Any
 
 from tinygrad import Tensor, TinyJit, Variable, no_grad
 from tinygrad.errors import ShapeError
-from tinygrad.models.audio import HOP, RATE, WINDOW, log_mel, resample, split_at_pauses
+from tinygrad.models.audio import HOP, RATE, WINDOW, halves, log_mel, resample, split_at_pauses
 from tinygrad.models.config import Config
+from tinygrad.models.generation import Generation, adjusted, read_settings, settings_in
 from tinygrad.models.inputs import as_tensor, float_batch, token_ids
 from tinygrad.models.sampling import choose, read_token
 from tinygrad.models.source import Source
@@ -24,15 +27,16 @@ REGULARISERS = (
     *("dropout", "activation_dropout", "attention_dropout"),
     *("encoder_layerdrop", "decoder_layerdrop", "apply_spec_augment"),
 )
-# Their details, options of other heads, and stale copies of those in generation_config.json.
+# Their details, and options of other heads.
 HARMLESS = (
     *("init_std", "mask_feature_length"),
     *("mask_feature_min_masks", "mask_feature_prob", "mask_time_length", "mask_time_min_masks"),
     *("mask_time_prob", "classifier_proj_size", "use_weighted_layer_sum", "median_filter_width"),
-    *("num_hidden_layers", "begin_suppress_tokens", "suppress_tokens", "forced_decoder_ids"),
-    *("decoder_start_token_id", "max_length"),
+    "num_hidden_layers",
 )
 SILENCE = 2**-13  # a few steps of 16-bit sound. The model invents words for a window below this
+# An eighth of a window that fills the decoder would be 120 tokens a second, which is not speech.
+HALVINGS = 3
 
 
 class Whisper:
@@ -43,6 +47,7 @@ class Whisper:
         config.require(activation_function="gelu", scale_embedding=False)
         config.require(is_encoder_decoder=True, tie_word_embeddings=True)
         config.harmless(*HARMLESS)
+        self._legacy = settings_in(config, "forced_decoder_ids")
         self._regularisers = [name for name in REGULARISERS if config.get(name)]
         width = config.count("d_model", 384)
         self.encoder, self.decoder = Encoder(config, width), Decoder(config, width)
@@ -87,14 +92,24 @@ class Whisper:
         if max_new_tokens is not None and (type(max_new_tokens) is not int or max_new_tokens < 0):
             raise ValueError(f"Whisper: max_new_tokens={max_new_tokens!r} is not a count")
         audio = self._hear(features)
-        language = language or self._tokens.language or self._language(audio)
-        return self._greedy(audio, self._tokens.prompt(language, task), max_new_tokens)
+        prompt = self._tokens.prompt(language, task, lambda: self._language(audio))
+        return self._stream(audio, prompt, max_new_tokens)
+
+    def _stream(self, audio: list[Pair], prompt: list[int], limit: int | None) -> Iterator[int]:
+        # Whisper's max_length does not count the prompt.
+        most = self._settings.limit(0) if limit is None else limit
+        count = yield from self._greedy(audio, prompt, most)
+        if count is not None and count != limit:
+            warnings.warn(
+                f"Whisper: the text is cut short after {count} tokens. Use transcribe", stacklevel=2
+            )
 
     def transcribe(
         self, samples: Any, rate: int = RATE, language: str | None = None, task: str | None = None
     ) -> Iterator[str]:
         """Yield the text of each window of mono samples, of any length and rate.
 
+        A window with more text than the decoder can hold is halved, and each half yields its own.
         The first window decides the language, unless it is given. `task="translate"` gives English.
         """
         self._tokens.check(language, task)
@@ -104,14 +119,29 @@ class Whisper:
         return (tokenizer.decode(ids).strip() for ids in self._texts(sound, language, task))
 
     def _texts(self, sound: Tensor, language: str | None, task: str | None) -> Iterator[list[int]]:
-        for window in split_at_pauses(sound, self.window):
+        prompt: list[int] = []
+
+        def texts(piece: Tensor, halvings: int) -> Iterator[list[int]]:
             with no_grad():
-                if window.abs().max().item() < SILENCE:
-                    continue
-                audio = self._hear(self.preprocess(window))
-            language = language or self._tokens.language or self._language(audio)
-            ids = self._greedy(audio, self._tokens.prompt(language, task))
+                if piece.abs().max().item() < SILENCE:
+                    return
+                audio = self._hear(self.preprocess(piece))
+            prompt[:] = prompt or self._tokens.prompt(language, task, lambda: self._language(audio))
+            ids = list(self._greedy(audio, prompt))
+            if len(prompt) + len(ids) >= self.decoder.embed_positions.vocab_size:
+                if halvings and len(piece) > self.window >> HALVINGS:
+                    for half in halves(piece):
+                        yield from texts(half, halvings - 1)
+                    return
+                warnings.warn(
+                    f"Whisper: the text of {len(piece) / RATE:.1f} s of sound had not ended after "
+                    f"{len(ids)} tokens. The model is probably repeating itself",
+                    stacklevel=1,
+                )
             yield [i for i in ids if i < self._tokens.end]  # those above it are not words
+
+        for window in split_at_pauses(sound, self.window):
+            yield from texts(window, HALVINGS)
 
     @cached_property
     def _tokens(self) -> SpecialTokens:  # `_read_files` sets it
@@ -146,56 +176,57 @@ class Whisper:
     def _language(self, audio: list[Pair]) -> str:
         codes = {token: code for code, token in self._tokens.languages.items()}
         if not codes:
+            self._tokens.check("en", None)
             return "en"
-        allowed = self._mask(list(codes), True)
-        return codes[self._next(self._tokens.start, 0, allowed, audio, self.decoder.new_cache())]
+        table = self.decoder.embed_tokens.weight
+        bias = [0 if i in codes else -math.inf for i in range(len(table))]
+        only = Tensor([bias, [1.0] * len(table)], table.device, "float32")
+        return codes[self._next(self._tokens.start, 0, only, audio, self.decoder.new_cache())]
 
     def _greedy(
         self, audio: list[Pair], prompt: list[int], limit: int | None = None
-    ) -> Iterator[int]:
-        tokens, cache = self._tokens, self.decoder.new_cache()
-        length = tokens.max_length if limit is None else len(prompt) + limit
-        length = min(length, self.decoder.embed_positions.vocab_size)
-        allowed = self._mask(tokens.banned + tokens.banned_first, False)
-        allowed_later = self._mask(tokens.banned, False)
-        for at, token in enumerate(prompt[: min(len(prompt), length) - 1]):
-            self._next(token, at, allowed, audio, cache)
-        token = prompt[-1]
-        for at in range(len(prompt) - 1, length - 1):
-            token, allowed = self._next(token, at, allowed, audio, cache), allowed_later
-            if token == tokens.end:
-                return
-            yield token
-
-    def _mask(self, ids: list[int], value: bool) -> Tensor:
-        """`value` at `ids`, and its opposite at the rest of the vocabulary."""
-        table, chosen = self.decoder.embed_tokens.weight, set(ids)
-        return Tensor([(i in chosen) == value for i in range(len(table))], table.device)
+    ) -> Generator[int, None, int | None]:
+        """Returns how many tokens it yielded, unless it came to the end of the text."""
+        tokens, end, cache = list(prompt), self._tokens.end, self.decoder.new_cache()
+        positions, device = self.decoder.embed_positions.vocab_size, audio[0][0].device
+        length = positions if limit is None else min(positions, len(prompt) + limit)
+        for at in range(length - 1):
+            if at == 0 or at >= len(prompt):
+                adjustment = self._settings.adjustment(tokens, len(prompt), [end], device)
+            token = self._next(tokens[at], at, adjustment, audio, cache)
+            if at + 1 == len(tokens):
+                if token == end:
+                    return None
+                tokens.append(token)
+                yield token
+        return len(tokens) - len(prompt)
 
     @no_grad()
     def _next(
-        self, token: int, at: int, allowed: Tensor, audio: list[Pair], cache: list[Pair]
+        self, token: int, at: int, adjustment: Tensor, audio: list[Pair], cache: list[Pair]
     ) -> int:
         position = Variable("at", 0, self.decoder.embed_positions.vocab_size - 1).bind(at)
-        ids = Tensor([[token]], allowed.device)
-        return read_token(self._step(ids, position, allowed, audio, cache))
+        ids = Tensor([[token]], adjustment.device)
+        return read_token(self._step(ids, position, adjustment, audio, cache))
 
     @TinyJit
     def _step(
-        self, ids: Tensor, at: Any, allowed: Tensor, audio: list[Pair], cache: list[Pair]
+        self, ids: Tensor, at: Any, adjustment: Tensor, audio: list[Pair], cache: list[Pair]
     ) -> Tensor:
-        logits = self.decoder(ids, audio, cache, at)
-        return choose(allowed.where(logits.flatten(), float("-inf")))
+        return choose(adjusted(self.decoder(ids, audio, cache, at).flatten(), adjustment))
 
     def _read_files(self, source: Source) -> None:
         self._source = source
         vocabulary = self.decoder.embed_tokens.vocab_size
-        self._tokens = SpecialTokens(source.config("generation_config.json"), vocabulary)
-        sound = source.config("preprocessor_config.json", optional=True)
+        options = read_settings(source, self._legacy)
+        self._tokens = SpecialTokens(options, self._legacy, vocabulary)
+        self._settings = Generation(options, vocabulary)
+        sound = source.processor("feature_extractor", "audio_processor")
         sound.require(sampling_rate=RATE, n_fft=WINDOW, hop_length=HOP, feature_size=self._bins)
         sound.require(chunk_length=self.window / RATE, n_samples=self.window, dither=0)
         sound.require(nb_max_frames=self._frames, padding_side="right", padding_value=0)
         sound.harmless("feature_extractor_type", "processor_class", "return_attention_mask")
+        sound.require(do_normalize=False)
         sound.harmless("mel_filters")  # transformers computes them afresh too
         sound.finish()
 

@@ -67,7 +67,8 @@ class Decoder:
     def __init__(self, config: Config, width: int) -> None:
         self.heads = head_count(config, "decoder_attention_heads", width, 6)
         hidden, depth = config.count("decoder_ffn_dim", 1536), config.count("decoder_layers", 4)
-        self.embed_tokens = nn.Embedding(config.count("vocab_size", 51865), width)
+        words = config.count("vocab_size", 51865)
+        self.embed_tokens = nn.Embedding(words, width, config.padding_idx(words, 50256))
         self.embed_positions = nn.Embedding(config.count("max_target_positions", 448), width)
         self.layers = [DecoderLayer(width, self.heads, hidden) for _ in range(depth)]
         self.layer_norm = nn.LayerNorm(width)

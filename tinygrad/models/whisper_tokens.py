@@ -1,75 +1,85 @@
-"""Read generation_config.json: the tokens that steer Whisper, and those that it may not say."""
+"""The tokens that open Whisper's text, as its settings and the caller choose them."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from tinygrad.models.config import Config
+from tinygrad.models.whisper_languages import language_code
 
 
 class SpecialTokens:
     """A text opens with `start`, a language, a task and `no_timestamps`, and closes with `end`.
 
-    An English-only model has no `languages` and no `tasks`.
+    An English-only model has no `languages` and no `tasks`. `legacy` is from config.json.
     """
 
-    def __init__(self, options: Config, vocabulary: int) -> None:
-        def checked(name: str, ids: Any) -> list[int]:
-            if not isinstance(ids, list) or not all(
-                type(i) is int and 0 <= i < vocabulary for i in ids
-            ):
-                options.refuse(name, f"expected token ids below {vocabulary}")
-            return ids
+    def __init__(self, options: Config, legacy: Config, vocabulary: int) -> None:
+        def token(name: str) -> int:
+            return options.token_ids(name, [options.get(name)], vocabulary)[0]
 
         def named(name: str) -> dict[str, int]:
             table = options.section(name).values
-            ids = checked(name, list(table.values()))
+            ids = options.token_ids(name, list(table.values()), vocabulary)
             return dict(zip((key.strip("<|>") for key in table), ids, strict=True))
 
-        options.require(num_beams=1, do_sample=False, return_timestamps=False)
+        options.require(do_sample=False, return_timestamps=False)
         options.harmless("alignment_heads", "max_initial_timestamp_index", "prev_sot_token_id")
-        self.start, self.end, self.no_timestamps = (
-            checked(name, [options.get(name)])[0]
-            for name in ("decoder_start_token_id", "eos_token_id", "no_timestamps_token_id")
-        )
-        self.banned, self.banned_first = (
-            checked(name, options.get(name, []))
-            for name in ("suppress_tokens", "begin_suppress_tokens")
-        )
-        self.max_length = options.count("max_length", 448)
+        self.start, self.end = token("decoder_start_token_id"), token("eos_token_id")
+        name = "no_timestamps_token_id"
+        self.no_timestamps = None if options.get(name) is None else token(name)
         self.languages, self.tasks = named("lang_to_id"), named("task_to_id")
-        if not options.flag("is_multilingual", bool(self.languages)):
+        self._is_english = not options.flag("is_multilingual", True) or (
+            not self.languages and self.no_timestamps is not None
+        )
+        if self._is_english:
             self.languages, self.tasks = {}, {}
 
         # A fine-tuned model may fix its language and task: by name, or by (position, id) pairs.
-        pairs = options.get("forced_decoder_ids", [])
+        self._language, self._task = options.get("language"), options.get("task")
+        if self._language is not None and language_code(self._language) not in self.languages:
+            options.refuse("language", f"supported: {', '.join(self.languages) or 'none'}")
+        options.choice("task", [None, *self.tasks])
+        forcing = legacy if options.get("forced_decoder_ids") is None else options
+        self._forced = self._forced_ids(forcing, vocabulary)
+
+    def _forced_ids(self, options: Config, vocabulary: int) -> list[int | None]:
+        """None leaves a place open. Pairs that do not start at 1 force nothing in transformers."""
+        name = "forced_decoder_ids"
+        pairs = options.get(name, [])
         if not isinstance(pairs, list) or not all(type(p) is list and len(p) == 2 for p in pairs):
-            options.refuse("forced_decoder_ids", "expected pairs of a position and a token")
-        forced = [token for _, token in pairs if token not in (None, self.no_timestamps)]
-        if any(token not in [*self.languages.values(), *self.tasks.values()] for token in forced):
-            options.refuse("forced_decoder_ids", "only a language and a task can be forced")
-
-        def fixed(name: str, table: dict[str, int]) -> str | None:
-            if (value := options.get(name)) is None:
-                return next((key for key, token in table.items() if token in forced), None)
-            if (key := str(value).strip("<|>")) not in table:
-                options.refuse(name, f"supported: {', '.join(table) or 'none'}")
-            return key
-
-        self.language, self.task = fixed("language", self.languages), fixed("task", self.tasks)
-        options.finish()
+            options.refuse(name, "expected pairs of a position and a token")
+        if not pairs or pairs[0][0] != 1:
+            return []
+        if any(position != expected for expected, (position, _) in enumerate(pairs, 1)):
+            options.refuse(name, "expected the positions 1, 2 and so on")
+        ids = options.token_ids(name, [i for _, i in pairs if i is not None], vocabulary)
+        if any(i < self.end and i != self.no_timestamps for i in ids):
+            options.refuse(name, "words cannot be forced")
+        return [token for _, token in pairs]
 
     def check(self, language: str | None, task: str | None) -> None:
-        for what, value, known in (
-            ("language", language, list(self.languages) or ["en"]),
-            ("task", task, list(self.tasks) or ["transcribe"]),
+        languages, tasks = (["en"], ["transcribe"]) if self._is_english else ([], [])
+        for what, value, key, known in (
+            ("language", language, language_code(language), [*languages, *self.languages]),
+            ("task", task, task, [*tasks, *self.tasks]),
         ):
-            if value is not None and value not in known:
-                choices = ", ".join(known)
+            if value is not None and key not in known:
+                choices = ", ".join(known) or "none, as no generation_config.json lists them"
                 raise ValueError(f"Whisper: unknown {what} {value!r}. Choose from: {choices}")
 
-    def prompt(self, language: str, task: str | None) -> list[int]:
-        if not self.languages:
-            return [self.start, self.no_timestamps]
-        task_token = self.tasks[task or self.task or "transcribe"]
-        return [self.start, self.languages[language], task_token, self.no_timestamps]
+    def prompt(
+        self, language: str | None, task: str | None, detect: Callable[[], str]
+    ) -> list[int]:
+        """A language or a task by name, from the caller or the settings, voids all forced ids."""
+        language, task = language or self._language, task or self._task
+        if self._is_english or not (language or task):
+            ids = list(self._forced)
+            if self.languages and (not ids or ids[0] is None):
+                ids[:1] = [self.languages[detect()]]
+        else:
+            ids = [self.languages[language_code(language) if language else detect()]]
+            ids.append(self.tasks.get(task or "transcribe"))
+        if self.no_timestamps not in ids[-1:]:
+            ids.append(self.no_timestamps)
+        return [self.start, *(token for token in ids if token is not None)]

@@ -40,20 +40,37 @@ class Linear:
 class Embedding:
     """A table with one row for each integer. It starts Glorot-uniform.
 
+    The row `padding_idx` starts at zero, and looking it up gives it no gradient.
+
     >>> nn.Embedding(10, 4)(Tensor([[1, 2, 9]])).shape
     (1, 3, 4)
     """
 
-    def __init__(self, vocab_size: int, embed_size: int) -> None:
+    def __init__(self, vocab_size: int, embed_size: int, padding_idx: int | None = None) -> None:
         self.vocab_size = checks.count(self, "vocab_size", vocab_size)
         self.embed_size = checks.count(self, "embed_size", embed_size)
         self.weight = Tensor.glorot_uniform(vocab_size, embed_size)
+        self.padding_idx = padding_idx
+        if padding_idx is not None:
+            row = checks.count(self, "padding_idx", padding_idx, least=-self.vocab_size)
+            if row >= self.vocab_size:
+                raise ShapeError(f"Embedding: padding_idx must be below {vocab_size}, not {row}")
+            self.padding_idx = row % self.vocab_size
+            is_padding = Tensor.arange(self.vocab_size).unsqueeze(1) == self.padding_idx
+            self.weight = is_padding.where(0, self.weight).contiguous()
 
     def __call__(self, idx: Tensor) -> Tensor:
         checks.tensor(self, idx)
         if not idx.dtype.is_int:
             raise DTypeError(f"Embedding: expected integer indices, got {idx.dtype}")
-        return self.weight[idx]
+        rows = self.weight[idx]
+        if self.padding_idx is None:
+            return rows
+        wide = idx if idx.dtype.itemsize >= 4 else idx.int()
+        is_padding = wide == self.padding_idx
+        if wide.dtype.min < 0:
+            is_padding = is_padding | (wide == self.padding_idx - self.vocab_size)
+        return is_padding.unsqueeze(-1).where(rows.detach(), rows)
 
 
 class LSTMCell:
