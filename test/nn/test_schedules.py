@@ -154,3 +154,12 @@ def test_a_bad_argument_is_named_and_leaves_the_rate(message):
     with pytest.raises((TypeError, ValueError), match=message):
         BAD_CALLS[message](optimizer)
     assert optimizer.lr.item() == 0.5
+
+
+def test_a_schedule_that_a_newer_one_has_replaced_cannot_step():
+    group = optim.OptimizerGroup(inner := optim.SGD([Tensor([1.0])], lr=1))
+    older, newer = optim.StepLR(group, 1, 0.5), optim.StepLR(inner, 1, 0.25)
+    with pytest.raises(RuntimeError, match="schedules do not combine"):
+        older.step()
+    newer.step()
+    assert inner.lr.item() == 0.25

@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import save_model
 
 from tinygrad import Tensor, nn
-from tinygrad.nn.state import get_parameters, get_state_dict, load_state_dict
+from tinygrad.nn.state import get_parameters, get_state_dict, load_state_dict, safe_load
 
 
 @pytest.fixture
@@ -90,3 +92,64 @@ def test_one_value_for_tied_weights_is_not_compared_with_itself(monkeypatch):
     tied = Tensor([1.0])
     load_state_dict([tied, tied], dict.fromkeys("01", Tensor([2.0])))
     assert tied.item() == 2
+
+
+def test_tied_weights_load_from_a_file_that_stores_them_once(tmp_path):
+    theirs = torch.nn.ModuleDict({"embed": torch.nn.Embedding(3, 2), "head": torch.nn.Linear(2, 3)})
+    theirs.head.weight = theirs.embed.weight
+    save_model(theirs, tmp_path / "tied")
+    state, model = (
+        safe_load(tmp_path / "tied"),
+        {"embed": nn.Embedding(3, 2), "head": nn.Linear(2, 3)},
+    )
+    with pytest.raises(KeyError, match="lacks"):
+        load_state_dict(model, state)
+    model["head"].weight = model["embed"].weight
+    load_state_dict(model, state)
+    assert model["head"].weight.tolist() == theirs.head.weight.tolist()
+
+
+def test_weights_that_are_tied_by_a_view_need_one_value_and_refuse_two():
+    base = Tensor([[1.0, 2.0]])
+    model = {"base": base, "turned": base.T, "first": base[0, :1]}
+    load_state_dict(model, {"turned": [[3.0], [4.0]]})
+    with pytest.raises(KeyError, match="lacks base, turned"):
+        load_state_dict(model, {"first": [5.0]})
+    with pytest.raises(KeyError, match="view one tensor, but their values differ"):
+        load_state_dict(model, {"base": [[5.0, 6.0]], "turned": [[5.0], [7.0]]})
+    assert base.tolist() == [[3, 4]]
+    load_state_dict(model, {"base": [[5.0, 6.0]], "turned": [[5.0], [6.0]], "first": [5.0]})
+    assert base.tolist() == [[5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("saved", "built"),
+    [
+        (lambda: nn.Linear(1, 1), lambda: nn.Linear(1, 1, bias=False)),
+        (lambda: [nn.Linear(1, 1), nn.Linear(1, 1)], lambda: [nn.Linear(1, 1)]),
+        (lambda: {"norm": nn.LayerNorm(1)}, lambda: {"norm": nn.RMSNorm(1)}),
+    ],
+)
+def test_a_weight_with_no_place_in_its_layer_is_an_error_if_strict(saved, built):
+    with pytest.raises(KeyError, match=r"there is no place for .*bias"):
+        load_state_dict(built(), get_state_dict(saved()))
+    with pytest.warns(UserWarning, match=r"the model has no .*bias"):
+        load_state_dict(built(), get_state_dict(saved()), strict=False)
+
+
+@pytest.mark.parametrize("value", [[0.5], [np.nan], np.array([2**40])], ids=str)
+def test_an_integer_tensor_refuses_what_it_cannot_hold(value):
+    model = [Tensor([1])]
+    with pytest.raises(KeyError, match="cannot hold"):
+        load_state_dict(model, {"0": value})
+    load_state_dict(model, {"0": np.array([3.0])})
+    assert model[0].item() == 3
+
+
+def test_a_load_that_fails_half_way_says_so(model, monkeypatch):
+    def fail(*_):
+        raise OSError("bad disk")
+
+    monkeypatch.setattr("tinygrad.nn.state.loading._copy_for", fail)
+    with pytest.raises(OSError, match="some tensors have been loaded"):
+        load_state_dict(model, get_state_dict(model))

@@ -17,6 +17,7 @@ from tinygrad.dtype import dtypes
 from tinygrad.errors import DistributedError
 from tinygrad.nn import state
 from tinygrad.nn.state.files import Source
+from tinygrad.nn.state.walk import find
 from tinygrad.tensor import Tensor
 
 T = TypeVar("T")
@@ -63,17 +64,19 @@ def load_checkpoint(parts: Mapping[str, Any], path: Source) -> dict[str, Any]:
     if job.world_size() == 1 or not isinstance(parts, Mapping):
         return state.load_checkpoint(parts, path)
 
-    def room(name: str, piece: Tensor, shape: shards.Shape) -> Tensor:
-        return Tensor.zeros(shape, device=piece.device, dtype=piece.dtype)
+    def load() -> tuple[dict[str, Any], Any, list[list[tuple[int, list[str]]]]]:
+        values = state.load_checkpoint(parts, path)
+        unfrozen = [[(n, list(held)) for n, held in o.unfrozen.items()] for o in optimizers]
+        return values, Tensor.get_rng_state().tolist(), unfrozen
 
-    wholes = _with_wholes(parts, room)
-    sources = state.get_state_dict(wholes)
-    check_alike("load_checkpoint", sources)
-    values, stream = _on_first(
-        "load_checkpoint",
-        lambda: (state.load_checkpoint(wholes, path), Tensor.get_rng_state().tolist()),
-    )
-    wholes.clear()
+    optimizers = list(find(dict(parts)).optimizers.values())
+    with shards.room_for_wholes(optimizers):
+        check_alike("load_checkpoint", state.get_state_dict(dict(parts)))
+        values, stream, unfrozen = _on_first("load_checkpoint", load)
+        for optimizer, entries in zip(optimizers, unfrozen, strict=True):
+            for late, names in entries:  # the file may have given rank 0 more state
+                optimizer._add_unfrozen(late, names, optimizer._others()[late])
+        sources = state.get_state_dict(dict(parts))
     copy_from_first(state.get_state_dict(dict(parts)), sources)
     Tensor.set_rng_state(Tensor(stream, dtype=dtypes.uint32))
     return values

@@ -12,7 +12,8 @@ from tinygrad.distributed import collectives, gradients, job, shards
 from tinygrad.engine import rng
 from tinygrad.engine.cell import tracer
 from tinygrad.errors import DistributedError, JitError
-from tinygrad.nn.optim import Optimizer, OptimizerGroup
+from tinygrad.nn.optim import Optimizer
+from tinygrad.nn.optim.group import members_of
 from tinygrad.nn.state import get_state_dict
 from tinygrad.tensor import Tensor
 
@@ -37,7 +38,7 @@ def data_parallel(optimizer: AnyOptimizer, *, shard_state: bool = False) -> AnyO
         raise TypeError(f"data_parallel: expected an optimizer, got {type(optimizer).__name__}")
     if tracer.get() is not None:
         raise JitError("data_parallel: call it once, outside the TinyJit function")
-    members = optimizer._members() if isinstance(optimizer, OptimizerGroup) else [optimizer]
+    members = members_of(optimizer)
     for member in members if shard_state else ():
         shards.check_shardable(member)
     if job.world_size() == 1:
@@ -50,11 +51,12 @@ def data_parallel(optimizer: AnyOptimizer, *, shard_state: bool = False) -> AnyO
     for member in members if shard_state else ():
         shards.shard(member)
     copy_from_first(get_state_dict(optimizer), sources=tensors)
-    for owner in (optimizer, *members):
+    owners: list[Optimizer] = [optimizer, *members]
+    for owner in owners:
         _override(owner, "schedule_step", shards.schedule_step if shard_state else _schedule_step)
         if type(owner).step is not Optimizer.step and not shard_state:
             _override(owner, "step", _step)
-    gradients.replicated.update({id(param): param for param in optimizer.params})
+    gradients.replicated.update({id(x): x for x in (*optimizer.params, *optimizer.buffers)})
     rng.stream.rank = job.rank()
     return optimizer
 

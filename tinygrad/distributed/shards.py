@@ -8,10 +8,11 @@ bucket each is padded to a row for each rank, but the update never sees the padd
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tinygrad.config import Scope
@@ -21,6 +22,7 @@ from tinygrad.distributed.collectives import Topic
 from tinygrad.distributed.job import rank, world_size
 from tinygrad.engine.journal import atomic
 from tinygrad.nn import optim
+from tinygrad.nn.optim.group import members_of
 from tinygrad.tensor import Tensor
 
 Shape = tuple[int, ...]
@@ -67,30 +69,54 @@ def check_shardable(optimizer: optim.Optimizer) -> None:
         )
 
 
-def _state(optimizer: optim.Optimizer) -> Iterator[tuple[Any, int]]:
-    """Each tensor's container, and its parameter's number."""
+def _state(optimizer: optim.Optimizer) -> Iterator[tuple[Any, Any, int]]:
+    """Each tensor's container, its key there, and its parameter's number."""
     for held in (getattr(optimizer, name, []) for name in _STATE):
-        yield from ((held, n) for n in (held if isinstance(held, dict) else range(len(held))))
+        yield from ((held, n, n) for n in (held if isinstance(held, dict) else range(len(held))))
+    for late, held in optimizer.unfrozen.items():
+        yield from ((held, name, optimizer._count + late) for name in _STATE if name in held)
 
 
 def _mark(optimizer: optim.Optimizer) -> None:
-    for held, number in _state(optimizer):
-        vars(held[number])["_whole_shape"] = optimizer.params[number].shape
+    tensors = optimizer._tensors()
+    for held, key, number in _state(optimizer):
+        if whole_shape(held[key]) is None:
+            vars(held[key])["_whole_shape"] = tensors[number].shape
+
+
+def _cut(optimizer: optim.Optimizer) -> None:
+    """Put zeros in place of the state that is whole, of the size of this rank's shards."""
+    for held, key, _ in _state(optimizer):
+        if whole_shape(whole := held[key]) is None:
+            held[key] = optimizer._zeros((_length(whole.numel(), rank()),), whole.dtype)
+    _mark(optimizer)
 
 
 def shard(optimizer: optim.Optimizer) -> None:
-    """Put zeros in place of the state, of the size of this rank's shards."""
-    for held, number in _state(optimizer):
-        held[number] = optimizer._zeros(
-            (_length(held[number].numel(), rank()),), held[number].dtype
-        )
-    _mark(optimizer)
+    _cut(optimizer)
+    vars(optimizer)["_is_sharded"] = True
     if isinstance(optimizer, optim.LAMB | optim.LARS):
         vars(optimizer)["_lengths"] = _lengths
     if isinstance(optimizer, optim.Muon):
-        shapes = tuple(param.shape for param in optimizer.params)
+        shapes = tuple(tensor.shape for tensor in optimizer._tensors())
         method = functools.partial(_orthogonal, shapes)
         vars(optimizer)["_orthogonal"] = types.MethodType(method, optimizer)
+
+
+@contextlib.contextmanager
+def room_for_wholes(optimizers: Iterable[optim.Optimizer]) -> Iterator[None]:
+    """In the block, whole tensors of zeros stand in for the shards. State that it adds is cut."""
+    sharded = [optimizer for optimizer in optimizers if "_is_sharded" in vars(optimizer)]
+    pieces = [(held, key, held[key]) for each in sharded for held, key, _ in _state(each)]
+    try:
+        for held, key, x in pieces:
+            held[key] = Tensor.zeros(x._whole_shape, device=x.device, dtype=x.dtype)
+        yield
+    finally:
+        for held, key, x in pieces:
+            held[key] = x
+        for optimizer in sharded:
+            _cut(optimizer)
 
 
 def _lengths(*pieces: Tensor) -> list[Tensor]:
@@ -111,27 +137,19 @@ def schedule_step(optimizer: optim.Optimizer) -> list[Tensor]:
     """Stands in for the optimizer's own. A group's members share their buckets."""
     if not Tensor.training:  # the optimizer refuses
         return type(optimizer).schedule_step(optimizer)
-    members = optimizer._members() if isinstance(optimizer, optim.OptimizerGroup) else [optimizer]
     params, written = optimizer.params, []
     with Scope(recording=False, stepping=True):
         pieces = {id(param): own(param) for param in params}
         for number, grad in _mean_gradients(params).items():
-            pieces[id(params[number])].grad = grad
-        for member in members:
-            written += _step_on(member, [pieces[id(param)] for param in member.params])
+            if params[number].requires_grad is not False:
+                pieces[id(params[number])].grad = grad
+        for member in members_of(optimizer):
+            written += member._write_step([pieces.get(id(x), x) for x in member._tensors()])
+            _mark(member)  # a step may add state
         stepped = {n: x for n, p in enumerate(params) if (x := pieces[id(p)]).grad is not None}
         temporary = set(map(id, pieces.values()))
         state = [tensor for tensor in written if id(tensor) not in temporary]
         return state + _write_back(params, stepped, state)
-
-
-def _step_on(optimizer: optim.Optimizer, pieces: list[Tensor]) -> list[Tensor]:
-    params, optimizer.params = optimizer.params, pieces
-    try:
-        return type(optimizer).schedule_step(optimizer)
-    finally:
-        optimizer.params = params
-        _mark(optimizer)  # a step may add state
 
 
 def _padded(x: Tensor, rows: int, width: int) -> Tensor:

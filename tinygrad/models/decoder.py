@@ -29,6 +29,8 @@ _INFERRING = Scope(recording=False, TRAINING=0)
 class Decoder:
     """One sequence's cache. `tokens` are those whose keys and values it holds."""
 
+    _not_in_state_dict = True  # a cache is no parameter
+
     def __init__(
         self, logits: Logits, cache_shape: tuple[int, int, int], context: int, device: DeviceLike
     ) -> None:

@@ -39,7 +39,7 @@ class LanguageModel:
         self.vocab_size, self.context_length = config.count("vocab_size"), context_length
         self.eos_token_ids, self._settings = _end_tokens(config), settings_in(config)
         # A running generator has a decoder to itself. Between runs, one waits here with its
-        # compiled steps. `get_state_dict` does not look in a deque, so a cache is no parameter.
+        # compiled steps.
         self._idle: deque[Decoder] = deque(maxlen=1)
 
     def __getstate__(self) -> dict[str, Any]:

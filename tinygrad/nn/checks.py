@@ -41,17 +41,21 @@ def counts(owner: object, what: str, value: Any, length: int, least: int = 0) ->
     return tuple(count(owner, what, each, least) for each in values)
 
 
-def distinct_tensors(owner: object, tensors: Iterable[Tensor]) -> list[Tensor]:
-    if isinstance(tensors, Tensor):
+def tensors(owner: object, given: Iterable[Tensor]) -> list[Tensor]:
+    if isinstance(given, Tensor):
         raise TypeError(f"{_name(owner)}: expected a list of tensors, got one tensor")
-    items = list(tensors) if isinstance(tensors, Iterable) else [tensors]
+    items = list(given) if isinstance(given, Iterable) else [given]
     for item in items:
         if not isinstance(item, Tensor):
             raise TypeError(
                 f"{_name(owner)}: expected tensors, got {type(item).__name__}. "
                 "Use nn.state.get_parameters(model)"
             )
-    return list({id(tensor): tensor for tensor in items}.values())
+    return items
+
+
+def distinct_tensors(owner: object, given: Iterable[Tensor]) -> list[Tensor]:
+    return list({id(tensor): tensor for tensor in tensors(owner, given)}.values())
 
 
 def tensor(owner: object, value: object) -> None:

@@ -187,7 +187,9 @@ class BatchNorm(_Norm):
         self._check_channels(x, self.num_features)
         wide = _wide(x)
         if self.track_running_stats and not Tensor.training:
-            mean, invstd = self.running_mean, (_wide(self.running_var) + self.eps).rsqrt()
+            # To unfreeze all of `get_parameters` marks these too, and they must not be trained.
+            mean, variance = self.running_mean.detach(), self.running_var.detach()
+            invstd = (_wide(variance) + self.eps).rsqrt()
             return _rounded_like(x, wide.batchnorm(self.weight, self.bias, mean, invstd))
         axes, count = (0, *range(2, x.ndim)), x.numel() // max(1, self.num_features)
         if Tensor.training and count < 2:

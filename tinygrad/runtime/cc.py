@@ -40,7 +40,7 @@ def _find_compiler(chosen: str, path: str | None) -> tuple[str, ...]:
     except ValueError:
         commands = [[chosen]]
     for program, *options in commands:
-        if found := shutil.which(program, path=path):
+        if found := shutil.which(os.path.expanduser(program), path=path):
             return (found, *options)
     problem = f"CC={chosen} was not found" if chosen else "no C compiler was found"
     raise DeviceError(f"device C: {problem}. Install gcc or clang, set CC to one, or use DEV=CPU")

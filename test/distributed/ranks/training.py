@@ -252,6 +252,28 @@ def check_a_checkpoint_moves_between_one_process_and_many():
                 assert_alike(resumed.model, alone.model, tolerance)
 
 
+def check_a_weight_that_is_unfrozen_later_trains_and_resumes():
+    def train(run, steps):
+        run.model.shift.requires_grad, run.model.bias.requires_grad = True, False
+        run.train(steps)
+
+    path = Path(sys.argv[1]) / "unfrozen"
+    for kind in ("LAMB", "group"):
+        alone = Run(kind, clip=True)
+        alone.train(range(1))
+        train(alone, range(1, 4))
+        assert not np.allclose(alone.model.shift.numpy(), Model().shift.numpy(), atol=1e-3)
+        for shard in (False, True):
+            run, resumed = Run(kind, shard, jit=True, clip=True), Run(kind, not shard, clip=True)
+            run.train(range(1))
+            train(run, range(1, 3))
+            dist.save_checkpoint(run.parts, path)
+            dist.load_checkpoint(resumed.parts, path)
+            for each in (run, resumed):
+                train(each, range(3, 4))
+                assert_alike(each.model, alone.model)
+
+
 def check_a_checkpoints_errors_reach_every_rank_and_change_nothing():
     folder, run = Path(sys.argv[1]), Run("AdamW", shard=True)
     with pytest.raises(FileNotFoundError):

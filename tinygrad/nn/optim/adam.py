@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from tinygrad.nn import checks
 from tinygrad.nn.optim.base import Optimizer, lengths
@@ -33,23 +33,42 @@ class AdamW(Optimizer):
         self.eps = checks.number(self, "eps", eps)
         self.weight_decay = checks.number(self, "weight_decay", weight_decay)
         super().__init__(params, lr)
-        self.m, self.v = self._zeros_per_param(), self._zeros_per_param()
+        self.m, self.v = ([self._new_state(name, p) for p in self.params] for name in "mv")
         # For each parameter, the same two averages taken of the constant 1. They are the bias
         # corrections 1 - b^t, which float32 would otherwise lose to cancellation.
         self.corrections = self._zeros((len(self.params), 2), self.lr.dtype)
 
-    def _begin(self, is_updated: list[bool]) -> list[Tensor]:
-        old = self.corrections
-        is_first = Tensor.arange(2, device=old.device) == 0
-        new = is_first.where(old * self.b1 + (1 - self.b1), old * self.b2 + (1 - self.b2))
+    def _state_names(self, param: Tensor) -> list[str]:
+        return [*super()._state_names(param), "m", "v", "corrections"]
+
+    def _new_state(self, name: str, param: Tensor) -> Tensor:
+        if name == "corrections":
+            return self._zeros((2,), self.lr.dtype)
+        return super()._new_state(name, param)
+
+    def _begin(self, updated: Collection[int]) -> list[Tensor]:
+        old, is_updated = self.corrections, [n in updated for n in range(self._count)]
+        new = self._advanced(old)
         if not all(is_updated):
             new = Tensor(is_updated, old.device)[:, None].where(new, old)
-        return [old.assign(new)]
+        rows = [self._state("corrections", n) for n in updated if n >= self._count]
+        return [old.assign(new), *(row.assign(self._advanced(row)) for row in rows)]
+
+    def _advanced(self, old: Tensor) -> Tensor:
+        is_first = Tensor.arange(2, device=old.device) == 0
+        return is_first.where(old * self.b1 + (1 - self.b1), old * self.b2 + (1 - self.b2))
+
+    def _averages(self, number: int) -> list[Tensor]:
+        return [self._state("m", number), self._state("v", number)]
 
     def _adapted(self, number: int, grad: Tensor, scale: Tensor | float) -> Tensor:
         """Write both averages, and give `scale` times Adam's step."""
-        m, v = self.m[number], self.v[number]
-        m_weight, v_weight = (self.corrections[number, i].cast(grad.dtype) for i in (0, 1))
+        m, v = self._averages(number)
+        if number < self._count:
+            weights = [self.corrections[number, i] for i in (0, 1)]
+        else:
+            weights = list(self._state("corrections", number))
+        m_weight, v_weight = (weight.cast(grad.dtype) for weight in weights)
         m.assign(m * self.b1 + grad * (1 - self.b1))
         v.assign(v * self.b2 + grad * grad * (1 - self.b2))
         return m * (scale / m_weight) / (v.sqrt() * v_weight.rsqrt() + self.eps)
@@ -59,7 +78,7 @@ class AdamW(Optimizer):
     ) -> tuple[Tensor, list[Tensor]]:
         if self.weight_decay:
             value = value * (1 - lr * self.weight_decay)
-        return value - self._adapted(number, grad, lr), [self.m[number], self.v[number]]
+        return value - self._adapted(number, grad, lr), self._averages(number)
 
 
 class Adam(AdamW):
@@ -118,4 +137,4 @@ class LAMB(AdamW):
         step = self._adapted(number, grad, 1.0) + value * self.weight_decay
         size, stride = self._lengths(value, step)
         trust = ((size > 0) & (stride > 0)).where(size / stride, 1)
-        return value - step * (lr * trust), [self.m[number], self.v[number]]
+        return value - step * (lr * trust), self._averages(number)

@@ -1,11 +1,17 @@
 """What all optimizers share: the parameters, the learning rate, and the float32 master copies.
 
 A step writes to the parameters, in place where nothing needs their old values.
+
+A tensor's number, and so its name in a state dict, is fixed when the optimizer is built: first
+those that could be trained then, and after them the rest. Freezing and unfreezing move nothing.
+
+    params.2   ->  m.2, v.2, master.2            lazy zeros until its first step
+    buffers.1  ->  unfrozen.1.m, unfrozen.1.v    absent until its first step
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from tinygrad.config import Scope, no_grad
 from tinygrad.dtype import DType, dtypes, widened
@@ -17,35 +23,91 @@ from tinygrad.tensor.writing import atomic
 class Optimizer:
     """The base of all optimizers. It marks the unmarked tensors in `params`, and trains those.
 
-    Tensors that opted out, and integer ones, go in `buffers`. A float16 or bfloat16 parameter is
-    updated in a float32 copy, so that steps too small for its own type still add up.
+    A tensor that has opted out is left alone until it is marked again. A float16 or bfloat16
+    parameter is updated in a float32 copy, so that steps too small for its own type still add up.
 
     >>> opt = nn.optim.SGD(nn.state.get_parameters(nn.BatchNorm(4)))
     >>> len(opt.params), len(opt.buffers)
     (2, 3)
     """
 
+    _schedule: object = None  # stands for the newest schedule that sets the rate
+
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:
-        name, tensors = type(self).__name__, checks.distinct_tensors(self, params)
-        lr = checks.number(self, "lr", lr)
-        self.params = [t for t in tensors if t.requires_grad is not False and t.dtype.is_float]
-        if not self.params:
-            raise ValueError(f"{name}: there are no parameters to train")
-        device = _common_device(name, self.params)
-        if not all(param.is_leaf for param in self.params):
+        name, given = type(self).__name__, checks.tensors(self, params)
+        tensors, lr = checks.distinct_tensors(self, given), checks.number(self, "lr", lr)
+        trained = [tensor for tensor in tensors if _can_train(tensor)]
+        if not trained:
+            raise ValueError(
+                f"{name}: there are no parameters to train. "
+                "To start with all of them frozen, freeze them after building the optimizer"
+            )
+        device = _common_device(name, trained)
+        if not all(param.is_leaf for param in trained):
             raise ValueError(
                 f"{name}: a parameter is computed from a marked tensor, so it gets no gradient. "
                 "Mark it after the computation, or pass its detach()"
             )
-        for param in self.params:
+        for param in trained:
             param.requires_grad = True
-        # Running statistics and the like are realized with each step, so that they never lag.
-        self.buffers = [tensor for tensor in tensors if not tensor.requires_grad]
-        is_double = any(param.dtype is dtypes.float64 for param in self.params)
+        is_double = any(param.dtype is dtypes.float64 for param in trained)
         dtype = dtypes.float64 if is_double else dtypes.float32
-        # Kept under the property's own name, which is then its name in a state dict.
-        vars(self)["lr"] = Tensor([lr], device, dtype, requires_grad=False)
-        self.master = {n: _in_float32(p) for n, p in enumerate(self.params) if p.dtype.is_half}
+        # Each is kept under its property's own name, which is then its name in a state dict.
+        vars(self).update(
+            params=trained,
+            buffers=[tensor for tensor in tensors if not tensor.requires_grad],
+            lr=Tensor([lr], device, dtype, requires_grad=False),
+        )
+        self.master = {n: _in_float32(p) for n, p in enumerate(trained) if p.dtype.is_half}
+        self.unfrozen: dict[int, dict[str, Tensor]] = {}
+        # For loading: the tensors as they were given, repeats included, and when that was.
+        numbers = {id(tensor): number for number, tensor in enumerate(self._tensors())}
+        self._given = tuple(numbers[id(tensor)] for tensor in given)
+        self._serial = self.lr.uop.serial
+
+    @property
+    def params(self) -> list[Tensor]:
+        """The tensors that could be trained at the start, and then those unfrozen since.
+
+        >>> opt = nn.optim.SGD([Tensor([1.0]), w := Tensor([2.0], requires_grad=False)])
+        >>> w.requires_grad = True
+        >>> len(opt.params)
+        2
+        """
+        first: list[Tensor] = vars(self)["params"]
+        later = [tensor for tensor in self._others() if _is_unfrozen(tensor)]
+        return first + later if later else first
+
+    @params.setter
+    def params(self, tensors: list[Tensor]) -> None:
+        vars(self)["params"] = tensors
+
+    @property
+    def buffers(self) -> list[Tensor]:
+        """The rest of the tensors that it was given, such as running statistics and integers.
+
+        >>> len(nn.optim.SGD([Tensor([1.0]), Tensor([1])]).buffers)
+        1
+        """
+        return [tensor for tensor in self._others() if not _is_unfrozen(tensor)]
+
+    @buffers.setter
+    def buffers(self, tensors: list[Tensor]) -> None:
+        vars(self)["buffers"] = tensors
+
+    @property
+    def _count(self) -> int:
+        """How many tensors are named `params.N`."""
+        return len(vars(self)["params"])
+
+    def _others(self) -> list[Tensor]:
+        """The tensors that are named `buffers.N`."""
+        others: list[Tensor] = vars(self).get("buffers", [])
+        return others
+
+    def _tensors(self) -> list[Tensor]:
+        """All of them, by number."""
+        return [*vars(self)["params"], *self._others()]
 
     @property
     def lr(self) -> Tensor:
@@ -79,10 +141,13 @@ class Optimizer:
         """
         for param in self.params:
             param.grad = None
+        for tensor in self.buffers:  # it may have been frozen again since its last gradient
+            if tensor.dtype.is_float and tensor.grad is not None:
+                tensor.grad = None
 
     @atomic
     def step(self) -> None:
-        """Update each parameter that has a gradient. Raises outside training mode.
+        """Update each parameter that has a gradient and is not frozen. It needs training mode.
 
         >>> opt = nn.optim.SGD([w := Tensor([1.0])], lr=0.25)
         >>> loss = w.square().sum().backward()
@@ -113,42 +178,68 @@ class Optimizer:
                 f"{type(self).__name__}.step: not in training mode. "
                 "Wrap the step in `with Tensor.train():` or `with Context(TRAINING=1):`"
             )
-        return self._write_step()
+        return self._write_step(self._tensors())
 
     @Scope(recording=False, stepping=True)
-    def _write_step(self) -> list[Tensor]:
-        written = [self.lr, *self.buffers]
+    def _write_step(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """`tensors` are its own, or the shards of them that this process updates."""
+        grads = {n: g for n, t in enumerate(tensors) if _can_train(t) and (g := t.grad) is not None}
+        for number in grads:
+            self._add_state(number, tensors)
+        # Running statistics and the like are realized with each step, so that they never lag.
+        written = [self.lr, *self._others(), *self._begin(grads.keys())]
         lr = self.lr.reshape()
-        written += self._begin([param.grad is not None for param in self.params])
-        for number, param in enumerate(self.params):
-            if (grad := param.grad) is None:
-                continue
-            value = self._exact_value(number)
+        for number, grad in grads.items():
+            param = tensors[number]
+            value = self._exact_value(number, param)
             new, state = self._update(number, value, grad.cast(value.dtype), lr.cast(value.dtype))
             written += [param.assign(new), *state]
             if param.dtype.is_half:
-                written.append(self.master[number].assign(new))
+                written.append(self._state("master", number).assign(new))
         return written
 
-    def _exact_value(self, number: int) -> Tensor:
+    def _exact_value(self, number: int, param: Tensor) -> Tensor:
         """A half's master copy, but for elements that no longer round to it: those were written."""
-        param = self.params[number]
         if not param.dtype.is_half:
             return param
-        if number not in self.master:  # it became a half after this optimizer was made
-            self.master[number] = _in_float32(param)
-        master = self.master[number]
+        master = self._state("master", number)
         return (master.cast(param.dtype) == param).where(master, param.float())
 
-    def _zeros(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    def _state(self, name: str, number: int) -> Tensor:
+        late = number - self._count
+        tensor: Tensor = getattr(self, name)[number] if late < 0 else self.unfrozen[late][name]
+        return tensor
+
+    def _add_state(self, number: int, tensors: Sequence[Tensor]) -> None:
+        """Make what a step of this tensor needs and does not have yet."""
+        param, late = tensors[number], number - self._count
+        if late < 0:
+            if param.dtype.is_half and number not in self.master:  # it has become a half since
+                self.master[number] = _in_float32(param)
+            return
+        if late not in self.unfrozen:
+            _common_device(type(self).__name__, [*tensors[: self._count], param])
+        self._add_unfrozen(late, self._state_names(param), param)
+
+    def _add_unfrozen(self, late: int, names: Iterable[str], param: Tensor) -> None:
+        for name in names:
+            if name not in self.unfrozen.setdefault(late, {}):
+                self.unfrozen[late][name] = self._new_state(name, param)
+
+    def _state_names(self, param: Tensor) -> list[str]:
+        return ["master"] if param.dtype.is_half else []
+
+    def _new_state(self, name: str, param: Tensor) -> Tensor:
         """State is kept in at least float32."""
+        if name == "master":
+            return _in_float32(param)
+        return param.zeros_like(dtype=widened(param.dtype), requires_grad=False)
+
+    def _zeros(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         return Tensor.zeros(shape, device=self.lr.device, dtype=widened(dtype), requires_grad=False)
 
-    def _zeros_per_param(self) -> list[Tensor]:
-        return [p.zeros_like(dtype=widened(p.dtype), requires_grad=False) for p in self.params]
-
-    def _begin(self, is_updated: list[bool]) -> list[Tensor]:
-        """Write the state that all parameters have in common, and give it."""
+    def _begin(self, updated: Collection[int]) -> list[Tensor]:
+        """Write the state that follows only from which tensors take part, and give it."""
         return []
 
     def _update(
@@ -156,6 +247,15 @@ class Optimizer:
     ) -> tuple[Tensor, list[Tensor]]:
         """The next value of parameter `number`, and the state that was written on the way."""
         raise NotImplementedError(f"{type(self).__name__}: use a subclass, such as SGD or Adam")
+
+
+def _can_train(tensor: Tensor) -> bool:
+    return tensor.dtype.is_float and tensor.requires_grad is not False
+
+
+def _is_unfrozen(tensor: Tensor) -> bool:
+    """A statistic that was written from a marked tensor also requires a gradient."""
+    return _can_train(tensor) and tensor.is_leaf
 
 
 def _common_device(name: str, params: list[Tensor]) -> str | tuple[str, ...]:

@@ -56,13 +56,8 @@ class OptimizerGroup(Optimizer):
     def __len__(self) -> int:
         return len(self.optimizers)
 
-    def _members(self) -> list[Optimizer]:
-        """The optimizers, with those of inner groups in their place."""
-        nested = (o._members() if isinstance(o, OptimizerGroup) else [o] for o in self.optimizers)
-        return [member for members in nested for member in members]
-
-    @property
-    def params(self) -> list[Tensor]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def params(self) -> list[Tensor]:
         """The parameters of all the optimizers.
 
         >>> nn.optim.OptimizerGroup(nn.optim.SGD([Tensor([1.0])])).params[0].shape
@@ -70,8 +65,8 @@ class OptimizerGroup(Optimizer):
         """
         return checks.distinct_tensors(self, (p for o in self.optimizers for p in o.params))
 
-    @property
-    def buffers(self) -> list[Tensor]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def buffers(self) -> list[Tensor]:
         """The tensors that the optimizers were given and do not train.
 
         >>> len(nn.optim.OptimizerGroup(nn.optim.SGD([Tensor([1.0]), Tensor([1])])).buffers)
@@ -88,7 +83,7 @@ class OptimizerGroup(Optimizer):
         >>> group.lr.tolist()
         [0.5, 2.0]
         """
-        first, *others = (member.lr for member in self._members())
+        first, *others = (member.lr for member in members_of(self))
         joined = first.cat(*(rate.to(first.device) for rate in others))
         rates = _Rates(joined, requires_grad=False)
         rates._group = self
@@ -96,7 +91,7 @@ class OptimizerGroup(Optimizer):
 
     @lr.setter
     def lr(self, value: float | Tensor) -> None:
-        members = self._members()
+        members = members_of(self)
         if not isinstance(value, Tensor) or value.numel() == 1:
             for member in members:
                 member.lr = value
@@ -118,7 +113,8 @@ class OptimizerGroup(Optimizer):
         return [tensor for optimizer in self.optimizers for tensor in optimizer.schedule_step()]
 
 
-def learning_rates(optimizer: Optimizer) -> list[Tensor]:
-    """The tensors that a write to `optimizer.lr` changes."""
-    members = optimizer._members() if isinstance(optimizer, OptimizerGroup) else [optimizer]
-    return [member.lr for member in members]
+def members_of(optimizer: Optimizer) -> list[Optimizer]:
+    """The optimizer itself, or those in a group and in its inner groups."""
+    if not isinstance(optimizer, OptimizerGroup):
+        return [optimizer]
+    return [member for inner in optimizer.optimizers for member in members_of(inner)]

@@ -23,14 +23,20 @@ class _Momentum(Optimizer):
         self.weight_decay = checks.number(self, "weight_decay", weight_decay)
         self.nesterov = nesterov
         super().__init__(params, lr)
-        self.velocity = self._zeros_per_param() if momentum else []
+        self.velocity = [self._new_state("velocity", p) for p in self.params] if momentum else []
+
+    def _add_state(self, number: int, tensors: Sequence[Tensor]) -> None:
+        if self.momentum and not self.velocity:  # momentum was turned on later
+            self.velocity = [self._new_state("velocity", p) for p in tensors[: self._count]]
+        super()._add_state(number, tensors)
+
+    def _state_names(self, param: Tensor) -> list[str]:
+        return super()._state_names(param) + ["velocity"] * bool(self.velocity)
 
     def _with_momentum(self, number: int, step: Tensor) -> tuple[Tensor, list[Tensor]]:
-        if self.momentum and not self.velocity:  # momentum was turned on later
-            self.velocity = self._zeros_per_param()
         if not self.velocity:
             return step, []
-        velocity = self.velocity[number]
+        velocity = self._state("velocity", number)
         velocity.assign(velocity * self.momentum + step)
         return (step + velocity * self.momentum if self.nesterov else velocity), [velocity]
 

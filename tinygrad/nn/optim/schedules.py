@@ -8,7 +8,7 @@ from tinygrad.config import no_grad
 from tinygrad.dtype import dtypes
 from tinygrad.nn import checks
 from tinygrad.nn.optim.base import Optimizer
-from tinygrad.nn.optim.group import learning_rates
+from tinygrad.nn.optim.group import members_of
 from tinygrad.tensor import Tensor
 from tinygrad.tensor.writing import atomic
 
@@ -37,6 +37,9 @@ class LRSchedule:
         self.base_lr = Tensor(self._first_base(), requires_grad=False)
         self.steps = Tensor(0, self.base_lr.device, dtypes.int32)
         self.base_lr.realize(*self._set_rate())
+        self._token = object()  # the optimizer must not hold the schedule, or it would save it
+        for member in members_of(optimizer):
+            member._schedule = self._token
 
     def factor(self, steps: Tensor) -> Tensor:
         """What `base_lr` is multiplied by after so many steps, which come as floats.
@@ -65,6 +68,11 @@ class LRSchedule:
         >>> opt.lr.realize(*schedule.schedule_step()).item()
         0.5
         """
+        if any(member._schedule is not self._token for member in members_of(self.optimizer)):
+            raise RuntimeError(
+                f"{type(self).__name__}.step: its optimizer has been given a newer schedule, and "
+                "schedules do not combine. Use warmup_steps, or derive one from LRSchedule"
+            )
         self.steps.assign(self.steps + 1)
         return self._set_rate()
 
@@ -77,7 +85,7 @@ class LRSchedule:
     @no_grad()
     def _set_rate(self) -> list[Tensor]:
         self.optimizer.lr = self._rate(self.steps.cast(self.base_lr.dtype))
-        return [self.steps, *learning_rates(self.optimizer)]
+        return [self.steps, *(member.lr for member in members_of(self.optimizer))]
 
 
 def _warm_up(steps: Tensor, length: int) -> Tensor:

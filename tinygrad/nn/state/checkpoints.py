@@ -1,7 +1,8 @@
 """All that a training run needs to go on, in one safetensors file.
 
     tensors:   each under its first dotted name, and the random stream's state under `__rng__`
-    metadata:  `checkpoint_version`; as JSON, the user's `values`, and `aliases`: {name: first name}
+    metadata:  `checkpoint_version`; `full_walk`, unless the first release wrote it;
+               as JSON, the user's `values`, and `aliases`: {name: first name}
 
 Every later release must open these files, so the names of the optimizers' and the schedules'
 tensors are part of the format.
@@ -12,7 +13,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,14 +20,16 @@ import numpy as np
 
 from tinygrad.dtype import dtypes
 from tinygrad.errors import FileFormatError, StateError
-from tinygrad.nn.state import loading
+from tinygrad.nn.state import first_release
 from tinygrad.nn.state.files import Source, opened, shown
+from tinygrad.nn.state.loading import Load, part_of
 from tinygrad.nn.state.safe import Contents, safe_save
-from tinygrad.nn.state.walk import get_state_dict
+from tinygrad.nn.state.walk import Found, find
 from tinygrad.tensor import Tensor
 
 VERSION = 1
 _RNG = "__rng__"
+_FULL_WALK = "full_walk"
 
 
 def save_checkpoint(
@@ -44,7 +46,7 @@ def save_checkpoint(
     ...     nn.state.safe_load(f"{folder}/run")["model.weight"].shape
     (3, 2)
     """
-    named = _tensors_of("save_checkpoint", parts)
+    named = _find_in("save_checkpoint", parts).tensors
     if not isinstance(values, Mapping | None):
         raise TypeError(f"save_checkpoint: values must be a dict, not {type(values).__name__}")
     first_names: dict[int, str] = {}
@@ -54,6 +56,7 @@ def save_checkpoint(
     aliases = {name: first_names[id(x)] for name, x in named.items() if name not in tensors}
     metadata = {
         "checkpoint_version": str(VERSION),
+        _FULL_WALK: "1",
         "values": json.dumps(_plain(values or {}, "values")),
         "aliases": json.dumps(aliases),
     }
@@ -71,60 +74,56 @@ def load_checkpoint(parts: Mapping[str, Any], path: Source) -> dict[str, Any]:
     ...     nn.state.load_checkpoint({"model": nn.Linear(2, 3)}, f"{folder}/run")
     {'step': 7}
     """
-    tensors = _tensors_of("load_checkpoint", parts)
+    found = _find_in("load_checkpoint", parts)
     with opened("load_checkpoint", path) as file:
         saved, rng_state, values = _read(Contents(file))
 
-    found: dict[str, loading.Value] = {name: saved[name] for name in tensors if name in saved}
-    problems = loading.misfits(tensors, found, strict=True) + _other_misfits(tensors, saved)
-    spare = [name for name in saved if name not in tensors]
-    if homeless := [name for name in spare if _part(name) in parts]:
-        problems.append(f"there is no place for {', '.join(homeless)}")
-    if problems:
+    load = Load(found, saved)
+    homeless = [name for name in load.spare if part_of(name) in parts]
+    problems = load.misfits(load.missing, homeless) + _other_misfits(
+        load, set(map(id, saved.values()))
+    )
+    if problems := problems or load.overwrites():
         raise StateError(f"load_checkpoint: {path} does not fit: {'; '.join(problems)}")
-    if spare:
-        left_out = ", ".join(dict.fromkeys(map(_part, spare)))
-        warnings.warn(f"load_checkpoint: {path} also holds {left_out}", stacklevel=2)
-    loading.write(tensors, found, verbose=False)
+    if left_out := ", ".join(dict.fromkeys(map(part_of, load.spare))):
+        load.warnings.append(f"{path} also holds {left_out}")
+    load.write("load_checkpoint", verbose=False)
     Tensor.set_rng_state(rng_state)
     return values
 
 
-def _other_misfits(tensors: dict[str, Tensor], saved: dict[str, Tensor]) -> list[str]:
+def _other_misfits(load: Load, from_file: set[int]) -> list[str]:
     """What `load_state_dict` would let pass, but would change the course of a run."""
+    tensors, saved = load.found.tensors, load.state
     problems = []
     first_names: dict[int, str] = {}
-    for name in (name for name in tensors if name in saved):
+    for name in load.values:
         first = first_names.setdefault(id(tensors[name]), name)
-        if saved[first] is not saved[name]:
+        if saved[first] is not saved[name] and id(saved[name]) in from_file:
             problems.append(f"{first} and {name} are one tensor, but were saved as two")
         elif first == name and saved[name].dtype is not tensors[name].dtype:
             problems.append(f"{name} is {saved[name].dtype}, not {tensors[name].dtype}")
     return problems
 
 
-def _part(name: str) -> str:
-    return name.partition(".")[0]
-
-
-def _tensors_of(op: str, parts: Mapping[str, Any]) -> dict[str, Tensor]:
+def _find_in(op: str, parts: Mapping[str, Any]) -> Found:
     if not isinstance(parts, Mapping):
         raise TypeError(
             f"{op}: expected a dict such as {{'model': model, 'optimizer': optimizer}}, "
             f"got {type(parts).__name__}"
         )
-    tensors: dict[str, Tensor] = {}
+    found = Found()
     for name, part in parts.items():
         if not isinstance(name, str) or "." in name or name in ("", _RNG):
             raise ValueError(f"{op}: a part's name is text with no dot, and cannot be {name!r}")
-        if not (held := get_state_dict(part, name)):
+        if not (held := find(part, name)).tensors:
             raise ValueError(f"{op}: the part {name} holds no tensor. Plain data goes in `values`")
-        if any(hasattr(tensor, "_whole_shape") for tensor in held.values()):
+        if any(hasattr(tensor, "_whole_shape") for tensor in held.tensors.values()):
             raise ValueError(
                 f"{op}: this rank has only a shard of {name}. Call distributed.{op} on every rank"
             )
-        tensors |= held
-    return tensors
+        found.update(held)
+    return found
 
 
 def _plain(value: Any, where: str) -> Any:
@@ -156,6 +155,8 @@ def _read(contents: Contents) -> tuple[dict[str, Tensor], Tensor, dict[str, Any]
         )
     values, aliases = (_json_field(contents, name) for name in ("values", "aliases"))
     tensors = contents.tensors()
+    if _FULL_WALK not in contents.metadata:
+        first_release.note_saved(tensors.values())
     rng_state = tensors.pop(_RNG, None)
     if rng_state is None or (rng_state.shape, rng_state.dtype) != ((3,), dtypes.uint32):
         raise FileFormatError("it lacks the state of the random stream")

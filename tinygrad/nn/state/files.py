@@ -83,7 +83,7 @@ def opened(op: str, source: Source) -> Iterator[WeightFile]:
             raise TypeError(f"{op}: expected a path or a vector of uint8, got {source}")
         place = _whole_file(source) or source
     elif isinstance(source, str | os.PathLike):
-        place = Path(source)
+        place = Path(os.path.expanduser(source))
     else:
         raise TypeError(f"{op}: expected a path or a vector of uint8, got {type(source).__name__}")
     file = WeightFile(place)

@@ -19,7 +19,7 @@ import numpy as np
 from tinygrad.download import staged_for
 from tinygrad.dtype import DType, dtypes
 from tinygrad.errors import FileFormatError
-from tinygrad.nn.state import files
+from tinygrad.nn.state import files, first_release
 from tinygrad.nn.state.files import Source, WeightFile, shown
 from tinygrad.nn.state.shards import index_path, load_shards
 from tinygrad.tensor import Tensor
@@ -27,6 +27,9 @@ from tinygrad.tensor import Tensor
 METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _ALIGNMENT = 8  # the widest dtype
+# Padding that the alignment never needs. It tells our files from those of the first release, which
+# lack the tensors that it did not find, and leaves the metadata to the user.
+_FULL_WALK = b" " * _ALIGNMENT
 _DTYPES = {
     "BOOL": dtypes.bool,
     "U8": dtypes.uint8,
@@ -128,7 +131,11 @@ def safe_load(path: Source) -> dict[str, Tensor]:
 
 def _load_file(source: Source) -> dict[str, Tensor]:
     with files.opened("safe_load", source) as file:
-        return Contents(file).tensors()
+        contents = Contents(file)
+        tensors, size = contents.tensors(), len(_FULL_WALK)
+        if file.read(contents.start - size, size, "the header") != _FULL_WALK:
+            first_release.note_saved(tensors.values())
+        return tensors
 
 
 def safe_load_metadata(path: Source) -> tuple[Tensor, int, dict[str, Any]]:
@@ -165,7 +172,7 @@ def safe_save(
     ['weight', 'bias']
     """
     _check_savable(tensors, metadata)
-    target = Path(path)
+    target = Path(os.path.expanduser(path))
     if target.exists() and not target.is_file():
         raise FileExistsError(f"safe_save: {target} is there already, and is not a file")
     # With the widest first, every tensor is aligned, though the format allows no padding.
@@ -213,7 +220,7 @@ def _header(
         header[name] = {"dtype": _DTYPE_NAMES[dtype], "shape": shape, "data_offsets": [begin, end]}
         begin = end
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % _ALIGNMENT)
+    text += _FULL_WALK + b" " * (-len(text) % _ALIGNMENT)
     if len(text) > files.MAX_HEADER_BYTES:
         raise ValueError(f"safe_save: the header would be over {files.MAX_HEADER_BYTES} bytes")
     return text

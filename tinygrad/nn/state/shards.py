@@ -15,11 +15,9 @@ from tinygrad.tensor import Tensor
 def index_path(source: Source) -> Path | None:
     """The path of `source`, if it names an index."""
     name = str(source.device).removeprefix("DISK:") if isinstance(source, Tensor) else source
-    return Path(name) if isinstance(name, str | os.PathLike) and _is_index(Path(name)) else None
-
-
-def _is_index(path: Path) -> bool:
-    return path.name.endswith(".index.json")
+    if isinstance(name, str | os.PathLike) and Path(name).name.endswith(".index.json"):
+        return Path(os.path.expanduser(name))
+    return None
 
 
 def shard_names(op: str, index: Path) -> list[str]:
