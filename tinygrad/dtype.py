@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 import struct
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -191,12 +192,16 @@ def promote(a: DType, b: DType) -> DType:
     return SIGNED[min(8, max(signed.itemsize, 2 * unsigned.itemsize))]
 
 
-def sum_dtype(dtype: DType, count: int) -> DType:
-    """The type in which `count` elements are added up."""
-    if dtype.itemsize >= 4 or dtype.is_float:
+def sum_dtype(dtype: DType, count: int, factors: Sequence[DType] = ()) -> DType:
+    """The type in which `count` terms add up. Each is a `dtype`, or a product of `factors`.
+
+    Integer totals are signed, so that one can be taken from another, and have 64 bits unless no
+    values could make them overflow 32. Only uint64 stays unsigned, since nothing else holds it.
+    """
+    if dtype.is_float or dtype.itemsize == 8:
         return widened(dtype)
-    narrow, wide = (UINT32, UINT64) if dtype.kind == "uint" else (INT32, INT64)
-    return narrow if count * max(dtype.max, -dtype.min) <= narrow.max else wide
+    largest_term = math.prod(max(x.max, -x.min) for x in factors or [dtype])
+    return INT32 if max(count, 1) * largest_term <= INT32.max else INT64
 
 
 def dtype_of(value: Number) -> DType:

@@ -141,7 +141,7 @@ class Eager(Stored):
     # Along an axis
 
     def _summed(self, values: Any) -> Eager:
-        return Eager(values, promoted(self, 0))
+        return Eager(values, {"bool": "int32", "int32": "int64"}.get(self.dtype, self.dtype))
 
     def sum(self, axis: int | None, keepdim: bool = False) -> Eager:
         return self._summed(wide(self).sum(axis, keepdims=keepdim))
@@ -177,6 +177,7 @@ class Eager(Stored):
     def __matmul__(self, other: Eager) -> Eager:
         if (dtype := promoted(self, other)) == "bool":
             raise Unspecified
+        dtype = "int64" if dtype == "int32" else dtype
         exact(np.abs(wide(self)) @ np.abs(wide(other)), dtype)
         return Eager(wide(self) @ wide(other), dtype)
 

@@ -15,6 +15,8 @@ from tinygrad import Tensor
 TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 STEP = 1e-6  # of central differences in float64, which are then good to about 1e-9
 DIFFERENCE_TOLERANCE = 1e-6
+PRODUCTS = ("prod", "cumprod")
+TOTALS = ("sum", "cumsum", "matmul", "dot", "einsum", "conv2d", "conv_transpose2d")
 
 torch.set_num_threads(1)
 
@@ -98,8 +100,12 @@ class Call:
             return self._apply(function, tensors), [tensors[place] for place in self.variables]
 
     def expected_dtype(self, theirs):
-        """PyTorch's, except that indices and sums of small integers have 32 bits."""
+        """PyTorch's, except that indices, and totals that are sure to fit, have 32 bits."""
         name = dtype_name(theirs)
+        if self.entry.op in PRODUCTS and name == "int64":
+            return name
+        if self.entry.op in TOTALS and "int" in name and "int32" in self.dtypes:
+            return "int64"
         if name == "int64" and "int64" not in self.dtypes:
             return "int32"
         follows_inputs = self.dtype in HALVES and any(not spec.dtype for spec in self.inputs)
@@ -189,8 +195,7 @@ def _result_dtype(call, found, wanted, place):
     stated = call.sample.result_dtypes
     if stated and ("float" not in stated[place] or all(spec.dtype for spec in call.inputs)):
         return stated[place]
-    is_sum = dtype_name(wanted) == "int64" and dtype_name(found) == "uint32"
-    return "uint32" if is_sum and call.dtype.startswith("uint") else call.expected_dtype(wanted)
+    return call.expected_dtype(wanted)
 
 
 def check_against_pytorch(entry, samples, dtypes, **options):

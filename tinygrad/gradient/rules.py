@@ -15,6 +15,7 @@ from tinygrad.gradient.functions import FUNCTION_RULES
 from tinygrad.gradient.scans import products_of_others, scan_rule
 from tinygrad.gradient.scatter import combining_scatter
 from tinygrad.uop import build, composite
+from tinygrad.uop.moments import Moments
 from tinygrad.uop.node import UOp, const
 from tinygrad.uop.ops import Op
 
@@ -50,7 +51,7 @@ def _reduce(g: UOp, y: UOp, x: UOp) -> Shares:
     if combiner is Op.MUL:
         return [build.expand(g * products_of_others(x, axes), x.shape)]
     wins = (x.eq(y) | x.ne(x)).cast(widened(x.dtype))
-    return [wins.cast(x.dtype) * (g / build.total(wins, axes).cast(x.dtype))]
+    return [(wins * (g.cast(wins.dtype) / build.total(wins, axes))).cast(x.dtype)]
 
 
 def _contract(g: UOp, y: UOp, a: UOp, b: UOp) -> Shares:
@@ -147,7 +148,7 @@ def _gelu(g: UOp, y: UOp, x: UOp) -> UOp:
 
 def _normalize(g: UOp, y: UOp, x: UOp, eps: UOp, axes: composite.Axes) -> UOp:
     projected = g - build.mean(g, axes) - y * build.mean(g * y, axes)
-    return projected * composite.inverse_deviation(x, axes, eps)
+    return projected * Moments(x, axes).inverse_deviation(eps)
 
 
 def _first_max(g: UOp, y: UOp, x: UOp, axes: composite.Axes) -> UOp:

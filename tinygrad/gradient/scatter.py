@@ -7,7 +7,7 @@ broadcast, and costs O(elements).
 
 from __future__ import annotations
 
-from tinygrad.dtype import index_dtype
+from tinygrad.dtype import index_dtype, widened
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
@@ -41,7 +41,8 @@ def _extremum(groups: _Groups, g: UOp, y: UOp, base: UOp, values: UOp) -> tuple[
     """The winners split the gradient. A NaN beats every number."""
     base_wins = base.eq(y) | base.ne(base)
     value_wins = values.eq(groups.spread(y)) | values.ne(values)
-    share = g / groups.count(base_wins, value_wins).cast(g.dtype)
+    wide = widened(g.dtype)
+    share = (g.cast(wide) / groups.count(base_wins, value_wins).cast(wide)).cast(g.dtype)
     return base_wins.where(share, 0), value_wins.where(groups.spread(share), 0)
 
 

@@ -197,14 +197,14 @@ class BatchNorm(_Norm):
                 f"BatchNorm: training needs more than one value per channel, got {x.shape}"
             )
         if self.track_running_stats:
-            self._track(wide, axes, count)
+            self._track(wide, axes)
         return _rounded_like(x, self._scaled_per_channel(wide.layernorm(axes, self.eps)))
 
     @atomic
     @Scope(recording=False, stepping=True)
-    def _track(self, x: Tensor, axes: Sequence[int], count: int) -> None:
+    def _track(self, x: Tensor, axes: Sequence[int]) -> None:
         """The batch's mean and variance are the ones that normalise it, and are computed once."""
-        mean, unbiased = x.mean(axes), x.var(axes, correction=0) * (count / (count - 1))
+        unbiased, mean = x.var_mean(axes)
         self.num_batches_tracked += 1
         seen = self.num_batches_tracked.cast(widened(mean.dtype))
         share = 1 / seen if self.momentum is None else self.momentum

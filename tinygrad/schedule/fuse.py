@@ -107,6 +107,21 @@ def _on_common_axes(host: Kernel, guest: Kernel) -> Iterator[tuple[Kernel, Kerne
                     values, anchor=fixed.anchor, outer=fixed.outer, inner=fixed.inner
                 )
                 yield (new, guest) if swap else (host, new)
+    if not tried and (twin := _over_same_loops(host, guest)):
+        yield host, twin
+
+
+def _over_same_loops(host: Kernel, guest: Kernel) -> Kernel | None:
+    """A reduction that walks a buffer just as the host does, through a view of any kind."""
+    extents = [
+        [[axis.extent for axis in axes] for axes in (k.outer, k.inner)] for k in (host, guest)
+    ]
+    if not host.anchor is guest.anchor is Anchor.REDUCE or extents[0] != extents[1]:
+        return None
+    values = dict(zip(guest.axes, map(Index.of, host.axes), strict=True))
+    twin = guest.rewritten(values, outer=host.outer, inner=host.inner)
+    shared = set(host.loads).intersection(twin.loads)
+    return twin if any(axes_in(index) for _, index in shared) else None
 
 
 def _line_up(fixed: Kernel, moving: Kernel, target: Index, index: Index) -> dict[Var, Index] | None:

@@ -97,7 +97,7 @@ def _add_costly(nodes: Sequence[UOp], chosen: dict[UOp, str], limits: Limits) ->
             chosen.setdefault(node, "it reads too many buffers to be computed inside its reader")
         elif max(own_cost, own_depth) > MAX_INLINED and node not in repeated:
             chosen.setdefault(node, "its expression has grown too long for one kernel")
-        elif node.op not in VIEWS and (node in shared or node in repeated):
+        elif not _only_reads(node, own_cost) and (node in shared or node in repeated):
             read_bytes = sum(source.nbytes for source in own_reads if source.shape)
             is_cheap = own_cost <= CHEAP and read_bytes <= MAX_REREAD * node.nbytes
             if node.size == 1 or (
@@ -118,6 +118,11 @@ def _add_costly(nodes: Sequence[UOp], chosen: dict[UOp, str], limits: Limits) ->
             reads[node] = frozenset([node])
         else:
             cost[node], depth[node], reads[node] = own_cost, own_depth, own_reads
+
+
+def _only_reads(node: UOp, cost: int) -> bool:
+    """A view, or the bits of what is in memory. A copy of either would save nothing."""
+    return node.op in VIEWS or (node.op is Op.BITCAST and cost == cost_of(Op.BITCAST))
 
 
 def _holds_many_terms(node: UOp, reads: frozenset[UOp]) -> bool:

@@ -52,6 +52,14 @@ def _holding(dtype: DType, number: Number) -> DType:
     return widened(dtype) if fits or dtype.is_float else promote(dtype, dtype_of(number))
 
 
+def _holding_both(dtype: DType, a: DType, b: DType, is_comparison: bool) -> DType:
+    """The same for two tensors. A count or a total may be beyond the `dtype` that it meets."""
+    if dtype.is_float:
+        is_rounded = a.is_float and b.is_float and is_comparison  # so that `x == 0.1` can be true
+        return dtype if a is b is dtype or is_rounded else widened(dtype)
+    return dtype if dtype is UINT64 else promote(a, b)
+
+
 def unwrapped(value: Any) -> Any:
     """A NumPy scalar acts as the Python number of the same value."""
     return value.item() if isinstance(value, np.generic) else value
@@ -118,7 +126,10 @@ class Arithmetic(Movement):
             met = result_type(a, b)
         if (dtype := allow(met) if allow else met) is None:
             raise DTypeError(f"{name}: not defined for {met}")
-        working = _holding(dtype, number) if is_number and formula not in COMPARISONS else dtype
+        if not is_number:
+            working = _holding_both(dtype, a.dtype, b.dtype, formula in COMPARISONS)
+        else:
+            working = dtype if formula in COMPARISONS else _holding(dtype, number)
         working = working if isinstance(formula, Op) else widened(working)
         a, b = a.cast(working), scalar(number, working) if is_number else b.cast(working)
         if reverse is not False and flag(name, reverse, "reverse"):

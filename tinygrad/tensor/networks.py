@@ -13,6 +13,7 @@ from tinygrad.tensor.base import Operand
 from tinygrad.tensor.convert import choice, flag, real
 from tinygrad.tensor.pooling import Pooling
 from tinygrad.uop import build, composite
+from tinygrad.uop.moments import near_zero
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
 
@@ -57,7 +58,8 @@ class Networks(Pooling):
         """
         axes = tuple(sorted(many_axes("layernorm", axis, self.shape)))
         eps = float(real("layernorm", eps, "eps"))
-        return self._in_float(
+        source = self._of(near_zero(self._value, axes)) if self.dtype.is_int else self
+        return source._in_float(
             lambda x: composite.call("normalize", x, scalar(eps, x.dtype), axes=axes)
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from tinygrad.config import settings
-from tinygrad.dtype import BOOL, DTypeLike, as_float, promote, sum_dtype, to_dtype, widened
+from tinygrad.dtype import BOOL, INT32, DTypeLike, as_float, promote, sum_dtype, to_dtype, widened
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling
@@ -18,17 +18,20 @@ from tinygrad.uop import build, composite
 from tinygrad.uop.attention import attention_weights
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import bounds
 
 
 def multiplied(
     factors: Sequence[UOp], terms: int, dtype: DTypeLike | None, product: Callable[..., UOp]
 ) -> UOp:
     """`product` in the type in which its terms add up, then in the type of the result."""
-    met = functools.reduce(promote, (x.dtype for x in factors))
-    result = (
-        to_dtype(dtype) if dtype is not None else met if met.is_float else sum_dtype(met, terms)
-    )
-    working = sum_dtype(promote(met, result), terms)
+    types = [x.dtype for x in factors]
+    met = functools.reduce(promote, types)
+    total = sum_dtype(met, bounds(terms)[1], types)
+    result = to_dtype(dtype) if dtype is not None else met if met.is_float else total
+    # Integers that are asked to wrap do so alike at any width, so they need no more than 32 bits.
+    working = promote(met, result)
+    working = widened(working) if working.is_float or working.itemsize >= 4 else INT32
     return product(*(x.cast(working) for x in factors)).cast(result)
 
 
@@ -65,6 +68,8 @@ class Products(Random):
     @either_spelling
     def matmul(self, x: Operand, reverse: bool = False, dtype: DTypeLike | None = None) -> Self:
         """The matrix product over the last two axes. The others broadcast.
+
+        As in `sum`, integers give int64 unless int32 is sure to hold every result.
 
         >>> Tensor([[1, 2]]).matmul(Tensor([[3], [4]])).tolist()
         [[11]]

@@ -14,6 +14,7 @@ from tinygrad.tensor.base import Operand
 from tinygrad.tensor.convert import flag, known_dtype, real
 from tinygrad.tensor.scans import Scans, accumulated
 from tinygrad.uop import build, composite
+from tinygrad.uop.moments import Moments, near_zero
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
 
@@ -28,10 +29,18 @@ def _in_float(formula: Formula) -> Formula:
     return lambda x, axes: formula(x.cast(widened(as_float(x.dtype))), axes).cast(as_float(x.dtype))
 
 
+def _mean(x: UOp, axes: tuple[int, ...]) -> UOp:
+    """Integers add up exactly, unless they have 64 bits and so might overflow."""
+    if x.dtype.is_float or x.dtype.itemsize == 8:
+        return _in_float(build.mean)(x, axes)
+    dtype, count = as_float(x.dtype), _count(x, axes)
+    total = accumulated("mean", x, count, None, lambda y: build.total(y, axes))
+    return (total.cast(widened(dtype)) / count).cast(dtype)
+
+
 def _variance(x: UOp, axes: tuple[int, ...], correction: float) -> UOp:
-    centred = x - build.mean(x, axes)
     freedom = x.like(_count(x, axes)) - scalar(correction, x.dtype)
-    return build.total(centred * centred, axes) / freedom.apply(Op.MAX, 0)
+    return Moments(x, axes).squares() / freedom.apply(Op.MAX, 0)
 
 
 def _deviation(variance: UOp) -> UOp:
@@ -76,7 +85,10 @@ class Reductions(Scans):
 
     @either_spelling
     def sum(self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Self:
-        """The sum over the axes, by default all. 16-bit floats and small ints add up in 32 bits.
+        """The sum over the axes, by default all. 16-bit floats add up in float32.
+
+        Ints and bools give int64, or int32 if their count proves that it holds any total. uint64
+        stays as it is.
 
         >>> Tensor([[1, 2], [3, 4]]).sum(0).tolist()
         [4, 6]
@@ -91,14 +103,14 @@ class Reductions(Scans):
     def prod(
         self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
     ) -> Self:
-        """The product over the axes.
+        """The product over the axes. That of integers has 64 bits.
 
         >>> Tensor([[1, 2], [3, 4]]).prod(1).tolist()
         [2, 12]
         """
 
         def formula(x: UOp, axes: tuple[int, ...]) -> UOp:
-            return accumulated("prod", x, 1, dtype, lambda y: build.reduce(y, Op.MUL, axes))
+            return accumulated("prod", x, None, dtype, lambda y: build.reduce(y, Op.MUL, axes))
 
         return self._reduce("prod", axis, keepdim, formula)
 
@@ -188,14 +200,21 @@ class Reductions(Scans):
         >>> Tensor([[1, 2], [3, 4]]).mean(1).tolist()
         [1.5, 3.5]
         """
-        return self._as_float("mean", dtype)._reduce("mean", axis, keepdim, _in_float(build.mean))
+        return self._as_float("mean", dtype)._reduce("mean", axis, keepdim, _mean)
 
     def _spread(self, op: str, axis: Axes, keepdim: bool, correction: float, root: bool) -> Self:
         def formula(x: UOp, axes: tuple[int, ...]) -> UOp:
             variance = _variance(x, axes, real(op, correction, "correction"))
             return _deviation(variance) if root else variance
 
-        return self._reduce(op, axis, keepdim, _in_float(formula))
+        return self._reduce(
+            op, axis, keepdim, lambda x, axes: _in_float(formula)(near_zero(x, axes), axes)
+        )
+
+    def _centre(self, op: str, axis: Axes, keepdim: bool) -> Self:
+        """The mean that `_spread` finds on its way, which is more accurate than a plain one."""
+        refined = _in_float(lambda x, axes: Moments(x, axes).mean())
+        return self._reduce(op, axis, keepdim, refined if self.dtype.is_float else _mean)
 
     @either_spelling
     def var(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
@@ -225,7 +244,7 @@ class Reductions(Scans):
         [4.0, 3.0]
         """
         variance = self._spread("var_mean", axis, keepdim, correction, root=False)
-        return variance, self.mean(axis, keepdim)
+        return variance, self._centre("var_mean", axis, keepdim)
 
     @either_spelling
     def std_mean(
@@ -237,7 +256,7 @@ class Reductions(Scans):
         [2.0, 3.0]
         """
         deviation = self._spread("std_mean", axis, keepdim, correction, root=True)
-        return deviation, self.mean(axis, keepdim)
+        return deviation, self._centre("std_mean", axis, keepdim)
 
     @either_spelling
     def logsumexp(self, axis: Axes = None, keepdim: bool = False) -> Self:

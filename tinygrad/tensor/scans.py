@@ -13,16 +13,23 @@ from tinygrad.tensor.convert import flag, known_dtype
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
+from tinygrad.uop.symbol import bounds
+
+MAX_TERMS = 2**63
 
 
 def accumulated(
-    op: str, x: UOp, count: int, dtype: DTypeLike | None, formula: Callable[[UOp], UOp]
+    op: str, x: UOp, count: int | None, dtype: DTypeLike | None, formula: Callable[[UOp], UOp]
 ) -> UOp:
-    """`formula` in the type in which `count` elements add up, then in the type of the result."""
+    """`formula` in the type in which `count` elements add up, then in the type of the result.
+
+    A product has no `count`: it gets the widest type.
+    """
     if dtype is not None:
         wanted = known_dtype(op, dtype)
         return formula(x.cast(wanted).cast(widened(wanted))).cast(wanted)
-    result = formula(x.cast(sum_dtype(x.dtype, count)))
+    most = MAX_TERMS if count is None else bounds(count)[1]
+    result = formula(x.cast(sum_dtype(x.dtype, most)))
     return result.cast(x.dtype) if x.dtype.is_float else result
 
 
@@ -32,7 +39,7 @@ class Scans(Activations):
 
     @either_spelling
     def cumsum(self, axis: int = 0, dtype: DTypeLike | None = None) -> Self:
-        """The running sum along an axis.
+        """The running sum along an axis, in the dtype that `sum` would have.
 
         >>> Tensor([1, 2, 3]).cumsum().tolist()
         [1, 3, 6]
@@ -45,13 +52,13 @@ class Scans(Activations):
 
     @either_spelling
     def cumprod(self, axis: int = 0, dtype: DTypeLike | None = None) -> Self:
-        """The running product along an axis.
+        """The running product along an axis. That of integers has 64 bits.
 
         >>> Tensor([2, 3, 4]).cumprod().tolist()
         [2, 6, 24]
         """
         x, axis = self._with_an_axis("cumprod", axis)
-        result = accumulated("cumprod", x, 1, dtype, lambda y: build.scan(y, Op.MUL, axis))
+        result = accumulated("cumprod", x, None, dtype, lambda y: build.scan(y, Op.MUL, axis))
         return self._of(build.reshape(result, self.shape))
 
     @either_spelling

@@ -12,6 +12,7 @@ from typing import Any
 
 from tinygrad.dtype import DType, index_dtype
 from tinygrad.uop import build
+from tinygrad.uop.moments import Moments
 from tinygrad.uop.node import Shape, UOp, broadcast
 from tinygrad.uop.ops import COMPOSITE, Op
 
@@ -87,19 +88,11 @@ def log_softmax(x: UOp, axes: Axes) -> UOp:
     return shifted - build.total(shifted.exp(), axes).log()
 
 
-def variance(x: UOp, axes: Axes) -> UOp:
-    centred = x - build.mean(x, axes)
-    return build.mean(centred * centred, axes)
-
-
-def inverse_deviation(x: UOp, axes: Axes, eps: UOp) -> UOp:
-    return 1 / (variance(x, axes) + eps).sqrt()
-
-
 @body
 def normalize(x: UOp, eps: UOp, axes: Axes) -> UOp:
     """Zero mean and unit variance over `axes`: the heart of layer norm and batch norm."""
-    return (x - build.mean(x, axes)) * inverse_deviation(x, axes, eps)
+    moments = Moments(x, axes)
+    return moments.centred() * moments.inverse_deviation(eps)
 
 
 def flat_positions(shape: Shape, axes: Axes, dtype: DType) -> UOp:

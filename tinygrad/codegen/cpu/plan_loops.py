@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from dataclasses import replace
 
 from tinygrad.codegen.cpu.plan import LoopPlan, StripPlan
@@ -19,6 +20,7 @@ ITEM_COST = 16384  # lane operations in a work item: enough to hide finding its 
 MAX_UNROLL = 4  # covers the latency of an add
 MAX_STRIP = 16  # vectors across the columns of a matrix: the prefetcher follows long runs better
 UNROLLED_BODY = 96  # instructions; a longer body hides latency by itself
+LIGHT_TERMS = 5  # instructions, which a quarter of the registers can serve
 WIDEST_BAND = 4096  # totals, which stay in L1
 BAND = 8  # rows that are read side by side
 MAX_JAM = 4
@@ -47,6 +49,15 @@ def widest_lanes(kernel: Kernel, target: CpuTarget) -> int:
 def spare_registers(target: CpuTarget) -> int:
     """For a tile's sums and its row of B. An element of A takes one, as does an unfused product."""
     return target.registers - (1 if target.has_fma else 2)
+
+
+def _room_for_totals(kernel: Kernel, target: CpuTarget) -> int:
+    """The registers for each reduction of a pass. All get half, or more for light terms."""
+    at_once = max(Counter(kernel.stages[r] for r in kernel.reductions).values())
+    terms = walk(reduction.src[0] for reduction in kernel.reductions)
+    each_time = [e for e in terms if not kernel.depends[e].isdisjoint(kernel.inner)]
+    is_light = _arithmetic(each_time) <= LIGHT_TERMS
+    return target.registers * (3 if is_light else 2) // 4 // at_once
 
 
 def access_cost(index: Index, axis: Var, lanes: int) -> float:
@@ -80,7 +91,7 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
     if across is None:
         lanes = 1
     elif kernel.reductions:
-        room = target.registers // 2 // len(kernel.reductions)
+        room = _room_for_totals(kernel, target)
         # A pass along a row that only stores is not unrolled, however long its body is.
         terms = walk(reduction.src[0] for reduction in kernel.reductions)
         term_cost = _arithmetic(terms) + 2 if kernel.passes > 1 and across in kernel.inner else cost
