@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 from tinygrad.config import Scope, no_grad, settings
-from tinygrad.engine import blocks, trees
+from tinygrad.engine import blocks, history, trees
 from tinygrad.errors import GradientError
 from tinygrad.gradient.custom import Custom
 from tinygrad.tensor import Tensor
@@ -103,6 +103,7 @@ def checkpoint(forward: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) ->
 
     def is_inside(node: UOp) -> bool:
         is_computed = bool(node.src) and node.op is not Op.EXCHANGE
+        is_computed &= node not in history.unrepeatable
         return node.serial > start and is_computed and not node.leaf and not node.lost
 
     tensors = (x._here()._root for x in trees.leaves(results) if isinstance(x, Tensor))

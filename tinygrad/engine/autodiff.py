@@ -51,7 +51,7 @@ def backward(result: UOp, seed: UOp, retain_graph: bool, create_graph: bool) -> 
         targets = [
             n
             for n, c in owners.items()
-            if n.dtype.is_float and c._requires_grad is None and c._value is n
+            if n.dtype.is_float and c._requires_grad is None and c._unread is n
         ]
     scope = Scope(recording=create_graph)
     found = scope._run(_differentiate, "backward", nodes, seed, targets)

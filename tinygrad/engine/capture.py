@@ -40,7 +40,8 @@ class Recording:
         outer = observed.get()
         try:
             observed.set(conditions)
-            self.capture = Capture(*self._record(body, collect_garbage), bindings, conditions)
+            parts = self._record(body, collect_garbage)
+            self.capture = Capture(*parts, bindings, conditions, self._shared)
         finally:
             observed.set(outer)
 
@@ -87,6 +88,7 @@ class Recording:
 
     def _note(self, trace: Trace, result: Any) -> tuple[list[Source], Effects]:
         result = trees.map_leaves(result, lambda x: x._here() if isinstance(x, Cell) else x)
+        self._shared = trace.accesses.finish(trace.exchanges)
         leaves, entries = trees.leaves(result), list(trace.inputs.values())
         self._numbers = {id(entry.proxy): i for i, entry in enumerate(entries)}
         self._placeholders = {

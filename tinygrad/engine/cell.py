@@ -13,7 +13,7 @@ from weakref import ref
 
 from tinygrad.config import Scope, settings
 from tinygrad.engine import checking, history
-from tinygrad.engine.external import ExternalBuffer, attach, write_through
+from tinygrad.engine.external import Home, MemoryHome
 from tinygrad.engine.journal import journal
 from tinygrad.engine.layouts import laid_out_like
 from tinygrad.engine.realize import lock, realize
@@ -70,7 +70,7 @@ class Cell:
     _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
     _before_step: ref[UOp] | None = None  # the value before the training step that is pending
     _pending_writes = 0
-    _home: ExternalBuffer | None = None  # memory that others see, so that a write cannot wait
+    _home: Home | None = None  # memory that others can reach: see external.py
     _stamp: int  # changes whenever the cell gets another node or another mark
     _token: object = None  # of the trace in which the cell was made
 
@@ -97,13 +97,21 @@ class Cell:
     def _value(self) -> UOp:
         cell = self if tracer.get() is None else self._here()
         if (base := cell._base) is None:
-            return cell._node
-        # A realized view of shared memory is a copy, which a write from outside leaves behind.
-        is_behind = base._home is not None and any(view._node.buffer for view in cell._chain())
-        if is_behind or base._node is not cell._base_node:
-            for view in reversed(cell._chain(stop_at_fresh=not is_behind)):
+            return cell._node if cell._home is None else cell._home.read(cell)
+        return cell._unread if base._home is None else base._home.read(cell)
+
+    @property
+    def _unread(self) -> UOp:
+        """`_value` without reading shared memory: for marks and history, never to compute from."""
+        cell = self if tracer.get() is None else self._here()
+        if cell._base is not None and cell._base._node is not cell._base_node:
+            for view in reversed(cell._chain(stop_at_fresh=True)):
                 _RECORDING._run(view._derive)
         return cell._node
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._here()._root._home is not None
 
     def _hold(self, node: UOp) -> None:
         node = node if node.owner is None else node.alias()
@@ -126,7 +134,7 @@ class Cell:
         return parent._child(step)
 
     def _child(self, step: Step) -> Self:
-        view = self._of(step.read(self._value))
+        view = self._of(step.read(self._unread))
         view._become_view(self, step)
         view._base_node = self._root._node
         return view
@@ -164,23 +172,24 @@ class Cell:
         """`value` has the cell's shape. Unless the cell is to move, it has its dtype too."""
         cell = self._here()
         views, base = cell._chain(), cell._root
-        leaves = [c._value for c in (*views, base) if c._requires_grad]
+        leaves = [c._unread for c in (*views, base) if c._requires_grad]
         is_detached = any(isinstance(view._step, Detach) for view in views)
 
         def whole(value: UOp) -> UOp:
             if is_detached:
                 value = value.detach()
             for view, parent in zip(views, [*views[1:], base], strict=False):
-                value = view._step.write(parent._value, value)
+                value = view._step.write(parent._unread, value)
             if keeps_place and Mesh in (type(base._node.device), type(value.device)):
                 value = laid_out_like(value, base._node)
             return value.alias()
 
-        value = _NOT_RECORDING._run(whole, value) if leaves else whole(value)
+        part, value = value, _NOT_RECORDING._run(whole, value) if leaves else whole(value)
         if base._node.marked and not leaves and (is_detached or not settings().recording):
             # As in PyTorch, gradients do not notice a write that is not recorded.
             value = _RECORDING._run(composite.call, "overwritten", base._node, value.detach())
-        base._update_home(value)
+        if base._home is not None:
+            base._update_home(base._home, cell, part, value)
         if (entries := journal.get()) is not None and base._home is None:
             entries.append((base, base._node, base._node.lost))
         if not settings().stepping:
@@ -212,28 +221,28 @@ class Cell:
         if self._parent is not None:
             self._write(value)
             return
-        self._update_home(value)
+        if self._home is not None and self._home.is_frozen:
+            self._home = None
         if self._requires_grad:
             self._node.lost = history.OVERWRITTEN
         self._hold(value)
 
-    def _move_in(self, home: ExternalBuffer) -> None:
+    def _move_to_home(self, home: MemoryHome | None) -> Self:
         """`home` holds the present value, and will hold every later one."""
-        self._home, changes.latest = home, next_serial()
-        attach(self._node, home)
+        if home is not None:
+            home.attach(self._node)
+        self._home = home
+        self._stamp = changes.latest = next_serial()
+        return self
 
-    def _update_home(self, value: UOp) -> None:
-        if self._home is None:
-            return
-        is_same_kind = (value.dtype, value.device) == (self._node.dtype, self._node.device)
-        if is_same_kind and self._home.is_reachable:
-            self._home.check_writable()
-            write_through(self._home, self._node, value)
-        else:
+    def _update_home(self, home: Home, view: Cell, part: UOp, whole: UOp) -> None:
+        if home.is_frozen or (whole.dtype, whole.device) != (self._node.dtype, self._node.device):
             self._home = None
+        else:
+            home.write(view, part, whole)
 
     def _mark(self, requires_grad: bool | None) -> None:
-        cell, node = self._here(), self._value
+        cell, node = self._here(), self._unread
         cell._requires_grad = requires_grad
         cell._stamp = changes.latest = next_serial()
         if requires_grad or node.leaf:

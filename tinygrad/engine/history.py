@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Sequence
-from weakref import ref
+from weakref import WeakSet, ref
 
 from tinygrad.errors import GradientError
 from tinygrad.gradient import history
@@ -30,6 +30,10 @@ ACROSS_JIT = (
     "it would have to cross the edge of a TinyJit function. "
     "Compute both the value and its gradient inside the function, or both outside"
 )
+
+
+# Realized nodes whose sources would not give the same value again, such as those in shared memory.
+unrepeatable: WeakSet[UOp] = WeakSet()
 
 
 def is_held(node: UOp) -> bool:
@@ -98,7 +102,7 @@ _SPENT = -2  # a backward pass has used it
 def spend(nodes: Sequence[UOp]) -> None:
     """Have the activations among `nodes` freed, once the gradients that read them are realized."""
     for node in nodes:
-        if node.buffer is not None and node.src:
+        if node.buffer is not None and node.src and node not in unrepeatable:
             node.visits = _SPENT
 
 

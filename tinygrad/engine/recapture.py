@@ -29,7 +29,7 @@ from tinygrad.uop.symbol import Binding, Symbol, bindings_in, form_of
 
 MAX_REASONS = 4
 
-_SIGNATURE = ("shape", "dtype", "device", "requires_grad", "dependence on a marked tensor")
+_SIGNATURE = ("shape", "dtype", "device", "requires_grad", "dependence on a marked tensor", "home")
 _MODE_NAMES = {"recording": "gradient recording (no_grad)"}
 _SIGNS: dict[object, tuple[str, str]] = {  # if the test failed, and if it passed
     operator.eq: ("!=", "=="),

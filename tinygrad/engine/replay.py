@@ -15,6 +15,7 @@ from tinygrad.dtype import DType
 from tinygrad.engine import debug, history, trees
 from tinygrad.engine.cell import Cell, realize_cells
 from tinygrad.engine.donation import run_over
+from tinygrad.engine.external_jit import SharedInputs
 from tinygrad.engine.program import Program
 from tinygrad.engine.realize import buffer_of, realize
 from tinygrad.engine.rng import stream
@@ -151,12 +152,17 @@ class Capture:
     launch: Launch
     bindings: tuple[Binding, ...]  # of the variables in the arguments, when it was traced
     conditions: list[Condition]  # what the body learnt about their values
+    shared: SharedInputs | None
 
     def replay(self, cells: Sequence[Cell], stored: Sequence[tuple[Cell, Place]] = ()) -> Any:
         """`stored` holds the tensors that the traced call stored, which are still to get values."""
         effects = self.effects
         changes = effects.marks or effects.writes or stored
-        buffers = self.launch.run(cells, partial(self._update, cells, stored) if changes else None)
+        update = partial(self._update, cells, stored) if changes else None
+        if self.shared is None:
+            buffers = self.launch.run(cells, update)
+        else:
+            buffers = self.shared.replay(self.launch.run, cells, update)
         if type(place := effects.result) is Place and place.is_output and not effects.grads:
             return self.outputs[place.position].tensor(buffers[place.position])
         return self._hand_out(cells, buffers)

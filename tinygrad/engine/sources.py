@@ -34,11 +34,11 @@ class Differentiated(NamedTuple):
     def misses_a_path(self, cells: Sequence[Cell]) -> bool:
         """Whether an input was computed from a target, which the trace could not see."""
         reached = [cells[i] for i in self.reached]
-        values = [cell._node if cell._base is None else cell._value for cell in reached]
+        values = [cell._node if cell._base is None else cell._unread for cell in reached]
         derived = [node for node in values if node.src and not (node.cut or node.leaf)]
         if not (derived and self.targets):
             return False
-        targets = {cells[i]._value for i in self.targets}
+        targets = {cells[i]._unread for i in self.targets}
         oldest = min(target.serial for target in targets)
         sources = (source for node in derived for source in node.src)
         behind = toposort(sources, lambda node: not node.cut and node.serial > oldest)

@@ -14,6 +14,7 @@ from tinygrad.config import Scope
 from tinygrad.dtype import UINT32
 from tinygrad.engine import history, trees
 from tinygrad.engine.cell import C, Cell
+from tinygrad.engine.external_jit import Accesses, kind_of
 from tinygrad.engine.realize import buffer_node
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.symbol import Symbol, pin
@@ -22,7 +23,7 @@ from tinygrad.uop.symbol import Symbol, pin
 def signature(cell: Cell) -> tuple[object, ...]:
     """What a trace may have learnt about a tensor."""
     node = cell._node
-    return node.shape, node.dtype, node.device, cell._requires_grad, node.marked
+    return node.shape, node.dtype, node.device, cell._requires_grad, node.marked, kind_of(cell)
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class Trace:
         self.born: list[ref[Cell]] = []
         self.gradients: list[tuple[set[UOp], set[UOp]]] = []
         self.exchanges: list[UOp] = []
+        self.accesses = Accesses()
         self.inputs: dict[int, Input] = {}  # by the id of the stand-in
         self.random: list[Draw | tuple[int, int]] = []
         self._stand_ins: dict[int, tuple[Cell, Cell]] = {}  # by the id of the original
@@ -63,6 +65,7 @@ class Trace:
         if node.marked and not original._requires_grad:
             placeholder.marked, placeholder.lost = True, history.ACROSS_JIT
         proxy._mark(original._requires_grad)
+        self.accesses.add_input(len(self.inputs), original, proxy)
         self.inputs[id(proxy)] = Input(original, proxy, placeholder, argument, grad_of)
         return proxy
 

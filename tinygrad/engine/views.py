@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-from tinygrad.dtype import index_dtype
+from tinygrad.dtype import BOOL, index_dtype
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.symbol import is_symbolic
@@ -88,6 +88,26 @@ class Slice:
 
     def write(self, base: UOp, value: UOp) -> UOp:
         return build.update(base, self._region(base), value)
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """What an index picks along an axis. Only shared memory, which must know that, has such views.
+
+    A bool index is a mask, and only for writing: the view keeps its shape, and the rest is spared.
+    """
+
+    op: str
+    index: UOp
+    axis: int
+
+    def read(self, base: UOp) -> UOp:
+        return base if self.index.dtype is BOOL else build.gather(base, self.index, self.axis)
+
+    def write(self, base: UOp, value: UOp) -> UOp:
+        if self.index.dtype is BOOL:
+            return self.index.where(value, base)
+        return build.scatter(base, self.index, value, self.axis, None)
 
 
 @dataclass(frozen=True)

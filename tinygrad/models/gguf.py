@@ -89,7 +89,7 @@ def load(path: Path, dtype: Any = None, device: str | None = None) -> Any:
     # Repacking needs a second copy of one matrix, so the largest go while memory is emptiest.
     weights = {}
     for name in sorted(packed.values(), key=lambda name: -file.entries[name].nbytes):
-        blocks = in_our_order(name, file.stored(name).to(device))
+        blocks = in_our_order(name, file.stored(name)._to_later(device))
         weights[name] = QuantizedWeight(blocks, file.entries[name].kind)
     for ours, name in places.items():
         _replace_layer(*_place_of_layer(model, ours), weights[name])

@@ -79,7 +79,8 @@ def load_weights(
 
     def load(name: str) -> Tensor:
         old = initial[name]
-        new = state[name].to(device or old.device).cast(dtype if old.dtype.is_float else old.dtype)
+        new = state[name]._to_later(device or old.device)
+        new = new.cast(dtype if old.dtype.is_float else old.dtype)
         new = new.reshape(old.shape).contiguous().realize()
         new.requires_grad = old.requires_grad
         return new

@@ -16,7 +16,7 @@ from tinygrad.runtime.sharded import MeshRuntime
 _RUNTIMES = {
     "CPU": ("cpu", "LlvmRuntime"),
     "C": ("cc", "CRuntime"),
-    "DISK": ("cpu", "LlvmRuntime"),  # a mapped file is host memory, so the CPU computes on it
+    "DISK": ("cpu", "LlvmRuntime"),  # the CPU computes on what is read from a file
     "NUMPY": ("cpu", "HostRuntime"),
     "CL": ("opencl", "OpenClRuntime"),
     "VULKAN": ("vulkan.runtime", "VulkanRuntime"),

@@ -24,7 +24,7 @@ class Autograd(Memory):
         >>> Tensor([1.0]).requires_grad, (Tensor([1.0], requires_grad=True) * 2).requires_grad
         (None, True)
         """
-        return True if self._value.marked else self._here()._requires_grad
+        return True if self._unread.marked else self._here()._requires_grad
 
     @requires_grad.setter
     def requires_grad(self, mode: bool | None) -> None:
@@ -36,7 +36,7 @@ class Autograd(Memory):
         >>> Tensor([1.0]).requires_grad_().requires_grad
         True
         """
-        node = self._value
+        node = self._unread
         if not node.marked or node.leaf:
             self._mark(None if mode is None else bool(mode) and self.dtype.is_float)
         elif not mode:
@@ -53,7 +53,7 @@ class Autograd(Memory):
         >>> x.is_leaf, (x * 2).is_leaf
         (True, False)
         """
-        return self._value.leaf or not self._value.marked
+        return self._unread.leaf or not self._unread.marked
 
     def is_param_(self, mode: bool = True) -> Self:
         """Another name for `requires_grad_`: an optimizer leaves a tensor alone after False.
@@ -112,7 +112,7 @@ class Autograd(Memory):
             if not (isinstance(target, Base) and target.dtype.is_float):
                 raise DTypeError(f"gradient: a target must be a float tensor, not {target!r}")
         with lock:  # another thread's realize may drop history
-            found = autodiff.gradient(self._value, seed, [target._value for target in chosen])
+            found = autodiff.gradient(self._value, seed, [target._unread for target in chosen])
         return [self._of(node.alias()) for node in found]
 
     def backward(

@@ -23,8 +23,8 @@ from tinygrad.dtype import (
     to_dtype,
 )
 from tinygrad.engine.cell import Cell, tracer
-from tinygrad.engine.external import from_file
-from tinygrad.engine.realize import buffer_node, from_array, realize
+from tinygrad.engine.files import open_shared, read_now, refuse_loaded
+from tinygrad.engine.realize import buffer_node, from_array
 from tinygrad.engine.views import Detach
 from tinygrad.errors import JitError
 from tinygrad.mesh import DeviceLike, Mesh
@@ -76,7 +76,7 @@ def _node_of(data: Any, dtype: DType | None, device: str) -> UOp:
     """A value of its own, with no history."""
     if isinstance(data, Base):
         node = data._value if data._device == device else build.copy(data._value, device)
-        return _snapshot(data, node.cast(dtype or data.dtype).detach())
+        return read_now(node.cast(dtype or data.dtype).detach())
     is_number = type(data) in (bool, int, float) and (dtype is None or dtype.is_float)
     if is_number or isinstance(data, Symbol):
         return scalar(data, dtype or dtype_of(data), device)
@@ -84,17 +84,6 @@ def _node_of(data: Any, dtype: DType | None, device: str) -> UOp:
         array, own = dlpack.borrow("Tensor", data)
         data, dtype = from_bfloat16(array) if own is BFLOAT16 else array, dtype or own
     return from_array(*as_array(data, dtype), device)
-
-
-def _snapshot(source: Base, node: UOp) -> UOp:
-    """Shared memory may change from outside at any time, so a copy of it cannot wait."""
-    if source._root._home is not None and tracer.get() is None:
-        realize([node])
-    return node
-
-
-def _kind(node: UOp) -> tuple[Shape, DType, str | None]:
-    return node.shape, node.dtype, node.device
 
 
 class Base(Cell, metaclass=_Modes):
@@ -112,26 +101,22 @@ class Base(Cell, metaclass=_Modes):
         A `Path` gives the file's contents, which stay on disk unless a device is named.
         """
         wanted = None if dtype is None else to_dtype(dtype)
+        stored: Any = None  # a tensor on disk, whose file this one takes over
         if isinstance(data, Path):
             data = self._in_file(data, None, wanted or UINT8)
-            if device is None:
-                self._home, device = data._home, data._device
+            stored = data if device is None else None
         elif isinstance(data, Base) and device is None and not data._device.startswith("DISK:"):
             device = data._device
-        name = Device._name(device)
-        if self._home is not None:
-            node = buffer_node(self._home, data.shape, data.dtype, name)
-        elif name.startswith("DISK:"):
+        if stored is None and (name := Device._name(device)).startswith("DISK:"):
             stored = self._placed(_node_of(data, wanted, "CPU"), name)
-            self._home, node = stored._home, buffer_node(stored._home, *_kind(stored._node))
+        if stored is None:
+            self._start(_node_of(data, wanted, name))
         else:
-            node = _node_of(data, wanted, name)
-        self._start(node)
-        if self._home is not None:
-            self._move_in(self._home)
+            self._start(buffer_node(None, stored.shape, stored.dtype, stored._device))
+            self._move_to_home(stored._home)
         self._requires_grad = None
         if requires_grad is not None:
-            self._mark(bool(requires_grad) and node.dtype.is_float)
+            self._mark(bool(requires_grad) and self.dtype.is_float)
 
     @staticmethod
     def train(mode: bool = True) -> Scope:
@@ -216,7 +201,9 @@ class Base(Cell, metaclass=_Modes):
             return cls(node, device)
         if not isinstance(node, UOp):
             raise TypeError(f"from_uop: expected a UOp, got {type(node).__name__}")
-        return cls._placed(node.alias(), Device._name(device or node.device))
+        if device is None and node.device is not None:
+            return cls._of(node.alias())
+        return cls._placed(node.alias(), Device._name(device))
 
     def dim(self) -> int:
         """The number of axes.
@@ -289,7 +276,7 @@ class Base(Cell, metaclass=_Modes):
         >>> x.clone().add_(1).tolist(), x.tolist()
         ([2, 3], [1, 2])
         """
-        return self._of(_snapshot(self, self._value.alias()))
+        return self._of(read_now(self._value.alias()))
 
     def contiguous(self) -> Self:
         """The same value, computed into memory once instead of inside each kernel that reads it.
@@ -324,6 +311,7 @@ class Base(Cell, metaclass=_Modes):
         moved = node if node.device == device else build.copy(node, device)
         if not device.startswith("DISK:"):
             return cls._of(moved)
+        refuse_loaded(device[5:])
         tensor = cls._in_file(Path(device[5:]), tuple(map(int, node.shape)), node.dtype)
         tensor._write(build.on_device(build.reshape(moved, tensor.shape), tensor._device))
         return tensor
@@ -332,9 +320,8 @@ class Base(Cell, metaclass=_Modes):
     def _in_file(cls, path: Path, shape: Shape | None, dtype: DType) -> Self:
         if tracer.get() is not None:
             raise JitError(f"cannot open {path} inside a TinyJit function. Open it outside")
-        tensor = cls._of(from_file(path, shape, dtype))
-        tensor._move_in(tensor._node.buffer)
-        return tensor
+        node, home = open_shared(path, shape, dtype)
+        return cls._of(node)._move_to_home(home)
 
     def _operand(self, op: str, other: Operand, number_type: DType | None = None) -> UOp:
         """A number becomes a launch argument, so a new one compiles nothing."""

@@ -6,6 +6,7 @@ from typing import Self
 
 from tinygrad.config import GPU_DEVICES
 from tinygrad.device import Device
+from tinygrad.engine.files import read_now
 from tinygrad.mesh import DeviceLike
 from tinygrad.tensor.reading import Reading
 
@@ -14,11 +15,20 @@ class Devices(Reading):
     def to(self, device: DeviceLike | None) -> Self:
         """The same value on a device. Gradients flow back across the copy.
 
+        What the value needs from a file is read now, unless the device is that file.
+
         >>> Tensor([1.0]).to("NUMPY").device
         'NUMPY'
         """
         wanted = Device._name(device)
-        return self if wanted == self._device else self._placed(self._value, wanted)
+        moved = self if wanted == self._device else self._placed(self._value, wanted)
+        if not moved._is_shared and not wanted.startswith("DISK:"):
+            read_now(moved._value)
+        return moved
+
+    def _to_later(self, device: DeviceLike | None) -> Self:
+        """Like `to`, but a new tensor, for which a loaded file is read only when it is needed."""
+        return self._placed(self._value.alias(), Device._name(device))
 
     def to_(self, device: DeviceLike | None) -> Self:
         """Move this tensor itself, and its gradient. A marked tensor stays a leaf.

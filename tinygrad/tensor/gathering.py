@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tinygrad.dtype import BOOL, INT64, UINT64, index_dtype, promote, sum_dtype, widened
-from tinygrad.engine import checking
+from tinygrad.engine import checking, views
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling, one_axis
@@ -86,11 +86,10 @@ class Gathering(Reductions):
         for extreme in (int(array.min()), int(array.max())) if array.size else ():
             if not -size <= extreme < size:
                 raise IndexError(f"{op}: {extreme} is out of range for axis {axis} of {self.shape}")
-        return type(self)(array.astype(index_dtype(size).name), self._device)._value
+        return self._operand(op, array.astype(index_dtype(size).name))
 
     def _index_operand(self, op: str, index: Operand, axis: int) -> UOp:
-        node = self._operand(op, index)
-        arguments.same_device(op, self._node, node)
+        node = self._beside(op, self._operand(op, index))
         if node.size and not node.dtype.is_int:
             raise DTypeError(f"{op}: the index must hold integers, not {node.dtype}")
         if not isinstance(index, Base):
@@ -102,6 +101,14 @@ class Gathering(Reductions):
         if len(node.shape) > 1:
             raise IndexError(f"{op}: the index must be a vector, but its shape is {node.shape}")
         return node
+
+    def _picked(self, op: str, table: UOp, index: UOp, axis: int) -> UOp:
+        """A gather from `table`, a corner of `_unread`. Shared memory gives only the picks."""
+        if not self._is_shared:
+            return build.gather(table, index, axis)
+        view = self._child(views.Reshape(self.shape or (1,)))
+        view = view._child(views.Slice(((0, 1),) * len(table.shape), table.shape, at_launch=False))
+        return view._child(views.Pick(op, index, axis))._value
 
     def _with_source(self, op: str, source: Operand) -> tuple[UOp, UOp]:
         """This tensor and what is to be written to it, in one dtype."""
@@ -118,11 +125,11 @@ class Gathering(Reductions):
         >>> Tensor([[1, 2], [3, 4]]).gather(1, Tensor([[1], [0]])).tolist()
         [[2], [3]]
         """
-        axis, x = one_axis("gather", dim, self.shape), _with_an_axis(self._value)
+        axis, x = one_axis("gather", dim, self.shape), _with_an_axis(self._unread)
         given = self._index_operand("gather", index, axis)
         picks = _with_an_axis(given)
         table = _corner(x, _reach("gather", picks, x.shape, axis))
-        return self._of(build.reshape(build.gather(table, picks, axis), given.shape))
+        return self._of(build.reshape(self._picked("gather", table, picks, axis), given.shape))
 
     @either_spelling
     def index_select(self, dim: int, index: Operand) -> Self:
@@ -131,11 +138,11 @@ class Gathering(Reductions):
         >>> Tensor([[1, 2], [3, 4]]).index_select(0, Tensor([1, 1, 0])).tolist()
         [[3, 4], [3, 4], [1, 2]]
         """
-        axis, x = one_axis("index_select", dim, self.shape), _with_an_axis(self._value)
+        axis, x = one_axis("index_select", dim, self.shape), _with_an_axis(self._unread)
         picks = self._positions_operand("index_select", index, axis)
         if not self.shape and picks.size != 1:
             raise ShapeError(f"index_select: shape () takes one index, not {picks.size}")
-        result = build.gather(x, _spread(picks, x.shape, axis), axis)
+        result = self._picked("index_select", x, _spread(picks, x.shape, axis), axis)
         return self._of(result if self.shape else build.reshape(result, ()))
 
     @either_spelling

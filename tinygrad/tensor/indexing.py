@@ -97,6 +97,11 @@ class _Picks:
         self.table = (*before, math.prod(sizes), *after)
         self.shape = (*before, *spread, *after)
 
+    def of_shared(self, view: Base) -> Base:
+        """A view of the picks, in the shape of the index."""
+        table = view._child(views.Permute(self.order))._child(views.Reshape(self.table))
+        return table._child(views.Pick("index", self.index, self.axis))
+
     def read(self, view: UOp) -> UOp:
         table = build.reshape(build.permute(view, self.order), self.table)
         return build.reshape(build.gather(table, self.index, self.axis), self.shape)
@@ -115,15 +120,15 @@ class Indexing(Masks):
         if isinstance(item, Base):
             if item.dtype.is_float:
                 raise IndexError(f"index: expected integers or a mask, got a {item.dtype} tensor")
-            arguments.same_device("index", self._node, item._node)
-            return _Mask(item._value, None) if item.dtype is BOOL else as_index(item._value)
+            node = self._beside("index", item._value)
+            return _Mask(node, None) if item.dtype is BOOL else as_index(node)
         if isinstance(item, bool | list | tuple | range) or hasattr(item, "__array__"):
             try:
                 array = np.asarray(item)
             except ValueError:
                 raise IndexError(f"index: the lists in {item!r:.60} are ragged") from None
             if array.dtype.kind == "b":
-                return _Mask(type(self)(array, self._device)._value, int(np.count_nonzero(array)))
+                return _Mask(self._operand("index", array), int(np.count_nonzero(array)))
             if array.dtype.kind in "iu" or not array.size:
                 return array if array.ndim else int(array)
         elif hasattr(item, "__index__"):
@@ -196,6 +201,9 @@ class Indexing(Masks):
 
     def __getitem__(self, key: Any) -> Self:
         view, pickers = self._select(key)
+        if pickers and view._is_shared:
+            picks = view._picks(pickers)
+            return self._of(build.reshape(picks.of_shared(view)._value, picks.shape))
         return self._of(view._picks(pickers).read(view._value)) if pickers else view
 
     def __setitem__(self, key: Any, value: Operand) -> None:
@@ -212,7 +220,14 @@ class Indexing(Masks):
             # This needs no count of the mask, so it works under TinyJit.
             fill = self._fitted("setitem", source, build.replaced(view.shape, axis, 1))
             test = build.reshape(first.node, (first.node.size, *[1] * (from_end - 1)))
-            view._write(test.where(fill, view._value))
+            if view._is_shared:
+                view._child(views.Pick("setitem", test, axis))._write(fill)
+            else:
+                view._write(test.where(fill, view._value))
+        elif view._is_shared:
+            picks = view._picks(pickers)
+            values = build.reshape(self._fitted("setitem", source, picks.shape), picks.index.shape)
+            picks.of_shared(view)._write(values)
         else:
             picks = view._picks(pickers)
             view._write(picks.write(view._value, self._fitted("setitem", source, picks.shape)))

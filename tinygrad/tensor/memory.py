@@ -17,8 +17,9 @@ from tinygrad.download import RETRIES, TIMEOUT_SECONDS, fetch
 from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloat16, to_dtype
 from tinygrad.engine import sharing, views
 from tinygrad.engine.cell import tracer
-from tinygrad.engine.external import ExternalBuffer, count_elements, from_mapped
-from tinygrad.engine.external import MappedFile as MappedFile
+from tinygrad.engine.external import ExternalArray, MemoryHome
+from tinygrad.engine.files import FrozenFile as FrozenFile
+from tinygrad.engine.files import count_elements, open_loaded, place_in_file
 from tinygrad.engine.realize import buffer_node
 from tinygrad.errors import DeviceError, JitError
 from tinygrad.tensor import arguments, dlpack
@@ -35,15 +36,17 @@ class Memory(Sharding):
             raise DeviceError(f"{op}: {name} cannot share the host's memory. Use to() afterwards")
         if tracer.get() is not None:
             raise JitError(f"{op}: cannot share memory inside a TinyJit function. Call it outside")
-        home = ExternalBuffer(array.reshape(-1).view(np.uint8))
-        tensor = cls._of(buffer_node(None, array.shape, dtype, name))
-        tensor._move_in(home)
-        return tensor
+        home = MemoryHome(ExternalArray(array.reshape(-1).view(np.uint8)))
+        return cls._of(buffer_node(None, array.shape, dtype, name))._move_to_home(home)
 
     @classmethod
-    def _in_mapped(cls, file: MappedFile, offset: int, shape: Sequence[int], dtype: DType) -> Self:
+    def _loaded(cls, file: FrozenFile, offset: int, shape: Sequence[int], dtype: DType) -> Self:
         """A tensor on disk that is read when it is used. No write to it reaches the file."""
-        return cls._of(from_mapped(file, offset, tuple(shape), dtype))
+        node, home = open_loaded(file, offset, tuple(shape), dtype)
+        return cls._of(node)._move_to_home(home)
+
+    def _place_in_file(self) -> tuple[FrozenFile, int] | None:
+        return place_in_file(self)
 
     @classmethod
     def from_blob(
@@ -56,8 +59,8 @@ class Memory(Sharding):
     ) -> Self:
         """A tensor over row-major host memory at an address, which the caller keeps alive.
 
-        Writes to the tensor reach the memory at once. Pending work reads the memory when it runs,
-        so realize what you built from the tensor before you change the memory from outside.
+        An op copies the elements that it reads when it is called, so a later change to the memory
+        leaves its result alone. A write reaches the memory at once, and touches only its elements.
 
         >>> array = np.float32([1, 2])
         >>> _ = Tensor.from_blob(array.ctypes.data, (2,)).mul_(3)
@@ -127,7 +130,9 @@ class Memory(Sharding):
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
     ) -> Self:
-        """A file's contents as uint8, or as `dtype`. With no `device` it stays on disk, mapped.
+        """A file's contents as uint8, or as `dtype`. With no `device` it stays on disk.
+
+        There it is the file itself, which it shares with other programs as `from_blob` does memory.
 
         >>> import sys
         >>> Tensor.from_file(sys.executable)
@@ -150,16 +155,18 @@ class Memory(Sharding):
     ) -> Self:
         """Like `from_file`, for what `fetch` gives. A write to the tensor leaves the cache alone.
 
+        On disk it gives the bytes that the file had when it was opened, or raises `OSError`.
+
         >>> import sys
         >>> Tensor.from_url(sys.executable).dtype
         dtypes.uint8
         """
-        file = MappedFile(
+        file = FrozenFile(
             fetch(url, gunzip=gunzip, sha256=sha256, timeout=timeout, retries=retries)
         )
         element = dtypes.uint8 if dtype is None else to_dtype(dtype)
         count = count_elements("from_url", url, file.size, element)
-        tensor = cls._in_mapped(file, 0, [count], element)
+        tensor = cls._loaded(file, 0, [count], element)
         return tensor.to(device or tensor._device)._marked(requires_grad)
 
     def _marked(self, requires_grad: bool | None) -> Self:

@@ -15,12 +15,16 @@ from tinygrad.uop.node import Shape, UOp
 
 
 class Writing(Base):
-    def _fitted(self, op: str, value: Operand, shape: Shape) -> UOp:
-        """`value` in this tensor's dtype, broadcast to `shape`."""
-        node = self._operand(op, value, self.dtype)
+    def _beside(self, op: str, node: UOp) -> UOp:
+        """An index or a value to write. For a tensor on disk, it may come from any device."""
         if self._device.startswith("DISK:") and node.device not in (None, self._device):
             node = build.copy(node, self._device)
         arguments.same_device(op, self._node, node)
+        return node
+
+    def _fitted(self, op: str, value: Operand, shape: Shape) -> UOp:
+        """`value` in this tensor's dtype, broadcast to `shape`."""
+        node = self._beside(op, self._operand(op, value, self.dtype))
         while len(node.shape) > len(shape) and node.shape[0] == 1:
             node = build.reshape(node, node.shape[1:])
         sizes = zip(reversed(node.shape), reversed(shape), strict=False)

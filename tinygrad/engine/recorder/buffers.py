@@ -1,6 +1,6 @@
 """The hooks on buffers: each allocation and release goes to the ledgers, and each copy to the logs.
 
-Mapped files and memory that NumPy or others own are not counted.
+Files and memory that NumPy or others own are not counted.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from tinygrad.engine.recorder.ledger import HOST, Block, Ledger
 from tinygrad.engine.recorder.sites import Site
 from tinygrad.engine.recorder.state import Function, Hook, hook, is_paused, logs, note, now
 from tinygrad.runtime import cpu
+from tinygrad.runtime.files import Deferred
 from tinygrad.runtime.gpu import GpuBuffer
 from tinygrad.runtime.interface import Buffer
-from tinygrad.runtime.mapped import MappedBuffer
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.workspace import Workspace, workspaces
 from tinygrad.uop.node import UOp
@@ -166,4 +166,4 @@ for _kind in (HostBuffer, GpuBuffer):
 for _owner in (Buffer, HostBuffer):
     hook(_owner, "copy_to")(_noting_copy("between devices"))
 for _name in ("read", "copy_to"):
-    hook(MappedBuffer, _name)(_noting_copy("from a file"))
+    hook(Deferred, _name)(_noting_copy("from a file"))

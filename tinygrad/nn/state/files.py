@@ -8,13 +8,12 @@ import math
 import os
 import reprlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from tinygrad.dtype import DType, dtypes
 from tinygrad.errors import FileFormatError
 from tinygrad.tensor import Tensor
-from tinygrad.tensor.memory import MappedFile
+from tinygrad.tensor.memory import FrozenFile
 
 Source: TypeAlias = "str | os.PathLike[str] | Tensor"
 
@@ -45,9 +44,15 @@ def refuse_stand_in(head: bytes) -> None:
 class WeightFile:
     """The bytes of a file or of a uint8 tensor. Every access is checked against the end."""
 
-    def __init__(self, source: Path | Tensor) -> None:
-        self._bytes = source if isinstance(source, Tensor) else MappedFile(source)
-        self.size = len(self._bytes) if isinstance(self._bytes, Tensor) else self._bytes.size
+    def __init__(self, source: Source) -> None:
+        self._bytes: Tensor | FrozenFile
+        if isinstance(source, Tensor):
+            self._bytes, self._start = source._place_in_file() or (source, 0)
+            self.size = len(source)
+        else:
+            self._bytes, self._start = FrozenFile(source), 0
+            self.size = self._bytes.size
+        self.name = self._bytes if isinstance(self._bytes, Tensor) else self._bytes.path
 
     def check_span(self, offset: int, count: int, what: str) -> None:
         if min(offset, count) < 0 or offset + count > self.size:
@@ -60,7 +65,7 @@ class WeightFile:
         self.check_span(offset, count, what)
         if isinstance(self._bytes, Tensor):
             return self._bytes[offset : offset + count].numpy().tobytes()
-        return self._bytes.read(offset, count)
+        return self._bytes.read(self._start + offset, count)
 
     def head(self) -> bytes:
         return self.read(0, min(self.size, _SNIFFED_BYTES), "the start")
@@ -70,7 +75,7 @@ class WeightFile:
         count = math.prod(shape) * dtype.itemsize
         self.check_span(offset, count, "a tensor")
         if not isinstance(self._bytes, Tensor):
-            return Tensor._in_mapped(self._bytes, offset, shape, dtype)
+            return Tensor._loaded(self._bytes, self._start + offset, shape, dtype)
         part = self._bytes[offset : offset + count]
         return (part != 0 if dtype is dtypes.bool else part.bitcast(dtype)).reshape(shape)
 
@@ -81,27 +86,14 @@ def opened(op: str, source: Source) -> Iterator[WeightFile]:
     if isinstance(source, Tensor):
         if source.dtype is not dtypes.uint8 or source.ndim != 1:
             raise TypeError(f"{op}: expected a path or a vector of uint8, got {source}")
-        place = _whole_file(source) or source
-    elif isinstance(source, str | os.PathLike):
-        place = Path(os.path.expanduser(source))
-    else:
+    elif not isinstance(source, str | os.PathLike):
         raise TypeError(f"{op}: expected a path or a vector of uint8, got {type(source).__name__}")
-    file = WeightFile(place)
+    file = WeightFile(source)
     try:
         refuse_stand_in(file.head())
         yield file
     except FileFormatError as error:
-        raise FileFormatError(f"{op}: cannot read {place}: {error}") from None
-
-
-def _whole_file(tensor: Tensor) -> Path | None:
-    """The path of a tensor that is all of a file, which is then read with no kernel."""
-    home: Any = tensor._home
-    with contextlib.suppress(AttributeError, OSError):
-        status = os.stat(home.path)
-        if os.path.samestat(status, home.identity) and status.st_size == len(tensor):
-            return Path(home.path)
-    return None
+        raise FileFormatError(f"{op}: cannot read {file.name}: {error}") from None
 
 
 def is_count(value: object) -> bool:

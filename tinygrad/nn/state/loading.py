@@ -160,7 +160,7 @@ class Load:
 def _held(value: Any, target: Tensor) -> Value:
     """A value that writes to the model cannot change. What may be large is not yet copied."""
     if isinstance(value, Tensor):
-        return value if str(value.device).startswith("DISK:") else Tensor(value)
+        return value if str(value.device).startswith("DISK:") else value._to_later(value.device)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
         return value
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
@@ -196,8 +196,5 @@ def differ(first: Tensor, second: Tensor) -> bool:
 
 def _copy_for(target: Tensor, value: Value) -> Tensor:
     device = _working_device(target)
-    if isinstance(value, Tensor) and value.device != device:
-        copy = value.to(device)
-    else:
-        copy = Tensor(value, device)
+    copy = value._to_later(device) if isinstance(value, Tensor) else Tensor(value, device)
     return copy.reshape(target.shape)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tinygrad import GlobalCounters, Tensor, dtypes
-from tinygrad.tensor.memory import MappedFile
+from tinygrad.tensor.memory import FrozenFile
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def path(tmp_path):
 
 
 def test_loading_runs_no_kernel_and_a_write_stays_off_the_file(device, path):
-    x, before = Tensor._in_mapped(MappedFile(path), 4, (2, 2), dtypes.float32), path.read_bytes()
+    x, before = Tensor._loaded(FrozenFile(path), 4, (2, 2), dtypes.float32), path.read_bytes()
     count = GlobalCounters.kernel_count
     assert x.to(device).tolist() == [[1, 2], [3, 4]] and GlobalCounters.kernel_count == count
     x[0] *= 2
@@ -22,11 +22,11 @@ def test_loading_runs_no_kernel_and_a_write_stays_off_the_file(device, path):
 
 
 def test_a_file_that_is_cut_short_raises(path):
-    x = Tensor._in_mapped(MappedFile(path), 4, (4,), dtypes.float32)
+    x = Tensor._loaded(FrozenFile(path), 4, (4,), dtypes.float32)
     path.write_bytes(b"")
-    for use in (x.cpu(), x + 1):
+    for use in (x.cpu, x.numpy, (x + 1).realize):
         with pytest.raises(OSError, match="cut short"):
-            use.realize()
+            use()
 
 
 def test_a_large_empty_tensor_is_made_without_a_kernel():

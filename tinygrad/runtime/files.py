@@ -1,0 +1,260 @@
+"""Files as memory. They are read and written by system calls, and never mapped.
+
+Touching a map beyond the end of a file that another program has cut short kills the process.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tinygrad.exiting import when_dropped
+from tinygrad.runtime import pressure
+from tinygrad.runtime.external import Array, External, Region
+from tinygrad.runtime.interface import Buffer, Bytes, UnstableBuffer, Usage, in_use, next_version
+from tinygrad.runtime.memory import HostBuffer, new_block
+
+MAX_CALL_BYTES = 1 << 30  # macOS refuses to read or write 2 GiB at once
+MAX_SCRATCH_BYTES = 1 << 22
+MAX_GAP_BYTES = 1 << 12  # reading across a gap of a page costs no more than another call
+TICK_SECONDS = 0.012  # Linux at 100 Hz and exFAT stamp files in steps of 10 ms
+COARSE_TICK_SECONDS = 2.0  # FAT; HFS+ and ext3 take steps of 1 s
+
+
+def _read_at(number: int, target: memoryview, offset: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(number, [target[:MAX_CALL_BYTES]], offset)
+    data = os.pread(number, min(len(target), MAX_SCRATCH_BYTES), offset)
+    target[: len(data)] = data
+    return len(data)
+
+
+class File:
+    """Stays open, so it is still the same file when another takes its name."""
+
+    def __init__(self, path: str | os.PathLike[str], number: int | None = None) -> None:
+        """With a descriptor's `number`, the file is that one."""
+        self.path = Path(os.path.expanduser(path))
+        self._absolute = self.path.absolute()
+        self._file = open(self.path if number is None else os.dup(number), "rb", 0)  # noqa: SIM115
+        when_dropped(self, self._file.close)
+        self._status = os.fstat(self._file.fileno())
+        self.size = self._status.st_size
+
+    def frozen(self) -> FrozenFile:
+        return FrozenFile(self.path, self._file.fileno())
+
+    def is_at(self, path: Path) -> bool:
+        try:
+            return os.path.samestat(self._status, path.stat())
+        except OSError:
+            return False
+
+    def check(self) -> None:
+        """Raise if what has just been read cannot be trusted."""
+
+    def read(self, offset: int, count: int) -> bytes:
+        self.read_into(offset, target := np.empty(count, np.uint8))
+        self.check()
+        return target.tobytes()
+
+    def read_into(self, offset: int, target: Bytes) -> None:
+        done = 0
+        while done < len(target):
+            if not (count := _read_at(self._file.fileno(), target[done:].data, offset + done)):
+                raise self._cut_short()
+            done += count
+
+    def write(self, offsets: Array, lengths: Array, data: memoryview) -> None:
+        """Successive parts of `data` go to the offsets, which ascend."""
+        with self._absolute.open("r+b", buffering=0) as file:
+            status = os.fstat(number := file.fileno())
+            if not os.path.samestat(self._status, status):
+                raise RuntimeError(f"cannot write to {self.path}: it has been replaced since")
+            if status.st_size < offsets[-1] + lengths[-1]:
+                raise self._cut_short()
+            done = 0
+            for offset, end in zip(offsets, np.cumsum(lengths), strict=True):
+                first = done
+                while done < end:
+                    part = data[done : min(end, done + MAX_CALL_BYTES)]
+                    done += os.pwrite(number, part, offset + done - first)
+
+    def _cut_short(self) -> OSError:
+        return OSError(f"{self.path} has been cut short since it was opened")
+
+
+class FrozenFile(File):
+    """Gives the bytes that it had when it was opened, or raises."""
+
+    def __init__(self, path: str | os.PathLike[str], number: int | None = None) -> None:
+        super().__init__(path, number)
+        # A write in the same tick of the file system's clock as the last would leave no trace.
+        stamp = self._status.st_ctime_ns
+        tick = TICK_SECONDS if stamp % 10**9 else COARSE_TICK_SECONDS
+        if abs(age := time.time() - stamp / 1e9) < tick:
+            time.sleep(tick - age)
+
+    def frozen(self) -> FrozenFile:
+        return self
+
+    def check(self) -> None:
+        """A write stamps the file before it changes a byte, so a check after a read is enough."""
+        old, new = self._status, os.fstat(self._file.fileno())
+        if new.st_size < old.st_size:
+            raise self._cut_short()
+        is_same = (new.st_size, new.st_mtime_ns) == (old.st_size, old.st_mtime_ns)
+        # A writer can set the time of modification back, but not the time of change.
+        if not (is_same and (new.st_ctime_ns == old.st_ctime_ns or self._is_relinked(new))):
+            raise OSError(
+                f"{self.path} has changed since it was loaded. Load it again, or move its tensors "
+                "to a device with to() before it is rewritten"
+            )
+        self._status = new
+
+    def _is_relinked(self, new: os.stat_result) -> bool:
+        """Whether a new name, owner or mode explains a new time of change."""
+        fields = ("st_nlink", "st_mode", "st_uid", "st_gid")
+        differs = any(getattr(new, field) != getattr(self._status, field) for field in fields)
+        return differs or not self.is_at(self._absolute)
+
+
+def lengthen(path: Path, nbytes: int) -> None:
+    """Make the file if it is missing."""
+    if not (path.exists() and path.stat().st_size >= nbytes):
+        with path.open("ab") as file:
+            if os.fstat(file.fileno()).st_size < nbytes:
+                file.truncate(nbytes)
+
+
+class FileBytes(External):
+    __slots__ = ("file", "is_frozen", "offset")
+
+    def __init__(self, file: File, offset: int, nbytes: int) -> None:
+        if not 0 <= offset <= offset + nbytes <= file.size:
+            raise ValueError(f"{nbytes} bytes at {offset} do not lie within {file.path}")
+        self.file, self.offset, self.nbytes, self.is_shared = file, offset, nbytes, True
+        self.is_frozen = isinstance(file, FrozenFile)
+
+    def gather(self, region: Region, target: Array) -> None:
+        if region.starts.ndim:
+            starts, places = np.unique(region.starts.reshape(-1), return_inverse=True)
+            blocks = np.empty((len(starts), *region.block), target.dtype)
+            self._fill(region._replace(starts=starts), blocks)
+            target[...] = blocks[places].reshape(target.shape)
+        else:
+            self._fill(region._replace(starts=region.starts[None]), target[None])
+        self.file.check()
+
+    def _fill(self, region: Region, target: Array) -> None:
+        """Halves the region until it is one run, or small and dense enough to read in one call.
+
+        Its starts are a vector, and ascend.
+        """
+        starts, (low, high), run = region.starts, region.reach, region.run
+        first, size = int(starts[0]) + low, target.itemsize
+        nbytes = (int(starts[-1]) + high + 1 - first) * size
+        if run == target.size and target.flags.c_contiguous:
+            self.file.read_into(self.offset + first * size, target.reshape(-1).view(np.uint8))
+        elif nbytes <= min(MAX_SCRATCH_BYTES, target.nbytes + target.size // run * MAX_GAP_BYTES):
+            self.file.read_into(self.offset + first * size, span := np.empty(nbytes, np.uint8))
+            view, key = region._replace(starts=starts - first).within(span.view(target.dtype))
+            target[...] = view[key]
+        elif half := len(starts) // 2:
+            self._fill(region._replace(starts=starts[:half]), target[:half])
+            self._fill(region._replace(starts=starts[half:]), target[half:])
+        else:
+            strides = region.strides
+            _, axis = max((abs(strides[a]), a) for a, n in enumerate(region.block) if n > 1)
+            half = region.block[axis] // 2
+            for skipped, part in zip((0, half), np.split(target, [half], axis + 1), strict=True):
+                self._fill(Region(starts + skipped * strides[axis], part.shape[1:], strides), part)
+
+    def scatter(self, region: Region, values: Array) -> None:
+        starts, rows = _runs(region, values)
+        nbytes = rows[0].nbytes
+        firsts = np.flatnonzero(np.diff(starts, prepend=starts[0]) != rows.shape[1])
+        lengths = np.diff(firsts, append=len(starts)) * nbytes
+        data = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data
+        self.file.write(self.offset + starts[firsts] * rows.itemsize, lengths, data)
+
+
+def _runs(region: Region, values: Array) -> tuple[Array, Array]:
+    """The start and the values of each run of a region, in the order of memory."""
+    values = values.reshape(-1, *region.block)
+    values = np.flip(values, tuple(a + 1 for a, step in enumerate(region.strides) if step < 0))
+    order = sorted(range(len(region.block)), key=lambda axis: -abs(region.strides[axis]))
+    values = values.transpose(0, *(axis + 1 for axis in order))
+    strides = tuple(abs(region.strides[axis]) for axis in order)
+    starts = region.starts.reshape(-1) + region.reach[0]
+    run = Region(starts, values.shape[1:], strides).run
+    for size, stride in zip(values.shape[1:], strides, strict=True):
+        if len(starts) * run < values.size:
+            starts = np.add.outer(starts, np.arange(size) * stride).reshape(-1)
+    rows = values.reshape(-1, run)
+    if (starts[1:] < starts[:-1]).any():
+        ascending = np.argsort(starts, kind="stable")  # so the last write to a place wins
+        return starts[ascending], rows[ascending]
+    return starts, rows
+
+
+class _Unpooled(HostBuffer):
+    """Idle blocks of the sizes of a model's tensors would add to the memory that loading takes."""
+
+    __slots__ = ()
+
+    def __del__(self, usage: Usage = in_use) -> None:
+        usage.nbytes -= self.nbytes
+
+
+class _Address(int):
+    """Keeps its memory alive while a program runs."""
+
+    buffer: HostBuffer
+
+
+class Deferred(UnstableBuffer):
+    """A region of a frozen file, which is read when it is needed."""
+
+    __slots__ = ("__weakref__", "_has_run", "_kept", "_region", "_source", "_type")
+
+    def __init__(self, source: External, region: Region, element: np.dtype[np.generic]) -> None:
+        self._source, self._region, self._type = source, region, element
+        self.nbytes, self.is_shared = math.prod(region.shape) * element.itemsize, True
+        self._has_run = False
+        self._kept: HostBuffer | None = None
+
+    @property
+    def address(self) -> int:
+        """Only a second kernel makes it stay in memory."""
+        buffer = self._kept or self.copy()
+        self._has_run, self._kept = True, buffer if self._has_run else None
+        address = _Address(buffer.address)
+        address.buffer = buffer
+        return address
+
+    def _read_into(self, target: Bytes) -> Bytes:
+        if self.nbytes:
+            self._source.gather(self._region, target.view(self._type).reshape(self._region.shape))
+        return target
+
+    def read(self) -> Bytes:
+        return self._read_into(np.empty(self.nbytes, np.uint8))
+
+    def write(self, data: Array) -> None:
+        raise TypeError("a loaded file is open only for reading")
+
+    def copy_to(self, target: Buffer) -> None:
+        if isinstance(target, HostBuffer):
+            target.version = next_version()
+            self._read_into(target.array)
+        else:
+            super().copy_to(target)
+
+    def copy(self) -> HostBuffer:
+        self.copy_to(twin := _Unpooled(self.nbytes, pressure.with_room(new_block, self.nbytes)))
+        return twin
