@@ -10,7 +10,6 @@ import torch
 
 from tinygrad import GlobalCounters, Tensor, TinyJit, dtypes, nn
 from tinygrad.errors import DeviceError
-from tinygrad.nn.state import gguf as our_gguf
 from tinygrad.runtime import files
 
 VALUES = np.arange(64, dtype=np.float32).reshape(2, 32)
@@ -54,9 +53,13 @@ CHANGES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(files, "MAX_KEPT_BYTES", 0)
+
+
 @pytest.fixture(params=FORMATS)
-def saved(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(our_gguf, "MAX_EAGER_BYTES", 0)
+def saved(request, tmp_path):
     save, load = FORMATS[request.param]
     save(path := tmp_path / "weights", VALUES)
     return save, load, path
@@ -85,10 +88,12 @@ def test_a_move_to_any_device_reads_the_file_at_once(tmp_path, device):
         assert x.grad.tolist() == (VALUES * times).tolist()
 
 
-def test_a_small_gguf_file_is_read_at_once(tmp_path):
-    _save_gguf(path := tmp_path / "weights", VALUES)
-    w = nn.state.gguf_load(path)[1]["w"]
-    _save_gguf(path, VALUES + 1)
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_small_file_always_gives_its_loaded_values(saved, change, monkeypatch):
+    monkeypatch.undo()
+    save, load, path = saved
+    w = load(path)
+    CHANGES[change](save, path)
     assert w.tolist() == VALUES.tolist()
 
 

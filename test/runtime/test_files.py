@@ -21,7 +21,8 @@ def test_loading_runs_no_kernel_and_a_write_stays_off_the_file(device, path):
     assert x.tolist() == [[2, 4], [3, 4]] and path.read_bytes() == before
 
 
-def test_a_file_that_is_cut_short_raises(path):
+def test_a_file_that_is_cut_short_raises(path, monkeypatch):
+    monkeypatch.setattr("tinygrad.runtime.files.MAX_KEPT_BYTES", 0)
     x = Tensor._loaded(FrozenFile(path), 4, (4,), dtypes.float32)
     path.write_bytes(b"")
     for use in (x.cpu, x.numpy, (x + 1).realize):

@@ -20,6 +20,7 @@ from tinygrad.runtime.memory import HostBuffer, new_block
 
 MAX_CALL_BYTES = 1 << 30  # macOS refuses to read or write 2 GiB at once
 MAX_SCRATCH_BYTES = 1 << 22
+MAX_KEPT_BYTES = 1 << 22  # reading this much takes less than a tick, and little memory
 MAX_GAP_BYTES = 1 << 12  # reading across a gap of a page costs no more than another call
 TICK_SECONDS = 0.012  # Linux at 100 Hz and exFAT stamp files in steps of 10 ms
 COARSE_TICK_SECONDS = 2.0  # FAT; HFS+ and ext3 take steps of 1 s
@@ -89,21 +90,32 @@ class File:
 
 
 class FrozenFile(File):
-    """Gives the bytes that it had when it was opened, or raises."""
+    """Gives the bytes that it had when it was opened, or raises. A small one is read at once."""
 
     def __init__(self, path: str | os.PathLike[str], number: int | None = None) -> None:
         super().__init__(path, number)
-        # A write in the same tick of the file system's clock as the last would leave no trace.
+        self._kept: Bytes | None = None
         stamp = self._status.st_ctime_ns
         tick = TICK_SECONDS if stamp % 10**9 else COARSE_TICK_SECONDS
-        if abs(age := time.time() - stamp / 1e9) < tick:
+        if self.size <= MAX_KEPT_BYTES:
+            self._kept = np.frombuffer(self.read(0, self.size), np.uint8)
+        elif abs(age := time.time() - stamp / 1e9) < tick:
+            # A write in the same tick of the file system's clock as the last would leave no trace.
             time.sleep(tick - age)
+
+    def read_into(self, offset: int, target: Bytes) -> None:
+        if self._kept is None:
+            super().read_into(offset, target)
+        else:
+            target[:] = self._kept[offset : offset + len(target)]
 
     def frozen(self) -> FrozenFile:
         return self
 
     def check(self) -> None:
         """A write stamps the file before it changes a byte, so a check after a read is enough."""
+        if self._kept is not None:
+            return
         old, new = self._status, os.fstat(self._file.fileno())
         if new.st_size < old.st_size:
             raise self._cut_short()

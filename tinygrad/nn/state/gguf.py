@@ -11,8 +11,6 @@ from tinygrad.nn.state import files
 from tinygrad.nn.state.gguf_header import PLAIN_TYPES, read_header
 from tinygrad.tensor import Tensor
 
-MAX_EAGER_BYTES = 16 << 20  # little beside what the process takes anyway
-
 
 class GGUFFile:
     """A file whose header has been checked. `op` opens the message of an error."""
@@ -21,7 +19,7 @@ class GGUFFile:
         with files.opened(op, source) as file:
             header = read_header(file)
         self._file, self._data_start = file, header.data_start
-        self.metadata, self.entries, self.size = header.metadata, header.entries, file.size
+        self.metadata, self.entries = header.metadata, header.entries
 
     def stored(self, name: str) -> Tensor:
         """A tensor as it lies on disk. A quantised one is a matrix with the bytes of each row."""
@@ -46,9 +44,9 @@ class GGUFFile:
 def gguf_load(path: files.Source) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The metadata and the tensors in a GGUF file, or in a tensor of its bytes.
 
-    The tensors are on the default device. Those of type Q8_0, Q4_0, Q4_K, Q5_K and Q6_K are
-    float32, and the others keep their dtypes. A file of over 16 MiB is read as its tensors are used
-    or passed through `to`, and if it has changed by then, that raises `OSError`.
+    The tensors are lazy and on the default device. They are read when they are used or passed
+    through `to`, which raises `OSError` if the file's values are gone by then. Those of type Q8_0,
+    Q4_0, Q4_K, Q5_K and Q6_K are float32, and the others keep their dtypes.
 
     >>> import struct
     >>> header = struct.pack("<4sIQQ" "Q4sII", b"GGUF", 3, 0, 1, 4, b"size", 4, 7)
@@ -56,7 +54,4 @@ def gguf_load(path: files.Source) -> tuple[dict[str, Any], dict[str, Tensor]]:
     ({'size': 7}, {})
     """
     file = GGUFFile("gguf_load", path)
-    tensors = {name: file.values(name) for name in file.entries}
-    if file.size <= MAX_EAGER_BYTES:
-        tensors = {name: tensor.to(tensor.device) for name, tensor in tensors.items()}
-    return file.metadata, tensors
+    return file.metadata, {name: file.values(name) for name in file.entries}
