@@ -239,9 +239,8 @@ class Eager(Stored):
     def _combined(self, key: Any, source: Eager, combiner: str) -> Eager:
         values, positions = wide(self).flatten(), self.clone()._picked(key)
         for position, element in zip(positions.flat, wide(source).flat, strict=True):
-            if position >= 0:
-                values[position] = COMBINERS[combiner](values[position], element)
-                exact(values[position], self.dtype)
+            values[position] = COMBINERS[combiner](values[position], element)
+            exact(values[position], self.dtype)
         return self._new(values.reshape(self.shape))
 
     def scatter_reduce(self, dim: int, index: Eager, source: Eager, reduce: str) -> Eager:

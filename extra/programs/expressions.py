@@ -95,11 +95,16 @@ class Expressions:
             return self.pick(self.numbers)
         return self.shaped(shape, near, broadcast=True)
 
-    def indices(self, shape: Shape, near: str) -> str:
-        """Some are negative, some repeat and some are out of range."""
+    def indices(self, shape: Shape, near: str, size: int) -> str:
+        """Indices into an axis of `size`. Some are negative, and some repeat."""
         if self.one_in(3):
-            return self.converted(self.shaped(shape, near), "int32")
-        return self.fresh(shape, "int32")
+            source = self.converted(self.shaped(shape, near), "int32")
+        else:
+            source = self.fresh(shape, "int32")
+        values = self.value(source).numpy()
+        if ((-size <= values) & (values < size)).all():
+            return source
+        return f"{source}.clamp({-size}, {size - 1})"
 
     def mask(self, shape: Shape, near: str) -> str:
         x = self.shaped(shape, near)
@@ -125,10 +130,10 @@ class Expressions:
             case "list":
                 return f"{before}{[self.below(min(size, 4)), -1, 0]}"
             case "pair" if axis + 1 < len(shape):
-                return f"{before}{self.indices((4,), x)}, {self.indices((4,), x)}"
+                return before + ", ".join(self.indices((4,), x, n) for n in shape[axis : axis + 2])
             case "mask" if may_count:
                 return before + self.mask(shape[axis : self.pick((None, axis + 1))], x)
-        return before + self.indices((4,), x)
+        return before + self.indices((4,), x, size)
 
     # Expressions
 
@@ -250,14 +255,14 @@ class Expressions:
 
         def update(name: str, index_shape: Shape, *more: str) -> str:
             source = self.converted(self.shaped(shape, x), value.dtype)
-            arguments = [str(axis), self.indices(index_shape, x), source, *map(repr, more)]
+            arguments = [str(axis), self.indices(index_shape, x, size), source, *map(repr, more)]
             return f"{x}.{name}({', '.join(arguments)})"
 
         forms: list[Callable[[], str]] = [
             lambda: f"{x}[{self.advanced_key(x, may_count=not self.is_jitted)}]",
             lambda: f"{x}[{self.advanced_key(x, may_count=not self.is_jitted)}]",
-            lambda: f"{x}.gather({axis}, {self.indices(shape, x)})",
-            lambda: f"{x}.index_select({axis}, {self.indices((4,), x)})",
+            lambda: f"{x}.gather({axis}, {self.indices(shape, x, size)})",
+            lambda: f"{x}.index_select({axis}, {self.indices((4,), x, size)})",
             lambda: f"{x}.masked_select({self.mask(shape, x)}, size=4)",
             lambda: update("scatter", shape),
         ]

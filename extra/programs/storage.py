@@ -131,21 +131,18 @@ class Stored:
     # Indexing
 
     def _picked(self, key: Any) -> Array:
-        """The positions that `key` picks, with -1 where an index in a tensor is out of range."""
-        items, positions = list(key) if isinstance(key, tuple) else [key], self.positions
-        for axis, item in enumerate(items):
-            if isinstance(item, Stored) and item.dtype != "bool":
-                index, size = item.numpy(), self.shape[axis]
-                items[axis] = np.where((-size <= index) & (index < size), index % size, size)
-                widths = [(0, int(other == axis)) for other in range(self.ndim)]
-                positions = np.pad(positions, widths, constant_values=-1)
-        return np.asarray(positions[tuple(map(plain, items))])
+        """The positions that `key` picks."""
+        items = key if isinstance(key, tuple) else (key,)
+        try:
+            return np.asarray(self.positions[tuple(map(plain, items))])
+        except IndexError:  # which line reports it is left open
+            raise Unspecified from None
 
     def __getitem__(self, key: Any) -> Self:
         items, positions = key if isinstance(key, tuple) else (key,), self._picked(key)
         if not any(isinstance(item, Stored | list) for item in items):
             return self._view(positions)
-        return type(self)(np.where(positions < 0, 0, self.storage[positions]), self.dtype)
+        return type(self)(self.storage[positions], self.dtype)
 
     # Writes
 
@@ -157,8 +154,7 @@ class Stored:
             raise Unspecified
         values = np.broadcast_to(exact(plain(value), self.dtype), positions.shape)
         for position, element in zip(positions.flat, values.flat, strict=True):  # the last wins
-            if position >= 0:
-                self.storage[position] = element
+            self.storage[position] = element
 
     def assign(self, value: Any) -> Self:
         self[...] = value
