@@ -9,4 +9,5 @@ does every line at once in NumPy. All values are small whole numbers, so the two
     expressions.py, statements.py     draw a program from Hypothesis
     compare.py                        run one both ways, and print it as a script
     search.py                         run many, and shrink those that fail
+    state/                            the programs of `--state`, compared with plain execution
 """

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from extra.programs.search import PROGRAMS_PER_SEED, Search
+from extra.programs.search import PROGRAMS_PER_SEED, Search, StateSearch
 from tinygrad import Device
 from tinygrad.errors import DeviceError
 
@@ -23,13 +23,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--record", type=Path, help="a file that lists the programs run, so that no run repeats one"
     )
+    parser.add_argument(
+        "--state", action="store_true", help="run programs with Python state, jitted and not"
+    )
     options = parser.parse_args(arguments)
     try:
         Device[options.device]
     except (DeviceError, ValueError) as error:
         parser.error(str(error))
 
-    search, failures, start = Search(options.device), 0, time.monotonic()
+    search = (StateSearch if options.state else Search)(options.device)
+    failures, start = 0, time.monotonic()
     if options.record and options.record.exists():
         search.seen.update(options.record.read_text().split())
     earlier = len(search.seen)
@@ -45,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 record.writelines(f"{digest}\n" for digest in sorted(search.seen - before))
         print(
             f"{options.device}: {len(search.seen) - earlier} distinct programs, {failures} failed, "
-            f"{time.monotonic() - start:.0f} s. To go on: --seed {seed + 1}",
+            f"{search.summary()}{time.monotonic() - start:.0f} s. To go on: --seed {seed + 1}",
             flush=True,
         )
     return 1 if failures else 0

@@ -75,6 +75,11 @@ def reads_of(program: str, is_eager: bool) -> list[Array]:
     return reads
 
 
+def describe(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"
+
+
 def fault(program: str, device: str) -> str | None:
     """How `device` departs from NumPy, if it does. Raises if the program is not valid."""
     wanted = reads_of(program, is_eager=True)
@@ -82,8 +87,7 @@ def fault(program: str, device: str) -> str | None:
         with Context(DEV=device):
             found = reads_of(program, is_eager=False)
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        return f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"
+        return describe(error)
     for number, (got, want) in enumerate(zip(found, wanted, strict=True), 1):
         if got.dtype != want.dtype or not np.array_equal(got, want):
             return f"wrong value: read {number} gave {got.dtype} {got.shape} {got.tolist()}"
