@@ -77,16 +77,25 @@ def chat(args: argparse.Namespace) -> int:
 
     loading = {"system": args.system, "dtype": args.dtype, "tokenizer": args.tokenizer}
     sampling = {"temperature": args.temperature, "top_k": args.top_k, "top_p": args.top_p}
-    return console.run(args.model, loading, args.seed, args.max_new_tokens, **sampling)
+    given = {name: value for name, value in sampling.items() if value is not None}
+    return console.run(args.model, loading, args.seed, args.max_new_tokens, **given)
 
 
 def _add_chat_options(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default: %(default)s)"
     where = "a Hugging Face name, a folder or a .gguf file"
     add("model", nargs="?", default=CHAT_MODEL, help=where + default)
-    add("--temperature", type=float, default=0.6, help="0 takes the likeliest token" + default)
-    add("--top-k", type=int, help="draw from this many of the likeliest tokens (default: all)")
-    add("--top-p", type=float, default=0.9, help="and from this share of their mass" + default)
+    add(
+        "--temperature",
+        type=float,
+        help="0 takes the likeliest token (default: the model's, or 0.6)",
+    )
+    add(
+        "--top-k",
+        type=int,
+        help="draw from this many of the likeliest (default: the model's, or all)",
+    )
+    add("--top-p", type=float, help="and from this share of them (default: the model's, or 0.9)")
     add("--max-new-tokens", type=int, default=512, help="in one reply" + default)
     add("--system", help="a system message, in place of the template's own")
     add("--dtype", help="of the weights: float32 (the default), bfloat16 or float16")

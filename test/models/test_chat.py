@@ -165,6 +165,25 @@ def test_a_closed_stdin_and_an_undecodable_argument_are_explained(tmp_path, refe
     assert status == 1 and "the system message has bytes that are not text" in line
 
 
+def test_a_reply_that_fills_the_context_warns(tmp_path, reference):
+    with pytest.warns(UserWarning, match="context of 96 tokens is full"):
+        list(Chat(tmp_path, device="NUMPY").reply("x" * 90))
+
+
+def test_the_command_draws_as_the_checkpoint_does_unless_told_otherwise(tmp_path, reference, run):
+    def reply(*options):
+        with Context(DEV="NUMPY"):
+            return run(
+                main, "chat", tmp_path, "--seed", 0, "--max-new-tokens", 8, *options, typed="hi"
+            )[1]
+
+    usual, hot = reply(), reply("--temperature", 9, "--top-k", 5, "--top-p", 1)
+    assert usual == reply("--temperature", 0.6, "--top-p", 0.9) != hot
+    settings = {"do_sample": True, "temperature": 9, "top_k": 5}
+    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+    assert reply() == hot != reply("--top-k", 1)
+
+
 def test_a_base_model_continues_the_line(tmp_path, reference, run):
     tiny.save_tokenizer(tmp_path, template=None)
     options = ("--top-k", 1, "--max-new-tokens", 9)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import time
+import warnings
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,8 @@ from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.template import Message, read_template
 from tinygrad.models.text import check_decoded
 from tinygrad.models.tokenizer import load_tokenizer, stream_text
+
+_FULL = "a full context"
 
 
 @dataclass
@@ -99,7 +102,7 @@ class Chat:
         prompt = self._model._prompt(prompt)
         limit = self._settings.limit(len(prompt)) if max_new_tokens is None else max_new_tokens
         tokens = self._decoder.generate(prompt, sampling, self._settings, self._ends)
-        self._report = Report(forgotten=max(0, len(self.messages) + 1 - len(messages)))
+        self._report = report = Report(forgotten=max(0, len(self.messages) + 1 - len(messages)))
         said = {"role": "assistant", "content": ""}
         if self._template:
             self.messages = [*messages, said]
@@ -107,6 +110,10 @@ class Chat:
         for piece in stream_text(self._tokenizer, self._timed(tokens, limit), before):
             said["content"] += piece
             yield piece
+        if report.cut_by == _FULL:
+            warnings.warn(
+                f"reply: stopped early, as the context of {context} tokens is full", stacklevel=2
+            )
 
     def _fit(self, text: str, room: int) -> tuple[list[Message], list[int]]:
         """The newest messages whose prompt fits in `room` tokens, or failing that the fewest."""
@@ -133,4 +140,4 @@ class Chat:
                 return
             yield token
             start = time.perf_counter()
-        report.cut_by = "the limit on new tokens" if report.tokens == limit else "a full context"
+        report.cut_by = "the limit on new tokens" if report.tokens == limit else _FULL

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from tinygrad.models.sampling import Sampling
 from tinygrad.models.text import prepare_stdout, stdin_lines
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
+SAMPLING = {"temperature": 0.6, "top_p": 0.9}  # for a model that does not say how to draw
 
 
 def run(
@@ -27,6 +29,7 @@ def run(
         if seed is not None:
             Tensor.manual_seed(seed)
         chat = Chat(model, **loading)
+        sampling = (chat._settings.suggested() or SAMPLING) | sampling
         lines = stdin_lines()
     except (OSError, ValueError, TypeError, ImportError) as error:
         _note(f"chat: {error}")
@@ -68,8 +71,10 @@ def _typed_lines() -> Iterator[str]:
 
 def _answer(chat: Chat, line: str, **options: Any) -> int:
     try:
-        for piece in chat.reply(line, **options):
-            print(piece, end="", flush=True)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "reply: stopped early")  # the report says so
+            for piece in chat.reply(line, **options):
+                print(piece, end="", flush=True)
     except ValueError as error:
         _note(f"chat: {error}")
         return 1

@@ -76,14 +76,24 @@ class Generation:
         options.harmless(*_APPLIED, *_OFF_IN_DRAWS, *_HARMLESS)
         options.finish()
 
+    def suggested(self) -> dict[str, Any]:
+        """The arguments with which the checkpoint draws, or none if it does not."""
+        if not self._draws:
+            return {}
+        return {
+            "temperature": self._options.number("temperature", 1),
+            "top_k": self._size("top_k", 50) or None,
+            "top_p": self._options.probability("top_p", 1),
+        }
+
     def sampling(self, temperature: float | None, top_k: int | None, top_p: float) -> Sampling:
         """The caller's choices. With no temperature, the checkpoint's fill in for the defaults."""
         options = self._options
-        if temperature is None and self._draws:
-            temperature = options.number("temperature", 1)
-            top_k = (self._size("top_k", 50) or None) if top_k is None else top_k
-            top_p = options.probability("top_p", 1) if top_p == 1 else top_p
-        if not temperature:
+        if temperature is None and (own := self.suggested()):
+            temperature = own["temperature"]
+            top_k = own["top_k"] if top_k is None else top_k
+            top_p = own["top_p"] if top_p == 1 else top_p
+        if temperature is None or temperature == 0:
             return Sampling(0, top_k, top_p)
         options.require(**_OFF_IN_DRAWS)
         return Sampling(temperature, top_k, top_p, options.probability("min_p", 0))

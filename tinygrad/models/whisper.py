@@ -175,9 +175,10 @@ class Whisper:
 
     def _language(self, audio: list[Pair]) -> str:
         codes = {token: code for code, token in self._tokens.languages.items()}
-        if not codes:
-            self._tokens.check("en", None)
+        if self._tokens.is_english:
             return "en"
+        if not codes:
+            raise ValueError("Whisper: detecting needs lang_to_id in generation_config.json")
         table = self.decoder.embed_tokens.weight
         bias = [0 if i in codes else -math.inf for i in range(len(table))]
         only = Tensor([bias, [1.0] * len(table)], table.device, "float32")

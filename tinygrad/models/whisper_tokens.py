@@ -29,10 +29,9 @@ class SpecialTokens:
         name = "no_timestamps_token_id"
         self.no_timestamps = None if options.get(name) is None else token(name)
         self.languages, self.tasks = named("lang_to_id"), named("task_to_id")
-        self._is_english = not options.flag("is_multilingual", True) or (
-            not self.languages and self.no_timestamps is not None
-        )
-        if self._is_english:
+        may_know_others = bool(self.languages) or self.no_timestamps is None
+        self.is_english = not options.flag("is_multilingual", may_know_others)
+        if self.is_english:
             self.languages, self.tasks = {}, {}
 
         # A fine-tuned model may fix its language and task: by name, or by (position, id) pairs.
@@ -59,7 +58,7 @@ class SpecialTokens:
         return [token for _, token in pairs]
 
     def check(self, language: str | None, task: str | None) -> None:
-        languages, tasks = (["en"], ["transcribe"]) if self._is_english else ([], [])
+        languages, tasks = (["en"], ["transcribe"]) if self.is_english else ([], [])
         for what, value, key, known in (
             ("language", language, language_code(language), [*languages, *self.languages]),
             ("task", task, task, [*tasks, *self.tasks]),
@@ -73,12 +72,13 @@ class SpecialTokens:
     ) -> list[int]:
         """A language or a task by name, from the caller or the settings, voids all forced ids."""
         language, task = language or self._language, task or self._task
-        if self._is_english or not (language or task):
+        if self.is_english or not (language or task):
             ids = list(self._forced)
             if self.languages and (not ids or ids[0] is None):
                 ids[:1] = [self.languages[detect()]]
         else:
-            ids = [self.languages[language_code(language) if language else detect()]]
+            code = language_code(language) if language else detect()
+            ids = [self.languages[code]]
             ids.append(self.tasks.get(task or "transcribe"))
         if self.no_timestamps not in ids[-1:]:
             ids.append(self.no_timestamps)
