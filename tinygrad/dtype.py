@@ -64,6 +64,7 @@ BFLOAT16 = DType("bfloat16", "float", 2)
 SIGNED = {1: INT8, 2: INT16, 4: INT32, 8: INT64}
 UNSIGNED = {1: UINT8, 2: UINT16, 4: UINT32, 8: UINT64}
 MANTISSA_BITS = {FLOAT16: 10, BFLOAT16: 7, FLOAT32: 23, FLOAT64: 52}
+MAX_EXPONENT = {FLOAT16: 15, BFLOAT16: 127, FLOAT32: 127, FLOAT64: 1023}
 
 
 class _Defaults(type):
@@ -214,6 +215,17 @@ def dtype_of(value: Number) -> DType:
         if dtype.min <= value <= dtype.max:
             return dtype
     raise OverflowError(f"the integer {value} does not fit in 64 bits")
+
+
+def largest_finite(dtype: DType) -> float:
+    return math.ldexp(2 - 2.0 ** -MANTISSA_BITS[dtype], MAX_EXPONENT[dtype])
+
+
+def rounded_down(value: float, dtype: DType) -> float:
+    """The largest value of a float `dtype` that does not exceed `value`, which is in its range."""
+    exponent = max(math.frexp(value)[1] - 1, 1 - MAX_EXPONENT[dtype])
+    step = math.ldexp(1, exponent - MANTISSA_BITS[dtype])
+    return value // step * step
 
 
 def to_bfloat16(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

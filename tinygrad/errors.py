@@ -19,6 +19,15 @@ class DTypeError(RuntimeError, TypeError):
     """
 
 
+class RangeError(DTypeError, OverflowError):
+    """A Python number does not fit a dtype. NumPy raises OverflowError here.
+
+    >>> Tensor.arange(300, dtype="uint8")
+    Traceback (most recent call last):
+    tinygrad.errors.RangeError: arange: uint8 cannot hold 299
+    """
+
+
 class DeviceError(RuntimeError, ValueError):
     """A device is unknown or cannot start, or operands lie on different devices.
 

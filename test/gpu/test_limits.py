@@ -55,6 +55,18 @@ def test_vulkan_does_without_a_feature(vulkan, restrict, changes, names, absent)
             assert not re.search(rf"OpCapability \w*({absent})", source.text)
 
 
+def test_draws_are_the_same_without_int64(vulkan, restrict):
+    def drawn():
+        Tensor.manual_seed(0)
+        weights, wide = Tensor.arange(50), Tensor.randint(9, high=2**62 + 1)
+        picks = [weights.multinomial(9, True), weights.multinomial(9), Tensor.randperm(9)]
+        return [x.tolist() for x in (*picks, Tensor.randint(9), wide)]
+
+    expected = drawn()
+    _, calls = restrict(vulkan, **NO_LONGS)
+    assert drawn() == expected and calls
+
+
 def test_opencl_does_without_int64(opencl, restrict):
     names = ["int64", "uint64", "trigonometry"]
     target, calls = restrict(opencl, **NO_LONGS)

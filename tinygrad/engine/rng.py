@@ -19,6 +19,7 @@ from tinygrad.uop.threefry import threefry
 
 MAX_WORDS = 2**32 - 1  # in one draw, since positions are 32-bit
 _KEY_PREFIX = 0x14B81119
+_LAYER_STEP = 0x9E3779B9
 _WORD = 0xFFFFFFFF
 
 
@@ -47,12 +48,18 @@ def set_state(seed: int, counter: int) -> None:
         stream.state = state
 
 
-def random_words(count: int, device: str) -> UOp:
+def take(count: int) -> tuple[UOp, UOp]:
+    """The key of the stream's next `count` words."""
     if (active := tracer.get()) is not None:
-        key = active.draw(count)
-    else:
-        k0, k1 = stream.next_key(count)
-        key = scalar(k0, UINT32), scalar(k1, UINT32)
+        return active.draw(count)
+    k0, k1 = stream.next_key(count)
+    return scalar(k0, UINT32), scalar(k1, UINT32)
+
+
+def random_words(key: tuple[UOp, UOp], layer: int, count: int, device: str) -> UOp:
+    """Each layer above 0 has other words, under a key of its own. They are not in the stream."""
+    if layer:
+        key = key[0], key[1].apply(Op.XOR, layer * _LAYER_STEP & _WORD)
     half, position = (count + 1) // 2, build.iota(count, UINT32, device)
     is_first = position < half
     x0 = is_first.where(position, position - half)

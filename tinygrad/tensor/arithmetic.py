@@ -20,10 +20,10 @@ from tinygrad.dtype import (
     widened,
 )
 from tinygrad.engine.cell import Cell
-from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.errors import DTypeError, RangeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import NUMBERS, Operand
-from tinygrad.tensor.convert import choice, flag, representable
+from tinygrad.tensor.convert import choice, flag
 from tinygrad.tensor.movement import Movement
 from tinygrad.uop import build, division, floats
 from tinygrad.uop.node import UOp, scalar
@@ -98,6 +98,19 @@ def _at_most(x: UOp, high: UOp) -> UOp:
     return ((x > high) | high.ne(high)).where(high, x)
 
 
+def _would_wrap(formula: Op | Formula, number: Number, dtype: DType, is_first: bool) -> bool:
+    """Whether `number` is beyond `dtype` and takes the result along, unlike a divisor."""
+    if dtype.min <= number <= dtype.max:
+        return False
+    if formula in (Op.MAX, _at_least, Op.MIN, _at_most):
+        return (number > 0) == (formula in (Op.MAX, _at_least))
+    if formula in (Op.OR, Op.XOR):
+        return abs(number) >= 1 << dtype.bits  # anything less is a pattern of bits
+    if formula in (Op.ADD, Op.SUB, Op.MUL):
+        return abs(number) > dtype.max  # so that an unsigned `x + -1` is `x - 1`
+    return bool(is_first) and formula is not Op.AND
+
+
 class Arithmetic(Movement):
     def _binary(
         self,
@@ -129,6 +142,8 @@ class Arithmetic(Movement):
         if not is_number:
             working = _holding_both(dtype, a.dtype, b.dtype, formula in COMPARISONS)
         else:
+            if dtype.is_int and _would_wrap(formula, number, dtype, reverse):
+                raise RangeError(f"{name}: {dtype} cannot hold {number}. Cast the tensor first")
             working = dtype if formula in COMPARISONS else _holding(dtype, number)
         working = working if isinstance(formula, Op) else widened(working)
         a, b = a.cast(working), scalar(number, working) if is_number else b.cast(working)
@@ -148,9 +163,9 @@ class Arithmetic(Movement):
 
     def _operand_as(self, op: str, operand: Operand, node: UOp, dtype: DType) -> UOp:
         """A number is rounded only once, straight to `dtype`."""
-        if isinstance(operand, NUMBERS):
-            return self._operand(op, representable(op, operand, dtype), dtype)
-        return node.cast(dtype)
+        return (
+            self._operand(op, operand, dtype) if isinstance(operand, NUMBERS) else node.cast(dtype)
+        )
 
     def add(self, x: Operand, reverse: bool = False) -> Self:
         """`self + x`. As in every binary op, the operands broadcast and `reverse` swaps them.

@@ -29,7 +29,7 @@ from tinygrad.engine.views import Detach
 from tinygrad.errors import JitError
 from tinygrad.mesh import DeviceLike, Mesh
 from tinygrad.tensor import arguments, dlpack
-from tinygrad.tensor.convert import as_array, known_dtype
+from tinygrad.tensor.convert import as_array, known_dtype, representable
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
@@ -332,7 +332,11 @@ class Base(Cell, metaclass=_Modes):
             if isinstance(value, Symbol):
                 return scalar(value, number_type or index_dtype(max(value.high, -value.low)))
             if isinstance(value, int | float):
-                return scalar(value, number_type or dtype_of(value))
+                dtype = number_type or dtype_of(value)
+                return scalar(representable(op, value, dtype), dtype)
         elif isinstance(other, list | tuple) or hasattr(other, "__array__"):
-            return _node_of(other, None, self._device)
+            # A list goes straight to a dtype that its own default would round or wrap it for.
+            is_direct = number_type and (number_type.is_int or number_type.itemsize == 8)
+            listed = number_type if is_direct and isinstance(other, list | tuple) else None
+            return _node_of(other, listed, self._device)
         raise TypeError(f"{op}: expected a tensor or a number, got {type(other).__name__}")

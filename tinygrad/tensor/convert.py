@@ -22,7 +22,7 @@ from tinygrad.dtype import (
     to_dtype,
 )
 from tinygrad.engine.trees import map_leaves
-from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.errors import DTypeError, RangeError, ShapeError
 from tinygrad.uop.symbol import Symbol, is_symbolic
 
 T = TypeVar("T")
@@ -65,8 +65,8 @@ def representable(op: str, value: T, dtype: DType) -> T:
     """A value to fill with must fit. As in PyTorch, -1 may stand for the largest unsigned one."""
     number: Any = value.item() if isinstance(value, np.generic) else value
     is_checked = dtype.is_int and isinstance(number, int | float)
-    if is_checked and not min(dtype.min, -dtype.max) <= number <= dtype.max:
-        raise DTypeError(f"{op}: {dtype} cannot hold {value}")
+    if is_checked and not min(dtype.min, -dtype.max) - 1 < number < dtype.max + 1:
+        raise RangeError(f"{op}: {dtype} cannot hold {value}")
     return value
 
 
@@ -91,9 +91,12 @@ def as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTyp
         if not isinstance(data, np.generic) and _is_python(data):
             fits = dtype.is_int and array.min() >= INT32.min and array.max() <= INT32.max
             dtype = dtypes.default_float if dtype.is_float else INT32 if fits else dtype
-    elif dtype.is_int and dtype.itemsize == 8 and array.dtype.kind == "f" and _is_python(data):
-        # Among floats, large ints have been rounded.
-        array = np.array(data, storage(dtype)) if (abs(array) < 2.0**63).all() else array
+    elif dtype.is_int and array.size and not isinstance(data, np.generic) and _is_python(data):
+        is_rounded = dtype.itemsize == 8 and array.dtype.kind == "f"  # large ints among floats
+        exact = np.array(data, object) if is_rounded and np.isfinite(array).all() else array
+        for extreme in (exact.min(), exact.max()):
+            representable("Tensor", extreme, dtype)
+        array = exact if exact.min() >= dtype.min else array
     with np.errstate(all="ignore"):
         return (
             to_bfloat16(array) if dtype is BFLOAT16 else array.astype(storage(dtype), copy=False)
@@ -131,7 +134,7 @@ def _with_huge_ints(
     if (dtype and dtype.is_float) or any(isinstance(item, float) for item in items.flat):
         return items.astype(np.float64)
     if not 0 <= items.min() <= items.max() <= UINT64.max:
-        raise DTypeError(f"Tensor: no integer dtype holds all of {items.min()} to {items.max()}")
+        raise RangeError(f"Tensor: no integer dtype holds all of {items.min()} to {items.max()}")
     return items.astype(np.uint64)
 
 

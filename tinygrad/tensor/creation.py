@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
@@ -14,7 +14,7 @@ from tinygrad.device import Device
 from tinygrad.dtype import FLOAT32, FLOAT64, DType, DTypeLike, Number, dtype_of, dtypes
 from tinygrad.engine.cell import tracer
 from tinygrad.engine.realize import untouched
-from tinygrad.errors import ShapeError
+from tinygrad.errors import RangeError, ShapeError
 from tinygrad.mesh import DeviceLike
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import known_dtype, real, representable
@@ -22,6 +22,17 @@ from tinygrad.tensor.indexing import Indexing
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.symbol import bounds
+
+
+def _require_within(op: str, ends: Iterable[Number], dtype: DType) -> None:
+    """The ends of a range must not wrap, or turn infinite."""
+    for end in ends:
+        if dtype.is_float:
+            fits = not math.isinf(types.from_bits(types.to_bits(end, dtype), dtype))
+        else:
+            fits = dtype.min - 1 < end < dtype.max + 1
+        if not fits:
+            raise RangeError(f"{op}: {dtype} cannot hold {end}")
 
 
 class Options(TypedDict, total=False):
@@ -167,13 +178,15 @@ class Creation(Indexing):
         steps: Any = math.ceil((stop - start) / step) if floats else -((start - stop) // step)
         (count,) = new_shape("arange", [steps if steps >= 0 else 0])
         default = dtypes.default_float
+        first: Any = start
+        ends = (*bounds(first), *bounds(first + step * (count - 1) if count != 0 else first))
         if not floats:
-            first: Any = start
-            ends = (*bounds(first), *bounds(first + step * (count - 1) if count != 0 else first))
             default = functools.reduce(types.promote, map(dtype_of, ends))
 
         def formula(dtype: DType, device: str) -> UOp:
-            working = default if not floats else FLOAT64 if dtype.itemsize == 8 else FLOAT32
+            _require_within("arange", ends if count != 0 else (), dtype)
+            is_wide = dtype.itemsize == 8 or (dtype.is_int and max(map(abs, ends)) > 2**24)
+            working = default if not floats else FLOAT64 if is_wide else FLOAT32
             line = build.iota(count, working)
             return (line if step == 1 else line * scalar(step, working)) + scalar(start, working)
 
@@ -190,6 +203,7 @@ class Creation(Indexing):
         (count,) = new_shape("linspace", [integer("linspace", steps, "steps")])
 
         def formula(dtype: DType, device: str) -> UOp:
+            _require_within("linspace", (start, stop)[: min(2, bounds(count)[1])], dtype)
             # Each half counts from its own end, so both ends are exact.
             working = types.widened(dtype) if dtype.is_float else FLOAT64
             step = scalar((stop - start) / max(1, count - 1), working)

@@ -9,7 +9,7 @@ from tinygrad.dtype import BOOL, UINT64, UNSIGNED, DType, as_float, widened
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arithmetic import Arithmetic, unwrapped
 from tinygrad.tensor.base import NUMBERS, Base, Operand
-from tinygrad.tensor.convert import flag, real, representable
+from tinygrad.tensor.convert import flag, real
 from tinygrad.uop import build, floats
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
@@ -206,8 +206,6 @@ class Logic(Arithmetic):
         [0, 2, 0]
         """
         test = self._operand("masked_fill", mask)
-        fill = self._operand(
-            "masked_fill", representable("masked_fill", value, self.dtype), self.dtype
-        )
+        fill = self._operand("masked_fill", value, self.dtype)
         arguments.common_shape("masked_fill", self._node, test, fill)
         return self._of(test.cast(BOOL).where(fill.cast(self.dtype), self._value))

@@ -2,39 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Self, Unpack
 
 from tinygrad.config import settings
-from tinygrad.dtype import (
-    FLOAT32,
-    INT32,
-    INT64,
-    UINT32,
-    UINT64,
-    DType,
-    as_float,
-    dtypes,
-    widened,
-)
+from tinygrad.dtype import INT32, INT64, MANTISSA_BITS, UINT32, DType, as_float, dtypes, widened
 from tinygrad.engine import checking, rng
 from tinygrad.engine.cell import tracer
-from tinygrad.errors import DTypeError, JitError, ShapeError
+from tinygrad.errors import JitError, RangeError, ShapeError
 from tinygrad.tensor import draws
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
-from tinygrad.tensor.convert import flag, real, representable
+from tinygrad.tensor.convert import flag, real
 from tinygrad.tensor.creation import Creation, Options
-from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
-from tinygrad.uop.ops import Op
-
-MAX_FLOAT_RANGE = 1 << 16  # above this, a float32 has too few bits to pick an integer evenly
 
 
-def _scaled(x: UOp, scale: float, shift: float) -> UOp:
-    x = x.cast(widened(x.dtype))
-    return x * scalar(scale, x.dtype) + scalar(shift, x.dtype)
+def _require_whole_numbers(op: str, first: int, last: int, dtype: DType) -> None:
+    """A float dtype would round some of them together, or past the last."""
+    reach = 2 << MANTISSA_BITS[dtype] if dtype.is_float else math.inf
+    if not max(dtype.min, -reach) <= first <= last <= min(dtype.max, reach):
+        raise RangeError(f"{op}: {dtype} cannot hold all of {first} to {last}")
 
 
 def _fan_in(op: str, shape: tuple[Sizes, ...]) -> int:
@@ -110,7 +99,7 @@ class Random(Creation):
         >>> Tensor.rand(3).numpy()
         array([0.5334, 0.6702, 0.7631], dtype=float32)
         """
-        return cls._draw("rand", shape, options, lambda *place: draws.uniform("rand", *place))
+        return cls._draw("rand", shape, options, lambda *place: draws.unit("rand", *place))
 
     @classmethod
     def randn(cls, *shape: Sizes, **options: Unpack[Options]) -> Self:
@@ -132,7 +121,7 @@ class Random(Creation):
         array([0.5334, 0.6702, 0.7631], dtype=float32)
         """
         op, like = "rand_like", self._like_in_float(options)
-        drawn = self._draw(op, (self.shape,), like, lambda *place: draws.uniform(op, *place))
+        drawn = self._draw(op, (self.shape,), like, lambda *place: draws.unit(op, *place))
         return self._in_own_layout(drawn)
 
     def randn_like(self, **options: Unpack[Options]) -> Self:
@@ -149,23 +138,24 @@ class Random(Creation):
     def _draw_uniform(
         cls, op: str, shape: tuple[Sizes, ...], low: float, high: float, options: Options
     ) -> Self:
-        return cls._draw(
-            op, shape, options, lambda *place: _scaled(draws.uniform(op, *place), high - low, low)
-        )
+        formula = functools.partial(draws.uniform, op, low=low, high=high)
+        return cls._draw(op, shape, options, formula)
 
     @classmethod
     def _draw_normal(
         cls, op: str, shape: tuple[Sizes, ...], mean: float, std: float, options: Options
     ) -> Self:
-        return cls._draw(
-            op, shape, options, lambda *place: _scaled(draws.normal(op, *place), std, mean)
-        )
+        def formula(sizes: Shape, dtype: DType, device: str) -> UOp:
+            x = draws.normal(op, sizes, dtype, device)
+            return x * scalar(std, x.dtype) + scalar(mean, x.dtype)
+
+        return cls._draw(op, shape, options, formula)
 
     @classmethod
     def uniform(
         cls, *shape: Sizes, low: float = 0.0, high: float = 1.0, **options: Unpack[Options]
     ) -> Self:
-        """Uniform from `low` to `high`.
+        """Uniform from `low` up to but not including `high`.
 
         >>> Tensor.uniform(3, low=2, high=10).numpy()
         array([6.2674, 7.3612, 8.1046], dtype=float32)
@@ -201,16 +191,8 @@ class Random(Creation):
         default = INT32 if INT32.min <= low and high - 1 <= INT32.max else INT64
 
         def formula(sizes: Shape, dtype: DType, device: str) -> UOp:
-            if not dtype.min <= low <= high - 1 <= dtype.max:
-                raise DTypeError(f"randint: {dtype} cannot hold all of {low} to {high - 1}")
-            if high - low > MAX_FLOAT_RANGE:
-                offset = draws.bits("randint", sizes, 8, device).apply(
-                    Op.REM, scalar(high - low, UINT64)
-                )
-            else:
-                offset = draws.uniform("randint", sizes, FLOAT32, device) * scalar(
-                    high - low, FLOAT32
-                )
+            _require_whole_numbers("randint", low, high - 1, dtype)
+            offset = draws.below("randint", sizes, high - low, device)
             return offset.cast(default) + scalar(low, default)
 
         return cls._draw("randint", shape, options, formula, default)
@@ -224,10 +206,8 @@ class Random(Creation):
         """
 
         def formula(sizes: Shape, dtype: DType, device: str) -> UOp:
-            representable("randperm", max(0, sizes[0] - 1), dtype)
-            return build.argsort(
-                draws.uniform("randperm", sizes, FLOAT32, device), 0, False, sizes[0]
-            )
+            _require_whole_numbers("randperm", 0, max(0, sizes[0] - 1), dtype)
+            return draws.permutation("randperm", sizes[0], device)
 
         return cls._draw("randperm", (integer("randperm", n, "n"),), options, formula, INT32)
 
@@ -287,13 +267,8 @@ class Random(Creation):
             raise ShapeError(f"{op}: cannot draw {count} samples from shape {self.shape}")
         weights = checking.no_nan(self._value, op).detach().cast(widened(as_float(self.dtype)))
         weights = (weights > 0).where(weights, 0)
-        if may_repeat or count == 1:
-            chances = draws.uniform(op, (*self.shape[:-1], count), FLOAT32, self._device)
-            return self._of(draws.with_replacement(weights, chances))
-        # A race between exponential clocks, in logarithms so that no tiny weight ties with 0.
-        waits = -(1 - draws.uniform(op, self.shape, FLOAT32, self._device)).log()
-        times = (weights > 0).where(waits.log().cast(weights.dtype) - weights.log(), math.inf)
-        return self._of(build.argsort(times, self.ndim - 1, False, count))
+        draw = draws.with_replacement if may_repeat or count == 1 else draws.without_replacement
+        return self._of(draw(op, weights, count, self._device))
 
     def dropout(self, p: float = 0.5) -> Self:
         """In training mode, zero each element with chance `p` and scale the rest to make up.
@@ -305,7 +280,7 @@ class Random(Creation):
         p = real("dropout", p, "p", least=0, most=1)
         if not settings().TRAINING or p == 0:
             return self
-        kept = draws.uniform("dropout", self.shape, FLOAT32, self._device) >= scalar(p, FLOAT32)
+        kept = draws.survives("dropout", self.shape, p, self._device)
         return self._in_float(
             lambda x: kept.where(x * scalar(1 / (1 - p) if p < 1 else 0, x.dtype), 0)
         )

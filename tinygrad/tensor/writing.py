@@ -73,7 +73,8 @@ class Writing(Base):
         >>> Tensor.zeros(2).fill_(7).tolist()
         [7.0, 7.0]
         """
-        return self.assign(value)
+        self._write(self._fitted("fill_", value, self.shape))
+        return self
 
     def zero_(self) -> Self:
         """Write 0 to every element.
