@@ -69,6 +69,7 @@ def saved(request, tmp_path):
 def test_what_has_been_moved_keeps_its_values_and_the_rest_raises(saved, change):
     save, load, path = saved
     moves = [Tensor.cpu, Tensor.clone, Tensor, copy.deepcopy, lambda w: w.T.half().cpu().T]
+    moves.append(lambda w: w.shard(("CPU", "CPU:1"), 0))
     moved = [move(load(path)) for move in moves]
     left = [load(path), load(path)[1], load(path) + 1]
     CHANGES[change](save, path)

@@ -100,7 +100,8 @@ def test_a_tensor_of_bytes_serves_as_the_file(tmp_path):
         np.testing.assert_array_equal(tensors["w"].numpy(), expected)
 
 
-def test_loading_reads_no_tensor(tmp_path):
+def test_loading_reads_no_tensor(tmp_path, monkeypatch):
+    monkeypatch.setattr("tinygrad.runtime.files.MAX_KEPT_BYTES", 0)
     path = write(tmp_path / "x.gguf", {"w": (random_blocks("Q4_K", 64, 256)[0], "Q4_K")})
     before = GlobalCounters.mem_used, GlobalCounters.kernel_count
     tensors = gguf_load(path)[1]

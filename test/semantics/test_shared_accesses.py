@@ -139,6 +139,15 @@ def test_a_tensor_is_ordinary_again_once_its_borrowers_are_gone(has_history):
     assert (before.tolist(), x.tolist(), x._is_shared) == ([7, 2], [8, 3], False)
 
 
+def test_what_a_borrower_wrote_is_not_mistaken_for_what_was_there():
+    x, weights = Tensor.ones(8, 24, device="CPU"), Tensor.empty(24, 1024, device="CPU").realize()
+    product = TinyJit(lambda x: x @ weights)
+    assert [product(x)[0, 0].item() for _ in range(2)] == [0, 0]
+    np.from_dlpack(weights)[:] = 1
+    assert weights[0, 0].item() == 1 and not weights._is_shared
+    assert product(x)[0, 0].item() == 24
+
+
 def test_ops_on_unchanged_memory_share_one_copy(share):
     x, _, _ = share(np.ones((64, 64)))
     before = GlobalCounters.mem_used
@@ -198,6 +207,32 @@ def test_random_views_read_and_write_as_in_numpy(share, scratch, monkeypatch):
         expected[places] = values = turn if turn % 4 == 0 else values
         view(x)[key] = values
         np.testing.assert_array_equal(array.reshape(-1), expected)
+
+
+def test_random_views_are_replayed_as_in_numpy(share):
+    rng, shape, collectives = random.Random(1), (4, 6, 5), GlobalCounters.collectives
+    first, second, array = share(np.arange(120).reshape(shape))
+    expected = np.arange(120, dtype=np.float32)
+    for _ in range(12):
+        (view, key), (other, _) = _random_view(rng, shape), _random_view(rng, shape)
+        key = (*key[:-1], Tensor(key[-1], "CPU")) if isinstance(key[-1], list) else key
+
+        @TinyJit
+        def step(x, view=view, key=key, other=other):
+            x[key] = view(second)[key] + 1
+            return other(first).clone()
+
+        positions = np.arange(120).reshape(shape)
+        for _ in range(2):
+            expected[view(positions)[tuple(map(_on_host, key))]] += 1
+            found = step(view(first))
+            np.testing.assert_array_equal(found.numpy(), expected[other(positions)])
+            np.testing.assert_array_equal(array.reshape(-1), expected)
+    assert GlobalCounters.collectives == collectives
+
+
+def _on_host(item):
+    return item.numpy() if isinstance(item, Tensor) else item
 
 
 WRITES = {
@@ -311,6 +346,15 @@ def test_training_on_shared_weights_matches_plain_ones(wrap):
         for row in (0, 1, 1):
             step(Tensor([row], "CPU"))
     assert array.tolist() == plain.tolist()
+
+
+@WRAPS
+def test_a_sharded_value_can_be_written(share, wrap):
+    x, _, array = share(np.zeros((2, 4)))
+    write = wrap(lambda rows, value: x.__setitem__(rows, value * 2))
+    for row in (0, 1):
+        write(Tensor([row], "CPU"), Tensor.full(4, row + 1.0).shard(("CPU", "CPU:1"), 0))
+    assert array.tolist() == [[2] * 4, [4] * 4]
 
 
 @WRAPS

@@ -66,8 +66,14 @@ class _Operand(NamedTuple):
     dtype: DType
 
 
-def _keep(sent: Bytes, received: Bytes) -> None:
-    _replaying.get()[1].append(sent.copy())
+@dataclass(frozen=True)
+class _Keep:
+    """An exchange has one operand, so those before an access's last are sent ahead."""
+
+    is_local = True
+
+    def __call__(self, sent: Bytes, received: Bytes) -> None:
+        _replaying.get()[1].append(sent.copy())
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,7 @@ class _Access:
     values: _Operand
     is_write: bool
     has_symbols: bool = False
+    is_local = True  # it is no collective
 
     def __call__(self, sent: Bytes, received: Bytes) -> None:
         cells, kept = _replaying.get()
@@ -100,6 +107,8 @@ class _Access:
 
 
 class _TracedHome(Home):
+    """The home of the stand-in for an input."""
+
     def __init__(self, accesses: Accesses, number: int, proxy: Cell, kind: str) -> None:
         self._accesses, self.is_frozen = accesses, kind == LOADED
         self.number, self.proxy, self.placeholder, self.kind = number, proxy, proxy._node, kind
@@ -140,7 +149,7 @@ class _TracedHome(Home):
         operands = [build.on_device(build.concat(symbols, 0), device)] if symbols else []
         operands += [x for x in (index, values if is_write else None) if x is not None]
         *earlier, last = operands or [buffer_node(HostBuffer(0), (0,), INT64, device)]
-        nodes = [UOp(Op.EXCHANGE, (operand.alias(),), _keep, (0,), INT64) for operand in earlier]
+        nodes = [UOp(Op.EXCHANGE, (x.alias(),), _Keep(), (0,), INT64) for x in earlier]
         shape = (0,) if is_write else values.shape
         nodes.append(UOp(Op.EXCHANGE, (last.alias(),), access, shape, values.dtype, device))
         if is_write or earlier:  # these run even if no result depends on them
@@ -180,6 +189,8 @@ class Accesses:
 
 
 class SharedInputs(NamedTuple):
+    """The inputs of a capture that its exchanges read or write."""
+
     numbers: list[int]
     written: list[tuple[int, bool, bool]]  # and whether the new value has history, and is marked
 

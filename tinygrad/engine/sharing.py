@@ -13,6 +13,7 @@ from tinygrad.engine.external import MemoryHome, have_same_bytes, selection_of
 from tinygrad.engine.history import is_held
 from tinygrad.engine.realize import buffer_of, lock
 from tinygrad.runtime.external import Array, ExternalArray
+from tinygrad.runtime.interface import next_version
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import VIEWS, Op
@@ -45,7 +46,7 @@ class LentHome(MemoryHome):
         if self.borrowers:
             return False
         if base._node.buffer is self.memory:
-            base._node.buffer = self._own
+            base._node.buffer, self._own.version = self._own, next_version()
         elif self._needed is None or not have_same_bytes(self._needed, self._own):
             self._needed = None  # it has to wait for a write, which gives it a new node
             return False

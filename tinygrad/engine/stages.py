@@ -226,5 +226,6 @@ def _exchange(call: Callable[..., None], source: Buffer, target: Buffer) -> None
     else:
         call(sent, received := np.empty(target.nbytes, np.uint8))
         target.write(received)
-    GlobalCounters.collectives += 1
-    GlobalCounters.collective_bytes += max(source.nbytes, target.nbytes)
+    if not getattr(call, "is_local", False):
+        GlobalCounters.collectives += 1
+        GlobalCounters.collective_bytes += max(source.nbytes, target.nbytes)

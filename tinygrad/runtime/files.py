@@ -13,10 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from tinygrad.exiting import when_dropped
-from tinygrad.runtime import pressure
 from tinygrad.runtime.external import Array, External, Region
-from tinygrad.runtime.interface import Buffer, Bytes, UnstableBuffer, Usage, in_use, next_version
-from tinygrad.runtime.memory import HostBuffer, new_block
+from tinygrad.runtime.interface import Buffer, Bytes, UnstableBuffer, next_version
+from tinygrad.runtime.memory import HostBuffer, Pool, new_block
 
 MAX_CALL_BYTES = 1 << 30  # macOS refuses to read or write 2 GiB at once
 MAX_SCRATCH_BYTES = 1 << 22
@@ -218,9 +217,7 @@ class _Unpooled(HostBuffer):
     """Idle blocks of the sizes of a model's tensors would add to the memory that loading takes."""
 
     __slots__ = ()
-
-    def __del__(self, usage: Usage = in_use) -> None:
-        usage.nbytes -= self.nbytes
+    _pool = Pool(new_block, max_idle_bytes=0)
 
 
 class _Address(int):
@@ -268,5 +265,5 @@ class Deferred(UnstableBuffer):
             super().copy_to(target)
 
     def copy(self) -> HostBuffer:
-        self.copy_to(twin := _Unpooled(self.nbytes, pressure.with_room(new_block, self.nbytes)))
+        self.copy_to(twin := _Unpooled(self.nbytes))
         return twin

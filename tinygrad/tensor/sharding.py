@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from tinygrad.device import Device
 from tinygrad.engine import layouts
+from tinygrad.engine.files import read_now
 from tinygrad.engine.realize import lock, realize
 from tinygrad.mesh import Layout, Mesh, Split
 from tinygrad.tensor import arguments
@@ -28,7 +29,7 @@ class Sharding(Devices):
             raise TypeError(f"shard: expected devices such as ('CPU:0', 'CPU:1'), got {devices!r}")
         mesh = Device._mesh(tuple(devices))
         layout = None if axis is None else Split(arguments.one_axis("shard", axis, self.shape))
-        return self._of(layouts.sharded(self._value, mesh, layout))
+        return self._of(read_now(layouts.sharded(self._value, mesh, layout)))
 
     def shard_(self, devices: Iterable[str], axis: int | None = None) -> Self:
         """Shard this tensor itself, and its gradient. Later writes keep the layout.
@@ -59,7 +60,7 @@ class Sharding(Devices):
             raise TypeError(f"shard_like: expected a tensor, got {type(other).__name__}")
         if not isinstance(other._device, Mesh):
             return self.to("CPU" if other._device.startswith("DISK:") else other._device)
-        return self._of(layouts.laid_out_like(self._value, other._value))
+        return self._of(read_now(layouts.laid_out_like(self._value, other._value)))
 
     @property
     def shard_axis(self) -> int | None:

@@ -76,7 +76,9 @@ class Op(IntEnum):
     COMPOSITE = auto()  # (name, parameters): see composite.py
 
     # These never reach the scheduler
-    EXCHANGE = auto()  # a function that trades the operand with other processes
+    EXCHANGE = (
+        auto()
+    )  # a function that trades the operand with other processes, or with shared memory
     SHARD = auto()  # a layout over the node's mesh, unless it is to follow a second operand's
 
 
