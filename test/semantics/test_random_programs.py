@@ -1,12 +1,14 @@
-"""Random programs give what eager NumPy gives, and the search for one that does not can succeed."""
+"""Random programs give what eager NumPy or plain Python gives, and the search can find a fault."""
+
+import re
 
 import numpy as np
 import pytest
 
 from extra.programs.__main__ import main
 from extra.programs.compare import reads_of
-from extra.programs.search import Search
-from tinygrad import Tensor, TinyJit
+from extra.programs.search import Search, StateSearch
+from tinygrad import Context, Tensor, TinyJit
 
 # Programs per seed, by what compiling costs on the device.
 COUNTS = {"NUMPY": 100, "CPU": 80, "C": 10, "CL": 4, "VULKAN": 15, "CUDA": 15}
@@ -82,3 +84,32 @@ def test_a_resumed_run_repeats_no_program(tmp_path, capsys):
         assert main(["--device", "NUMPY", "--count", "5", "--record", str(record)]) == 0
         assert "5 distinct programs, 0 failed" in capsys.readouterr().out
     assert len(set(record.read_text().split())) == 10
+
+
+@pytest.mark.parametrize(("device", "seed", "count"), [("NUMPY", 0, 400), ("CPU", 1, 200)])
+def test_programs_with_python_state_match_plain_execution(device, seed, count):
+    search = StateSearch(device)
+    failure = search.run(seed, count)
+    assert failure is None, failure
+    assert len(search.seen) == count
+    assert search.replays > search.calls / 8
+
+
+def test_stale_python_state_is_shrunk_to_a_script_that_fails_until_it_is_mended(monkeypatch):
+    with Context(DEV="NUMPY"):  # the script sets the device
+        with monkeypatch.context() as patch:
+            skip_every_replay(patch)
+            script = StateSearch("NUMPY").run(0)
+            with pytest.raises(AssertionError, match="but without TinyJit"):
+                exec(script, {"__name__": __name__})
+        with Context(JIT=0):
+            exec(script, {"__name__": __name__})
+    assert len(script.splitlines()) <= 30
+
+
+def test_a_jit_that_never_replays_fails(capsys):
+    with Context(JIT=0):
+        assert main(["--state", "--device", "NUMPY", "--count", "10"]) == 1
+    output = capsys.readouterr().out
+    assert "a repeatable step is not replayed" in output
+    assert re.search(r"10 distinct programs, .* 0 of [1-9]\d+ calls replayed", output)
