@@ -57,7 +57,6 @@ def custom_gradient(
             shares = functools.partial(_shares, name, rule, holes, kwargs)
             return Tensor._of(Custom(shares, result._value.detach(), *inputs))
 
-        vars(wrapper)["_rule"] = rule  # where TinyJit looks for the values that it reads
         return wrapper
 
     return decorate

@@ -163,3 +163,17 @@ def test_colliding_names_and_unordered_layers_raise(walk):
     with pytest.raises(TypeError, match="layers is a set"):
         walk({"layers": {nn.Linear(1, 1), nn.Linear(1, 1)}})
     assert len(walk({"no_decay": {a, b}, "all": [a, b]})) == 2
+
+
+def test_a_jitted_method_leads_to_its_instance():
+    class Scale:
+        def __init__(self):
+            self.weight = Tensor([2.0])
+
+        @TinyJit
+        def run(self, x):
+            return x * self.weight
+
+    run = Scale().run
+    run(Tensor([1.0]))
+    assert list(get_state_dict({"f": run})) == ["f.weight"]

@@ -12,21 +12,19 @@ def test_results_survive_later_calls(device):
     assert [r.item() for r in results] == list(range(0, 60, 2))
 
 
-def test_the_body_runs_again_only_after_reset_or_without_jit():
-    calls = []
-
+def test_the_body_runs_again_only_after_reset_or_without_jit(capsys):
     @TinyJit
     def double(x):
-        calls.append(None)
+        print("ran")
         return x * 2
 
     assert [double(Tensor([n])).item() for n in range(4)] == [0, 2, 4, 6]
-    assert len(calls) == 1
+    assert capsys.readouterr().out == "ran\n"
     double.reset()
     double(Tensor([1]))
     with Context(JIT=0):
         double(Tensor([1]))
-    assert len(calls) == 3
+    assert capsys.readouterr().out == "ran\n" * 2
 
 
 def test_python_arguments_shapes_and_dtypes_may_change():

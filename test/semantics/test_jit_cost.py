@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tinygrad import Tensor, TinyJit, Variable, nn, no_grad
-from tinygrad.engine.guards import Guards
+from tinygrad.engine.guards.guard import Guards
 
 
 class Scale:
@@ -67,12 +67,12 @@ def test_a_captured_tensor_that_changes_after_many_replays_is_seen(change):
     np.testing.assert_array_equal(got.numpy(), wanted.numpy(), strict=True)
 
 
-def test_an_equal_number_causes_no_new_trace():
-    layer, traces = Scale(), []
-    f = TinyJit(lambda: (traces.append(None), layer.weight * layer.power)[1])
+def test_an_equal_number_causes_no_new_trace(capsys):
+    layer = Scale()
+    f = TinyJit(lambda: (print("traced"), layer.weight * layer.power)[1])
     f()
     layer.power = int("1000")
-    assert (f().item(), len(traces)) == (1000, 1)
+    assert (f().item(), capsys.readouterr().out) == (1000, "traced\n")
 
 
 def test_a_streak_checks_links_only_after_a_write(monkeypatch):
@@ -80,7 +80,7 @@ def test_a_streak_checks_links_only_after_a_write(monkeypatch):
     jitted = TinyJit(no_grad()(lambda x: total.assign(total + layer(x)) * 1))
     step, x, wanted = jitted.streak(), Tensor.ones(3).realize(), np.zeros(3)
     hold = mock.Mock(wraps=Guards.hold)
-    monkeypatch.setattr(Guards, "hold", lambda self: hold(self))
+    monkeypatch.setattr(Guards, "hold", lambda self, cells: hold(self, cells))
     for change in (lambda: layer.weight.mul_(2), lambda: total.zero_(), jitted.reset):
         kept, checks = [], []
         for _ in range(6):

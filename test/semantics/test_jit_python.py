@@ -38,6 +38,7 @@ def test_changes_to_an_argument_container_reach_the_caller():
     assert state["kept"] is cache[0] is box.item[1] is first
 
 
+@pytest.mark.filterwarnings("ignore:TinyJit")
 @pytest.mark.parametrize("marked", [None, True])
 def test_a_gradient_follows_the_history_of_an_input(marked):
     f = TinyJit(lambda h, w: (h * h + w).sum().gradient(w)[0])
@@ -70,6 +71,7 @@ def test_a_global_in_a_custom_rule_is_watched(monkeypatch):
     assert f(ONE).item() == -5
 
 
+@pytest.mark.filterwarnings("ignore:TinyJit")
 def test_a_foreign_array_argument_counts_by_its_contents():
     f, theirs, raw = TinyJit(lambda a, b: Tensor(a) * Tensor(b)), torch.ones(1), bytearray([1])
     f(theirs, raw)
@@ -77,19 +79,19 @@ def test_a_foreign_array_argument_counts_by_its_contents():
     assert f(theirs, raw).item() == 8
 
 
-def test_a_flag_that_the_body_sets_is_seen_and_a_log_that_it_keeps_is_not():
-    total, is_ready, log = Tensor([5.0]), Box(False), []
+def test_a_flag_that_the_body_sets_is_seen_and_printing_is_not(capsys):
+    total, is_ready = Tensor([5.0]), Box(False)
 
     @TinyJit
     def f(x):
-        log.append(x.shape)
+        print(len(x))
         if not is_ready.item:
             total.zero_()
             is_ready.item = True
         return total.add_(x.sum())
 
     assert [f(Tensor.ones(n)).item() for n in (1, 1, 2, 1, 2, 1)] == [1, 2, 4, 5, 7, 8]
-    assert len(log) == 3
+    assert capsys.readouterr().out.split() == ["1", "1", "2"]
 
 
 def test_a_jitted_function_of_a_module_is_pickled_by_name():

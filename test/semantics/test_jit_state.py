@@ -232,15 +232,14 @@ def test_an_array_that_the_body_reads_is_seen_to_change():
         assert total().item() == 2 * n
 
 
-def test_a_counter_that_the_body_never_names_causes_no_new_trace():
-    traces = []
+def test_a_counter_that_the_body_never_names_causes_no_new_trace(capsys):
     state = types.SimpleNamespace(weight=Tensor([2.0]), epoch=0)
 
     @TinyJit
     def scale(x):
-        traces.append(None)
+        print("traced")
         return x * state.weight
 
     for state.epoch in range(4):
         assert scale(Tensor([1.0])).item() == 2
-    assert len(traces) == 1
+    assert capsys.readouterr().out == "traced\n"

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from tinygrad.config import no_grad
 from tinygrad.distributed import collectives, gradients, job, shards
 from tinygrad.engine import rng
-from tinygrad.engine.cell import tracer
-from tinygrad.errors import DistributedError, JitError
+from tinygrad.engine.cell import refuse_in_trace
+from tinygrad.errors import DistributedError
 from tinygrad.nn.optim import Optimizer
 from tinygrad.nn.optim.group import members_of
 from tinygrad.nn.state import get_state_dict
@@ -36,8 +36,7 @@ def data_parallel(optimizer: AnyOptimizer, *, shard_state: bool = False) -> AnyO
     """
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"data_parallel: expected an optimizer, got {type(optimizer).__name__}")
-    if tracer.get() is not None:
-        raise JitError("data_parallel: call it once, outside the TinyJit function")
+    refuse_in_trace("data_parallel: call it once, outside the TinyJit function")
     members = members_of(optimizer)
     for member in members if shard_state else ():
         shards.check_shardable(member)

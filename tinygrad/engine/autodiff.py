@@ -8,35 +8,64 @@ from tinygrad.config import Scope
 from tinygrad.engine.cell import Cell, tracer
 from tinygrad.engine.history import check_history, spend
 from tinygrad.engine.layouts import laid_out_like
+from tinygrad.engine.views import Step
 from tinygrad.errors import GradientError
 from tinygrad.gradient import gradients, history
 from tinygrad.interrupts import uninterrupted
 from tinygrad.uop import build
-from tinygrad.uop.node import UOp
+from tinygrad.uop.node import UOp, by_age
 
 
 def _differentiate(
     name: str, nodes: list[UOp], seed: UOp, targets: Sequence[UOp]
 ) -> dict[UOp, UOp]:
     check_history(name, nodes, targets)
-    if (active := tracer.get()) is not None:
-        active.gradients.append((set(nodes), set(targets)))
     found = gradients(nodes, seed, targets)
     # This also gives a device to a gradient that has been built from constants alone.
     return {target: laid_out_like(g, target) for target, g in found.items()}
 
 
-def gradient(result: UOp, seed: UOp, targets: Sequence[UOp]) -> list[UOp]:
+def _ends_trace(nodes: Sequence[UOp], targets: Sequence[UOp]) -> bool:
+    """If so, the history now goes on behind the inputs, and has to be walked again."""
+    if (active := tracer.get()) is not None:
+        active.before_gradient(nodes, targets)
+    return tracer.get() is not active
+
+
+def gradient(result: UOp, seed: UOp, cells: Sequence[Cell]) -> list[UOp]:
     """A target that `result` does not depend on gets zeros."""
-    oldest = min(targets, key=lambda node: node.serial, default=result)
+    active = tracer.get()
+    targets, routes = _routes(result, [cell._here() for cell in cells])
+    oldest = min(targets, key=by_age, default=result)
     nodes = history(result, stop=lambda node: node is oldest)
-    found = _differentiate(
-        "gradient",
-        [n for n in nodes if n is not oldest or not n.lost or n is result],
-        seed,
-        targets,
-    )
-    return [found[target] if target in found else build.full_like(target, 0) for target in targets]
+    if tracer.get() is not active or _ends_trace(nodes, targets):
+        return gradient(result, seed, cells)
+    nodes = [n for n in nodes if n is not oldest or not n.lost or n is result]
+    found = _differentiate("gradient", nodes, seed, targets)
+    whole = (found[t] if t in found else build.full_like(t, 0) for t in targets)
+    return [_through(steps, g) for steps, g in zip(routes, whole, strict=True)]
+
+
+def _routes(result: UOp, cells: Sequence[Cell]) -> tuple[list[UOp], list[list[Step]]]:
+    """A view that `result` was not computed from gets its part of the gradient of what it views."""
+    targets, routes = [cell._unread for cell in cells], [list[Step]() for _ in cells]
+    if views := [number for number, cell in enumerate(cells) if cell._parent is not None]:
+        first = min(cells[number]._root._node.serial for number in views)
+        used = set(history(result, stop=lambda node: node.serial <= first))
+        for number in views:
+            cell, steps = cells[number], []
+            while cell._node not in used and cell._parent is not None and not cell._node.cut:
+                steps.append(cell._step)
+                cell = cell._parent
+            if cell._node in used:
+                targets[number], routes[number] = cell._node, steps[::-1]
+    return targets, routes
+
+
+def _through(steps: Sequence[Step], node: UOp) -> UOp:
+    for step in steps:
+        node = step.read(node)
+    return node
 
 
 def backward(result: UOp, seed: UOp, retain_graph: bool, create_graph: bool) -> None:
@@ -53,6 +82,8 @@ def backward(result: UOp, seed: UOp, retain_graph: bool, create_graph: bool) -> 
             for n, c in owners.items()
             if n.dtype.is_float and c._requires_grad is None and c._unread is n
         ]
+    if _ends_trace(nodes, targets):
+        return backward(result, seed, retain_graph, create_graph)
     scope = Scope(recording=create_graph)
     found = scope._run(_differentiate, "backward", nodes, seed, targets)
     scope._run(_accumulate, [(owners[node], g) for node, g in found.items()], create_graph)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tinygrad.engine import trees
 from tinygrad.engine.cell import Cell
-from tinygrad.engine.trace import signature
+from tinygrad.engine.sources import signature
 from tinygrad.uop.symbol import Binding, Symbol, form_of, is_symbolic
 
 

@@ -8,52 +8,43 @@ from __future__ import annotations
 
 import gc
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
 from tinygrad.config import settings
 from tinygrad.engine import blocks, checking, trees
-from tinygrad.engine.cell import Cell, tracer
+from tinygrad.engine.cell import Cell
 from tinygrad.engine.programs import program_for
 from tinygrad.engine.replay import Capture, Effects, Launch, Output, Place
-from tinygrad.engine.sources import Differentiated, Source, Sources
+from tinygrad.engine.sources import Source, Sources, signature
 from tinygrad.engine.structure import origins_in, pending, structure_of
-from tinygrad.engine.trace import Draw, Input, Trace, signature
+from tinygrad.engine.trace import Draw, Input, Trace
 from tinygrad.engine.views import Step
 from tinygrad.errors import JitError
 from tinygrad.uop import build
 from tinygrad.uop.node import SymbolScalar, UOp
 from tinygrad.uop.ops import Op
-from tinygrad.uop.symbol import Binding, Condition, observed
+from tinygrad.uop.symbol import Binding, Condition
 
 
 class Recording:
-    """Runs a body under a trace. `inputs` and `stored` are for the replay that follows at once."""
+    """`inputs` and `stored` are for the replay that follows at once.
+
+    `results` holds the body's result, and is emptied. `collect_garbage` keeps tensors that nothing
+    can reach from becoming outputs.
+    """
 
     def __init__(
-        self, body: Callable[[Trace], Any], bindings: tuple[Binding, ...], collect_garbage: bool
+        self,
+        trace: Trace,
+        results: list[Any],
+        bindings: tuple[Binding, ...],
+        conditions: list[Condition],
+        collect_garbage: bool,
     ) -> None:
         self._nodes: list[UOp] = []
         self._outputs: list[Output] = []
-        conditions: list[Condition] = []
-        outer = observed.get()
-        try:
-            observed.set(conditions)
-            parts = self._record(body, collect_garbage)
-            self.capture = Capture(*parts, bindings, conditions, self._shared)
-        finally:
-            observed.set(outer)
-
-    def _record(
-        self, body: Callable[[Trace], Any], collect_garbage: bool
-    ) -> tuple[Sources, list[Output], Effects, Launch]:
-        trace = Trace()
-        try:  # no `with`, whose exit Ctrl-C could skip
-            tracer.set(trace)
-            sources, effects = self._note(trace, body(trace))
-        finally:
-            tracer.set(None)
+        sources, effects = trace.within(conditions, lambda: self._note(trace, results.pop()))
         self.inputs = [entry.original for entry in trace.inputs.values()]
         trace.release()
         if collect_garbage and any(link() is not None for link in trace.born):
@@ -69,14 +60,12 @@ class Recording:
             for link in trace.born
             if (cell := link()) is not None and cell._parent is None
         ]
-        inputs = self._placeholders.items()
-        gradients = [
-            Differentiated(*([i for node, i in inputs if node in nodes] for nodes in pair))
-            for pair in trace.gradients
-        ]
         changed = [i for i, _ in (*effects.writes, *effects.grads, *effects.marks)]
         launch = self._compile(trace, effects)
-        return Sources(sources, changed, gradients), self._outputs, effects, launch
+        found = Sources(sources, changed, trace.gradients)
+        self.capture = Capture(
+            found, self._outputs, effects, launch, bindings, conditions, self._shared
+        )
 
     def _output(self, cell: Cell) -> Place:
         node = cell._value

@@ -6,7 +6,7 @@ of its own: it is a step away from its parent, and derives its value again after
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextvars import ContextVar
 from typing import Protocol, Self, TypeVar
 from weakref import ref
@@ -18,6 +18,7 @@ from tinygrad.engine.journal import journal
 from tinygrad.engine.layouts import laid_out_like
 from tinygrad.engine.realize import lock, realize
 from tinygrad.engine.views import Detach, Step
+from tinygrad.errors import JitError
 from tinygrad.mesh import Mesh
 from tinygrad.uop import composite
 from tinygrad.uop.node import UOp, next_serial
@@ -35,10 +36,14 @@ class Tracer(Protocol):
 
     token: object
     born: list[ref[Cell]]
-    gradients: list[tuple[set[UOp], set[UOp]]]  # the history and the targets of each
     exchanges: list[UOp]
+    refusal: JitError | None
 
     def stand_in(self, cell: C) -> C: ...
+
+    def before_change(self, cell: Cell) -> None: ...
+
+    def before_gradient(self, history: Collection[UOp], targets: Collection[UOp]) -> None: ...
 
     def touch_grad(self, cell: Cell, is_write: bool) -> None: ...
 
@@ -48,6 +53,13 @@ class Tracer(Protocol):
 
 
 tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+
+
+def refuse_in_trace(message: str) -> None:
+    """The call fails even if the body catches the error, since plain code would not have met it."""
+    if (active := tracer.get()) is not None:
+        active.refusal = JitError(message)
+        raise active.refusal
 
 
 class _Changes:
@@ -92,6 +104,13 @@ class Cell:
         """The cell that stands for this one: under a trace, cells from outside are left alone."""
         active = tracer.get()
         return self if active is None or self._token is active.token else active.stand_in(self)
+
+    def _to_change(self) -> Self:
+        """`_here`, for a write or a mark."""
+        if (active := tracer.get()) is None:
+            return self
+        active.before_change(self._here())  # which may end the trace
+        return self._here()
 
     @property
     def _value(self) -> UOp:
@@ -170,7 +189,7 @@ class Cell:
 
     def _write(self, value: UOp, keeps_place: bool = True) -> None:
         """`value` has the cell's shape. Unless the cell is to move, it has its dtype too."""
-        cell = self._here()
+        cell = self._to_change()
         views, base = cell._chain(), cell._root
         leaves = [c._unread for c in (*views, base) if c._requires_grad]
         is_detached = any(isinstance(view._step, Detach) for view in views)
@@ -242,22 +261,25 @@ class Cell:
             home.write(view, part, whole)
 
     def _mark(self, requires_grad: bool | None) -> None:
-        cell, node = self._here(), self._unread
-        cell._requires_grad = requires_grad
-        cell._stamp = changes.latest = next_serial()
+        self._to_change()._set_mark(requires_grad)
+
+    def _set_mark(self, requires_grad: bool | None) -> None:
+        node, self._requires_grad = self._unread, requires_grad
+        self._stamp = changes.latest = next_serial()
         if requires_grad or node.leaf:
             node.leaf = node.marked = bool(requires_grad)
 
     # Gradients
 
     def _get_grad(self) -> Self | None:
-        cell = self._here()
         if (active := tracer.get()) is not None:
-            active.touch_grad(cell, is_write=False)
-        return cell._grad
+            active.touch_grad(self._here(), is_write=False)
+        return self._here()._grad
 
     def _set_grad(self, grad: Self | None) -> None:
-        cell = self._here()
+        if grad is not None:
+            grad._here()
+        cell = self._to_change()  # either may end the trace
         if (active := tracer.get()) is not None:
             active.touch_grad(cell, is_write=True)
         cell._grad = None if grad is None else grad._here()

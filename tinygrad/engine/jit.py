@@ -6,23 +6,31 @@ import functools
 import sys
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from operator import attrgetter
-from typing import Any, Concatenate, Generic, ParamSpec, Self, SupportsIndex, TypeVar, overload
+from collections.abc import Callable, Hashable
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    SupportsIndex,
+    TypeVar,
+    overload,
+)
 
 from tinygrad.config import settings
-from tinygrad.engine import recapture, trees
+from tinygrad.engine import recapture, results, trees
+from tinygrad.engine.attempt import MODES, Attempt, modes_of
 from tinygrad.engine.calls import describe_call
-from tinygrad.engine.capture import Recording
 from tinygrad.engine.cell import Cell, tracer
-from tinygrad.engine.guards import Guards, Reach
-from tinygrad.engine.programs import COMPILING_SETTINGS
+from tinygrad.engine.guards.guard import Guards
+from tinygrad.engine.obstacle import Obstacle
 from tinygrad.engine.realize import lock
 from tinygrad.engine.rebinding import Rebinder
-from tinygrad.engine.replay import Capture, Place
+from tinygrad.engine.replay import Capture
 from tinygrad.engine.streak import Streak
-from tinygrad.engine.trace import Trace
-from tinygrad.uop.symbol import Binding, Symbol
+from tinygrad.uop.symbol import Binding
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -32,23 +40,40 @@ MAX_KEYS = 32  # kinds of arguments that one function keeps captures for
 MAX_VARIANTS = 4  # captures per kind: with and without gradients to add to, for example
 MAX_DROPPED = 1024  # kinds of arguments for which DEBUG can still say where their capture went
 
-_Variant = tuple[Guards, Capture, Rebinder | None]
-# The settings that a trace or its program depends on.
-_MODES = ("TRAINING", "recording", "DEV", "DEFAULT_FLOAT", *COMPILING_SETTINGS, "CHECK")
-_modes = attrgetter(*_MODES)
+# Watching makes a trace slower. After so many in a row, only every few are watched.
+MAX_WATCHED_MISSES, WATCHED_EVERY = 32, 16
+
+
+class _Variant(NamedTuple):
+    guards: Guards
+    capture: Capture
+    rebinder: Rebinder | None
+    is_complete: bool  # see `results.Pattern`
 
 
 class _Captures:
     """The captures of one function, least recently used first. A copy or pickle starts empty."""
 
-    __slots__ = ("by_key", "dropped", "has_warned", "last_stored", "notes")
+    __slots__ = ("by_key", "dropped", "has_warned", "is_stuck", "last_obstacle", "misses", "notes")
 
     def __init__(self) -> None:
         self.by_key: OrderedDict[Hashable, list[_Variant]] = OrderedDict()
         self.notes: dict[Hashable, recapture.Note] = {}  # under the same keys
         self.dropped: dict[int, str] = {}  # why the latest keys went, by their hashes
-        self.has_warned = False
-        self.last_stored = False  # whether the last trace stored or rebound a tensor
+        self.is_stuck = self.has_warned = False
+        self.last_obstacle: Obstacle | None = None  # of the last trace that was watched
+        self.misses = 0  # traces since the last replay of an earlier one
+
+    def should_watch(self) -> bool:
+        uses_threads = self.last_obstacle is not None and self.last_obstacle.uses_threads
+        return uses_threads or self.misses < MAX_WATCHED_MISSES or not self.misses % WATCHED_EVERY
+
+    def note_obstacle(self, obstacle: Obstacle | None, key: Hashable) -> None:
+        """The first call of each kind may set up state, so only a repeat is worth a warning."""
+        before, self.last_obstacle = self.last_obstacle, obstacle
+        if obstacle is not None and obstacle.is_change:
+            before = self.notes[key].obstacle if key in self.notes else None
+        self.is_stuck = bool(obstacle and obstacle.cure and before and obstacle.repeats(before))
 
     def drop(self, key: Hashable, reason: str) -> None:
         del self.by_key[key], self.notes[key]
@@ -63,11 +88,11 @@ class _Captures:
 class TinyJit(Generic[P, R]):
     """Makes a function of tensors run as one compiled program, with the same results.
 
-    The body runs only to be traced: when the arguments' shapes, dtypes or Python values, the
-    training mode or the tensors that it reaches have changed. Writes to tensors, gradients and
-    random draws are replayed on every call. Other Python side effects, such as printing or
-    counting calls, are not. A body that stores a tensor somewhere is traced on every call, and
-    no body can read a tensor's value.
+    The body runs only to be traced: when the arguments' shapes, dtypes or Python values have
+    changed, or a mode, or anything else that it read. Writes to tensors, gradients and random draws
+    are replayed on every call, but printing and logging are not. A body that changes Python state,
+    or uses a clock or Python's random numbers, is traced on every call, with one warning. No body
+    can read a tensor's value.
 
     >>> double = TinyJit(lambda x: x * 2)
     >>> [double(Tensor([i])).item() for i in range(3)]
@@ -97,6 +122,7 @@ class TinyJit(Generic[P, R]):
             return self
         bound = object.__new__(TinyJit)
         vars(bound).update(vars(self), _instance=(instance,), _identity=trees.Identity(instance))
+        vars(bound)["__self__"] = instance
         if isinstance(state := getattr(instance, "__dict__", None), dict):
             name = f"_captures of {getattr(self, '__qualname__', id(self))}"
             bound._captures = state.get(name) or state.setdefault(name, _Captures())
@@ -141,27 +167,34 @@ class TinyJit(Generic[P, R]):
             return self._function(*self._instance, *args, **kwargs)
         described, cells, bindings = describe_call(args, kwargs)
         search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
-        key = (described, self._identity, _modes(current), search)
-        by_key, streak = self._captures.by_key, self._streak
+        key = (described, self._identity, modes_of(current), search)
+        captures, streak = self._captures, self._streak
         with lock:
-            stored: Sequence[tuple[Cell, Place]] = ()
-            variants, checked = by_key.get(key, ()), None
+            variants, checked = captures.by_key.get(key, ()), None
             if streak and (found := streak.resume(variants, cells, bindings)):
-                capture, inputs = found
+                (capture, inputs), is_complete = found, True
             else:
-                for guards, traced, rebinder in variants:
-                    bound = traced if rebinder is None else rebinder.rebind(bindings, traced)
-                    if bound and guards.hold() and (own := bound.sources.find(cells)) is not None:
-                        capture, inputs, checked = bound, own, traced
-                        if len(by_key) > 1:
-                            by_key.move_to_end(key)
+                for guards, checked, rebinder, is_complete in variants:  # noqa: B007
+                    bound = checked if rebinder is None else rebinder.rebind(bindings, checked)
+                    if (
+                        bound
+                        and guards.hold(cells)
+                        and (own := bound.sources.find(cells)) is not None
+                    ):
+                        capture, inputs, captures.misses = bound, own, 0
+                        if len(captures.by_key) > 1:
+                            captures.by_key.move_to_end(key)
                         break
                 else:
-                    recording = self._trace(key, cells, bindings, args, kwargs)
-                    capture, inputs, stored = recording.capture, recording.inputs, recording.stored
+                    attempt = self._trace(key, cells, bindings, args, kwargs)
+                    result: R = attempt.finish()
+                    self._warn_once(attempt.obstacle)
+                    return result
             if not (capture.sources.must_be_separate and capture.sources.are_entangled(inputs)):
-                result: R = capture.replay(inputs, stored)
-                if streak and checked:
+                result = capture.replay(inputs)
+                if not is_complete:
+                    result = results.complete(result, (args, kwargs))
+                elif streak and checked:
                     streak.begin(variants, checked, rebinder, inputs, len(cells))
                 return result
         return self._function(*self._instance, *args, **kwargs)
@@ -173,66 +206,49 @@ class TinyJit(Generic[P, R]):
         bindings: tuple[Binding, ...],
         args: Any,
         kwargs: Any,
-    ) -> Recording:
-        objects = (x for x in trees.leaves((args, kwargs)) if not isinstance(x, Cell | Symbol))
-        reach = Reach(self._function, (*self._instance, *objects))
-        modes = {name: getattr(settings(), name) for name in (*_MODES, "BEAM", "BEAM_SECONDS")}
-        note = recapture.note_call(args, kwargs, modes)
-        if settings().DEBUG and (self._captures.by_key or self._captures.dropped):
-            recapture.report(self._function, self._reasons(key, note, reach, cells, bindings))
-
-        changes_arguments = False
-
-        def body(trace: Trace) -> R:
-            nonlocal changes_arguments
-            proxies = {id(cell): trace.new_input(cell, argument=n) for n, cell in enumerate(cells)}
-            call = trees.Substitution((args, kwargs), proxies)
-            reach.pin_symbols()
-            result = self._function(*self._instance, *call.tree[0], **call.tree[1])
-            changes_arguments = call.write_back()
-            return result
-
+    ) -> Attempt:
         captures = self._captures
-        # One call may store tensors to set up state. Two in a row are worth a look.
-        is_suspect = key in captures.by_key and captures.last_stored and not captures.has_warned
-        recording = Recording(body, bindings, collect_garbage=is_suspect)
-        guards = reach.guards(recording.inputs[len(cells) :])
-        is_repeatable = not (recording.stored or changes_arguments) and guards.links_hold()
-        captures.last_stored = not is_repeatable
-        if not is_repeatable:
-            note.obstacle = recapture.obstacle(guards, reach, changes_arguments)
-        if is_suspect and not is_repeatable:
-            captures.has_warned = True
-            warnings.warn(
-                f"TinyJit: {getattr(self, '__name__', 'the function')} stores or rebinds a tensor, "
-                "which a replay cannot do, so it is traced on every call. "
-                "Return the tensor, or write to an existing one with assign",
-                stacklevel=3,
-            )
-        variants = [v for v in captures.by_key.pop(key, []) if v[0].hold()][: MAX_VARIANTS - 1]
-        rebinder = Rebinder(recording.capture) if bindings else None
-        captures.by_key[key] = [(guards, recording.capture, rebinder)] * is_repeatable + variants
-        captures.notes[key] = note
+        modes = {name: getattr(settings(), name) for name in (*MODES, "BEAM", "BEAM_SECONDS")}
+        note = recapture.note_call(args, kwargs, modes)
+        if settings().DEBUG and (captures.by_key or captures.dropped):
+            recapture.report(self._function, self._reasons(key, note, cells, bindings))
+        variants = [v for v in captures.by_key.get(key, ()) if v.guards.are_intact()]
+        is_watched, captures.misses = captures.should_watch(), captures.misses + 1
+        attempt = Attempt(self._function, self._instance, args, kwargs, is_watched)
+
+        if attempt.guards is not None and (capture := attempt.capture) is not None:
+            rebinder = Rebinder(capture) if bindings else None
+            variants.insert(0, _Variant(attempt.guards, capture, rebinder, attempt.is_complete))
+        note.names, note.obstacle = attempt.names, attempt.obstacle
+        if is_watched:
+            captures.note_obstacle(attempt.obstacle, key)
+        captures.by_key.pop(key, None)
+        captures.by_key[key], captures.notes[key] = variants[:MAX_VARIANTS], note
         if len(captures.by_key) > MAX_KEYS:
             reason = f"its capture was evicted: only the last {MAX_KEYS} kinds of call are kept"
             captures.drop(next(iter(captures.by_key)), reason)
-        return recording
+        return attempt
+
+    def _warn_once(self, obstacle: Obstacle | None) -> None:
+        if obstacle is not None and self._captures.is_stuck and not self._captures.has_warned:
+            self._captures.has_warned = True
+            warnings.warn(
+                f"TinyJit: {getattr(self, '__name__', 'the function')} is traced on every call, "
+                f"since at {obstacle.line} it {obstacle.cause}. {obstacle.cure}",
+                stacklevel=3,
+            )
 
     def _reasons(
-        self,
-        key: Hashable,
-        note: recapture.Note,
-        reach: Reach,
-        cells: list[Cell],
-        bindings: tuple[Binding, ...],
+        self, key: Hashable, note: recapture.Note, cells: list[Cell], bindings: tuple[Binding, ...]
     ) -> list[str]:
         """Why none of the captures serves a call."""
         captures = self._captures
         if key in captures.by_key:
-            if obstacle := captures.notes[key].obstacle:
-                return [obstacle]
-            guards, capture, _ = captures.by_key[key][0]
-            return recapture.failed_checks(guards, capture, reach, cells, bindings)
+            last = captures.notes[key]
+            if last.obstacle or not captures.by_key[key]:
+                return [f"the body {last.obstacle.cause}"] if last.obstacle else []
+            guards, capture, *_ = captures.by_key[key][0]
+            return recapture.failed_checks(guards, capture, last.names, cells, bindings)
         if hash(key) in captures.dropped or not captures.by_key:
             return [captures.dropped.get(hash(key), "reset() was called")]
         names = recapture.parameters_of(self._function)[len(self._instance) :]

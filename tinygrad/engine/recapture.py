@@ -13,17 +13,17 @@ import operator
 import re
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad.engine import debug, trees
 from tinygrad.engine.cell import Cell
-from tinygrad.engine.guards import Guards, Reach
-from tinygrad.engine.paths import Paths
+from tinygrad.engine.guards.guard import MISSING, Aspect, Guard, Guards
+from tinygrad.engine.obstacle import Obstacle
 from tinygrad.engine.replay import Capture
-from tinygrad.engine.trace import signature
+from tinygrad.engine.sources import signature
 from tinygrad.terminal import printable
 from tinygrad.uop.symbol import Binding, Symbol, bindings_in, form_of
 
@@ -49,7 +49,8 @@ class _Fact(NamedTuple):
 class Note:
     arguments: dict[tuple[Any, ...], dict[str, _Fact]]  # by their path from the call
     modes: Mapping[str, object]
-    obstacle: str = ""  # why the trace cannot be replayed, if it cannot
+    obstacle: Obstacle | None = None
+    names: Mapping[int, str] = field(default_factory=dict)  # of the tensors that it reached, by id
 
 
 def note_call(args: Sequence[Any], kwargs: Mapping[str, Any], modes: Mapping[str, object]) -> Note:
@@ -68,6 +69,8 @@ def note_call(args: Sequence[Any], kwargs: Mapping[str, Any], modes: Mapping[str
             facts["shape"] = _Fact([_form(size) for size in shape], shape)
             first = firsts.setdefault(id(value), path)
             facts["identity"] = _Fact(None if first == path else first, None)
+        elif not trees.is_described(value):
+            facts["value"] = _Fact(trees.describe(value, _form), _brief(value))
         elif (children := trees.children_of(value)) is not None:
             facts["length"] = _Fact(len(children), len(children))
             stack += [((*path, name), child) for name, child in reversed(children)]
@@ -86,6 +89,8 @@ def _form(size: Any) -> Any:
 
 def _brief(value: object) -> str:
     """It calls no `__repr__` of a user's, which could do anything."""
+    if value is MISSING:
+        return "nothing"
     if isinstance(value, Cell):
         return f"a tensor of shape {value._node.shape}"
     if isinstance(value, Symbol):
@@ -141,7 +146,9 @@ def _changes(
     name: str, old: dict[str, _Fact], new: dict[str, _Fact], names: Sequence[str]
 ) -> Iterator[str]:
     for what, before in old.items():
-        now = new[what]
+        if (now := new.get(what)) is None:
+            yield f"{name} changed size"
+            return
         if before.key == now.key:
             continue
         if what == "identity":
@@ -159,26 +166,41 @@ def _changes(
 def failed_checks(
     guards: Guards,
     capture: Capture,
-    reach: Reach,
+    names: Mapping[int, str],
     cells: Sequence[Cell],
     bindings: Sequence[Binding],
 ) -> list[str]:
     """Why a capture of the right kind does not serve this call."""
-    paths = Paths(reach)
-    reasons = [*_failed_conditions(capture, bindings), *_broken_links(guards, paths)]
-    return reasons or list(_changed_tensors(capture, cells, paths))
+    reasons = [*_failed_conditions(capture, bindings), *map(_difference, guards.broken())]
+    if not guards.suit(cells):
+        reasons.append("an argument is now, or no longer, a tensor that the body finds by name")
+    return reasons or list(_changed_tensors(capture, cells, names))
 
 
-def obstacle(guards: Guards, reach: Reach, changes_arguments: bool) -> str:
-    """What a body did that cannot be replayed. `reach` is from before it ran."""
-    if changes_arguments:
-        return "the body changes a container among its arguments"
-    paths = Paths(reach)
-    places = (paths.of_link(get) for get, _ in guards.broken() if isinstance(get(), Cell))
-    place = next(filter(None, places), None)
-    return (
-        f"the body stores a tensor in {place}" if place else "the body stores or rebinds a tensor"
-    )
+def obstacle(changed: Sequence[Guard]) -> Obstacle:
+    """For the guards that the body itself has broken."""
+    for guard in changed:
+        before = guard.expected if type(guard.expected) is tuple else [guard.expected]
+        held = set(map(id, before))
+        for name, now in _now(guard):
+            if any(isinstance(x, Cell) and id(x) not in held for x in now):
+                cure = (
+                    "A replay never stores or rebinds a tensor: return it, "
+                    "or write to an existing one with assign"
+                )
+                return Obstacle(f"stores a tensor in {name}", cure, guard.line, is_change=True)
+    guard = changed[0]
+    cure = "Change it outside the function, or keep it in a tensor and write to that with assign"
+    return Obstacle(f"changes {_now(guard)[0][0]}", cure, guard.line, is_change=True)
+
+
+def _now(guard: Guard) -> list[tuple[str, Sequence[object]]]:
+    """The places that a broken guard covers, each with the objects that are now there."""
+    if guard.aspect is Aspect.ABSENCE:
+        absent, entries = guard.operands
+        return [(f"{guard.name}.{key}", [entries[key]]) for key in entries if key in absent]
+    now = guard.now()
+    return [(guard.name, now if type(now) is tuple else [now])]
 
 
 def _failed_conditions(capture: Capture, bindings: Sequence[Binding]) -> Iterator[str]:
@@ -196,22 +218,23 @@ def _failed_conditions(capture: Capture, bindings: Sequence[Binding]) -> Iterato
             yield f"the body relied on {left} {sign} {-constant}, and {' and '.join(changes)}"
 
 
-def _broken_links(guards: Guards, paths: Paths) -> Iterator[str]:
-    for get, before in guards.broken():
-        if (name := paths.of_link(get)) is None:
-            continue  # it lies behind another link that is broken
-        now = get()
-        if lengths := paths.lengths(get, before):
-            yield f"{lengths[0]} changed length from {lengths[1]} to {lengths[2]}"
-        elif now is before:
-            yield f"the contents of {name} changed"
-        elif isinstance(now, Cell) and isinstance(before, Cell):
-            yield f"{name} was rebound to another tensor"
-        else:
-            yield f"{name} changed from {_brief(before)} to {_brief(now)}"
+def _difference(guard: Guard) -> str:
+    name, before, now = guard.name, guard.expected, guard.now()
+    match guard.aspect:
+        case Aspect.ABSENCE:
+            return f"{_now(guard)[0][0]} has been added"
+        case Aspect.LENGTH:
+            return f"{name} changed length from {before} to {now}"
+        case Aspect.CONTENTS:
+            return f"the contents of {name} changed"
+    if isinstance(now, Cell) and isinstance(before, Cell):
+        return f"{name} was rebound to another tensor"
+    return f"{name} changed from {_brief(before)} to {_brief(now)}"
 
 
-def _changed_tensors(capture: Capture, arguments: Sequence[Cell], paths: Paths) -> Iterator[str]:
+def _changed_tensors(
+    capture: Capture, arguments: Sequence[Cell], names: Mapping[int, str]
+) -> Iterator[str]:
     found: list[tuple[str, Cell | None]] = []
     for number, source in enumerate(capture.sources.all):
         if source.grad_of is not None:
@@ -222,7 +245,7 @@ def _changed_tensors(capture: Capture, arguments: Sequence[Cell], paths: Paths) 
         elif (cell := source.captured()) is None:
             yield (name := "a tensor that the body used") + " no longer exists"
         else:
-            name = paths.of_object(cell) or _brief(cell)
+            name = names.get(id(cell)) or _brief(cell)
         found.append((name, cell))
         if cell is None:
             continue

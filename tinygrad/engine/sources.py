@@ -11,8 +11,14 @@ from typing import Any, NamedTuple
 from weakref import ref
 
 from tinygrad.engine.cell import Cell
-from tinygrad.engine.trace import signature
+from tinygrad.engine.external_jit import kind_of
 from tinygrad.uop.node import toposort
+
+
+def signature(cell: Cell) -> tuple[object, ...]:
+    """What a trace may have learnt about a tensor."""
+    node = cell._node
+    return node.shape, node.dtype, node.device, cell._requires_grad, node.marked, kind_of(cell)
 
 
 class Source(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import enum
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,6 +14,10 @@ import numpy as np
 from tinygrad.dtype import DType
 from tinygrad.engine.cell import Cell
 from tinygrad.uop.symbol import Symbol
+
+# Describing more than this on each call would cost more than a small step.
+MAX_DESCRIBED_ITEMS = 4096
+MAX_DESCRIBED_BYTES = 1 << 18
 
 _NUMBERS = (int, float, complex, np.generic, Symbol)
 PLAIN = (*_NUMBERS, str, bytes, type(None), enum.Enum, DType, range, type(...))
@@ -43,64 +48,64 @@ def children_of(tree: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
+def is_described(value: Any) -> bool:
+    """Whether an argument counts by its contents. Any other counts by its identity.
+
+    What the body reads in those, such as one batch of a data set, is left to the guards.
+    """
+    if type(value) is np.ndarray:
+        return value.nbytes <= MAX_DESCRIBED_BYTES and not value.dtype.hasobject
+    if isinstance(value, tuple | list | dict) or type(value) in (set, frozenset, bytearray):
+        return len(value) <= MAX_DESCRIBED_ITEMS
+    return type(value) is slice or (dataclasses.is_dataclass(value) and not isinstance(value, type))
+
+
+def parts_of(tree: Any) -> list[tuple[Any, Any]]:
+    """The children of what is described, and all else that it holds."""
+    if type(tree) is slice:
+        return list(enumerate((tree.start, tree.stop, tree.step)))
+    if isinstance(tree, set | frozenset):
+        return list(enumerate(tree))
+    if (children := children_of(tree)) is None:
+        return []
+    if isinstance(tree, dict):
+        children += [(None, key) for key in tree if not isinstance(key, str)]
+        children += [(None, tree.default_factory)] if isinstance(tree, defaultdict) else []
+    return children + extras_of(tree)
+
+
+def extras_of(tree: Any) -> list[tuple[str, Any]]:
+    """The attributes of a container, and those of a dataclass that are not fields."""
+    fields = getattr(tree, "__dataclass_fields__", ())
+    return [pair for pair in getattr(tree, "__dict__", {}).items() if pair[0] not in fields]
+
+
 def describe(tree: Any, describe_leaf: Callable[[Cell | Symbol], Hashable]) -> Hashable:
     """A key that differs wherever a function could tell two arguments apart."""
     if isinstance(tree, (Cell, Symbol)):
         return describe_leaf(tree)
-    if type(tree) is tuple:
+    if type(tree) is tuple and len(tree) <= MAX_DESCRIBED_ITEMS:
         return tuple([describe(item, describe_leaf) for item in tree])
     if isinstance(tree, PLAIN):  # 1, 1.0 and True are equal, and so are 0.0 and -0.0
-        exact: Any = repr(tree) if isinstance(tree, float | complex | np.generic) else tree
-        return id(type(tree)), exact
+        if isinstance(tree, np.generic):
+            return id(type(tree)), tree.tobytes()
+        return id(type(tree)), repr(tree) if isinstance(tree, float | complex) else tree
+    if not is_described(tree):
+        return Identity(tree)
     if isinstance(tree, np.ndarray):
         return np.ndarray, tree.dtype, tree.shape, tree.tobytes()
-    if isinstance(tree, bytearray) or hasattr(tree, "__array__"):
-        array = np.asarray(tree.detach() if hasattr(tree, "detach") else tree)
-        return id(type(tree)), describe(array, describe_leaf)
-    if isinstance(tree, slice):
-        return slice, describe((tree.start, tree.stop, tree.step), describe_leaf)
-    if isinstance(tree, set | frozenset):
-        return type(tree), frozenset(tree)
-    if (children := children_of(tree)) is not None:
-        return type(tree), *((name, describe(child, describe_leaf)) for name, child in children)
-    return Identity(tree)
+    if isinstance(tree, bytearray):
+        return bytearray, bytes(tree)
+    return type(tree), *((name, describe(part, describe_leaf)) for name, part in parts_of(tree))
 
 
-class Substitution:
-    """A copy of a tree with some leaves swapped, whose changes can be made to the tree itself."""
-
-    def __init__(self, tree: Any, swaps: dict[int, Any]) -> None:
-        self.tree = map_leaves(tree, lambda leaf: swaps.get(id(leaf), leaf))
-        self._originals: dict[int, Any] = {}
-        self._copies: list[tuple[Any, list[tuple[Any, Any]]]] = []
-        stack = [(tree, self.tree)]
-        while stack:
-            original, twin = stack.pop()
-            if twin is not original:
-                self._originals[id(twin)] = original
-                if (children := children_of(twin)) is not None:
-                    self._copies.append((twin, children))
-                    pairs = zip(children_of(original) or (), children, strict=True)
-                    stack += [(old, new) for (_, old), (_, new) in pairs]
-
-    def write_back(self) -> bool:
-        """Says whether any container was changed."""
-        changed = False
-        for twin, before in self._copies:
-            now = children_of(twin) or []
-            if [(k, id(x)) for k, x in now] != [(k, id(x)) for k, x in before]:
-                changed, original = True, self._originals[id(twin)]
-                if isinstance(original, list | dict):
-                    original.clear()
-                if isinstance(original, list):
-                    original.extend(twin)
-                _fill(original, [(name, self._restored(child)) for name, child in now])
-        return changed
-
-    def _restored(self, tree: Any) -> Any:
-        if id(tree) in self._originals:
-            return self._originals[id(tree)]
-        return map_leaves(tree, lambda leaf: self._originals.get(id(leaf), leaf))
+def described_in(tree: Any) -> list[Any]:
+    """`tree` and all within it, as far as `describe` looks, in an order that its key fixes."""
+    found, stack = [], [tree]
+    while stack:
+        found.append(value := stack.pop())
+        stack += [part for _, part in parts_of(value)] if is_described(value) else []
+    return found
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -115,12 +120,14 @@ def map_leaves(tree: Any, change: Callable[[Any], Any], always_copy: bool = Fals
     new = [(name, map_leaves(child, change, always_copy)) for name, child in children]
     if not always_copy and all(a is b for (_, a), (_, b) in zip(children, new, strict=True)):
         return tree
+    return rebuilt(tree, new)
+
+
+def rebuilt(tree: Any, children: list[tuple[Any, Any]]) -> Any:
+    """A copy of a container, with other children."""
     if isinstance(tree, tuple):
-        return getattr(type(tree), "_make", type(tree))(child for _, child in new)
-    return _fill(copy.copy(tree), new)
-
-
-def _fill(result: Any, children: list[tuple[Any, Any]]) -> Any:
+        return getattr(type(tree), "_make", type(tree))(child for _, child in children)
+    result = copy.copy(tree)
     for name, child in children:
         if isinstance(result, list | dict):
             result[name] = child

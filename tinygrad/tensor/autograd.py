@@ -112,7 +112,7 @@ class Autograd(Memory):
             if not (isinstance(target, Base) and target.dtype.is_float):
                 raise DTypeError(f"gradient: a target must be a float tensor, not {target!r}")
         with lock:  # another thread's realize may drop history
-            found = autodiff.gradient(self._value, seed, [target._unread for target in chosen])
+            found = autodiff.gradient(self._value, seed, chosen)
         return [self._of(node.alias()) for node in found]
 
     def backward(

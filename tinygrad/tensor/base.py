@@ -22,11 +22,10 @@ from tinygrad.dtype import (
     index_dtype,
     to_dtype,
 )
-from tinygrad.engine.cell import Cell, tracer
+from tinygrad.engine.cell import Cell, refuse_in_trace
 from tinygrad.engine.files import open_shared, read_now, refuse_loaded
 from tinygrad.engine.realize import buffer_node, from_array
 from tinygrad.engine.views import Detach
-from tinygrad.errors import JitError
 from tinygrad.mesh import DeviceLike, Mesh
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.convert import as_array, known_dtype, representable
@@ -318,8 +317,7 @@ class Base(Cell, metaclass=_Modes):
 
     @classmethod
     def _in_file(cls, path: Path, shape: Shape | None, dtype: DType) -> Self:
-        if tracer.get() is not None:
-            raise JitError(f"cannot open {path} inside a TinyJit function. Open it outside")
+        refuse_in_trace(f"cannot open {path} inside a TinyJit function. Open it outside")
         node, home = open_shared(path, shape, dtype)
         return cls._of(node)._move_to_home(home)
 

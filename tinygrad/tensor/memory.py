@@ -16,12 +16,12 @@ from tinygrad.device import Device
 from tinygrad.download import RETRIES, TIMEOUT_SECONDS, fetch
 from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloat16, to_dtype
 from tinygrad.engine import sharing, views
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import refuse_in_trace
 from tinygrad.engine.external import ExternalArray, MemoryHome
 from tinygrad.engine.files import FrozenFile as FrozenFile
 from tinygrad.engine.files import count_elements, open_loaded, place_in_file
 from tinygrad.engine.realize import buffer_node
-from tinygrad.errors import DeviceError, JitError
+from tinygrad.errors import DeviceError
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.sharding import Sharding
 from tinygrad.uop import build
@@ -34,8 +34,7 @@ class Memory(Sharding):
         name = Device._name(device or "CPU")
         if name.partition(":")[0] not in HOST_DEVICES:
             raise DeviceError(f"{op}: {name} cannot share the host's memory. Use to() afterwards")
-        if tracer.get() is not None:
-            raise JitError(f"{op}: cannot share memory inside a TinyJit function. Call it outside")
+        refuse_in_trace(f"{op}: cannot share memory inside a TinyJit function. Call it outside")
         home = MemoryHome(ExternalArray(array.reshape(-1).view(np.uint8)))
         return cls._of(buffer_node(None, array.shape, dtype, name))._move_to_home(home)
 

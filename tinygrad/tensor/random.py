@@ -10,8 +10,8 @@ from typing import Self, Unpack
 from tinygrad.config import settings
 from tinygrad.dtype import INT32, INT64, MANTISSA_BITS, UINT32, DType, as_float, dtypes, widened
 from tinygrad.engine import checking, rng
-from tinygrad.engine.cell import tracer
-from tinygrad.errors import JitError, RangeError, ShapeError
+from tinygrad.engine.cell import refuse_in_trace
+from tinygrad.errors import RangeError, ShapeError
 from tinygrad.tensor import draws
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import flag, real
@@ -53,8 +53,7 @@ class Random(Creation):
         >>> Tensor.get_rng_state().tolist()
         [7, 0, 0]
         """
-        if tracer.get() is not None:
-            raise JitError("get_rng_state: a TinyJit function cannot read the state. Do so outside")
+        refuse_in_trace("get_rng_state: a TinyJit function cannot read the state. Do so outside")
         seed, counter = rng.stream.state
         return cls([seed, counter % 2**32, counter >> 32], dtype=UINT32)
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tinygrad.engine.cell import Cell, realize_cells, tracer
+from tinygrad.engine.cell import Cell, realize_cells, refuse_in_trace, tracer
 from tinygrad.engine.realize import lock, plan, to_array
 from tinygrad.engine.trees import map_leaves
-from tinygrad.errors import JitError, ShapeError
+from tinygrad.errors import ShapeError
 from tinygrad.tensor.base import Base
 from tinygrad.tensor.writing import Writing
 
@@ -64,7 +64,7 @@ class Reading(Writing):
 
     def _check_readable(self, op: str) -> None:
         if tracer.get() is not None:
-            raise JitError(
+            refuse_in_trace(
                 f"{op}: cannot read a tensor's value inside a TinyJit function, whose body is not "
                 "run again on later calls. Return the tensor and read it outside"
             )

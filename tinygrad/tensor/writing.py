@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 from tinygrad.dtype import Number
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import refuse_in_trace
 from tinygrad.engine.journal import atomic as atomic
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.tensor import arguments
@@ -60,11 +60,11 @@ class Writing(Base):
 
     def _take_on(self, op: str, value: Base) -> None:
         is_same_kind = value.dtype is self.dtype and value._device == self._device
-        if not is_same_kind and (self._parent is not None or tracer.get() is not None):
-            raise DeviceError(
-                f"{op}: a view, or a tensor inside TinyJit, cannot change from "
-                f"{self.dtype} on {self._device} to {value.dtype} on {value._device}"
-            )
+        if not is_same_kind:
+            change = f"from {self.dtype} on {self._device} to {value.dtype} on {value._device}"
+            if self._parent is not None:
+                raise DeviceError(f"{op}: a view cannot change {change}")
+            refuse_in_trace(f"{op}: a tensor inside TinyJit cannot change {change}")
         self._write(value._value, keeps_place=self._parent is not None)
 
     def fill_(self, value: Number) -> Self:

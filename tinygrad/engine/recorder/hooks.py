@@ -237,10 +237,10 @@ def _noting_trace(plain: Function) -> Function:
     def trace(jit: TinyJit[..., Any], *args: Any, **kwargs: Any) -> Any:
         device, start = settings().DEV, perf_counter()
         try:
-            recording = plain(jit, *args, **kwargs)
-            runtimes = recording.capture.launch.program.runtimes
+            attempt = plain(jit, *args, **kwargs)
+            runtimes = attempt.capture and attempt.capture.launch.program.runtimes
             device = runtimes[0].name if runtimes else device
-            return recording
+            return attempt
         finally:
             if not is_paused():
                 note(("trace", device, start, perf_counter(), _name(jit), ()))
