@@ -11,20 +11,13 @@ from tinygrad.engine.program import Program
 from tinygrad.uop.node import UOp
 
 
-def watch(
-    x: UOp, op: str, size: int = 0, are_labels: bool = False, ignored: int | None = None
-) -> UOp:
-    """Indices or class labels that a user passed to `op`, which must lie below `size`."""
-    if not settings().CHECK:
+def no_nan(x: UOp) -> UOp:
+    """An operand whose NaN would not show in the result of the op that takes it."""
+    if not (settings().CHECK and x.dtype.is_float):
         return x
-    from tinygrad.engine.check.watched import Demand, Watched
+    from tinygrad.engine.check.watched import Watched
 
-    return Watched(x, Demand(op, size, are_labels, ignored))
-
-
-def no_nan(x: UOp, op: str) -> UOp:
-    """An operand whose NaN would not show in the result of `op`."""
-    return watch(x, op) if x.dtype.is_float else x
+    return Watched(x)
 
 
 def checked(

@@ -17,7 +17,11 @@ from tinygrad.uop.ops import Op
 
 
 class Exchange(Protocol):
-    """It is part of a cache key, so equal calls should compare and hash equal."""
+    """It is part of a cache key, so equal calls should compare and hash equal.
+
+    A call may set `is_local`, if it is no collective, and `may_refuse`, if it raises for some
+    values. No tensor is overwritten until the last call that may refuse has returned.
+    """
 
     def __call__(self, sent: Bytes, received: Bytes) -> None:
         """Fills `received`, and leaves `sent` alone. Both are flat and row-major."""

@@ -156,14 +156,15 @@ def _steps(
     program_for: Callable[[Structure], Program],
 ) -> list[_Step]:
     """From the last to the first, since a stage overwrites only what nothing uses afterwards."""
-    steps, needed = [], set[UOp]()
+    steps, needed, may_fail = [], set[UOp](), False
     for level, own in zip(reversed(levels), reversed(drafts), strict=True):
+        may_fail |= any(getattr(node.arg, "may_refuse", False) for node in level.transfers)
         sent = {x for node in level.transfers for x in (node, *node.src)}
         stages = []
         for structure, _, reads, writes in own:
             free = (pair for pair in structure.donors if reads[pair[1]] not in needed)
             structure = structure._replace(
-                donors=tuple((j, i) for j, i in free if reads[i] not in sent),
+                donors=tuple((j, i) for j, i in free if reads[i] not in sent and not may_fail),
                 steady=tuple(i for i, node in enumerate(reads) if node in steady),
             )
             program = Scope(THREADS=_threads_each(level))._run(program_for, structure)

@@ -63,7 +63,7 @@ class Embedding:
         checks.tensor(self, idx)
         if not idx.dtype.is_int:
             raise DTypeError(f"Embedding: expected integer indices, got {idx.dtype}")
-        rows = self.weight[idx]
+        rows = self.weight._indexed("Embedding", idx)
         if self.padding_idx is None:
             return rows
         wide = idx if idx.dtype.itemsize >= 4 else idx.int()

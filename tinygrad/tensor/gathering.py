@@ -1,6 +1,6 @@
 """Ops that read and write through a tensor of indices, at a cost linear in what they touch.
 
-A negative index counts from the end. One that is out of range reads 0 and writes nothing.
+A negative index counts from the end. One that is out of range raises `IndexError`.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinygrad.dtype import BOOL, INT64, UINT64, index_dtype, promote, sum_dtype, widened
-from tinygrad.engine import checking, views
+from tinygrad.config import settings
+from tinygrad.dtype import BOOL, index_dtype, promote, sum_dtype, widened
+from tinygrad.engine import views
+from tinygrad.engine.indices import check_range
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling, one_axis
@@ -24,11 +26,6 @@ from tinygrad.uop.ops import Op
 
 _SCATTER_COMBINERS = {None: None, "add": Op.ADD, "multiply": Op.MUL}
 _REDUCTIONS = {"sum": Op.ADD, "prod": Op.MUL, "mean": Op.ADD, "amax": Op.MAX, "amin": Op.MIN}
-
-
-def as_index(index: UOp) -> UOp:
-    """A huge unsigned index must not turn into a negative one, which would be in range."""
-    return index.apply(Op.MIN, INT64.max).cast(INT64) if index.dtype is UINT64 else index
 
 
 def _with_an_axis(x: UOp) -> UOp:
@@ -94,7 +91,8 @@ class Gathering(Reductions):
             raise DTypeError(f"{op}: the index must hold integers, not {node.dtype}")
         if not isinstance(index, Base):
             return self._listed_index(op, np.asarray(index), axis)
-        return checking.watch(as_index(node), op, self.shape[axis] if self.shape else 1)
+        check_range(op, node, self.shape[axis] if self.shape else 1)
+        return node
 
     def _positions_operand(self, op: str, index: Operand, axis: int) -> UOp:
         node = self._index_operand(op, index, axis)
@@ -245,6 +243,8 @@ class Gathering(Reductions):
             num_classes = self.max()._item("one_hot") + 1
         (count,) = arguments.new_shape("one_hot", [[num_classes]])
         dtype = promote(self.dtype, index_dtype(count))
-        labels = checking.watch(self._value, "one_hot", count, are_labels=True)
+        labels = self._value
+        if settings().CHECK:
+            check_range("one_hot", labels, count, are_labels=True)
         labels = build.reshape(labels, (*self.shape, 1)).cast(dtype)
         return self._of(labels.eq(build.iota(count, dtype)).cast(index_dtype(count)))

@@ -14,12 +14,12 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tinygrad.dtype import BOOL, index_dtype, promote
-from tinygrad.engine import checking, views
+from tinygrad.dtype import BOOL, index_dtype
+from tinygrad.engine import views
+from tinygrad.engine.indices import check_range
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand
-from tinygrad.tensor.gathering import as_index
 from tinygrad.tensor.masks import Masks
 from tinygrad.uop import build
 from tinygrad.uop.index import row_major
@@ -61,14 +61,12 @@ def _span(item: slice, size: int) -> Span:
 
 
 def _flat_index(indices: list[UOp], sizes: list[int]) -> UOp:
-    """One index that is out of range if any of `indices` is."""
     dtype = index_dtype(math.prod(sizes))
-    flat, valid = const(0, dtype), const(True, BOOL)
+    flat = const(0, dtype)
     for index, size, stride in zip(indices, sizes, row_major(sizes), strict=True):
-        index = index.cast(promote(index.dtype, dtype))
-        index = (index < 0).where(index + size, index)
-        flat, valid = flat + index.cast(dtype) * stride, valid & (index >= 0) & (index < size)
-    return valid.where(flat, math.prod(sizes))
+        index = index.cast(dtype)
+        flat = flat + (index < 0).where(index + size, index) * stride
+    return flat
 
 
 class _Picks:
@@ -121,7 +119,7 @@ class Indexing(Masks):
             if item.dtype.is_float:
                 raise IndexError(f"index: expected integers or a mask, got a {item.dtype} tensor")
             node = self._beside("index", item._value)
-            return _Mask(node, None) if item.dtype is BOOL else as_index(node)
+            return _Mask(node, None) if item.dtype is BOOL else node
         if isinstance(item, bool | list | tuple | range) or hasattr(item, "__array__"):
             try:
                 array = np.asarray(item)
@@ -151,7 +149,7 @@ class Indexing(Masks):
         items[place:place] = [slice(None)] * (self.ndim - used)
         return items
 
-    def _select(self, key: Any) -> tuple[Self, dict[int, UOp | _Mask]]:
+    def _select(self, op: str, key: Any) -> tuple[Self, dict[int, UOp | _Mask]]:
         """The view that the basic items of `key` make, and what picks from each of its axes."""
         own = self.shape
         spans: list[Span] = []
@@ -172,11 +170,11 @@ class Indexing(Masks):
                 spans += [(0, size, 1) for size in covered]
                 shape.append(math.prod(covered))
             elif isinstance(item, UOp | np.ndarray):
-                pickers[len(shape)] = (
-                    checking.watch(item, "index", own[axis])
-                    if isinstance(item, UOp)
-                    else self._listed_index("index", item, axis)
-                )
+                if isinstance(item, UOp):
+                    check_range(op, item, own[axis])
+                else:
+                    item = self._listed_index(op, item, axis)
+                pickers[len(shape)] = item
                 spans.append((0, own[axis], 1))
                 shape.append(own[axis])
             elif -own[axis] <= item < own[axis]:
@@ -200,14 +198,17 @@ class Indexing(Masks):
         return _Picks(self.shape, indices)
 
     def __getitem__(self, key: Any) -> Self:
-        view, pickers = self._select(key)
+        return self._indexed("index", key)
+
+    def _indexed(self, op: str, key: Any) -> Self:
+        view, pickers = self._select(op, key)
         if pickers and view._is_shared:
             picks = view._picks(pickers)
             return self._of(build.reshape(picks.of_shared(view)._value, picks.shape))
         return self._of(view._picks(pickers).read(view._value)) if pickers else view
 
     def __setitem__(self, key: Any, value: Operand) -> None:
-        view, pickers = self._select(key)
+        view, pickers = self._select("setitem", key)
         if not pickers:
             if not (isinstance(value, Base) and value._is_same_view(view)):  # as after `x[i] += 1`
                 view._write(self._fitted("setitem", value, view.shape))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Self
 
 from tinygrad.dtype import as_float, index_dtype, promote, widened
-from tinygrad.engine import checking
+from tinygrad.engine.indices import check_range
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arithmetic import result_type
@@ -39,10 +38,9 @@ class _Labels:
             raise DTypeError(f"{op}: class labels must be integers, not {labels.dtype}")
         if ignored is not None:
             ignored = arguments.integer(op, ignored, "ignore_index")
-        labels = checking.watch(labels, op, classes, are_labels=True, ignored=ignored)
+        check_range(op, labels, classes, are_labels=True, ignored=ignored)
         labels = build.reshape(labels, build.replaced(scores.shape, axis, 1))
         self.axis, self.labels = axis, labels.cast(promote(labels.dtype, index_dtype(classes)))
-        self.is_known = (self.labels >= 0) & (self.labels < classes)
         self.is_counted = self.labels.eq(self.labels)
         if ignored is not None and self.labels.dtype.min <= ignored <= self.labels.dtype.max:
             self.is_counted = self.labels.ne(scalar(ignored, self.labels.dtype))
@@ -50,8 +48,7 @@ class _Labels:
     def pick(self, x: UOp) -> UOp:
         """Comparing with every class costs no more than a softmax, and fuses with it."""
         is_picked = build.positions(x.shape, self.axis, self.labels.dtype).eq(self.labels)
-        picked = build.total(is_picked.where(x, 0), [self.axis])
-        return picked + self.is_known.where(x.like(0), math.nan)
+        return build.total(is_picked.where(x, 0), [self.axis])
 
     def terms(self, each: UOp, weights: UOp | None = None) -> Terms:
         shares = self.is_counted.where(each.like(1) if weights is None else weights, 0)
@@ -154,7 +151,7 @@ class Losses(Networks):
         label_smoothing: float = 0.0,
         reduction: str = "mean",
     ) -> Self:
-        """Cross-entropy of logits with classes on the last axis. A label out of range gives NaN.
+        """Cross-entropy of logits with classes on the last axis.
 
         >>> Tensor([[2.0, 0.0], [0.0, 0.0]]).sparse_categorical_crossentropy([0, 1]).numpy()
         array(0.41, dtype=float32)

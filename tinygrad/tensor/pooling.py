@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from tinygrad.dtype import index_dtype
-from tinygrad.engine import checking
+from tinygrad.engine.indices import check_range
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, per_axis
 from tinygrad.tensor.base import Operand
 from tinygrad.tensor.convert import flag
 from tinygrad.tensor.convolution import Convolution
-from tinygrad.tensor.gathering import as_index
 from tinygrad.tensor.windows import Slide, Windows, slides_of
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import Shape, UOp
@@ -112,7 +111,7 @@ class Pooling(Convolution):
                 raise ShapeError(f"{op}: pooling an image of size {image} does not give {counts}")
         flat = (*lead, math.prod(counts))
         zeros = build.expand(self._node.like(0), (*lead, math.prod(image)))
-        places = checking.watch(as_index(places), op, math.prod(image))
+        check_range(op, places, math.prod(image))
         index, values = build.reshape(places, flat), build.reshape(self._value, flat)
         result = build.scatter(zeros, index, values, len(lead), None)
         return self._of(build.reshape(result, lead + image))

@@ -17,6 +17,7 @@ from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import flag, real
 from tinygrad.tensor.creation import Creation, Options
 from tinygrad.uop.node import Shape, UOp, scalar
+from tinygrad.uop.ops import Op
 
 
 def _require_whole_numbers(op: str, first: int, last: int, dtype: DType) -> None:
@@ -192,6 +193,7 @@ class Random(Creation):
         def formula(sizes: Shape, dtype: DType, device: str) -> UOp:
             _require_whole_numbers("randint", low, high - 1, dtype)
             offset = draws.below("randint", sizes, high - low, device)
+            offset = offset.apply(Op.MIN, scalar(high - low - 1, offset.dtype))  # spares a check
             return offset.cast(default) + scalar(low, default)
 
         return cls._draw("randint", shape, options, formula, default)
@@ -264,7 +266,7 @@ class Random(Creation):
         may_repeat = flag(op, replacement, "replacement")
         if self.ndim not in (1, 2) or count < 1 or self.shape[-1] < (1 if may_repeat else count):
             raise ShapeError(f"{op}: cannot draw {count} samples from shape {self.shape}")
-        weights = checking.no_nan(self._value, op).detach().cast(widened(as_float(self.dtype)))
+        weights = checking.no_nan(self._value).detach().cast(widened(as_float(self.dtype)))
         weights = (weights > 0).where(weights, 0)
         draw = draws.with_replacement if may_repeat or count == 1 else draws.without_replacement
         return self._of(draw(op, weights, count, self._device))

@@ -172,7 +172,7 @@ class Reductions(Scans):
             "argmax",
             axis,
             keepdim,
-            lambda x, axes: composite.position_of_best(checking.no_nan(x, "argmax"), Op.MAX, axes),
+            lambda x, axes: composite.position_of_best(checking.no_nan(x), Op.MAX, axes),
             True,
         )
 
@@ -187,7 +187,7 @@ class Reductions(Scans):
             "argmin",
             axis,
             keepdim,
-            lambda x, axes: composite.position_of_best(checking.no_nan(x, "argmin"), Op.MIN, axes),
+            lambda x, axes: composite.position_of_best(checking.no_nan(x), Op.MIN, axes),
             True,
         )
 

@@ -15,6 +15,7 @@ from tinygrad.uop import build
 from tinygrad.uop.moments import Moments
 from tinygrad.uop.node import Shape, UOp, broadcast
 from tinygrad.uop.ops import COMPOSITE, Op
+from tinygrad.uop.symbol import bounds
 
 Axes = tuple[int, ...]
 BODIES: dict[str, Callable[..., UOp]] = {}
@@ -103,11 +104,10 @@ def flat_positions(shape: Shape, axes: Axes, dtype: DType) -> UOp:
 
 def position_of_best(x: UOp, combiner: Op, axes: Axes) -> UOp:
     """The first position of the largest or smallest element. A NaN beats every number."""
-    dtype = index_dtype(math.prod(x.shape[axis] for axis in axes))
+    count = math.prod(x.shape[axis] for axis in axes)
+    dtype, last = index_dtype(count), max(0, bounds(count)[1] - 1)
     is_best = x.eq(build.reduce(x, combiner, axes)) | x.ne(x)
-    return build.reduce(
-        is_best.where(flat_positions(x.shape, axes, dtype), dtype.max), Op.MIN, axes
-    )
+    return build.reduce(is_best.where(flat_positions(x.shape, axes, dtype), last), Op.MIN, axes)
 
 
 def latest_best(x: UOp, running: UOp, axis: int) -> UOp:

@@ -1,4 +1,4 @@
-"""CHECK=1: raise where a NaN reaches a result, or an index in a tensor is out of range.
+"""CHECK=1: raise where a NaN reaches a result.
 
 watched.py   marks the operands that can be wrong while the result looks right
 program.py   runs the real program with its writes held back, and looks at what it gave

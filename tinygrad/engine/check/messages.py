@@ -5,20 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tinygrad.engine.check.blame import Cause, Position
-from tinygrad.engine.check.watched import Watched
-from tinygrad.engine.interpreter import Array
 from tinygrad.engine.origins import origin_of
 from tinygrad.terminal import printable
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
-
-
-def out_of_range(node: Watched, size: int, values: Array, position: Position) -> str:
-    kind, whole = f"index {values[position]}", f"an axis of size {size}"
-    if node.demand.are_labels:
-        kind, whole = f"label {values[position]}", f"{size} classes"
-    place = _place(position, values.shape)
-    return f"{node.demand.op}: {kind}{place} is out of range for {whole}\n{_lines(node)}"
 
 
 def nan(cause: Cause, reader: UOp, inputs: Collection[UOp]) -> str:

@@ -1,4 +1,4 @@
-"""A program that raises in place of handing out a NaN or using a bad index.
+"""A program that raises in place of handing out a NaN.
 
 The real program runs as ever, so results are the same bit for bit, but on copies of the buffers
 that it overwrites. A second program computes the watched operands, on their own device.
@@ -60,7 +60,6 @@ class CheckedProgram(Program):
             self._probe = program_for(probe)
         # True sizes come as scalars, which a replay works out again as it does all others.
         sizes: list[int | Symbol] = [size for node in nodes for size in node.shape]
-        sizes += [node.demand.size for node in self._watched]
         self._sizes = {
             expression_of(size): scalar(size, INT64) for size in sizes if isinstance(size, Symbol)
         }
@@ -95,19 +94,7 @@ class CheckedProgram(Program):
         buffers = self._probe.allocate(params)
         self._probe.run(params, buffers)
         for node, buffer in zip(self._watched, buffers, strict=True):
-            if node.dtype.is_float:
-                self._check_numbers(node, buffer)
-            else:
-                self._check_range(node, self._read(node, buffer))
-
-    def _check_range(self, node: Watched, values: Array) -> None:
-        demand, size = node.demand, self._size(node.demand.size)
-        is_bad = (values < (0 if demand.are_labels else -size)) | (values >= size)
-        if demand.ignored is not None:
-            is_bad &= values != demand.ignored
-        if is_bad.any():
-            position = first(is_bad)
-            self._fail(node, messages.out_of_range(node, size, values, position))
+            self._check_numbers(node, buffer)
 
     def _check_numbers(self, node: UOp, buffer: Buffer) -> None:
         if not (node.dtype.is_float and (is_nan := np.isnan(self._read(node, buffer))).any()):
