@@ -13,6 +13,7 @@ from weakref import ref
 
 from tinygrad.config import Scope, settings
 from tinygrad.engine import checking, history
+from tinygrad.engine.backlog import backlog
 from tinygrad.engine.external import Home, MemoryHome
 from tinygrad.engine.journal import journal
 from tinygrad.engine.layouts import laid_out_like
@@ -94,6 +95,8 @@ class Cell:
         if (active := tracer.get()) is not None:
             self._token = active.token
             active.born.append(ref(self))
+        elif node.buffer is None:
+            backlog.note(node)
         return self
 
     @classmethod
@@ -223,6 +226,8 @@ class Cell:
             base._replaced, base._pending_writes = ref(base._node), 0
         base._hold(value)
         base._pending_writes += 1
+        if base._home is None and tracer.get() is None:
+            backlog.note(base._node)
         if base._pending_writes > MAX_PENDING_WRITES:
             realize_cells([base])
 

@@ -91,10 +91,14 @@ _SIMPLE_POWERS: dict[Number, Callable[[UOp], UOp]] = {
 
 
 def _at_least(x: UOp, low: UOp) -> UOp:
+    if x.dtype.is_int:  # a form whose range can be seen, which spares a check of an index
+        return x.apply(Op.MAX, low)
     return ((x < low) | low.ne(low)).where(low, x)
 
 
 def _at_most(x: UOp, high: UOp) -> UOp:
+    if x.dtype.is_int:
+        return x.apply(Op.MIN, high)
     return ((x > high) | high.ne(high)).where(high, x)
 
 
