@@ -41,9 +41,7 @@ def test_the_error_names_the_op_the_index_and_the_size(op, wrap, device):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, TinyJit], ids=["plain", "jitted"])
-@pytest.mark.parametrize(
-    "dtype", ["int8", "uint8", "int16", "uint16", "uint32", "int64", "uint64"]
-)
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "uint32", "int64", "uint64"])
 def test_no_dtype_wraps_a_bad_index_into_range(dtype, wrap, device):
     f, x, limits = wrap(lambda x, i: x[i, i]), Tensor(ONES, device), np.iinfo(dtype)
     for bad in {limits.max, limits.min or 3, min(2**32, limits.max)}:
@@ -53,12 +51,12 @@ def test_no_dtype_wraps_a_bad_index_into_range(dtype, wrap, device):
 
 
 def test_an_embedding_names_itself():
-    with pytest.raises(IndexError, match="Embedding: index 12 .* size 10"):
+    with pytest.raises(IndexError, match=r"Embedding: index 12 .* size 10"):
         nn.Embedding(10, 4)(Tensor([12])).tolist()
 
 
 def test_an_empty_axis_has_no_index():
-    with pytest.raises(IndexError, match="index 0 .* size 0"):
+    with pytest.raises(IndexError, match=r"index 0 .* size 0"):
         Tensor.ones(0, 2)[Tensor([0])].tolist()
     assert Tensor.ones(0, 2)[Tensor([0])[:0]].shape == (0, 2)
 
@@ -151,7 +149,7 @@ def test_a_symbolic_size_counts_with_its_present_value(wrap):
     f = wrap(lambda n, count: x[:n][picks[:count]].sum())
     n, count = Variable("n", 1, 8), Variable("count", 1, 6)
     assert f(n.bind(5), count.bind(5)).item() == 10
-    with pytest.raises(IndexError, match="index 4 .* size 4"):
+    with pytest.raises(IndexError, match=r"index 4 .* size 4"):
         f(n.bind(4), count.bind(5)).item()
     assert f(n.bind(2), count.bind(2)).item() == 1
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tinygrad import Tensor, is_grad_enabled, no_grad, set_grad_enabled
+from tinygrad import Tensor, TinyJit, is_grad_enabled, no_grad, set_grad_enabled
 
 
 def marked(*values):
@@ -178,3 +178,13 @@ def test_modes_are_per_thread():
         thread.join()
         assert Tensor.training and Tensor.no_grad
     assert seen == [(False, False)]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, TinyJit], ids=["plain", "jit"])
+@pytest.mark.parametrize(
+    ("view", "expected"),
+    [(lambda x: x[0], [2, 4]), (lambda x: x.T, [[2], [4]]), (lambda x: x[0].flip(0)[:1], [4])],
+)
+def test_a_view_that_is_made_afresh_gets_its_gradient(wrap, view, expected):
+    f = wrap(lambda x: view(x).square().sum().gradient(view(x))[0])
+    assert f(Tensor([[1.0, 2.0]])).tolist() == expected

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tinygrad import Tensor, TinyJit, Variable, nn, no_grad
-from tinygrad.engine.guards.guard import Guards
+from tinygrad.engine.sources import Sources
 
 
 class Scale:
@@ -75,19 +75,27 @@ def test_an_equal_number_causes_no_new_trace(capsys):
     assert (f().item(), capsys.readouterr().out) == (1000, "traced\n")
 
 
-def test_a_streak_checks_links_only_after_a_write(monkeypatch):
+def test_a_streak_finds_its_tensors_only_after_a_write(monkeypatch):
     layer, total = nn.Linear(3, 3, bias=False), Tensor.zeros(3).realize()
     jitted = TinyJit(no_grad()(lambda x: total.assign(total + layer(x)) * 1))
     step, x, wanted = jitted.streak(), Tensor.ones(3).realize(), np.zeros(3)
-    hold = mock.Mock(wraps=Guards.hold)
-    monkeypatch.setattr(Guards, "hold", lambda self, cells: hold(self, cells))
+    find = mock.Mock(wraps=Sources.find)
+    monkeypatch.setattr(Sources, "find", lambda self, cells: find(self, cells))
     for change in (lambda: layer.weight.mul_(2), lambda: total.zero_(), jitted.reset):
         kept, checks = [], []
         for _ in range(6):
             kept.append((step(x), wanted := wanted + layer.weight.numpy().sum(1)))
-            checks.append(hold.call_count)
+            checks.append(find.call_count)
         assert checks[-1] == checks[2]
         for result, value in kept:
             np.testing.assert_allclose(result.numpy(), value, atol=1e-5)
         change()
         wanted = total.numpy()
+
+
+def test_a_streak_sees_what_is_rebound():
+    weights, other = [Tensor([2]).realize()], Tensor([5]).realize()
+    step, x = TinyJit(lambda x: x * weights[0]).streak(), Tensor([1]).realize()
+    assert [step(x).item() for _ in range(4)] == [2] * 4
+    weights[0] = other
+    assert step(x).item() == 5

@@ -1,5 +1,7 @@
 """A bound variable gives what its value gives, and every value runs the same kernels."""
 
+import contextlib
+import io
 import math
 import operator
 import random
@@ -98,9 +100,9 @@ def check(name, run):
 
 
 def check_one_trace(name):
-    traces = []
-    check(name, TinyJit(lambda *args: traces.append(1) or outcome(CASES[name], *args)))
-    assert len(traces) == 1
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        check(name, TinyJit(lambda *args: print("traced") or outcome(CASES[name], *args)))
+    assert output.getvalue() == "traced\n"
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -136,13 +138,13 @@ def test_a_new_value_compiles_nothing():
     assert programs._program_for.cache_info().misses == misses
 
 
-def test_a_growing_cache_is_traced_once(device):
+def test_a_growing_cache_is_traced_once(device, capsys):
     tokens = np.random.default_rng(0).standard_normal((6, 1, 4), np.float32)
-    cache, position, traces = Tensor.zeros(6, 4), Variable("position", 0, 5), []
+    cache, position = Tensor.zeros(6, 4), Variable("position", 0, 5)
 
     @TinyJit
     def step(token, at):
-        traces.append(1)
+        print("traced")
         cache[at : at + 1] = token
         return attend(token, cache[: at + 1], cache[: at + 1])
 
@@ -150,7 +152,7 @@ def test_a_growing_cache_is_traced_once(device):
     whole = Tensor(tokens[:, 0], "NUMPY")
     wanted = attend(whole, whole, whole, is_causal=True).numpy()
     np.testing.assert_allclose(np.concatenate([y.numpy() for y in got]), wanted, atol=1e-6)
-    assert len(traces) == 1
+    assert capsys.readouterr().out == "traced\n"
 
 
 def test_a_chunk_of_any_length_is_written_in_place():
@@ -173,12 +175,12 @@ def test_a_chunk_of_any_length_is_written_in_place():
     np.testing.assert_array_equal(cache.numpy(), wanted)
 
 
-def test_arguments_and_results_may_have_symbolic_shapes():
-    x, traces = Tensor.arange(7), []
+def test_arguments_and_results_may_have_symbolic_shapes(capsys):
+    x = Tensor.arange(7)
 
     @TinyJit
     def f(part):
-        traces.append(1)
+        print("traced")
         part += 1
         return part * 2, part[1:], part.shape[0] + 1
 
@@ -187,7 +189,7 @@ def test_arguments_and_results_may_have_symbolic_shapes():
         now = x.tolist()[:size]
         assert (doubled.tolist(), rest.tolist()) == ([2 * v for v in now], now[1:])
         assert int(count) == size + 1
-    assert x.tolist() == [3, 4, 4, 4, 4, 5, 6] and len(traces) == 1
+    assert x.tolist() == [3, 4, 4, 4, 4, 5, 6] and capsys.readouterr().out == "traced\n"
 
 
 @pytest.mark.parametrize(

@@ -141,8 +141,8 @@ class _RangeCheck:
             self._refuse(distance - below, size)
 
     def _refuse(self, index: int, size: int) -> None:
-        if self.kind == "int" and index > self.word.max // 2:
-            index -= self.word.max + 1
+        if self.kind == "int" and index >= 1 << self.word.bits - 1:
+            index -= 1 << self.word.bits
         kind, whole = "index", f"an axis of size {size}"
         if self.are_labels:
             kind, whole = "label", f"{size} classes"

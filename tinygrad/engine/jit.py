@@ -148,10 +148,9 @@ class TinyJit(Generic[P, R]):
                 self._captures.drop(key, "reset() was called")
 
     def streak(self) -> Callable[P, R]:
-        """The same function for a run of calls, such as one reply's tokens, with less to check.
+        """The same function for a run of calls, such as one reply's tokens, with less to do.
 
-        Writes to tensors are seen as ever. But an attribute or a global that is rebound during the
-        run may go unnoticed until the next ordinary call.
+        It keeps the buffers of the tensors that it captures at hand, until any tensor is written.
 
         >>> double = TinyJit(lambda x: x * 2).streak()
         >>> [double(Tensor([n])).item() for n in range(4)]
@@ -195,7 +194,7 @@ class TinyJit(Generic[P, R]):
                 if not is_complete:
                     result = results.complete(result, (args, kwargs))
                 elif streak and checked:
-                    streak.begin(variants, checked, rebinder, inputs, len(cells))
+                    streak.begin(variants, guards, checked, rebinder, inputs, len(cells))
                 return result
         return self._function(*self._instance, *args, **kwargs)
 

@@ -1,7 +1,7 @@
-"""Calls in a row that replay one capture, at a cost that hardly grows with the model.
+"""Calls in a row that replay one capture, with the buffers of a model's weights at hand.
 
-A replay checks every link to every captured tensor. After a large model has swept the caches, that
-takes a microsecond each. A streak checks once, and again only when some tensor has been written.
+A replay finds the buffer of every captured tensor. After a large model has swept the caches, that
+takes a microsecond each. A streak does so once, and again only when some tensor has been written.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tinygrad.engine.cell import Cell, changes
+from tinygrad.engine.guards.guard import Guards
 from tinygrad.engine.rebinding import Rebinder
 from tinygrad.engine.replay import Capture
 from tinygrad.runtime.interface import Buffer
@@ -30,6 +31,8 @@ class Streak:
     ) -> tuple[Capture, list[Cell]] | None:
         if changes.latest != self._stamp or kind is not self._kind:
             return None
+        if not self._guards.hold(arguments):
+            return None
         rebinder, capture = self._rebinder, self._capture
         rebound = capture if rebinder is None else rebinder.rebind(bindings, capture)
         return None if rebound is None else (rebound, arguments + self._captured)
@@ -37,6 +40,7 @@ class Streak:
     def begin(
         self,
         kind: object,
+        guards: Guards,
         capture: Capture,
         rebinder: Rebinder | None,
         inputs: list[Cell],
@@ -57,5 +61,5 @@ class Streak:
                 params[position] = launch.program.pinned(position, buffer)
                 self._buffers.append(buffer)
         self._capture = replace(capture, launch=replace(launch, params=params, reads=reads))
-        self._rebinder, self._captured = rebinder, inputs[arguments:]
+        self._guards, self._rebinder, self._captured = guards, rebinder, inputs[arguments:]
         self._kind, self._stamp = kind, changes.latest

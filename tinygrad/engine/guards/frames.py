@@ -123,11 +123,11 @@ class Follower:
         self._stack.append(calls.item(self._reads, *self._pop(2)))
 
     def attribute(self, name: str, is_called: bool) -> None:
-        self._stack.append(self._reads.attribute(*self._pop(1), name, is_called))
+        self._stack.append(self._reads.attribute(self._pop(1)[0], name, is_called))
 
     def set_attribute(self, name: str) -> None:
         with self._reads.state.writing():
-            self._reads.attribute(*self._pop(1), name)
+            self._reads.attribute(self._pop(1)[0], name)
 
     def load_local(self, name: str) -> None:
         self._stack.append(self._frame.f_locals.get(name, UNKNOWN))

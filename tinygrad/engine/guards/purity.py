@@ -61,14 +61,14 @@ LEAKING_NAMES = words(
     "__globals__ __builtins__ __closure__ __subclasses__ f_globals f_locals f_back tofile"
 )
 
-PLAIN = frozenset((bool, int, float, complex, str, bytes, range, type(None), type(...)))
-IMMUTABLE = (
+PLAIN = frozenset[type]((bool, int, float, complex, str, bytes, range, type(None), type(...)))
+IMMUTABLE: tuple[type, ...] = (
     *PLAIN,
     *(np.number, np.bool_, np.dtype, np.ufunc, type(np.sum), re.Pattern, struct.Struct),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, operator.itemgetter),
     *(types.CodeType, types.GenericAlias, types.UnionType, types.NotImplementedType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType),
-    type(collections.namedtuple("Pair", "first").first),
+    type(vars(collections.namedtuple("Pair", "first"))["first"]),
 )
 METHOD_DESCRIPTORS = (
     types.MethodDescriptorType,

@@ -100,7 +100,7 @@ class Reads:
         return self.state.own(cls, vars(cls), name)
 
     def _entries(self, owner: Any) -> dict[str, Any] | None:
-        native = next(filter(self.state.is_native, type(owner).__mro__))
+        native: Any = next(filter(self.state.is_native, type(owner).__mro__))
         try:
             entries = native.__getattribute__(owner, "__dict__")
         except AttributeError:

@@ -24,7 +24,7 @@ from tinygrad.uop.symbol import Symbol
 UNWATCHED = Obstacle("ran while a debugger had the trace hook")
 _THREADS = "hands work to another thread", "Do that outside the function"
 
-Hook = Callable[[FrameType, str, Any], Any]
+Hook = Callable[[FrameType, Any, Any], Any]
 
 
 def _package(frame: FrameType) -> str:
