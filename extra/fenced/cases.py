@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, get_args
+from unittest import mock
 
 import numpy as np
 
@@ -134,7 +135,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def _outputs(build: Callable[[int], Any], tail: int) -> list[Tensor]:
-    result = build(tail)
+    with mock.patch("tinygrad.engine.indices.exchange"):  # so that bad indices reach the kernels
+        result = build(tail)
     return [result] if isinstance(result, Tensor) else list(result)
 
 

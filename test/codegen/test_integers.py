@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tinygrad import Context, Tensor
+from tinygrad.uop import build
 
 INTEGERS = ["int8", "int32", "int64", "uint16", "uint64"]
 
@@ -48,6 +49,7 @@ def test_floats_out_of_range_convert_as_in_the_interpreter(any_target):
     assert convert() == wanted
 
 
-def test_an_index_out_of_range_reads_zero(any_target):
+def test_a_kernel_reads_zero_for_an_index_out_of_range(any_target):
     index = Tensor(np.array([0, -1, 3, -4, 2**32, 2**32 + 1, 2**63 - 1, -(2**63)], np.int64))
-    assert Tensor([1.0, 2.0, 3.0])[index].tolist() == [1, 3, 0, 0, 0, 0, 0, 0]
+    picks = build.gather(Tensor([1.0, 2.0, 3.0]).uop, index.uop, 0)
+    assert Tensor.from_uop(picks).tolist() == [1, 3, 0, 0, 0, 0, 0, 0]

@@ -13,6 +13,8 @@ from tinygrad.engine.structure import pending, structure_of
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Anchor
 from tinygrad.target import CPU_TARGETS
+from tinygrad.uop import build
+from tinygrad.uop.ops import Op
 
 TARGETS = [replace(target, threads=2) for target, _ in CPU_TARGETS.values()]
 on_each_target = pytest.mark.parametrize("target", TARGETS, ids=CPU_TARGETS)
@@ -187,5 +189,6 @@ def test_a_scatter_down_strips_adds_in_order_and_skips_bad_indices(cpu_device, i
     wanted = np.zeros((10, 151), np.float32)
     np.add.at(wanted, (np.where(index < 0, index + 7, index), np.arange(151)), terms)
     with Context(THREADS=2):
-        got = Tensor.zeros(7, 151).scatter_add(0, Tensor(index).expand(40, 151), Tensor(terms))
+        operands = Tensor.zeros(7, 151), Tensor(index).expand(40, 151), Tensor(terms)
+        got = Tensor.from_uop(build.scatter(*(x.uop for x in operands), 0, Op.ADD))
         np.testing.assert_array_equal(got.numpy(), wanted[:7])

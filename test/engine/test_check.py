@@ -94,7 +94,7 @@ def test_an_overflow_that_only_the_device_has_is_reported():
         (lambda x, i: x.scatter(1, i.reshape(2, 1), 1.0), "scatter: index 3 at [1, 0]"),
         (lambda x, i: x.index_select(1, -i - 1), "index_select: index -4 at [1]"),
         (lambda x, i: x[i * 0, i], "index: index 3 at [1]"),
-        (lambda x, i: nn.Embedding(3, 2)(i), "index: index 3 at [1]"),
+        (lambda x, i: nn.Embedding(3, 2)(i), "Embedding: index 3 at [1]"),
         (lambda x, i: checkpoint(lambda y: y[:, i] ** 2, x).sum().gradient(x)[0], "index: index 3"),
         (lambda x, i: x.cross_entropy(i), "cross_entropy: label 3 at [1]"),
         (lambda x, i: x.nll_loss(i - 1), "nll_loss: label -1 at [0]"),
@@ -166,7 +166,7 @@ def test_only_the_writes_that_failed_are_taken_back():
     x, other = Tensor([1.0, 2.0]), Tensor([0.0])
     x += 1
     other += 5
-    x[Tensor([2])] = 7
+    x[0] = Tensor(-1.0).log()
     x *= 2
     with pytest.raises(CheckError):
         x.realize(other)

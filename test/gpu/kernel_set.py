@@ -13,6 +13,7 @@ from tinygrad.engine.compile import generate
 from tinygrad.engine.structure import pending, structure_of
 from tinygrad.schedule import make_schedule
 from tinygrad.target import GpuTarget
+from tinygrad.uop.build import gather, scatter
 
 TYPICAL = GpuTarget("typical", 1024, 48 << 10, (65535, 65535), 32)
 PIPELINED = {"is_pipelined": True, "vector_bytes": 16, "units": 1}  # as real GPUs are driven
@@ -37,9 +38,14 @@ def half_products(a, b):
 
 
 def overwrite(base, keys, values):
-    base = base.clone()
-    base[keys.int() * 2] = values
-    return base
+    """Some keys are out of range, which a kernel must skip."""
+    index = (keys.int() * 2).unsqueeze(1).expand(values.shape)
+    return Tensor.from_uop(scatter(base.uop, index.uop, values.uop, 0, None))
+
+
+def rows(table, keys):
+    index = keys.int().unsqueeze(1).expand(-1, table.shape[1])
+    return Tensor.from_uop(gather(table.uop, index.uop, 0))
 
 
 def spread(x, dtype):
@@ -91,8 +97,8 @@ PLANS = {
     "scan of rows": (lambda a: a.cumsum(1), (3, 301)),
     "scan of columns": (lambda a: a.cumsum(0), (21, 37)),
     "chunked scan": (lambda a: a.cumsum(), (4201,)),
-    "gather and serial scatter": (with_gradients(lambda a, i: a[i.int()]), (11, 37), (29,)),
-    "sorted scatter": (with_gradients(lambda a, i: a[i.int()]), (11, 3), (301,)),
+    "gather and serial scatter": (with_gradients(rows), (11, 37), (29,)),
+    "sorted scatter": (with_gradients(rows), (11, 3), (301,)),
     "serial overwrite": (overwrite, (5, 3), (29,), (29, 3)),
     "sorted overwrite": (overwrite, (5, 3), (301,), (301, 3)),
     "sort": (lambda a: list(a.sort(1, descending=True)), (3, 131)),

@@ -11,6 +11,7 @@ import textwrap
 import pytest
 
 from tinygrad import Tensor, TinyJit
+from tinygrad.engine.guards.frames import Follower
 
 
 class Config:
@@ -55,7 +56,17 @@ def test_a_trace_function_sees_the_body_and_keeps_the_hook(capsys):
     assert seen == [("call", 0), ("line", 1), ("line", 2), ("line", 3), ("return", 3)] * 2
 
 
+def test_instructions_that_go_unseen_leave_no_stale_capture(monkeypatch):
+    step = Follower.step
+    for first_seen in range(0, len(scaled.__code__.co_code), 2):
+        monkeypatch.setattr(
+            Follower, "step", lambda self, at=first_seen: self._frame.f_lasti < at or step(self)
+        )
+        check_calls()
+
+
 def test_a_profiler_sees_the_body(capsys):
+    check_calls(capsys)
     with cProfile.Profile() as profile:
         check_calls(capsys)
     assert pstats.Stats(profile).get_stats_profile().func_profiles["scaled"].ncalls == "2"
@@ -108,10 +119,7 @@ def test_coverage_measures_the_body_and_what_follows_it(core, run_python, tmp_pa
         """
     (tmp_path / "run.py").write_text(textwrap.dedent(source))
     done = run_python("-m", "coverage", "run", "run.py", cwd=tmp_path, COVERAGE_CORE=core)
-    assert (done.stdout.split(), done.stderr) == (
-        ["traced", "2", "2", "2", "traced", "3", "3", "end"],
-        "",
-    )
+    assert (done.stdout, done.stderr) == ("traced\n2\n2\n2\ntraced\n3\n3\nend\n", "")
     run_python("-m", "coverage", "json", "--include=run.py", cwd=tmp_path)
     report = json.loads((tmp_path / "coverage.json").read_text())
     assert report["files"]["run.py"]["missing_lines"] == [7]

@@ -10,13 +10,14 @@ which keeps kernels safe and which the library's own formulas rely on.
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from tinygrad.config import Scope, settings
-from tinygrad.dtype import INT64, SIGNED, UNSIGNED, DType, index_dtype, storage
+from tinygrad.dtype import SIGNED, UNSIGNED, DType, index_dtype, storage
 from tinygrad.engine import origins
 from tinygrad.engine.cell import tracer
 from tinygrad.engine.exchange import exchange
@@ -27,11 +28,11 @@ from tinygrad.mesh import Mesh
 from tinygrad.runtime.interface import Bytes
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.terminal import printable
-from tinygrad.uop import build
+from tinygrad.uop import build, composite
 from tinygrad.uop.intervals import REARRANGING, Interval, interval_of
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
-from tinygrad.uop.symbol import Symbol, bounds, is_symbolic
+from tinygrad.uop.symbol import Symbol, bounds, is_symbolic, largest
 
 MAX_GLANCE_BYTES = 1 << 18  # reading this much costs about what launching a kernel does
 
@@ -48,6 +49,7 @@ def check_range(
     """Labels, unlike indices, do not count from the end. One of them may be `ignored`."""
     if not (index.dtype.is_int and bounds(index.size)[1]):
         return
+    given = index
     while index.buffer is None and _keeps_elements(index):
         index = index.src[0]
     least = bounds(size)[0]
@@ -64,13 +66,13 @@ def check_range(
         realize([index])  # the op will then not compute it again
         if is_proved():
             return
+    is_detailed = bool(settings().CHECK)
     with Scope(recording=False):
-        words = _worst(index, size, are_labels, ignored)
+        words = _worst(given if is_detailed else index, size, are_labels, ignored, is_detailed)
     fixed = None if isinstance(size, Symbol) else size
-    wraps = not are_labels and index.dtype.kind == "int"
-    origin = origins.here() if is_traced else None
-    call = _RangeCheck(op, fixed, are_labels, wraps, words.dtype, index.dtype.kind, origin)
-    exchange(words, call, (0,))
+    origin = origins.here() if is_traced or is_detailed else None
+    is_signed = (given if is_detailed else index).dtype.kind == "int"
+    exchange(words, _RangeCheck(op, fixed, are_labels, is_signed, words.dtype, origin), (0,))
 
 
 def _keeps_elements(node: UOp) -> bool:
@@ -99,24 +101,28 @@ def _measure(max_bytes: int, node: UOp) -> Interval | None:
         return found
 
 
-def _worst(index: UOp, size: int, are_labels: bool, ignored: int | None) -> UOp:
-    """The largest distance above the lowest index that is allowed, and `size` if that is a symbol.
+def _worst(index: UOp, size: int, are_labels: bool, ignored: int | None, is_detailed: bool) -> UOp:
+    """The largest distance above the lowest index that is allowed, and what else is not yet known.
 
-    A distance has no sign, so one comparison finds an index beyond either end.
+    A distance has no sign, so one comparison finds an index beyond either end. Then come the size,
+    if it is a symbol, and if `is_detailed` the flat position and the shape.
     """
-    width = max(index.dtype.itemsize, index_dtype(bounds(size)[1]).itemsize)
+    width = max(index.dtype.itemsize, index_dtype(max(largest((size, index.size)))).itemsize)
     wide, word = (SIGNED if index.dtype.kind == "int" else UNSIGNED)[width], UNSIGNED[width]
-    device, x = index.device or settings().DEV, index.cast(wide)
+    device, x, axes = index.device or settings().DEV, index.cast(wide), range(len(index.shape))
     if ignored is not None and wide.min <= ignored <= wide.max:
         x = x.eq(scalar(ignored, wide)).where(0, x)
     distances = x.bitcast(word)
     if not are_labels and wide.kind == "int":
-        distances = distances + scalar(size, INT64).cast(word)
-    worst = build.reshape(build.reduce(distances, Op.MAX, range(len(x.shape))), (1,))
+        distances = distances + scalar(size, word)
+    parts = [build.reduce(distances, Op.MAX, axes)]
     if isinstance(size, Symbol):
-        worst = build.concat([worst, build.reshape(scalar(size, word), (1,))], 0)
-    worst = build.on_device(worst, device)
-    return build.copy(worst, device.devices[0]) if isinstance(device, Mesh) else worst
+        parts.append(scalar(size, word))
+    if is_detailed:
+        parts.append(composite.position_of_best(distances, Op.MAX, tuple(axes)).cast(word))
+        parts += [scalar(length, word) for length in x.shape]
+    words = build.on_device(build.concat([build.reshape(part, (1,)) for part in parts], 0), device)
+    return build.copy(words, device.devices[0]) if isinstance(device, Mesh) else words
 
 
 @dataclass(frozen=True)
@@ -126,26 +132,26 @@ class _RangeCheck:
     op: str
     size: int | None
     are_labels: bool
-    wraps: bool  # the distances start at minus the size
+    is_signed: bool
     word: DType
-    kind: str  # of the index's dtype
     origin: origins.Origin | None
     is_local = may_refuse = True
 
     def __call__(self, sent: Bytes, received: Bytes) -> None:
-        data, width, size = sent.tobytes(), self.word.itemsize, self.size
-        if size is None:
-            size = int.from_bytes(data[width:], sys.byteorder)
-        distance, below = int.from_bytes(data[:width], sys.byteorder), size * self.wraps
+        distance, *rest = sent.data.cast("I" if self.word.itemsize == 4 else "Q")
+        size = rest.pop(0) if self.size is None else self.size
+        below = size if self.is_signed and not self.are_labels else 0
         if distance >= size + below:
-            self._refuse(distance - below, size)
+            self._refuse(distance - below, size, *rest)
 
-    def _refuse(self, index: int, size: int) -> None:
-        if self.kind == "int" and index >= 1 << self.word.bits - 1:
+    def _refuse(self, index: int, size: int, position: int = 0, *shape: int) -> None:
+        if self.is_signed and index >= 1 << self.word.bits - 1:
             index -= 1 << self.word.bits
-        kind, whole = "index", f"an axis of size {size}"
+        kind, whole, place = "index", f"an axis of size {size}", ""
         if self.are_labels:
             kind, whole = "label", f"{size} classes"
-        lines = [f"{self.op}: {kind} {index} is out of range for {whole}"]
+        if shape:
+            place = f" at {list(map(int, np.unravel_index(position, shape)))} of shape {shape}"
+        lines = [f"{self.op}: {kind} {index}{place} is out of range for {whole}"]
         lines += map(printable, str(self.origin or "").splitlines())
         raise (CheckedIndexError if settings().CHECK else IndexError)("\n".join(lines))

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable
@@ -54,7 +55,7 @@ _FIXED: dict[str, list[Action]] = {
 
 class Instruction(NamedTuple):
     actions: list[Action]
-    successor: int | None  # the offset that runs next, unless it jumps or leaves the frame
+    successors: set[int]  # the offsets that may be reported next, but for an exception
     is_last: bool
     raises: bool
     offset: int  # a prefix has that of the instruction that it extends
@@ -63,20 +64,37 @@ class Instruction(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def decode(code: CodeType) -> dict[int, Instruction]:
     """By offset. Python may report an instruction at its prefix, at itself, or at both."""
+    listed = list(dis.get_instructions(code))
+    after = {each.offset: then.offset for each, then in itertools.pairwise(listed)}
     decoded: dict[int, Instruction] = {}
-    successor = None
-    for each in reversed(list(dis.get_instructions(code))):
-        if each.opname == "EXTENDED_ARG" and successor is not None:
-            decoded[each.offset] = decoded[successor]
+    steps: dict[int, list[int]] = {}
+    for each in reversed(listed):
+        if each.opname == "EXTENDED_ARG":
+            decoded[each.offset] = decoded[after[each.offset]]
             continue
         is_last, raises = each.opname in _LAST, each.opname in _RAISING
-        follows = None if is_last or raises or each.opcode in _JUMPS else successor
-        if follows is not None and decoded[follows].actions == []:
-            follows = None  # Python does not report all instructions without an effect
-        actions = _actions(each, code)
-        decoded[each.offset] = Instruction(actions, follows, is_last, raises, each.offset)
-        successor = each.offset
+        decoded[each.offset] = Instruction(
+            _actions(each, code), set(), is_last, raises, each.offset
+        )
+        steps[each.offset] = [] if is_last or raises else _steps(each, after)
+    for offset, waiting in steps.items():
+        found, waiting = decoded[offset].successors, waiting.copy()
+        while waiting:
+            if (following := decoded[waiting.pop()]).offset not in found:
+                found.add(following.offset)
+                if not following.actions:  # Python does not report all of those
+                    waiting += steps[following.offset]
     return decoded
+
+
+def _steps(instruction: dis.Instruction, after: dict[int, int]) -> list[int]:
+    name, targets = instruction.opname, []
+    if instruction.opcode in _JUMPS and name != "END_ASYNC_FOR":
+        targets.append(instruction.argval)
+    for _ in range(2 * (name == "FOR_ITER")):  # it may skip what ends the loop
+        targets.append(after.get(targets[-1], targets[-1]))
+    is_final = name.startswith(("JUMP_FORWARD", "JUMP_BACKWARD")) or instruction.offset not in after
+    return targets if is_final else [*targets, after[instruction.offset]]
 
 
 def _actions(instruction: dis.Instruction, code: CodeType) -> list[Action]:

@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any
 
 from tinygrad.engine.guards import calls
-from tinygrad.engine.guards.bytecode import Instruction, decode
+from tinygrad.engine.guards.bytecode import decode
 from tinygrad.engine.guards.guard import MISSING
 from tinygrad.engine.guards.reads import UNKNOWN, Reads, Result
 from tinygrad.engine.obstacle import Obstacle
@@ -28,8 +28,8 @@ class Follower:
         self._reads, self._frame, code = reads, frame, frame.f_code
         self._instructions = decode(code)
         self._stack: list[Any] = []  # what lies beneath these is unknown
-        self._last: Instruction | None = None
-        self._last_offset, self._is_unwinding = -1, False
+        self._last_offset, self._is_unwinding = frame.f_lasti, False
+        self._last = self._instructions.get(frame.f_lasti)  # where it starts or resumes
         awaited = caller._stack[-1] if caller and caller._stack else None
         is_awaited = type(awaited) is Result and awaited.code is code
         self._caller = caller if is_awaited and not code.co_flags & _SUSPENDS else None
@@ -51,7 +51,7 @@ class Follower:
         self._last, self._last_offset = instruction, offset
         if is_prefixed:
             return True
-        if not self._is_unwinding and last and last.successor not in (None, instruction.offset):
+        if not (self._is_unwinding or (last and instruction.offset in last.successors)):
             return False
         self._is_unwinding = False
         if self._stack and type(self._stack[-1]) is Result:

@@ -71,6 +71,8 @@ class Watcher:
             _announce_opcodes()
         try:
             sys.settrace(hook)
+            if sys.version_info >= (3, 12) and self.obstacle is None:
+                sys.monitoring.restart_events()  # or a profiler's start hides the instructions
             self._probe()
             return function(*bound, *args, **kwargs)
         finally:
