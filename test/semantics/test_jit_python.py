@@ -2,6 +2,8 @@
 
 import dataclasses
 import pickle
+import types
+from collections import deque
 
 import pytest
 import torch
@@ -110,3 +112,17 @@ def test_a_mode_decorates_a_generator():
     assert (next(generator), is_grad_enabled(), generator.send(7)) == (False, True, 7)
     generator.close()
     assert seen == [False]
+
+
+def test_each_replay_makes_the_objects_of_the_result_anew(capsys):
+    class Output:
+        def __init__(self, y):
+            self.y, self.notes = y, types.SimpleNamespace(recent=deque([y + 1], 2))
+
+    step = TinyJit(lambda x: print("traced") or Output(x * 2))
+    for n in range(3):
+        output = step(Tensor([n]))
+        assert type(output) is Output and output.y.item() == 2 * n
+        assert output.notes.recent.pop().item() == 2 * n + 1
+        assert (len(output.notes.recent), output.notes.recent.maxlen) == (0, 2)
+    assert capsys.readouterr().out == "traced\n"

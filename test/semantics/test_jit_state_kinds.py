@@ -168,6 +168,13 @@ patch = mock.patch('math.isqrt', lambda n: 5)
 > y = y * math.isqrt(4)
 ! with patch: see(step(x))
 
+# a module's __getattr__, asked of an unknown value
+config = module('config', 'def __getattr__(name): return table[0]')
+config.table = [1]
+configs = [config]
+> y = y * next(iter(configs)).scale
+! config.table[0] = 3
+
 # a method of Tensor that is replaced
 from unittest import mock
 patch = mock.patch.object(Tensor, 'relu', Tensor.neg)
@@ -321,6 +328,13 @@ pool, cfg = concurrent.futures.ThreadPoolExecutor(1), {'n': 2}; pool.submit(int)
 > y = y * pool.submit(lambda: cfg['n']).result(20)
 ! cfg['n'] = 3
 
+# a gradient through a jitted function, after a thread has started
+w = Tensor([1.0, 2.0], requires_grad=True)
+inner = TinyJit(lambda w: w * w)
+> concurrent.futures.ThreadPoolExecutor(1).submit(int).result()
+> inner(w).sum().backward()
+? w.grad
+
 # a gradient on a thread
 pool, w = concurrent.futures.ThreadPoolExecutor(1), Tensor([1.0], requires_grad=True)
 > pool.submit(lambda: w.sum().backward()).result(20)  # may be refused
@@ -432,6 +446,10 @@ def section(name): yield name
 > with section('a'), no_grad():
 >     try: y = y * {}['scale']
 >     except KeyError: y = y * 2
+
+# regular expressions and JSON
+digits = re.compile('[0-9]+').match
+> y = y * json.loads(digits('12 px')[0])
 
 # a cache of a pure function
 scale = functools.lru_cache(lambda size: size * 2)

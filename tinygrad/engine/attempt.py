@@ -72,7 +72,7 @@ class Attempt:
         if trace.refusal is not None:
             raise trace.refusal
         if watcher.obstacle is None:  # here, since a new stand-in may still end the trace
-            for cell in results.tensors_in(result):
+            for cell in results.tensors_in(result, watcher.state):
                 cell._here()
         return result
 

@@ -30,6 +30,7 @@ from tinygrad.engine.realize import lock
 from tinygrad.engine.rebinding import Rebinder
 from tinygrad.engine.replay import Capture
 from tinygrad.engine.streak import Streak
+from tinygrad.engine.trace import abandoned
 from tinygrad.uop.symbol import Binding
 
 P = ParamSpec("P")
@@ -162,7 +163,7 @@ class TinyJit(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         current = settings()
-        if not current.JIT or tracer.get() is not None:
+        if not current.JIT or tracer.get() is not None or abandoned:
             return self._function(*self._instance, *args, **kwargs)
         described, cells, bindings = describe_call(args, kwargs)
         search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)

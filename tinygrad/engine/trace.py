@@ -34,6 +34,9 @@ from tinygrad.uop.symbol import Condition, Symbol, observed, pin
 
 T = TypeVar("T")
 
+# The abandoned traces whose bodies still run. What those call, on any thread, is not jitted either.
+abandoned: set[Trace] = set()
+
 
 @dataclass(eq=False)
 class Input:
@@ -88,6 +91,7 @@ class Trace:
         finally:
             tracer.set(None)
             observed.set(outer)
+            abandoned.discard(self)
 
     def _outside(self, function: Callable[[], T]) -> T:
         try:
@@ -195,6 +199,7 @@ class Trace:
         if self.abandoned is not None:
             return
         self.abandoned = reason
+        abandoned.add(self)
         tracer.set(None)
         entries = list(self.inputs.values())
         self.release()

@@ -7,6 +7,7 @@ import collections
 import contextvars
 import functools
 import gc
+import json
 import threading
 import types
 import weakref
@@ -36,11 +37,13 @@ NAMESPACES = (
     *(object, type, types.ModuleType, types.FunctionType, types.SimpleNamespace),
     threading.local,
 )
+_JSON_HOOKS = ("object_hook", "object_pairs_hook", "parse_float", "parse_int", "parse_constant")
 _PARTS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
+    type(json.JSONDecoder().scan_once): _JSON_HOOKS,  # type: ignore[attr-defined]
     slice: ("start", "stop", "step"),
     collections.defaultdict: ("default_factory",),
 }

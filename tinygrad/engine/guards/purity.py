@@ -75,6 +75,10 @@ METHOD_DESCRIPTORS = (
     types.WrapperDescriptorType,
     types.ClassMethodDescriptorType,
 )
+BOUND_METHODS = (
+    *(types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType),
+    type(re.compile("").match),  # of a native method that is told its class
+)
 _HEAP_TYPE = 1 << 9
 
 

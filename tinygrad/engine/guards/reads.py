@@ -27,7 +27,6 @@ UNKNOWN: Any = object()
 BY_NAME = (getattr, hasattr, setattr, delattr)
 BY_NAME += (object.__getattribute__, object.__setattr__, object.__delattr__)  # type: ignore[assignment]
 _REFLECTIVE = (*BY_NAME, vars, dir, operator.attrgetter, operator.methodcaller)
-_BOUND = (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType)
 _FORMATS_ATTRIBUTE = re.compile(r"\{[^{}:]*\.")
 
 
@@ -198,6 +197,8 @@ class Reads:
             own = (name for name in names if not (name[0] == "_" or hasattr(type(holder), name)))
             return [self._of_tensor(holder, name) for name in own if hasattr(holder, name)]
         entries = self._entries(holder)
+        if issubclass(type(holder), types.ModuleType):
+            found.append(self.state.own(holder, entries, "__getattr__"))
         for name in names:
             member = self.member(type(holder), name)
             if type(member) in (types.MemberDescriptorType, types.GetSetDescriptorType):
@@ -225,7 +226,7 @@ class Reads:
             kind = type(value)
             if kind in PLAIN or value is UNKNOWN or value is MISSING or kind is Result:
                 continue
-            if kind in _BOUND or kind in METHOD_DESCRIPTORS:
+            if kind in purity.BOUND_METHODS or kind in METHOD_DESCRIPTORS:
                 stack += self._behind_method(value)
             elif value in self.state:
                 if id(value) not in self.escaped:

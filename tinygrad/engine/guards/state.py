@@ -106,7 +106,7 @@ class State:
             self.reach(value.__func__, name)
         elif issubclass(kind, type):
             self._reach_class(value)
-        if kind in (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType):
+        if kind in purity.BOUND_METHODS:
             self.reach(value.__self__, name.rpartition(".")[0] or name)
         if not self.is_fixed(kind):
             self.reach(kind, kind.__name__)

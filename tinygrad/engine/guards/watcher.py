@@ -22,6 +22,9 @@ from tinygrad.engine.obstacle import Obstacle, users_line
 from tinygrad.uop.symbol import Symbol
 
 UNWATCHED = Obstacle("ran while a debugger had the trace hook")
+# Python calls these by itself, to clean up, to import, to copy or to print.
+_AUTOMATIC_MODULES = ("weakref", "_weakrefset", "importlib", "copyreg", "codecs", "encodings")
+_AUTOMATIC_NAMES = ("__del__", "write", "flush")
 _THREADS = "hands work to another thread", "Do that outside the function"
 
 Hook = Callable[[FrameType, Any, Any], Any]
@@ -139,6 +142,10 @@ class Watcher:
         if self.obstacle is None and self._is_reached(code) and not self._is_output(frame):
             self.state.frame = frame
             self._follow(self._enter, frame)
+        elif self.obstacle is None and self._is_unexpected(frame, module):
+            self.state.frame = frame.f_back
+            cause = f"runs {code.co_qualname}, which none of its lookups led to"
+            self._stop(Obstacle(cause, "Call that by its name, or outside the function"))
         if frame not in self._followers:
             return other
         wants_opcodes = frame.f_trace_opcodes and other is not None
@@ -147,8 +154,13 @@ class Watcher:
         return hook
 
     def _is_reached(self, code: CodeType) -> bool:
-        """Other code runs by itself: a finalizer, a signal handler, or the import system."""
         return self.state.has_function(code) or code in self.state.methods
+
+    def _is_unexpected(self, frame: FrameType, module: str) -> bool:
+        """Whether followed code has called a function that nothing guards."""
+        if frame.f_back not in self._followers or frame.f_code.co_name in _AUTOMATIC_NAMES:
+            return False
+        return not module.startswith(_AUTOMATIC_MODULES)
 
     def _enter(self, frame: FrameType) -> None:
         code = frame.f_code
