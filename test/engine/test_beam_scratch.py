@@ -12,6 +12,7 @@ from tinygrad.engine.compile import generate
 from tinygrad.engine.kernels import CompiledKernel
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, Store, apply, constant, load
+from tinygrad.schedule.stencil import find_stencil
 from tinygrad.uop.index import Data, Index, Var
 from tinygrad.uop.ops import Op
 
@@ -63,6 +64,13 @@ def copy_from(offset):
     axis = Var(4)
     value = load(Slot(FLOAT32, 10), Index.of(axis) + Index.of(Data(offset, 0, 6)))
     return Kernel(Anchor.MAP, (axis,), (), (Store(Slot(FLOAT32, 4), Index.of(axis), value),))
+
+
+def test_winograd_is_timed_on_filters_without_zeros():
+    image, filters = stored(1, 16, 12, 12), stored(32, 16, 3, 3)
+    kernels = kernels_of([image.conv2d(filters)], runtime_for("CPU").target())
+    (kernel,) = filter(find_stencil, kernels)
+    assert Contents(kernel).array(find_stencil(kernel).filters.arg).all()
 
 
 def test_an_immediate_keeps_its_value():

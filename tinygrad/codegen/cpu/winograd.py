@@ -6,8 +6,9 @@
             for each register tile of patches:
                 transform their 4x4 inputs; multiply 16 pairs of matrices; transform back
 
-The transforms only add, subtract and halve. They would turn an infinity into NaN, so a result that
-is not finite is computed again as a plain sum. (Winograd, 1980; Lavin and Gray, 2016.)
+The transforms only add, subtract and halve. They would turn an infinity into NaN, and could flip
+the sign of a subnormal, so such a result is computed again as a plain sum. Filters with zero or
+tiny taps are left to winograd_direct.py. (Winograd, 1980; Lavin and Gray, 2016.)
 """
 
 from __future__ import annotations
@@ -16,10 +17,19 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
+from tinygrad.codegen import bits
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.microkernel import multiply
 from tinygrad.codegen.cpu.plan import WinogradPlan
 from tinygrad.codegen.cpu.plan_winograd import OUTPUTS, PRODUCTS, patch_axes
+from tinygrad.codegen.cpu.winograd_direct import DirectChannels
+from tinygrad.codegen.cpu.winograd_transforms import (
+    Matrices,
+    both_ways,
+    collect,
+    spread_filter,
+    spread_input,
+)
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
@@ -32,6 +42,7 @@ from tinygrad.codegen.loops import (
     for_items,
     for_vectors,
     nest,
+    point_of,
     repeat,
 )
 from tinygrad.codegen.steps import accumulate
@@ -41,25 +52,9 @@ from tinygrad.schedule.stencil import TAPS, Stencil, find_stencil
 from tinygrad.uop.index import ZERO, Index, Var, unravel
 
 
-def _spread_filter(g: Values) -> Values:
-    outer = g[0] + g[2]
-    return [g[0], (outer + g[1]) * 0.5, (outer - g[1]) * 0.5, g[2]]
-
-
-def _spread_input(d: Values) -> Values:
-    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
-
-
-def _collect(m: Values) -> Values:
-    return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
-
-
-def _both_ways(transform: Callable[[Values], Values], square: Values) -> Values:
-    """Apply a transform to the rows of a square and then to its columns."""
-    side = math.isqrt(len(square))
-    rows = [transform(square[i : i + side]) for i in range(0, len(square), side)]
-    columns = [transform(column) for column in zip(*rows, strict=True)]
-    return [value for row in zip(*columns, strict=True) for value in row]
+def _is_out_of_range(x: Value) -> Value:
+    """NaN, infinite or subnormal: the exponent's bits are all ones, or all zeros."""
+    return ((bits.as_bits(x) + (1 << 23)) & (0xFE << 23)).eq(0) & x.ne(0)
 
 
 def emit_winograd(em: Emitter, plan: WinogradPlan) -> int:
@@ -68,28 +63,6 @@ def emit_winograd(em: Emitter, plan: WinogradPlan) -> int:
     convolution = _Convolution(em, plan, stencil)
     for_items(em, convolution.items.count, convolution.item)
     return convolution.items.count
-
-
-class _Matrices:
-    """Sixteen matrices in scratch memory. A gap between them spreads them over the cache's sets."""
-
-    def __init__(self, em: Emitter, rows: int, columns: int, lanes: int) -> None:
-        self.em, self.lanes, self.columns = em, lanes, ceil_div(columns, lanes) * lanes
-        self.stride = (rows * self.columns // lanes | 1) * lanes
-        self.memory = em.builder.scratch(FLOAT32, PRODUCTS * self.stride)
-
-    def _address(self, matrix: Index | int, row: Index | int, column: Index | int) -> Value:
-        return self.em.index(ZERO + matrix * self.stride + row * self.columns + column)
-
-    def load(self, matrix: Index | int, row: Index | int, column: Index | int, lanes: int) -> Value:
-        return self.em.builder.load(self.memory, self._address(matrix, row, column), lanes)
-
-    def store(self, matrix: Index | int, row: Index | int, column: Index | int, x: Value) -> None:
-        self.em.builder.store(self.memory, self._address(matrix, row, column), x)
-
-    def clear(self) -> None:
-        zero, count = self.em.builder.const(0, FLOAT32, self.lanes), self.memory.size // self.lanes
-        repeat(self.em, count, count, lambda i: self.store(0, 0, i * self.lanes, zero))
 
 
 class _Convolution:
@@ -108,9 +81,10 @@ class _Convolution:
         ]
         self.items = Blocks([*batch, self.column, tiles], sizes)
         self.depths = Blocks([stencil.channel], [plan.depth])
-        self.filters = _Matrices(em, plan.depth, self.width, plan.lanes)
-        self.inputs = _Matrices(em, plan.rows, plan.depth, plan.lanes)
-        self.products = _Matrices(em, plan.rows, self.width, plan.lanes)
+        self.filters = Matrices(em, plan.depth, self.width, plan.lanes)
+        self.inputs = Matrices(em, plan.rows, plan.depth, plan.lanes)
+        self.products = Matrices(em, plan.rows, self.width, plan.lanes)
+        self.direct = DirectChannels(em, plan, stencil)
         live_tiles = plan.tiles if self.depths.count > 1 else 1
         self.sums = self.b.scratch(FLOAT32, live_tiles * plan.rows * OUTPUTS * self.width)
 
@@ -124,7 +98,7 @@ class _Convolution:
 
         def block(turn: Index) -> None:
             (channels,) = self.depths.spans(turn)
-            self._transform_filters(batch, channels, columns)
+            direct, is_all_direct = self._prepare_filters(batch, channels, columns)
             start = batch | dict.fromkeys(self.stencil.taps, ZERO)
             start |= {channels.axis: channels.start, self.column: columns.start}
 
@@ -141,13 +115,16 @@ class _Convolution:
                         ),
                     )
 
-                repeat(em, rows, rows, lambda i: self._transform_inputs(batch, channels, first, i))
-                repeat(
-                    em,
-                    PRODUCTS,
-                    PRODUCTS,
-                    lambda matrix: self._multiply(matrix, channels, start, local),
-                )
+                def transformed() -> None:
+                    repeat(
+                        em, rows, rows, lambda i: self._transform_inputs(batch, channels, first, i)
+                    )
+                    repeat(
+                        em, PRODUCTS, PRODUCTS, lambda i: self._multiply(i, channels, start, local)
+                    )
+
+                self.b.branch(is_all_direct, self.products.clear, transformed)
+                self.b.branch(direct > 0, lambda: self._add_direct(batch, first, direct))
                 repeat(em, count, rows, finish)
 
             repeat(em, tiles.length(em), tiles.size, tile)
@@ -169,29 +146,47 @@ class _Convolution:
 
         for_vectors(self.em, span, self.plan.lanes, 1, step)
 
-    def _transform_filters(self, batch: Position, channels: Span, columns: Span) -> None:
-        em, stencil = self.em, self.stencil
+    def _prepare_filters(
+        self, batch: Position, channels: Span, columns: Span
+    ) -> tuple[Value, Value]:
+        """Gives the number of channels that are summed directly, and whether that is all."""
+        em, lanes = self.em, self.plan.lanes
+        count, is_all = self.direct.choose(
+            channels, lambda local: self._transform_filters(batch, channels, columns, local)
+        )
 
-        def channel(local: Index) -> None:
-            def vector(offset: Index, count: int) -> None:
-                here = batch | {
-                    channels.axis: channels.start + local,
-                    self.column: columns.start + offset,
-                }
-                taps = (
-                    dict(zip(stencil.taps, (ZERO + i, ZERO + j), strict=True))
-                    for i, j in product(range(3), repeat=2)
-                )
-                sites = (Site(em, here | tap, self.column, self.plan.lanes, count) for tap in taps)
-                spread = _both_ways(
-                    _spread_filter, [site.vector(stencil.filters) for site in sites]
-                )
-                for matrix, value in enumerate(spread):
-                    self.filters.store(matrix, local, offset, value)
+        def take(number: Index) -> None:
+            local = self.direct.take(number, is_all, batch, channels, columns)
 
-            self._for_vectors(columns, vector)
+            def erase(matrix: Index) -> None:
+                for offset in range(0, self.width, lanes):
+                    self.filters.store(matrix, local, offset, self.b.const(0, FLOAT32, lanes))
 
-        repeat(em, channels.length(em), channels.size, channel)
+            repeat(em, is_all.select(0, self.b.index(PRODUCTS)), PRODUCTS, erase)
+
+        repeat(em, count, channels.size, take)
+        return count, is_all
+
+    def _transform_filters(
+        self, batch: Position, channels: Span, columns: Span, local: Index
+    ) -> Value:
+        """Those of one channel. Gives whether any of them is uneven."""
+        em, stencil, lanes = self.em, self.stencil, self.plan.lanes
+
+        def vector(pieces: Sequence[Piece], uneven: Values) -> Values:
+            ((offset, count),) = pieces
+            here = batch | {
+                channels.axis: channels.start + local,
+                self.column: columns.start + offset,
+            }
+            points = (here | point_of(ZERO + i, stencil.taps) for i in range(TAPS * TAPS))
+            taps = [Site(em, p, self.column, lanes, count).vector(stencil.filters) for p in points]
+            is_uneven = self.direct.inspect(taps, offset)
+            for matrix, value in enumerate(both_ways(spread_filter, taps)):
+                self.filters.store(matrix, local, offset, value)
+            return [uneven[0] | is_uneven]
+
+        return for_vectors(em, columns, lanes, 1, vector, [self.b.const(False, BOOL)])[0]
 
     def _transform_inputs(self, batch: Position, channels: Span, first: Index, row: Index) -> None:
         stencil, patch = self.stencil, batch | self._patch(first + row)
@@ -208,7 +203,7 @@ class _Convolution:
                 Site(self.em, here | down | across, channels.axis, self.plan.lanes, count)
                 for down, across in product(*lines)
             )
-            spread = _both_ways(_spread_input, [site.vector(stencil.image) for site in sites])
+            spread = both_ways(spread_input, [site.vector(stencil.image) for site in sites])
             for matrix, value in enumerate(spread):
                 self.inputs.store(matrix, row, offset, value)
 
@@ -235,6 +230,33 @@ class _Convolution:
             for offset, value in zip(offsets, vectors, strict=True):
                 self.products.store(matrix, row, offset, value)
 
+    def _add_direct(self, batch: Position, first: Index, count: Value) -> None:
+        """Add to the corners of the products: `collect` takes each to one output, with a sign."""
+        em, lanes, places = self.em, self.plan.lanes, self.stencil.places
+        origin = batch | dict.fromkeys(em.kernel.inner, ZERO)
+
+        def output(number: Index) -> None:
+            down, across = number // 2, number % 2
+            corner = (down * 4 + across) * 3  # of 4x4
+            sign = em.index(down).eq(em.index(across)).select(self.b.const(1, FLOAT32), -1)
+
+            def locate(row: Index) -> None:
+                here = origin | self._patch(first + row)
+                for axis, step in zip(places, (down, across), strict=True):
+                    here[axis] = clamped(em, here[axis] + step, axis.extent)
+                self.direct.set_window(row, here)
+
+            def add(rows: list[Values]) -> None:
+                for row, vectors in enumerate(rows):
+                    for offset, value in zip(range(0, self.width, lanes), vectors, strict=True):
+                        old = self.products.load(corner, row, offset, lanes)
+                        self.products.store(corner, row, offset, self.b.fma(value, sign, old))
+
+            repeat(em, self.plan.rows, self.plan.rows, locate)
+            self.direct.multiply(count, add)
+
+        repeat(em, OUTPUTS, OUTPUTS, output)
+
     def _sum_address(self, place: Index, output: Index | int, offset: Index) -> Value:
         return self.em.index((place * OUTPUTS + output) * self.width + offset)
 
@@ -243,7 +265,7 @@ class _Convolution:
 
         def vector(number: Index) -> None:
             products = [self.products.load(i, row, number * lanes, lanes) for i in range(PRODUCTS)]
-            for output, value in enumerate(_both_ways(_collect, products)):
+            for output, value in enumerate(both_ways(collect, products)):
                 address = self._sum_address(place, output, number * lanes)
                 if self.depths.count > 1:
                     value = value + is_first.select(0, b.load(self.sums, address, lanes))
@@ -262,7 +284,7 @@ class _Convolution:
                 here = position | {self.column: columns.start + offset}
                 quick = b.load(self.sums, self._sum_address(place, number, offset), lanes)
                 (value,) = b.branch(
-                    b.any((quick - quick).ne(0)),
+                    b.any(_is_out_of_range(quick)),
                     lambda: self._plain_sum(here, count, quick),
                     lambda: [quick],
                 )
@@ -277,7 +299,7 @@ class _Convolution:
         repeat(em, OUTPUTS, OUTPUTS, output)
 
     def _plain_sum(self, here: Position, count: int, quick: Value) -> Values:
-        """Lanes that are finite keep their value, so that none depends on its neighbours."""
+        """Lanes that are in range keep their value, so that none depends on its neighbours."""
         em, lanes = self.em, self.plan.lanes
 
         def step(position: Position, totals: Values) -> Values:
@@ -286,4 +308,4 @@ class _Convolution:
 
         spans = [Span.whole(axis) for axis in em.kernel.inner]
         (plain,) = nest(em, spans, step, [self.b.const(0, FLOAT32, lanes)], here)
-        return [(quick - quick).ne(0).select(plain, quick)]
+        return [_is_out_of_range(quick).select(plain, quick)]

@@ -15,6 +15,7 @@ import numpy as np
 from tinygrad.dtype import BFLOAT16, BOOL, from_bits, storage, to_bfloat16, to_bits
 from tinygrad.schedule.inline import checked_index
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, extent, walk
+from tinygrad.schedule.stencil import find_stencil
 from tinygrad.uop.index import Data, Index
 from tinygrad.uop.ops import COMPARISONS, Op
 
@@ -77,7 +78,10 @@ class Contents:
         # The factors of a contraction shrink, so that its sums are near 1 whatever their length.
         is_product = self._kernel.anchor is Anchor.CONTRACT
         shrinking = 1 << extent(self._kernel.inner).bit_length() // 4 if is_product else 1
-        return np.arange(-STEPS, STEPS + 1) / (STEPS * shrinking)
+        floats = np.arange(-STEPS, STEPS + 1) / (STEPS * shrinking)
+        if (stencil := find_stencil(self._kernel)) and slot is stencil.filters.arg:
+            return floats[floats != 0]  # or Winograd's plans would be timed on their direct sums
+        return floats
 
 
 def _ops(exprs: Iterable[Expr], wanted: Container[Op]) -> list[tuple[Expr, Op]]:
