@@ -231,14 +231,13 @@ class _Convolution:
                 self.products.store(matrix, row, offset, value)
 
     def _add_direct(self, batch: Position, first: Index, count: Value) -> None:
-        """Add to the corners of the products: `collect` takes each to one output, with a sign."""
+        """Add to the corners of the products: `collect` takes each to just one output."""
         em, lanes, places = self.em, self.plan.lanes, self.stencil.places
         origin = batch | dict.fromkeys(em.kernel.inner, ZERO)
 
         def output(number: Index) -> None:
             down, across = number // 2, number % 2
             corner = (down * 4 + across) * 3  # of 4x4
-            sign = em.index(down).eq(em.index(across)).select(self.b.const(1, FLOAT32), -1)
 
             def locate(row: Index) -> None:
                 here = origin | self._patch(first + row)
@@ -250,7 +249,7 @@ class _Convolution:
                 for row, vectors in enumerate(rows):
                     for offset, value in zip(range(0, self.width, lanes), vectors, strict=True):
                         old = self.products.load(corner, row, offset, lanes)
-                        self.products.store(corner, row, offset, self.b.fma(value, sign, old))
+                        self.products.store(corner, row, offset, old + value)
 
             repeat(em, self.plan.rows, self.plan.rows, locate)
             self.direct.multiply(count, add)

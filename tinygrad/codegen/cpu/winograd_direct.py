@@ -91,7 +91,7 @@ class DirectChannels:
         def tap(which: Index) -> None:
             inner = point_of(which, stencil.taps) | {channels.axis: channels.start + local}
             step = number * AREA + which
-            pixel = dot(list(inner.values()), list(map(stencil.image.index.stride, inner)))
+            pixel = dot(list(inner.values()), [stencil.image.index.terms[axis] for axis in inner])
             b.store(self.pixels, em.index(step), em.index(pixel))
 
             def vector(pieces: Sequence[Piece], _: Values) -> None:

@@ -19,15 +19,17 @@ from tinygrad.uop.index import ZERO, Index
 
 def spread_filter(g: Values) -> Values:
     outer = g[0] + g[2]
-    return [g[0], (outer + g[1]) * 0.5, (outer - g[1]) * 0.5, g[2]]
+    return [g[0], outer + g[1], outer - g[1], g[2]]
 
 
 def spread_input(d: Values) -> Values:
-    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
+    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]]
 
 
 def collect(m: Values) -> Values:
-    return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
+    """The halving is usually the filter's. Here it is part of an addition, and costs nothing."""
+    b = m[0].builder
+    return [b.fma(m[1] + m[2], 0.5, m[0]), b.fma(m[1] - m[2], 0.5, m[3])]
 
 
 def both_ways(transform: Callable[[Values], Values], square: Values) -> Values:

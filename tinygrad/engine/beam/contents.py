@@ -78,9 +78,9 @@ class Contents:
         # The factors of a contraction shrink, so that its sums are near 1 whatever their length.
         is_product = self._kernel.anchor is Anchor.CONTRACT
         shrinking = 1 << extent(self._kernel.inner).bit_length() // 4 if is_product else 1
-        floats = np.arange(-STEPS, STEPS + 1) / (STEPS * shrinking)
+        floats: Array = np.arange(-STEPS, STEPS + 1) / (STEPS * shrinking)
         if (stencil := find_stencil(self._kernel)) and slot is stencil.filters.arg:
-            return floats[floats != 0]  # or Winograd's plans would be timed on their direct sums
+            floats = floats[floats != 0]  # or Winograd's plans would be timed on direct sums
         return floats
 
 
