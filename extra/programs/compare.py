@@ -6,6 +6,7 @@ import contextlib
 import copy
 import re
 import traceback
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +26,8 @@ from tinygrad import Context, Tensor, TinyJit, no_grad
 
 
 def data(shape, seed):
-    return np.random.default_rng(seed).integers(-4, 5, shape)
+    steps = (np.arange(np.prod(shape, dtype=int)) + 1) * (2 * seed + 1)
+    return ((steps * steps * 40503 >> 7) % 9 - 4).reshape(shape)
 
 
 def expect(tensor, values, shape, dtype):
@@ -37,7 +39,9 @@ Tensor.manual_seed(0)"""
 
 
 def data(shape: Shape, seed: int) -> Array:
-    return np.random.default_rng(seed).integers(-4, 5, shape)
+    """No random generator, which would keep a jitted body from being replayed."""
+    steps = (np.arange(np.prod(shape, dtype=int)) + 1) * (2 * seed + 1)
+    return ((steps * steps * 40503 >> 7) % 9 - 4).reshape(shape)
 
 
 @contextlib.contextmanager
@@ -84,7 +88,7 @@ def fault(program: str, device: str) -> str | None:
     """How `device` departs from NumPy, if it does. Raises if the program is not valid."""
     wanted = reads_of(program, is_eager=True)
     try:
-        with Context(DEV=device):
+        with Context(DEV=device), warnings.catch_warnings(action="ignore"):
             found = reads_of(program, is_eager=False)
     except Exception as error:
         return describe(error)

@@ -23,7 +23,7 @@ READS = {
     "argmax": (lambda x: x.argmax(), FAR),
     "slice": (lambda x: x[FAR - 1 : FAR + 2], [0, 9, 0]),
     "long step": (lambda x: x[5 :: FAR - 5], [3, 9]),
-    "int64 gather": (lambda x: x[Tensor([5, FAR, -1, SIZE, -SIZE - 1])], [3, 9, 2, 0, 0]),
+    "int64 gather": (lambda x: x[Tensor([5, FAR, -1, SIZE - 1, 5 - SIZE])], [3, 9, 2, 2, 3]),
     "int32 gather": (lambda x: x.gather(0, Tensor([5, FAR - SIZE, -1])), [3, 9, 2]),
     "flip": (lambda x: x.flip(0)[:33:32], [2, 9]),
     "pad": (lambda x: x.pad((2**31, 4), value=1)[2**31 + FAR :: 33], [9, 1]),

@@ -41,7 +41,7 @@ OVERFLOWS = [
     ("diag", lambda: ones(BIG).diag()),
     ("unfold", lambda: ones(BIG).unfold(0, BIG // 2, 1)),
     ("bitcast", lambda: ones(2**60).double().bitcast("uint8")),
-    ("getitem", lambda: ones(1, BIG)[ones(BIG).int()]),
+    ("getitem", lambda: ones(1, BIG)[Tensor(0).expand(BIG)]),
     ("matmul", lambda: ones(BIG, 1) @ ones(1, BIG)),
     ("einsum", lambda: Tensor.einsum("i,j->ij", ones(BIG), ones(BIG))),
     ("conv2d", lambda: image().conv2d(image(), padding=BIG)),

@@ -272,16 +272,16 @@ def test_a_text_that_never_ends_is_cut_with_a_warning(saved, monkeypatch):
         assert list(model.generate(features(0), "de")) == [7] * 16
 
 
-def test_one_trace_serves_every_token_and_two_texts_at_once(saved, monkeypatch):
-    model, traces, call = from_pretrained(saved[0]), [], Decoder.__call__
+def test_one_trace_serves_every_token_and_two_texts_at_once(saved, monkeypatch, capsys):
+    model, call = from_pretrained(saved[0]), Decoder.__call__
     for weight in nn.state.get_parameters(model):
         weight.requires_grad = True
-    monkeypatch.setattr(Decoder, "__call__", lambda *args: traces.append(1) or call(*args))
+    monkeypatch.setattr(Decoder, "__call__", lambda *args: print("traced") or call(*args))
     together = list(zip(model.generate(features(0)), model.generate(features(1)), strict=False))
     apart = [expected_tokens(saved[1], features(seed)) for seed in (0, 1)]
     assert together == list(zip(*apart, strict=False))
     assert any(first != second for first, second in together)
-    assert len(traces) == 1
+    assert capsys.readouterr().out.count("traced") == 1
     assert not any(keys.requires_grad for keys, _ in model._hear(features(0)))
 
 

@@ -273,7 +273,8 @@ def test_an_embedding_gives_its_rows(interpreter, kind):
         layer(Tensor([[7, 0], [-2, 7]])).numpy(), matrix[[[7, 0], [6, 7]]]
     )
     np.testing.assert_array_equal(layer(Tensor(3)).numpy(), matrix[3])
-    assert not layer(Tensor([8])).numpy().any()
+    with pytest.raises(IndexError, match="Embedding: index 8"):
+        layer(Tensor([8])).numpy()
     assert layer(Tensor.zeros(0, dtype="int32")).shape == (0, 256)
 
 

@@ -209,6 +209,7 @@ def test_random_views_read_and_write_as_in_numpy(share, scratch, monkeypatch):
         np.testing.assert_array_equal(array.reshape(-1), expected)
 
 
+@pytest.mark.filterwarnings("ignore:TinyJit.*views of")  # some arguments overlap what is captured
 def test_random_views_are_replayed_as_in_numpy(share):
     rng, shape, collectives = random.Random(1), (4, 6, 5), GlobalCounters.collectives
     first, second, array = share(np.arange(120).reshape(shape))

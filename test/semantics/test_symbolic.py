@@ -26,8 +26,8 @@ def written(x, key, value):
 
 
 def reached(x, n):
-    """Out of range for the true size, though not for the largest."""
-    return x[:n][Tensor([0, -1, 5, -6])]
+    """A negative index counts from the true size, and not from the largest."""
+    return x[:n][Tensor([0, -1, 5, -6]).fmod(n)]
 
 
 # Each takes x of shape (7, 4), whose rows from n on are NaN; w of shape (4, 4); and n.

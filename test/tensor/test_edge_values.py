@@ -37,7 +37,6 @@ FLOATS = {
     "empty mean": (lambda: Tensor.zeros(0).mean(), nan),
     "empty product": (lambda: Tensor.ones(1, 0) @ Tensor.ones(0, 2), [[0, 0]]),
     "padding label": (lambda: Tensor.zeros(2, 3).cross_entropy(Tensor([1, -100])), np.log(3)),
-    "label out of range": (lambda: Tensor.zeros(2, 3).cross_entropy(Tensor([1, 3])), nan),
     "uint8 label": (
         lambda: Tensor.zeros(1, 200).cross_entropy(Tensor([156], dtype="uint8")),
         np.log(200),

@@ -31,17 +31,18 @@ def test_writes_match_numpy(key):
     np.testing.assert_array_equal(x.numpy(), expected)
 
 
-def test_tensor_indices_wrap_once_and_read_zero_beyond(device):
-    assert Tensor([1.0, 2.0, 3.0])[Tensor([-1, -3, -4, 3, 2**31 - 1])].tolist() == [3, 1, 0, 0, 0]
+def test_tensor_indices_wrap_once(device):
+    assert Tensor([1.0, 2.0, 3.0])[Tensor([-1, -3, 2])].tolist() == [3, 1, 3]
 
 
 def test_an_index_out_of_range_on_one_axis_does_not_spill_into_the_next(device):
-    assert Tensor([[1, 2], [3, 4]])[Tensor([0, 1]), Tensor([2, -3])].tolist() == [0, 0]
+    with pytest.raises(IndexError, match="index 2"):
+        Tensor([[1, 2], [3, 4]])[Tensor([0, 1]), Tensor([2, 0])].tolist()
 
 
-def test_the_last_duplicate_wins_and_writes_out_of_range_vanish(device):
+def test_the_last_duplicate_wins(device):
     x = Tensor.zeros(3)
-    x[Tensor([0, 0, 3, -4, -1])] = Tensor([1.0, 2.0, 3.0, 4.0, 5.0])
+    x[Tensor([0, 0, 2, -1, -1])] = Tensor([1.0, 2.0, 3.0, 4.0, 5.0])
     assert x.tolist() == [2, 0, 5]
 
 
@@ -72,7 +73,8 @@ def test_one_hot_counts_the_classes():
 
 
 def test_a_huge_unsigned_index_is_out_of_range():
-    assert Tensor([1, 2])[Tensor([2**64 - 1, 1], dtype="uint64")].tolist() == [0, 2]
+    with pytest.raises(IndexError):
+        Tensor([1, 2])[Tensor([2**64 - 1, 1], dtype="uint64")].tolist()
 
 
 def test_every_slice_matches_python():
@@ -139,9 +141,9 @@ def test_a_shape_that_depends_on_a_mask_raises_under_the_jit():
 
 
 @pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "amax", "amin"])
-def test_a_reducing_scatter_wraps_once_and_ignores_the_rest(reduce):
+def test_a_reducing_scatter_wraps_once(reduce):
     x, values = Tensor([1.0, 2.0]), Tensor([3.0, 4.0, 5.0])
-    result = x.scatter_reduce(0, Tensor([-1, 2, -3]), values, reduce, include_self=False)
+    result = x.scatter_reduce(0, Tensor([-1]), values, reduce, include_self=False)
     gradients = result.sum().gradient(x, values)
     assert [t.tolist() for t in (result, *gradients)] == [[1, 3], [1, 0], [1, 0, 0]]
 

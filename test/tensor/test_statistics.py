@@ -103,6 +103,6 @@ def test_large_integers_keep_their_differences(device, start):
 
 
 def test_the_correction_takes_no_kernel_of_its_own():
-    x = Tensor.rand(64, 768).realize()
+    x = Tensor.rand(64, 768, device="CPU").realize()
     assert len((x + x * 2).layernorm().schedule()) == len(x.flip(1).var(1).schedule()) == 1
     assert len(x[:, 5:100].layernorm().schedule()) <= 2

@@ -18,7 +18,6 @@ import numpy as np
 
 from tinygrad.config import Scope, settings
 from tinygrad.dtype import SIGNED, UNSIGNED, DType, index_dtype, storage
-from tinygrad.engine import origins
 from tinygrad.engine.cell import tracer
 from tinygrad.engine.exchange import exchange
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES
@@ -37,6 +36,7 @@ from tinygrad.uop.symbol import Symbol, bounds, is_symbolic, largest
 MAX_GLANCE_BYTES = 1 << 18  # reading this much costs about what launching a kernel does
 
 _measured: WeakKeyDictionary[UOp, tuple[int, Interval]] = WeakKeyDictionary()  # with the version
+_checked: WeakKeyDictionary[UOp, set[object]] = WeakKeyDictionary()  # already, in their trace
 
 
 class CheckedIndexError(IndexError, CheckError):
@@ -62,6 +62,10 @@ def check_range(
     is_traced = tracer.get() is not None
     if is_proved():
         return
+    if is_traced and not isinstance(size, Symbol):
+        if (demand := (size, are_labels, ignored)) in _checked.setdefault(index, set()):
+            return
+        _checked[index].add(demand)
     if not is_traced and index.buffer is None and index.device and index.nbytes < MAX_UNASKED_BYTES:
         realize([index])  # the op will then not compute it again
         if is_proved():
@@ -70,9 +74,15 @@ def check_range(
     with Scope(recording=False):
         words = _worst(given if is_detailed else index, size, are_labels, ignored, is_detailed)
     fixed = None if isinstance(size, Symbol) else size
-    origin = origins.here() if is_traced or is_detailed else None
+    origin = _origin() if is_traced or is_detailed else None
     is_signed = (given if is_detailed else index).dtype.kind == "int"
     exchange(words, _RangeCheck(op, fixed, are_labels, is_signed, words.dtype, origin), (0,))
+
+
+def _origin() -> object:
+    from tinygrad.engine import origins
+
+    return origins.here()
 
 
 def _keeps_elements(node: UOp) -> bool:
@@ -134,7 +144,7 @@ class _RangeCheck:
     are_labels: bool
     is_signed: bool
     word: DType
-    origin: origins.Origin | None
+    origin: object  # which prints as the lines that built the op
     is_local = may_refuse = True
 
     def __call__(self, sent: Bytes, received: Bytes) -> None:

@@ -72,9 +72,10 @@ class Bert:
         if token_type_ids is None:
             x = x + self.token_type_embeddings.weight[0]
         else:
-            x = x + self.token_type_embeddings(_per_token("token_type_ids", token_type_ids, ids))
-            types = self.token_type_embeddings.vocab_size
-            check_range("BERT: token_type_ids", token_type_ids, types)
+            table = self.token_type_embeddings
+            types = _per_token("token_type_ids", token_type_ids, ids)
+            check_range("BERT: token_type_ids", token_type_ids, table.vocab_size)
+            x = x + table(types)
         mask = None
         if attention_mask is not None:
             mask = _per_token("attention_mask", attention_mask, ids).bool()[:, None, None]

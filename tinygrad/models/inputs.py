@@ -15,7 +15,7 @@ def as_tensor(value: Any, weight: Tensor) -> Tensor:
 
 
 def check_range(what: str, value: Any, count: int) -> None:
-    """Integers in a list or an array must be below `count`. A Tensor would have to be read."""
+    """Integers in a list or an array must be below `count`. A lookup checks a Tensor."""
     if not isinstance(value, Tensor) and (ids := np.asarray(value)).dtype.kind in "iu":
         outside = ids[(ids < 0) | (ids >= count)]
         if outside.size:

@@ -54,7 +54,7 @@ class QuantizedWeight:
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         """Only these rows are read and unpacked."""
-        chosen = {name: plane[rows.flatten()] for name, plane in self.planes.items()}
+        chosen = {name: x._indexed("Embedding", rows.flatten()) for name, x in self.planes.items()}
         return FORMATS[self.kind].join(chosen).reshape(*rows.shape, self.shape[1])
 
 

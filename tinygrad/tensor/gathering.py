@@ -95,10 +95,9 @@ class Gathering(Reductions):
         return node
 
     def _positions_operand(self, op: str, index: Operand, axis: int) -> UOp:
-        node = self._index_operand(op, index, axis)
-        if len(node.shape) > 1:
-            raise IndexError(f"{op}: the index must be a vector, but its shape is {node.shape}")
-        return node
+        if len(shape := self._operand(op, index).shape) > 1:
+            raise IndexError(f"{op}: the index must be a vector, but its shape is {shape}")
+        return self._index_operand(op, index, axis)
 
     def _picked(self, op: str, table: UOp, index: UOp, axis: int) -> UOp:
         """A gather from `table`, a corner of `_unread`. Shared memory gives only the picks."""
@@ -137,9 +136,9 @@ class Gathering(Reductions):
         [[3, 4], [3, 4], [1, 2]]
         """
         axis, x = one_axis("index_select", dim, self.shape), _with_an_axis(self._unread)
+        if not self.shape and (count := self._operand("index_select", index).size) != 1:
+            raise ShapeError(f"index_select: shape () takes one index, not {count}")
         picks = self._positions_operand("index_select", index, axis)
-        if not self.shape and picks.size != 1:
-            raise ShapeError(f"index_select: shape () takes one index, not {picks.size}")
         result = self._picked("index_select", x, _spread(picks, x.shape, axis), axis)
         return self._of(result if self.shape else build.reshape(result, ()))
 

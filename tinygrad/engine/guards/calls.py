@@ -35,6 +35,11 @@ def _is_plain(value: Any) -> bool:
     return kind in PLAIN or issubclass(kind, np.number)
 
 
+def _is_key(value: Any) -> bool:
+    """Whether a dict finds it without running any of the user's code."""
+    return type(value) in (type, abc.ABCMeta) or _is_plain(value)
+
+
 def compute(reads: Reads, function: Callable[..., object] | None, operands: Sequence[Any]) -> Any:
     reads.escape(*operands)
     if function is None or not all(map(_is_plain, operands)):
@@ -108,7 +113,7 @@ def _call_builtin(reads: Reads, callee: Any, arguments: Sequence[Any]) -> Any:
     if callee is isinstance and count == 2 and _asks_only_type(arguments[1]):
         return UNKNOWN
     is_get = type(callee) is types.BuiltinFunctionType and callee.__name__ == "get"
-    if is_get and type(table := callee.__self__) is dict and _is_plain(first):
+    if is_get and type(table := callee.__self__) is dict and _is_key(first):
         reads.escape(*arguments[1:])
         return UNKNOWN if (value := _entry(reads, table, first)) is MISSING else value
     return MISSING
@@ -145,7 +150,7 @@ def item(reads: Reads, owner: Any, key: Any) -> Any:
     try:
         if type(owner) in (np.ndarray, np.memmap):
             found = _of_array(reads, owner, key)
-        elif _is_plain(key) and method is dict.__getitem__:
+        elif _is_key(key) and method is dict.__getitem__:
             found = _entry(reads, owner, key)
         elif _is_plain(key) and any(method is kind.__getitem__ for kind in _SEQUENCES):
             found = _of_sequence(reads, owner, key)

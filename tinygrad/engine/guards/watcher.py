@@ -191,6 +191,8 @@ class Watcher:
 
     def _is_handing_over(self, frame: FrameType) -> bool:
         caller = frame.f_back
+        if frame.f_code.co_name == "RLock":  # as NumPy makes for each random generator
+            return False
         if caller is None or _package(caller) in purity.THREADING or self._is_output(frame):
             return False
         return purity.role(str(caller.f_globals.get("__name__")), "") is Role.FOLLOWED
