@@ -41,7 +41,7 @@ Tensor.manual_seed(0)"""
 def data(shape: Shape, seed: int) -> Array:
     """No random generator, which would keep a jitted body from being replayed."""
     steps = (np.arange(np.prod(shape, dtype=int)) + 1) * (2 * seed + 1)
-    return ((steps * steps * 40503 >> 7) % 9 - 4).reshape(shape)
+    return np.reshape((steps * steps * 40503 >> 7) % 9 - 4, shape)
 
 
 @contextlib.contextmanager

@@ -29,7 +29,14 @@ OPS = {
 }
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, TinyJit], ids=["plain", "jitted"])
+def computing_the_index(f):
+    return TinyJit(lambda *args: f(*args[:-1], args[-1] ^ 0))
+
+
+WRAPS = {"plain": lambda f: f, "jitted": TinyJit, "computed": computing_the_index}
+
+
+@pytest.mark.parametrize("wrap", WRAPS.values(), ids=WRAPS)
 @pytest.mark.parametrize("op", OPS)
 def test_the_error_names_the_op_the_index_and_the_size(op, wrap, device):
     f, x = wrap(OPS[op]), Tensor(np.arange(6.0, dtype=np.float32).reshape(3, 2), device)
@@ -40,7 +47,7 @@ def test_the_error_names_the_op_the_index_and_the_size(op, wrap, device):
         assert f(x, Tensor([-3, -1], device)).tolist() == right
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, TinyJit], ids=["plain", "jitted"])
+@pytest.mark.parametrize("wrap", WRAPS.values(), ids=WRAPS)
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "uint32", "int64", "uint64"])
 def test_no_dtype_wraps_a_bad_index_into_range(dtype, wrap, device):
     f, x, limits = wrap(lambda x, i: x[i, i]), Tensor(ONES, device), np.iinfo(dtype)
@@ -82,7 +89,7 @@ def test_a_large_index_is_checked_to_its_end(device):
             f(Tensor(ONES, device), Tensor(picks, device)).realize()
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, TinyJit], ids=["plain", "jitted"])
+@pytest.mark.parametrize("wrap", WRAPS.values(), ids=WRAPS)
 def test_labels_do_not_count_from_the_end_and_one_may_be_ignored(wrap):
     f = wrap(lambda y: Tensor(ONES).cross_entropy(y, ignore_index=-100))
     assert f(Tensor([0, -100, 1])).item() == pytest.approx(np.log(2))
@@ -118,7 +125,7 @@ def training_run(wrap, place, batches):
     return failures, {name: x.tolist() for name, x in nn.state.get_state_dict(opt).items()}
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, TinyJit], ids=["plain", "jitted"])
+@pytest.mark.parametrize("wrap", WRAPS.values(), ids=WRAPS)
 @pytest.mark.parametrize("is_sharded", [False, True])
 def test_a_step_that_meets_a_bad_index_is_as_if_it_had_not_run(wrap, is_sharded, device):
     def place(x, axis):

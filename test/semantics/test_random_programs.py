@@ -9,6 +9,7 @@ from extra.programs.__main__ import main
 from extra.programs.compare import reads_of
 from extra.programs.search import Search, StateSearch
 from tinygrad import Context, Tensor, TinyJit
+from tinygrad.config import Settings
 
 # Programs per seed, by what compiling costs on the device.
 COUNTS = {"NUMPY": 100, "CPU": 80, "C": 10, "CL": 4, "VULKAN": 15, "CUDA": 15}
@@ -96,7 +97,8 @@ def test_programs_with_python_state_match_plain_execution(device, seed, count):
 
 
 def test_stale_python_state_is_shrunk_to_a_script_that_fails_until_it_is_mended(monkeypatch):
-    with Context(DEV="NUMPY"):  # the script sets the device
+    monkeypatch.setattr(Settings, "DEV", Settings.DEV)  # the script sets it for the process
+    with Context(DEV="NUMPY"):
         with monkeypatch.context() as patch:
             skip_every_replay(patch)
             script = StateSearch("NUMPY").run(0)

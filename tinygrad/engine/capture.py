@@ -64,7 +64,7 @@ class Recording:
         launch = self._compile(trace, effects)
         found = Sources(sources, changed, trace.gradients)
         self.capture = Capture(
-            found, self._outputs, effects, launch, bindings, conditions, self._shared
+            found, self._outputs, effects, launch, bindings, conditions, self._shared, trace.checks
         )
 
     def _output(self, cell: Cell) -> Place:

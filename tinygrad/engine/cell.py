@@ -6,7 +6,7 @@ of its own: it is a step away from its parent, and derives its value again after
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from typing import Protocol, Self, TypeVar
 from weakref import ref
@@ -45,6 +45,8 @@ class Tracer(Protocol):
     def before_change(self, cell: Cell) -> None: ...
 
     def before_gradient(self, history: Collection[UOp], targets: Collection[UOp]) -> None: ...
+
+    def check_input(self, node: UOp, check: Callable[[UOp], None]) -> bool: ...
 
     def touch_grad(self, cell: Cell, is_write: bool) -> None: ...
 

@@ -2,7 +2,8 @@
 
 Most indices are proved to be in range, from how they were built and from a look at the buffers
 behind them. For the rest a kernel finds the worst one, and an exchange brings that to the host.
-So the error comes from the op's own line, or under TinyJit from the replay, before it writes.
+So the error comes from the op's own line, or under TinyJit from the replay, before it writes. An
+index that is an input of a jitted function is checked ahead of each replay, as any other tensor.
 
 Only what users pass is checked. In the graph an index out of range reads 0 and writes nothing,
 which keeps kernels safe and which the library's own formulas rely on.
@@ -12,12 +13,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tinygrad.config import Scope, settings
-from tinygrad.dtype import SIGNED, UNSIGNED, DType, index_dtype, storage
+from tinygrad.dtype import SIGNED, UNSIGNED, DType, index_dtype
 from tinygrad.engine.cell import tracer
 from tinygrad.engine.exchange import exchange
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES
@@ -34,9 +34,9 @@ from tinygrad.uop.ops import Op
 from tinygrad.uop.symbol import Symbol, bounds, is_symbolic, largest
 
 MAX_GLANCE_BYTES = 1 << 18  # reading this much costs about what launching a kernel does
+MAX_REMEMBERED = 256
 
-_measured: WeakKeyDictionary[UOp, tuple[int, Interval]] = WeakKeyDictionary()  # with the version
-_checked: WeakKeyDictionary[UOp, set[object]] = WeakKeyDictionary()  # already, in their trace
+_measured: dict[tuple[int, DType], Interval] = {}  # by the version of a buffer
 
 
 class CheckedIndexError(IndexError, CheckError):
@@ -49,34 +49,61 @@ def check_range(
     """Labels, unlike indices, do not count from the end. One of them may be `ignored`."""
     if not (index.dtype.is_int and bounds(index.size)[1]):
         return
-    given = index
-    while index.buffer is None and _keeps_elements(index):
+    active, is_detailed = tracer.get(), settings().CHECK
+    origin = _origin() if active or is_detailed else None
+    demand = _Demand(op, size, are_labels, ignored, origin)
+    while index.buffer is None and not is_detailed and _keeps_elements(index):
         index = index.src[0]
-    least = bounds(size)[0]
+    if active is None:
+        demand.check(index)
+    elif not demand.is_met(index):
+        is_fixed = not (is_detailed or is_symbolic((size, *index.shape)))
+        if not (is_fixed and active.check_input(index, demand.check)):
+            demand.check_by_kernel(index)
 
-    def is_proved() -> bool:
-        low, high = interval_of(index, partial(_measure, 4 * index.nbytes))
-        is_above = low >= (0 if are_labels else -least) or low == ignored == -1
-        return is_above and high < least
 
-    is_traced = tracer.get() is not None
-    if is_proved():
-        return
-    if is_traced and not isinstance(size, Symbol):
-        if (demand := (size, are_labels, ignored)) in _checked.setdefault(index, set()):
-            return
-        _checked[index].add(demand)
-    if not is_traced and index.buffer is None and index.device and index.nbytes < MAX_UNASKED_BYTES:
-        realize([index])  # the op will then not compute it again
-        if is_proved():
-            return
-    is_detailed = bool(settings().CHECK)
-    with Scope(recording=False):
-        words = _worst(given if is_detailed else index, size, are_labels, ignored, is_detailed)
-    fixed = None if isinstance(size, Symbol) else size
-    origin = _origin() if is_traced or is_detailed else None
-    is_signed = (given if is_detailed else index).dtype.kind == "int"
-    exchange(words, _RangeCheck(op, fixed, are_labels, is_signed, words.dtype, origin), (0,))
+@dataclass(eq=False)
+class _Demand:
+    op: str
+    size: int
+    are_labels: bool
+    ignored: int | None
+    origin: object  # which prints as the lines that built the op
+    _passed = -1  # the version of the last buffer that was in range
+
+    def check(self, index: UOp) -> None:
+        """Outside of a trace."""
+        if (buffer := index.buffer) is not None:
+            if buffer.version == self._passed:
+                return
+            is_met = self._allows(_measure(buffer.nbytes, index))
+        elif (
+            not (is_met := self.is_met(index)) and index.device and index.nbytes < MAX_UNASKED_BYTES
+        ):
+            realize([index])  # the op will then not compute it again
+            return self.check(index)
+        if not is_met:
+            self.check_by_kernel(index)
+        self._passed = -1 if buffer is None else buffer.version
+
+    def is_met(self, index: UOp) -> bool:
+        """Whether that can be seen with no kernel."""
+        return self._allows(interval_of(index, partial(_measure, 4 * index.nbytes)))
+
+    def _allows(self, interval: Interval | None) -> bool:
+        if interval is None:
+            return False
+        (low, high), size = interval, bounds(self.size)[0]
+        return high < size and (
+            low >= (0 if self.are_labels else -size) or low == self.ignored == -1
+        )
+
+    @Scope(recording=False)
+    def check_by_kernel(self, index: UOp) -> None:
+        words = _worst(index, self.size, self.are_labels, self.ignored, bool(settings().CHECK))
+        fixed, is_signed = None if isinstance(self.size, Symbol) else self.size, index.dtype.min < 0
+        call = _RangeCheck(self.op, fixed, self.are_labels, is_signed, words.dtype, self.origin)
+        exchange(words, call, (0,))
 
 
 def _origin() -> object:
@@ -96,18 +123,20 @@ def _keeps_elements(node: UOp) -> bool:
 def _measure(max_bytes: int, node: UOp) -> Interval | None:
     """A buffer that is much larger than the index, or large and far away, is not worth a look."""
     with lock:
-        buffer = node.buffer
-        if (entry := _measured.get(node)) and buffer and entry[0] == buffer.version:
-            return entry[1]
-        is_near = isinstance(buffer, HostBuffer)
-        limit = max(MAX_GLANCE_BYTES, max_bytes if is_near else 0)
-        if buffer is None or not 0 < buffer.nbytes <= limit or is_symbolic(node.shape):
+        if (buffer := node.buffer) is None or is_symbolic(node.shape):
             return None
-        raw, dtype = buffer.array if is_near else buffer.read(), node.dtype
-        found = 0, int(raw.view(storage(UNSIGNED[dtype.itemsize])).max())
-        if found[1] > dtype.max:  # some are negative
-            found = int(raw.view(storage(dtype)).min()), int(raw.view(storage(dtype)).max())
-        _measured[node] = buffer.version, found
+        if found := _measured.get(key := (buffer.version, node.dtype)):
+            return found
+        is_near, width = isinstance(buffer, HostBuffer), node.dtype.itemsize
+        if not 0 < buffer.nbytes <= max(MAX_GLANCE_BYTES, max_bytes * is_near):
+            return None
+        raw = buffer.array if is_near else buffer.read()
+        found = 0, int(np.maximum.reduce(raw.view(f"u{width}")))  # one pass, if none is negative
+        if node.dtype.kind == "int" and found[1] >> 8 * width - 1:
+            found = int(raw.view(f"i{width}").min()), int(raw.view(f"i{width}").max())
+        if len(_measured) >= MAX_REMEMBERED:
+            _measured.clear()
+        _measured[key] = found
         return found
 
 

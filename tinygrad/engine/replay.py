@@ -153,9 +153,12 @@ class Capture:
     bindings: tuple[Binding, ...]  # of the variables in the arguments, when it was traced
     conditions: list[Condition]  # what the body learnt about their values
     shared: SharedInputs | None
+    checks: list[tuple[int, Callable[[UOp], None]]]  # of the inputs' values, such as indices
 
     def replay(self, cells: Sequence[Cell], stored: Sequence[tuple[Cell, Place]] = ()) -> Any:
         """`stored` holds the tensors that the traced call stored, which are still to get values."""
+        for i, check in self.checks:
+            check(cells[i]._value)
         effects = self.effects
         changes = effects.marks or effects.writes or stored
         update = partial(self._update, cells, stored) if changes else None

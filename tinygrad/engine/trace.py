@@ -63,6 +63,7 @@ class Trace:
         self.born: list[ref[Cell]] = []
         self.gradients: list[Differentiated] = []
         self.exchanges: list[UOp] = []
+        self.checks: list[tuple[int, Callable[[UOp], None]]] = []  # by the number of the input
         self.accesses = Accesses()
         self.inputs: dict[int, Input] = {}  # by the id of the stand-in
         self.random: list[Draw | tuple[int, int]] = []
@@ -166,6 +167,14 @@ class Trace:
         ):
             self._abandon_for_aliases()
 
+    def check_input(self, node: UOp, check: Callable[[UOp], None]) -> bool:
+        """If `node` stands for an input, each replay will first call `check` with its value."""
+        for number, entry in enumerate(self.inputs.values()):
+            if entry.placeholder is node and node.op is Op.BUFFER and entry.proxy._home is None:
+                self.checks.append((number, check))
+                return True
+        return False
+
     def touch_grad(self, cell: Cell, is_write: bool) -> None:
         if (entry := self.inputs.get(id(cell))) is None:
             return
@@ -211,6 +220,8 @@ class Trace:
         shared = self.accesses.finish(self.exchanges)
         for entry in entries:
             _connect(entry.placeholder, entry.original._unread)
+        for number, check in self.checks:
+            check(entries[number].original._value)
         # What has been read from shared memory, or exchanged, cannot wait.
         due = sorted((*self.exchanges, *self.accesses.reads), key=by_age)
         if shared is None:

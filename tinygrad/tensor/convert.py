@@ -27,6 +27,9 @@ from tinygrad.uop.symbol import Symbol, is_symbolic
 
 T = TypeVar("T")
 
+# The arrays that need no conversion. Looking one up is quicker than asking NumPy for its name.
+_STORED = {np.dtype(code): to_dtype(np.dtype(code)) for code in "?bhiqBHIQefd"}
+
 
 def real(
     op: str, value: Any, what: str, least: float | None = None, most: float = math.inf
@@ -72,6 +75,8 @@ def representable(op: str, value: T, dtype: DType) -> T:
 
 def as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType]:
     """Python floats make the default float, and ints int32 where they fit. Arrays keep theirs."""
+    if type(data) is np.ndarray and (own := _STORED.get(data.dtype)) and dtype in (None, own):
+        return data, own
     if isinstance(data, bytes | bytearray):
         dtype = dtype or dtypes.uint8
         if len(data) % dtype.itemsize:
