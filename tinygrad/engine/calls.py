@@ -16,13 +16,17 @@ def describe_call(
 ) -> tuple[Hashable, list[Cell], tuple[Binding, ...]]:
     """A key that leaves out the values of the tensors and bindings, and those two in order."""
     # The usual call has distinct tensors of fixed shapes and nothing else, and gets a flat key.
-    signatures = {}
+    facts: list[object] = []  # as in `signature`, whose call would cost a tenth of a replay
     for arg in args:
-        if not isinstance(arg, Cell) or (Symbol.in_use and is_symbolic(arg._node.shape)):
+        if not isinstance(arg, Cell) or arg._home is not None:
             break
-        signatures[id(arg)] = signature(arg)
-    if len(signatures) == len(args) and not kwargs:
-        return tuple(signatures.values()), [*args], ()
+        node, base = arg._node, arg._base
+        if (base is not None and base._home) or (Symbol.in_use and is_symbolic(node.shape)):
+            break
+        facts += node.shape, node.dtype, node.device, arg._requires_grad, node.marked
+    else:
+        if not kwargs and (len(args) < 2 or len({*map(id, args)}) == len(args)):
+            return tuple(facts), [*args], ()
     given = _Arguments((args, kwargs) if kwargs else args)
     return (bool(kwargs), given.key), given.cells, tuple(given.bindings)
 

@@ -22,6 +22,7 @@ class Program(ABC):
         self.structure, self.settings = structure, settings()  # what it was made from
         self.in_place = in_place  # output -> the input whose buffer it takes over
         self.kernels: list[CompiledKernel] = []  # one per launch
+        self._must_reserve = False
         self.runtimes = [runtime_for(device) for device in sorted(structure.devices)]
         self._results = [
             (runtime_for(device).allocate, nbytes, in_place.get(j))
@@ -30,6 +31,8 @@ class Program(ABC):
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         """The outputs' buffers. Apart from `run`, so that running out of memory harms nothing."""
+        if self._must_reserve:
+            self.reserve()
         outputs = []
         for allocate, nbytes, donor in self._results:
             outputs.append(allocate(nbytes) if donor is None else inputs[donor])
@@ -80,7 +83,7 @@ class CompiledProgram(Program):
         params = structure.inputs + len(structure.outputs) + bool(recipe.preparing)
         self._calls = calls
         self._executable = compiler.link(calls, params, recipe.arena_bytes)
-        self._has_arena = recipe.arena_bytes > 0
+        self._must_reserve = recipe.arena_bytes > 0
         self._flops = sum(kernel.record.flops for kernel in self.kernels)
         self._bytes_moved = sum(kernel.record.bytes_moved for kernel in self.kernels)
 
@@ -94,11 +97,6 @@ class CompiledProgram(Program):
 
     def reserve(self) -> None:
         self._executable.reserve()
-
-    def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
-        if self._has_arena:
-            self._executable.reserve()
-        return Program.allocate(self, inputs)
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         if settings().DEBUG >= 2:

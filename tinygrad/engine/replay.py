@@ -27,6 +27,8 @@ from tinygrad.uop.node import Shape, UOp, next_serial
 from tinygrad.uop.ops import BUFFER
 from tinygrad.uop.symbol import Binding, Condition, Symbol
 
+_new = object.__new__
+
 Update: TypeAlias = Callable[[list[Buffer], Collection[UOp]], None]
 
 
@@ -49,14 +51,14 @@ class Output:
     requires_grad: bool | None
 
     def node(self, buffer: Buffer) -> UOp:
-        node = UOp(BUFFER, (), None, self.shape, self.dtype, self.device)
-        node.buffer = buffer
+        node = UOp(BUFFER, (), None, (), self.dtype, self.device)
+        node.buffer, node.shape = buffer, self.shape  # which the trace has checked
         if self.has_history:
             node.marked, node.lost = self.marked, history.ACROSS_JIT
         return node
 
     def tensor(self, buffer: Buffer) -> Cell:
-        cell = self.kind._of(self.node(buffer))
+        cell = _new(self.kind)._start(self.node(buffer))
         if self.requires_grad is not None:
             cell._mark(self.requires_grad)
         return cell

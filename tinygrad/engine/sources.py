@@ -18,8 +18,7 @@ from tinygrad.uop.node import toposort
 def signature(cell: Cell) -> tuple[object, ...]:
     """What a trace may have learnt about a tensor."""
     node = cell._node
-    place = None if cell._base is None and cell._home is None else kind_of(cell)
-    return node.shape, node.dtype, node.device, cell._requires_grad, node.marked, place
+    return node.shape, node.dtype, node.device, cell._requires_grad, node.marked, kind_of(cell)
 
 
 class Source(NamedTuple):

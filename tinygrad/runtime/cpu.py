@@ -97,7 +97,9 @@ class CallTable(Executable):
         if space.nbytes < self._arena_bytes:
             self.reserve()
         pool = space.pool
-        words = [p if type(p) is int else p.address for p in params]  # type: ignore[union-attr]
+        words = []
+        for p in params:  # a comprehension is one more call
+            words.append(p if type(p) is int else p.address)  # type: ignore[union-attr]
         bound, start = self._pack(*words, space.address, 0), monotonic()
         pool.run(self._table, bound, times)
         while self._progress.value < self._length and not space.is_cancelled:

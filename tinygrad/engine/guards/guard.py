@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from operator import call, is_
+from operator import is_
 from typing import Any
 
 import numpy as np
 
 MISSING = object()
-MIN_TABLE_ROWS = 8  # fewer reads by one function cost less in the table of mixed calls
+MIN_TABLE_ROWS = 8  # fewer reads by one function cost less one by one
 
 _BY_VALUE = (int, str, bytes, range, np.dtype)
 _BY_DIGITS = (float, complex, np.generic)  # 0.0 equals -0.0, and NaN does not equal itself
@@ -87,9 +87,8 @@ class Guards:
             for (read, _), rows in groups.items()
             if len(rows) >= MIN_TABLE_ROWS
         ]
-        if rest := [g for rows in groups.values() if len(rows) < MIN_TABLE_ROWS for g in rows]:
-            reads = [functools.partial(g.read, *g.operands) for g in rest]
-            self._tables.append((call, [g.expected for g in rest], [reads]))
+        rest = [g for rows in groups.values() if len(rows) < MIN_TABLE_ROWS for g in rows]
+        self._rest = [(functools.partial(g.read, *g.operands), g.expected) for g in rest]
 
     def _known(self, arguments: Sequence[object]) -> list[tuple[int, object]]:
         return [(n, x) for n, x in enumerate(arguments) if id(x) in self._identities]
@@ -103,9 +102,12 @@ class Guards:
         if self._identities and not self.suit(arguments):
             return False
         try:
+            for read_one, value in self._rest:
+                if read_one() is not value:
+                    return self.are_intact()  # a number may have been replaced by an equal one
             for read, expected, operands in self._tables:
                 if not all(map(is_, map(read, *operands), expected)):
-                    return self.are_intact()  # a number may have been replaced by an equal one
+                    return self.are_intact()
         except (AttributeError, LookupError, ValueError):
             return False
         return not self._snapshots or all(map(Guard.holds, self._snapshots))
