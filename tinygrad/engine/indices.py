@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +35,10 @@ from tinygrad.uop.ops import Op
 from tinygrad.uop.symbol import Symbol, bounds, is_symbolic, largest
 
 MAX_GLANCE_BYTES = 1 << 18  # reading this much costs about what launching a kernel does
+MAX_LISTED = 32  # Python goes through so many numbers in the time that NumPy takes to start
 MAX_REMEMBERED = 256
 
+_WORDS: dict[int, Any] = {1: "B", 2: "H", 4: "I", 8: "Q"}
 _measured: dict[tuple[int, DType], Interval] = {}  # by the version of a buffer
 
 
@@ -131,7 +134,8 @@ def _measure(max_bytes: int, node: UOp) -> Interval | None:
         if not 0 < buffer.nbytes <= max(MAX_GLANCE_BYTES, max_bytes * is_near):
             return None
         raw = buffer.array if is_near else buffer.read()
-        found = 0, int(np.maximum.reduce(raw.view(f"u{width}")))  # one pass, if none is negative
+        words = raw.data.cast(_WORDS[width])  # without a sign: one pass, if none is negative
+        found = 0, max(words) if len(words) <= MAX_LISTED else int(np.maximum.reduce(words))
         if node.dtype.kind == "int" and found[1] >> 8 * width - 1:
             found = int(raw.view(f"i{width}").min()), int(raw.view(f"i{width}").max())
         if len(_measured) >= MAX_REMEMBERED:
@@ -177,7 +181,7 @@ class _RangeCheck:
     is_local = may_refuse = True
 
     def __call__(self, sent: Bytes, received: Bytes) -> None:
-        distance, *rest = sent.data.cast("I" if self.word.itemsize == 4 else "Q")
+        distance, *rest = sent.data.cast(_WORDS[self.word.itemsize])
         size = rest.pop(0) if self.size is None else self.size
         below = size if self.is_signed and not self.are_labels else 0
         if distance >= size + below:
