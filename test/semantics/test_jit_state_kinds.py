@@ -451,6 +451,13 @@ def section(name): yield name
 digits = re.compile('[0-9]+').match
 > y = y * json.loads(digits('12 px')[0])
 
+# a property that hides an attribute
+class Box: pass
+boxes = [Box()]
+boxes[0].get = lambda: 1
+Box.get = property(lambda self: lambda: 2)
+> y = y * list(boxes)[0].get()
+
 # a cache of a pure function
 scale = functools.lru_cache(lambda size: size * 2)
 > y = y * scale(y.shape[0])

@@ -215,7 +215,8 @@ class Reads:
         if issubclass(type(owner), type):
             return self._defined(owner, name)
         is_direct = self._is_direct(type(owner), ("__getattribute__", "__getattr__"))
-        return self.state.own(owner, entries, name, is_direct)
+        is_hidden = hasattr(type(self.member(type(owner), name)), "__set__")  # by a property
+        return self.state.own(owner, entries, name, is_direct and not is_hidden)
 
     # Escapes
 
