@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tinygrad import Context, Tensor, TinyJit, interrupts, is_grad_enabled, nn, no_grad
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import tracing
 from tinygrad.runtime import cpu
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.pool import Pool
@@ -82,7 +82,7 @@ def test_an_interrupted_step_has_happened_whole_or_not_at_all(wrap, is_first, de
         step, state = fresh()
         calls = press_at_call(number, step)
         assert calls is None or calls <= number  # their count varies a little
-        assert (is_grad_enabled(), Tensor.training, tracer.get()) == (True, False, None)
+        assert (is_grad_enabled(), Tensor.training, tracing.active) == (True, False, None)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         (done,) = (n for n in (0, 1) if np.allclose(values(state), history[n], 1e-6, 1e-7))
         step()

@@ -335,6 +335,18 @@ inner = TinyJit(lambda w: w * w)
 > inner(w).sum().backward()
 ? w.grad
 
+# a new seed on a thread, in a copy of the context
+def draw(y): Tensor.manual_seed(seed); return y + Tensor.rand(2)
+seed, pool = 1, concurrent.futures.ThreadPoolExecutor(1)
+> y = pool.submit(contextvars.copy_context().run, draw, y).result()
+! seed = 2
+
+# a tensor in an array of objects
+box = np.empty(1, object)
+box[0] = [Tensor([1.0, 0.0])]
+> y = y + box[0][0]
+! box[0][0] = Tensor([2.0, 0.0])
+
 # a gradient on a thread
 pool, w = concurrent.futures.ThreadPoolExecutor(1), Tensor([1.0], requires_grad=True)
 > pool.submit(lambda: w.sum().backward()).result(20)  # may be refused

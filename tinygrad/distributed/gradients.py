@@ -10,7 +10,7 @@ from tinygrad.config import no_grad
 from tinygrad.distributed import collectives, job
 from tinygrad.distributed.buckets import buckets_of, topic_of
 from tinygrad.dtype import widened
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import tracing
 from tinygrad.engine.overwrite import plan_overwrites
 from tinygrad.engine.realize import realize
 from tinygrad.nn import checks
@@ -71,7 +71,7 @@ def realize_with_readers(
 
     So would the update, for the pending values that read the old parameters, such as the loss.
     """
-    if packed and tracer.get() is None:
+    if packed and tracing.active is None:
         old = {param._value: param._value for param in params if param._value.buffer}
         readers = plan_overwrites({x._value for x in but if x is not None}, old).readers
         realize([*(bucket._value for bucket in packed), *readers])
@@ -84,7 +84,7 @@ def unaveraged(params: Sequence[Tensor]) -> dict[int, Tensor]:
     since the other ranks may be replaying.
     """
     numbers = {n for n, p in enumerate(params) if p.grad is not None and not _is_average(p.grad)}
-    if tracer.get() is None:
+    if tracing.active is None:
         asked = f"the averaging of the gradients of {len(params)} parameters"
         numbers = numbers.union(*job.link().share(asked, numbers))
     grads = {}

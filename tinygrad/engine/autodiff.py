@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinygrad.config import Scope
-from tinygrad.engine.cell import Cell, tracer
+from tinygrad.engine.cell import Cell, tracing
 from tinygrad.engine.history import check_history, spend
 from tinygrad.engine.layouts import laid_out_like
 from tinygrad.engine.views import Step
@@ -27,18 +27,18 @@ def _differentiate(
 
 def _ends_trace(nodes: Sequence[UOp], targets: Sequence[UOp]) -> bool:
     """If so, the history now goes on behind the inputs, and has to be walked again."""
-    if (active := tracer.get()) is not None:
+    if (active := tracing.active) is not None:
         active.before_gradient(nodes, targets)
-    return tracer.get() is not active
+    return tracing.active is not active
 
 
 def gradient(result: UOp, seed: UOp, cells: Sequence[Cell]) -> list[UOp]:
     """A target that `result` does not depend on gets zeros."""
-    active = tracer.get()
+    active = tracing.active
     targets, routes = _routes(result, [cell._here() for cell in cells])
     oldest = min(targets, key=by_age, default=result)
     nodes = history(result, stop=lambda node: node is oldest)
-    if tracer.get() is not active or _ends_trace(nodes, targets):
+    if tracing.active is not active or _ends_trace(nodes, targets):
         return gradient(result, seed, cells)
     nodes = [n for n in nodes if n is not oldest or not n.lost or n is result]
     found = _differentiate("gradient", nodes, seed, targets)

@@ -6,8 +6,8 @@ of its own: it is a step away from its parent, and derives its value again after
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection, Iterable
-from contextvars import ContextVar
 from typing import Protocol, Self, TypeVar
 from weakref import ref
 
@@ -55,12 +55,18 @@ class Tracer(Protocol):
     def reseed(self, state: tuple[int, int]) -> None: ...
 
 
-tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+class _Tracing(threading.local):
+    """Not a context variable, since a copy of the context could outlive the trace."""
+
+    active: Tracer | None = None
+
+
+tracing = _Tracing()
 
 
 def refuse_in_trace(message: str) -> None:
     """The call fails even if the body catches the error, since plain code would not have met it."""
-    if (active := tracer.get()) is not None:
+    if (active := tracing.active) is not None:
         active.refusal = JitError(message)
         raise active.refusal
 
@@ -94,7 +100,7 @@ class Cell:
         self._node = node = node if node.owner is None else node.alias()
         node.owner = ref(self)
         self._base, self._stamp = None, 0
-        if (active := tracer.get()) is not None:
+        if (active := tracing.active) is not None:
             self._token = active.token
             active.born.append(ref(self))
         elif node.buffer is None:
@@ -107,19 +113,19 @@ class Cell:
 
     def _here(self) -> Self:
         """The cell that stands for this one: under a trace, cells from outside are left alone."""
-        active = tracer.get()
+        active = tracing.active
         return self if active is None or self._token is active.token else active.stand_in(self)
 
     def _to_change(self) -> Self:
         """`_here`, for a write or a mark."""
-        if (active := tracer.get()) is None:
+        if (active := tracing.active) is None:
             return self
         active.before_change(self._here())  # which may end the trace
         return self._here()
 
     @property
     def _value(self) -> UOp:
-        cell = self if tracer.get() is None else self._here()
+        cell = self if tracing.active is None else self._here()
         if (base := cell._base) is None:
             return cell._node if cell._home is None else cell._home.read(cell)
         return cell._unread if base._home is None else base._home.read(cell)
@@ -127,7 +133,7 @@ class Cell:
     @property
     def _unread(self) -> UOp:
         """`_value` without reading shared memory: for marks and history, never to compute from."""
-        cell = self if tracer.get() is None else self._here()
+        cell = self if tracing.active is None else self._here()
         if cell._base is not None and cell._base._node is not cell._base_node:
             for view in reversed(cell._chain(stop_at_fresh=True)):
                 _RECORDING._run(view._derive)
@@ -220,7 +226,7 @@ class Cell:
             base._before_step = None
         elif base._node.buffer is not None or base._before_step is None:
             base._before_step = ref(base._node)
-        if settings().CHECK and tracer.get() is None and base._home is None:
+        if settings().CHECK and tracing.active is None and base._home is None:
             checking.note_write(base._node, value)
         for leaf in leaves:
             leaf.lost = history.OVERWRITTEN
@@ -228,7 +234,7 @@ class Cell:
             base._replaced, base._pending_writes = ref(base._node), 0
         base._hold(value)
         base._pending_writes += 1
-        if base._home is None and tracer.get() is None:
+        if base._home is None and tracing.active is None:
             backlog.note(base._node)
         if base._pending_writes > MAX_PENDING_WRITES:
             realize_cells([base])
@@ -279,7 +285,7 @@ class Cell:
     # Gradients
 
     def _get_grad(self) -> Self | None:
-        if (active := tracer.get()) is not None:
+        if (active := tracing.active) is not None:
             active.touch_grad(self._here(), is_write=False)
         return self._here()._grad
 
@@ -287,7 +293,7 @@ class Cell:
         if grad is not None:
             grad._here()
         cell = self._to_change()  # either may end the trace
-        if (active := tracer.get()) is not None:
+        if (active := tracing.active) is not None:
             active.touch_grad(cell, is_write=True)
         cell._grad = None if grad is None else grad._here()
 
@@ -297,7 +303,7 @@ def realize_cells(cells: Iterable[Cell]) -> None:
 
     For a view that is its base's value, unless the view is a small part of a value never written.
     """
-    if tracer.get() is not None:
+    if tracing.active is not None:
         return
     with lock:
         nodes, replaced = [], {}

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Protocol
 
 from tinygrad.config import Scope
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import tracing
 from tinygrad.engine.realize import realize
 from tinygrad.runtime.interface import Bytes
 from tinygrad.uop.node import Shape, UOp
@@ -31,7 +31,7 @@ def exchange(x: UOp, call: Exchange, shape: Shape) -> UOp:
     """A value of `shape`, with the dtype and device of `x`. No gradient flows through it."""
     with Scope(recording=False):
         node = UOp(Op.EXCHANGE, (x.alias(),), call, shape, x.dtype)
-    if (active := tracer.get()) is None:
+    if (active := tracing.active) is None:
         realize([node])
     else:
         active.exchanges.append(node)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from tinygrad.config import Scope
 from tinygrad.dtype import INT64, DType
 from tinygrad.engine import history, trees
-from tinygrad.engine.cell import Cell, tracer
+from tinygrad.engine.cell import Cell, tracing
 from tinygrad.engine.external import (
     Home,
     MemoryHome,
@@ -114,7 +114,7 @@ class _TracedHome(Home):
         self.number, self.proxy, self.placeholder, self.kind = number, proxy, proxy._node, kind
 
     def read(self, cell: Cell) -> UOp:
-        if tracer.get() is None:  # the trace has failed
+        if tracing.active is None:  # the trace has failed
             return cell._unread
         unread, (narrowing, rest) = cell._unread, split_chain(cell)
         value = self._exchange(narrowing, (narrowing[-1] if narrowing else cell._root)._node, False)

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from tinygrad.dtype import DType, storage
 from tinygrad.engine import history
-from tinygrad.engine.cell import Cell, tracer
+from tinygrad.engine.cell import Cell, tracing
 from tinygrad.engine.external import MemoryHome, selection_of
 from tinygrad.engine.realize import buffer_node, lock, realize
 from tinygrad.engine.regions import region_of
@@ -38,7 +38,7 @@ class LoadedHome(MemoryHome):
 
     def read(self, cell: Cell) -> UOp:
         """A tensor that a jitted body has loaded is a constant of its program."""
-        return super().read(cell) if tracer.get() is None else cell._unread
+        return super().read(cell) if tracing.active is None else cell._unread
 
     def _snapshot(self, region: Region, like: UOp) -> Buffer:
         if is_symbolic(like.shape):
@@ -97,7 +97,7 @@ def place_in_file(cell: Cell) -> tuple[FrozenFile, int] | None:
 
 def read_now(node: UOp) -> UOp:
     """Make `node` independent of what happens to any file later."""
-    if tracer.get() is not None or not (_waiting or _is_near_disk(node)):
+    if tracing.active is not None or not (_waiting or _is_near_disk(node)):
         return node
     with lock:
         source = node

@@ -19,7 +19,7 @@ import numpy as np
 
 from tinygrad.config import Scope, settings
 from tinygrad.dtype import SIGNED, UNSIGNED, DType, index_dtype
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import tracing
 from tinygrad.engine.exchange import exchange
 from tinygrad.engine.overwrite import MAX_UNASKED_BYTES
 from tinygrad.engine.realize import lock, realize
@@ -52,7 +52,7 @@ def check_range(
     """Labels, unlike indices, do not count from the end. One of them may be `ignored`."""
     if not (index.dtype.is_int and bounds(index.size)[1]):
         return
-    active, is_detailed = tracer.get(), settings().CHECK
+    active, is_detailed = tracing.active, settings().CHECK
     origin = _origin() if active or is_detailed else None
     demand = _Demand(op, size, are_labels, ignored, origin)
     while index.buffer is None and not is_detailed and _keeps_elements(index):

@@ -23,7 +23,7 @@ from tinygrad.config import settings
 from tinygrad.engine import recapture, results, trees
 from tinygrad.engine.attempt import MODES, Attempt, modes_of
 from tinygrad.engine.calls import describe_call
-from tinygrad.engine.cell import Cell, tracer
+from tinygrad.engine.cell import Cell, tracing
 from tinygrad.engine.guards.guard import Guards
 from tinygrad.engine.obstacle import Obstacle
 from tinygrad.engine.realize import lock
@@ -163,7 +163,7 @@ class TinyJit(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         current = settings()
-        if not current.JIT or tracer.get() is not None or abandoned:
+        if not current.JIT or tracing.active is not None or abandoned:
             return self._function(*self._instance, *args, **kwargs)
         described, cells, bindings = describe_call(args, kwargs)
         search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)

@@ -10,7 +10,7 @@ import os
 import threading
 
 from tinygrad.dtype import UINT32
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import tracing
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
@@ -42,7 +42,7 @@ stream = Stream()
 
 def set_state(seed: int, counter: int) -> None:
     state = (seed & _WORD, counter % 2**64)
-    if (active := tracer.get()) is not None:
+    if (active := tracing.active) is not None:
         active.reseed(state)
     else:
         stream.state = state
@@ -50,7 +50,7 @@ def set_state(seed: int, counter: int) -> None:
 
 def take(count: int) -> tuple[UOp, UOp]:
     """The key of the stream's next `count` words."""
-    if (active := tracer.get()) is not None:
+    if (active := tracing.active) is not None:
         return active.draw(count)
     k0, k1 = stream.next_key(count)
     return scalar(k0, UINT32), scalar(k1, UINT32)

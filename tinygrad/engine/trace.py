@@ -20,7 +20,7 @@ from weakref import ref
 from tinygrad.config import Scope
 from tinygrad.dtype import UINT32
 from tinygrad.engine import history, trees
-from tinygrad.engine.cell import C, Cell, tracer
+from tinygrad.engine.cell import C, Cell, tracing
 from tinygrad.engine.external_jit import Accesses
 from tinygrad.engine.obstacle import Obstacle, users_line
 from tinygrad.engine.realize import buffer_node, realize
@@ -87,19 +87,19 @@ class Trace:
         outer = observed.get()
         try:  # no `with`, whose exit Ctrl-C could skip
             observed.set(conditions)
-            tracer.set(self)
+            tracing.active = self
             return function()
         finally:
-            tracer.set(None)
+            tracing.active = None
             observed.set(outer)
             abandoned.discard(self)
 
     def _outside(self, function: Callable[[], T]) -> T:
         try:
-            tracer.set(None)
+            tracing.active = None
             return function()
         finally:
-            tracer.set(self)
+            tracing.active = self
 
     def _new_input(
         self, original: Cell, argument: int | None = None, grad_of: Input | None = None
@@ -209,7 +209,7 @@ class Trace:
             return
         self.abandoned = reason
         abandoned.add(self)
-        tracer.set(None)
+        tracing.active = None
         entries = list(self.inputs.values())
         self.release()
         for event in self.random:

@@ -12,7 +12,7 @@ from tinygrad import dtype as types
 from tinygrad.config import Scope
 from tinygrad.device import Device
 from tinygrad.dtype import FLOAT32, FLOAT64, DType, DTypeLike, Number, dtype_of, dtypes
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import tracing
 from tinygrad.engine.realize import untouched
 from tinygrad.errors import RangeError, ShapeError
 from tinygrad.mesh import DeviceLike
@@ -58,7 +58,7 @@ class Creation(Indexing):
         def make() -> Any:
             host = "CPU" if device.startswith("DISK:") else device
             node = build.on_device(formula(dtype, host).cast(dtype), host)
-            if op == "empty" and host == device and tracer.get() is None:
+            if op == "empty" and host == device and tracing.active is None:
                 node = untouched(node.shape, dtype, device) or node
             if host != device and op == "empty":  # the file keeps what it holds
                 return cls._in_file(Path(device[5:]), node.shape, dtype)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from tinygrad.config import Scope
 from tinygrad.dtype import FLOAT32, FLOAT64, MANTISSA_BITS
-from tinygrad.engine.cell import tracer
+from tinygrad.engine.cell import tracing
 from tinygrad.engine.realize import realize
 from tinygrad.gradient.factors import qr_of, svd_of
 from tinygrad.uop import build
@@ -85,7 +85,7 @@ def _repeat(step: Callable[[UOp, int], UOp], state: UOp, count: int) -> UOp:
     """`step(state, number)`, `count` times over. Under a trace the graph has to hold them all."""
     for number in range(count + 1 if state.size else 0):
         state = UOp(Op.CONTIGUOUS, (state,), None, state.shape, state.dtype)
-        if number % STEPS_PER_RUN == 0 and count > STEPS_PER_RUN and tracer.get() is None:
+        if number % STEPS_PER_RUN == 0 and count > STEPS_PER_RUN and tracing.active is None:
             realize([state])
         if number < count:
             state = step(state, number)

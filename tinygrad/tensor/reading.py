@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tinygrad.engine.cell import Cell, realize_cells, refuse_in_trace, tracer
+from tinygrad.engine.cell import Cell, realize_cells, refuse_in_trace, tracing
 from tinygrad.engine.realize import lock, plan, to_array
 from tinygrad.engine.trees import map_leaves
 from tinygrad.errors import ShapeError
@@ -63,7 +63,7 @@ class Reading(Writing):
         return [Launch(record.name, record.source) for record in records], values
 
     def _check_readable(self, op: str) -> None:
-        if tracer.get() is not None:
+        if tracing.active is not None:
             refuse_in_trace(
                 f"{op}: cannot read a tensor's value inside a TinyJit function, whose body is not "
                 "run again on later calls. Return the tensor and read it outside"

@@ -120,14 +120,21 @@ def _reached(
 
 def guard_array(state: State, value: Any, index: Any, key: object) -> Iterable[object]:
     """Guards `value[index]`, and gives the objects in it if it holds such."""
-    name, part = state.name(value), np.asarray(np.asarray(value)[index])
+    name, part = state.name(value), _part(value, index)
     state.spend(name, items=part.size * part.dtype.hasobject, nbytes=part.nbytes)
     *_, held = state.guard(value, key, _elements, (value, index), name, Aspect.CONTENTS)
     return _reached(state, name, held, None) if part.dtype.hasobject else ()
 
 
+def _part(value: Any, index: Any) -> Any:
+    """Always an array. An element that is an object must not be converted to one."""
+    keys = index if type(index) is tuple else (index,)
+    is_whole = isinstance(index, str) or any(key is ... for key in keys)  # a field, or with `...`
+    return np.asarray(value)[index if is_whole else (*keys, ...)]
+
+
 def _elements(value: Any, index: Any) -> tuple[Any, ...]:
-    part = np.asarray(np.asarray(value)[index])
+    part = _part(value, index)
     return part.dtype, part.shape, tuple(part.flat) if part.dtype.hasobject else part.tobytes()
 
 

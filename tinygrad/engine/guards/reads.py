@@ -187,7 +187,7 @@ class Reads:
             for holder in list(self._holders.values()):
                 self.escape(*self._ask(holder, [name]))
 
-    def _ask(self, holder: Any, names: Iterable[str]) -> list[object]:
+    def _ask(self, holder: Any, names: list[str]) -> list[object]:
         """What each of the names may give, if an unknown value is `holder`, or `super()` of it."""
         found: list[object] = []
         if issubclass(type(holder), type):
@@ -199,6 +199,8 @@ class Reads:
         entries = self._entries(holder)
         if issubclass(type(holder), types.ModuleType):
             found.append(self.state.own(holder, entries, "__getattr__"))
+            if "__dict__" in names:  # which would bring in all the builtins
+                found, names = [*found, *self._open(holder)], [n for n in names if n != "__dict__"]
         for name in names:
             member = self.member(type(holder), name)
             if type(member) in (types.MemberDescriptorType, types.GetSetDescriptorType):
