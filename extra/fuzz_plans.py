@@ -31,16 +31,16 @@ from tinygrad.codegen.gpu import driver as gpu
 from tinygrad.codegen.gpu import neighbours as gpu_neighbours
 from tinygrad.codegen.gpu import plain as gpu_plain
 from tinygrad.codegen.ir import Code, Memory, Space, Value
-from tinygrad.engine.beam.scratch import Scratch
-from tinygrad.engine.compile import generate
-from tinygrad.engine.kernels import CompiledKernel
-from tinygrad.engine.structure import pending, structure_of
+from tinygrad.compiler.beam.scratch import Scratch
+from tinygrad.compiler.driver import generate
+from tinygrad.compiler.kernels import CompiledKernel
 from tinygrad.errors import CompilerError
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel
 from tinygrad.target import CpuTarget
+from tinygrad.uop.structure import pending, structure_of
 
 SIZES = (1, 2, 3, 5, 8, 13, 16, 17, 31, 32, 48, 64, 67, 96, 130, 256, 300, 700)
 

@@ -16,8 +16,9 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from tinygrad import Tensor, fetch, transfer
+from tinygrad import Tensor, fetch
 from tinygrad.helpers import FetchError
+from tinygrad.support import transfer
 
 BODY = bytes(range(256)) * 600  # more than one chunk
 PACKED = gzip.compress(BODY)

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from tinygrad import Device, Tensor
 from tinygrad.config import DEVICES, GPU_DEVICES
-from tinygrad.download import cached_downloads
-from tinygrad.folders import cache_folder
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Runtime
 from tinygrad.runtime.registry import try_starting
+from tinygrad.support.download import cached_downloads
+from tinygrad.support.folders import cache_folder
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

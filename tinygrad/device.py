@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import overload
 
 from tinygrad.config import canonical_device, settings
-from tinygrad.engine.realize import lock
 from tinygrad.errors import DeviceError
+from tinygrad.lazy.realize import lock
 from tinygrad.mesh import DeviceLike, Mesh
 from tinygrad.runtime import registry
 

@@ -5,10 +5,10 @@ from math import prod
 from tqdm import tqdm, trange
 
 from tinygrad.config import Context, getenv
-from tinygrad.download import FetchError, fetch
-from tinygrad.engine.counters import GlobalCounters
-from tinygrad.outputs import OutputFile
-from tinygrad.terminal import Timing, colored
+from tinygrad.program.counters import GlobalCounters
+from tinygrad.support.download import FetchError, fetch
+from tinygrad.support.outputs import OutputFile
+from tinygrad.support.terminal import Timing, colored
 
 __all__ = [
     "Context",

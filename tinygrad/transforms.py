@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 from tinygrad.config import Scope, no_grad, settings
-from tinygrad.engine import blocks, history, trees
 from tinygrad.errors import GradientError
 from tinygrad.gradient.custom import Custom
+from tinygrad.jit import trees
+from tinygrad.lazy import history
 from tinygrad.tensor import Tensor
-from tinygrad.uop import build, recompute
+from tinygrad.uop import blocks, build, recompute
 from tinygrad.uop.node import UOp, next_serial, toposort
 from tinygrad.uop.ops import Op
 

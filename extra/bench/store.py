@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def folder() -> Path:
-    from tinygrad.folders import cache_folder
+    from tinygrad.support.folders import cache_folder
 
     return cache_folder() / "bench"
 

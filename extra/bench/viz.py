@@ -35,8 +35,8 @@ def step_times(row: TrainingRow, engine: Engine, rounds: int) -> list[tuple[floa
 def _step_times(
     row: TrainingRow, engine: Engine, inputs: TrainingInputs, rounds: int
 ) -> list[tuple[float, float]]:
-    from tinygrad.engine.recorder import hooks
-    from tinygrad.engine.recorder.log import Log
+    from tinygrad.observe.recorder import hooks
+    from tinygrad.observe.recorder.log import Log
 
     step, turns = row.make_step(engine, inputs), []
     for _ in range(rounds):

@@ -135,7 +135,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def _outputs(build: Callable[[int], Any], tail: int) -> list[Tensor]:
-    with mock.patch("tinygrad.engine.indices.exchange"):  # so that bad indices reach the kernels
+    with mock.patch("tinygrad.lazy.indices.exchange"):  # so that bad indices reach the kernels
         result = build(tail)
     return [result] if isinstance(result, Tensor) else list(result)
 

@@ -30,11 +30,11 @@ from tinygrad.codegen.cpu.neighbours import neighbours
 from tinygrad.codegen.cpu.plan import Plan, TilePlan
 from tinygrad.codegen.cpu.plan_tiles import _candidates
 from tinygrad.codegen.ir import Function, Space
-from tinygrad.engine.compile import render
-from tinygrad.engine.structure import pending, structure_of
+from tinygrad.compiler.driver import render
 from tinygrad.errors import CompilerError
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Kernel, Slot
+from tinygrad.uop.structure import pending, structure_of
 
 PLACEMENTS = 3
 TIMEOUT_SECONDS = 600

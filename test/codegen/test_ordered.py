@@ -9,12 +9,12 @@ from tinygrad import Context, Tensor
 from tinygrad.codegen.cpu.driver import default_plan, emit
 from tinygrad.codegen.cpu.plan import StripPlan
 from tinygrad.codegen.ir import Code, Space
-from tinygrad.engine.structure import pending, structure_of
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Anchor
 from tinygrad.target import CPU_TARGETS
 from tinygrad.uop import build
 from tinygrad.uop.ops import Op
+from tinygrad.uop.structure import pending, structure_of
 
 TARGETS = [replace(target, threads=2) for target, _ in CPU_TARGETS.values()]
 on_each_target = pytest.mark.parametrize("target", TARGETS, ids=CPU_TARGETS)

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from tinygrad import Context, Tensor, TinyJit, dtypes
-from tinygrad.engine.compile import generate
-from tinygrad.engine.structure import pending, structure_of
+from tinygrad.compiler.driver import generate
 from tinygrad.runtime.host import cpu_target
 from tinygrad.runtime.llvm import compile_assembly
 from tinygrad.schedule import make_schedule
 from tinygrad.target import CPU_TARGETS, EXTENSIONS
+from tinygrad.uop.structure import pending, structure_of
 
 TARGET = replace(CPU_TARGETS["avx512"][0], cpu="znver4", extensions=EXTENSIONS)
 

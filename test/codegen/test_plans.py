@@ -11,13 +11,13 @@ import pytest
 from tinygrad import Context, Tensor
 from tinygrad.codegen.cpu.driver import default_plan
 from tinygrad.codegen.cpu.plan import LoopPlan, Plan, TilePlan
-from tinygrad.engine.compile import generate
-from tinygrad.engine.structure import pending, structure_of
+from tinygrad.compiler.driver import generate
 from tinygrad.runtime.llvm import compile_assembly
 from tinygrad.runtime.pool import pool_source
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Anchor, extent
 from tinygrad.target import CPU_TARGETS
+from tinygrad.uop.structure import pending, structure_of
 
 NEON = CPU_TARGETS["neon"][0]
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 from tinygrad import Tensor
-from tinygrad.engine.compile import generate
-from tinygrad.engine.structure import pending, structure_of
+from tinygrad.compiler.driver import generate
 from tinygrad.runtime.llvm import compile_assembly
 from tinygrad.schedule import make_schedule
 from tinygrad.target import CPU_TARGETS
+from tinygrad.uop.structure import pending, structure_of
 
 FMA = {
     "avx512": r"vfmadd\d+ps.*%zmm",

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tinygrad import Context, Tensor, TinyJit
-from tinygrad.engine.realize import plan
+from tinygrad.lazy.realize import plan
 
 
 def convolved(x, w, **options):

@@ -15,7 +15,7 @@ from dataclasses import replace
 import pytest
 
 from tinygrad import Context, Tensor, fetch
-from tinygrad.engine import programs
+from tinygrad.program import cache as programs
 from tinygrad.runtime import cpu, diskcache, llvm
 
 KEY, OTHER = "a1" * 20, "b1" * 20

@@ -9,11 +9,12 @@ import threading
 import numpy as np
 import pytest
 
-from tinygrad import Context, Tensor, TinyJit, interrupts, is_grad_enabled, nn, no_grad
-from tinygrad.engine.cell import tracing
+from tinygrad import Context, Tensor, TinyJit, is_grad_enabled, nn, no_grad
+from tinygrad.lazy.cell import tracing
 from tinygrad.runtime import cpu
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.pool import Pool
+from tinygrad.support import interrupts
 
 
 def trainer(wrap, devices=None):

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 import tinygrad
-from tinygrad import Context, folders
+from tinygrad import Context
 from tinygrad.errors import DeviceError, SettingError
 from tinygrad.runtime import cc
 from tinygrad.runtime.registry import available
+from tinygrad.support import folders
 
 WORK = """
     from tinygrad import Tensor, nn
@@ -109,7 +110,7 @@ def test_nothing_needs_the_calls_and_files_that_only_linux_has(run_script, tmp_p
                 delattr(module, name)
 
         from tinygrad import Context, Tensor, nn
-        from tinygrad.engine.beam.scratch import spare_bytes
+        from tinygrad.compiler.beam.scratch import spare_bytes
 
         nn.state.safe_save({"w": Tensor.ones(256, 256)}, "w.safetensors")
         w = nn.state.safe_load("w.safetensors")["w"]

@@ -9,11 +9,11 @@ import operator
 import numpy as np
 
 from tinygrad import Context, Tensor
-from tinygrad.engine.compile import generate
-from tinygrad.engine.structure import pending, structure_of
+from tinygrad.compiler.driver import generate
 from tinygrad.schedule import make_schedule
 from tinygrad.target import GpuTarget
 from tinygrad.uop.build import gather, scatter
+from tinygrad.uop.structure import pending, structure_of
 
 TYPICAL = GpuTarget("typical", 1024, 48 << 10, (65535, 65535), 32)
 PIPELINED = {"is_pipelined": True, "vector_bytes": 16, "units": 1}  # as real GPUs are driven

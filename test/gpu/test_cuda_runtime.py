@@ -12,8 +12,8 @@ from checkers import missing
 from cuda_double import KERNEL_MILLISECONDS, Driver
 
 from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit
-from tinygrad.engine import programs
 from tinygrad.errors import CompilerError, DeviceError
+from tinygrad.program import cache as programs
 from tinygrad.runtime import nvrtc
 from tinygrad.runtime.registry import runtime_for
 
@@ -119,7 +119,7 @@ def test_debug_2_times_each_kernel_with_events(driver, name, capsys):
 
 
 def test_beam_checks_and_times_other_plans(driver, name, monkeypatch, capsys):
-    monkeypatch.setattr("tinygrad.engine.beam.search.clock", lambda: len(driver.sources))
+    monkeypatch.setattr("tinygrad.compiler.beam.search.clock", lambda: len(driver.sources))
     a = numbers(4, 70)
     with Context(BEAM=1, BEAM_SECONDS=1, DEBUG=1):
         np.testing.assert_array_equal(Tensor(a, name).sum(1).numpy(), a.sum(1))

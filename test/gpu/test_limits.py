@@ -10,8 +10,8 @@ from kernel_set import DTYPES, KERNELS, PLANS
 
 from tinygrad import Tensor
 from tinygrad.codegen.gpu import driver
-from tinygrad.engine import programs
 from tinygrad.errors import DeviceError, DTypeError
+from tinygrad.program import cache as programs
 from tinygrad.runtime.registry import runtime_for
 
 NO_LONGS = {"has_int64": False, "has_float64": False}

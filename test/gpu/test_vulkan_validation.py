@@ -15,7 +15,7 @@ SCRIPT = f"""
     import numpy as np
     import kernel_set
     from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit
-    from tinygrad.engine import programs
+    from tinygrad.program import cache as programs
     from tinygrad.runtime.registry import runtime_for
     from tinygrad.runtime.vulkan import heap, runtime as module, structs
 

@@ -13,9 +13,9 @@ import torch
 import transformers
 
 from tinygrad import GlobalCounters, Tensor, is_grad_enabled, nn, no_grad
-from tinygrad.engine import programs
 from tinygrad.models import Chat, from_config, from_pretrained
 from tinygrad.models.sampling import chances
+from tinygrad.program import cache as programs
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_after_warm_up_nothing_is_traced_or_compiled_and_memory_is_flat(model, m
     run(3, 0.7, 5, 0.9)
     warm = {call.args for call in structures.call_args_list}
     used = GlobalCounters.mem_used
-    monkeypatch.setattr("tinygrad.engine.jit.Attempt", lambda *_: pytest.fail("traced"))
+    monkeypatch.setattr("tinygrad.jit.tinyjit.Attempt", lambda *_: pytest.fail("traced"))
     for length in (1, 2, 17, 32, 33, 34, 65, 90):
         run(length, 1 / length, length, 0.5 + length / 200)
     assert warm and {call.args for call in structures.call_args_list} == warm
@@ -215,7 +215,7 @@ def test_old_settings_in_the_config_apply_in_compiled_steps_that_are_traced_once
     with_settings(saved, tmp_path, {"repetition_penalty": 0.3, "max_length": 15}, "config.json")
     model = from_pretrained(tmp_path, device="CPU")
     assert list(model.generate([4, 5])) != tiny.greedy(saved[1], [4, 5], 13)
-    monkeypatch.setattr("tinygrad.engine.jit.Attempt", lambda *_: pytest.fail("traced"))
+    monkeypatch.setattr("tinygrad.jit.tinyjit.Attempt", lambda *_: pytest.fail("traced"))
     assert list(model.generate(PROMPT)) == tiny.greedy(reference_in(tmp_path), PROMPT, 10)
     with pytest.raises(ValueError, match=r"max_length=15 .* Give max_new_tokens"):
         model.generate([1] * 15)

@@ -9,9 +9,10 @@ import numpy as np
 import platformdirs
 import pytest
 
-from tinygrad import dtypes, transfer
+from tinygrad import dtypes
 from tinygrad.nn import datasets
 from tinygrad.nn.datasets import DatasetError, cifar, mnist
+from tinygrad.support import transfer
 
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
 

@@ -8,9 +8,9 @@ import torch
 from torch.optim import lr_scheduler
 
 from tinygrad import Tensor, TinyJit, nn
-from tinygrad.engine import programs
 from tinygrad.nn import optim
 from tinygrad.nn.state import get_parameters, get_state_dict, load_state_dict
+from tinygrad.program import cache as programs
 
 STEPS = 12
 

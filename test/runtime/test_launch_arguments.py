@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tinygrad import Context, Tensor
-from tinygrad.engine import compile as compiler
-from tinygrad.engine import programs
+from tinygrad.compiler import driver as compiler
+from tinygrad.program import cache as programs
 
 
 def overwrite(x, n):

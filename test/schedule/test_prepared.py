@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tinygrad import GlobalCounters, Tensor, TinyJit, Variable, nn
-from tinygrad.engine import prepared
+from tinygrad.program import prepared
 from tinygrad.schedule import pack
 
 

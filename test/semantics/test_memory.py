@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tinygrad import GlobalCounters, Tensor, TinyJit, nn, no_grad
-from tinygrad.engine import backlog, history
-from tinygrad.engine.structure import pending
+from tinygrad.lazy import backlog, history
+from tinygrad.uop.structure import pending
 
 
 def memory_after(step, count):

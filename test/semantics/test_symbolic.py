@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from tinygrad import Context, GlobalCounters, Tensor, TinyJit, Variable, nn
-from tinygrad.engine import programs
 from tinygrad.errors import ShapeError
+from tinygrad.program import cache as programs
 from tinygrad.uop import attention
 from tinygrad.uop.symbol import bindings_in, bounds, value_of
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from tinygrad import Context, Tensor, TinyJit, checkpoint, custom_gradient, function, nn
-from tinygrad.engine.structure import pending, structure_of
 from tinygrad.errors import GradientError, ShapeError
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.uop import attention
+from tinygrad.uop.structure import pending, structure_of
 
 
 def schedule_of(*tensors):

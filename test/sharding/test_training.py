@@ -7,9 +7,9 @@ import pytest
 import tiny_language as tiny
 
 from tinygrad import GlobalCounters, Tensor, TinyJit, checkpoint, nn
-from tinygrad.engine.program import InterpretedProgram
 from tinygrad.models import from_pretrained
 from tinygrad.nn import optim
+from tinygrad.program.base import InterpretedProgram
 
 OPTIMIZERS = {
     "SGD": functools.partial(optim.SGD, lr=0.1, momentum=0.9),

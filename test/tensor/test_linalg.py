@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from tinygrad import Context, Tensor, TinyJit
-from tinygrad.engine import compile as compiler
-from tinygrad.engine.structure import pending
+from tinygrad.compiler import driver as compiler
 from tinygrad.uop.ops import Op
+from tinygrad.uop.structure import pending
 
 
 def hard_matrices(size, dtype):

@@ -3,7 +3,7 @@
 import pytest
 
 from tinygrad import Tensor
-from tinygrad.engine.structure import pending, structure_of
+from tinygrad.uop.structure import pending, structure_of
 
 NEW_VALUES = {
     "shrink_to": lambda x: x.shrink_to(2, 2),

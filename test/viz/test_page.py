@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tinygrad import Context, Tensor, TinyJit
-from tinygrad.engine.recorder import log
+from tinygrad.observe.recorder import log
 from tinygrad.viz import chrome, output, peaks
 
 VIEWS = ("Where did the time go?", "What was fused?", "What did the compiler do?")

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from tinygrad import Context, GlobalCounters, Tensor, TinyJit, Variable, function, nn
-from tinygrad.engine import explain, history
-from tinygrad.engine.program import CompiledProgram
-from tinygrad.engine.recorder import ledger, log, sites
+from tinygrad.lazy import history
+from tinygrad.observe import explain
+from tinygrad.observe.recorder import ledger, log, sites
+from tinygrad.program.base import CompiledProgram
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.uop.node import UOp
 from tinygrad.viz import chrome, details, output, peaks

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from tinygrad.distributed import calls
 from tinygrad.distributed.job import rank, world_size
 from tinygrad.dtype import DType, as_float, dtypes, storage, widened
-from tinygrad.engine.exchange import exchange
 from tinygrad.errors import DeviceError, ShapeError
+from tinygrad.lazy.exchange import exchange
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor, arguments
 from tinygrad.transforms import custom_gradient

@@ -10,9 +10,9 @@ from tinygrad.config import no_grad
 from tinygrad.distributed import collectives, job
 from tinygrad.distributed.buckets import buckets_of, topic_of
 from tinygrad.dtype import widened
-from tinygrad.engine.cell import tracing
-from tinygrad.engine.overwrite import plan_overwrites
-from tinygrad.engine.realize import realize
+from tinygrad.lazy.cell import tracing
+from tinygrad.lazy.overwrite import plan_overwrites
+from tinygrad.lazy.realize import realize
 from tinygrad.nn import checks
 from tinygrad.nn.optim.clipping import around_clipping
 from tinygrad.tensor import Tensor

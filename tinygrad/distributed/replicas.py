@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from tinygrad.config import no_grad
 from tinygrad.distributed import collectives, gradients, job, shards
-from tinygrad.engine import rng
-from tinygrad.engine.cell import refuse_in_trace
 from tinygrad.errors import DistributedError
+from tinygrad.lazy import rng
+from tinygrad.lazy.cell import refuse_in_trace
 from tinygrad.nn.optim import Optimizer
 from tinygrad.nn.optim.group import members_of
 from tinygrad.nn.state import get_state_dict

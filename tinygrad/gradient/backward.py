@@ -27,7 +27,7 @@ def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict
             on_path.add(node)
 
     cotangents = {nodes[-1]: seed}
-    # engine/origins.py reads `node` from this frame, by its name and the function's.
+    # uop/origins.py reads `node` from this frame, by its name and the function's.
     for node in reversed(nodes):
         if node not in cotangents or node.cut or on_path.isdisjoint(node.src):
             continue

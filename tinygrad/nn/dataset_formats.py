@@ -15,7 +15,7 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from tinygrad.download import GZIP_MAGIC
+from tinygrad.support.download import GZIP_MAGIC
 
 Bytes = NDArray[np.uint8]
 

@@ -8,8 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from tinygrad.download import TIMEOUT_SECONDS, download
-from tinygrad.folders import cache_folder
 from tinygrad.nn.dataset_formats import (
     CIFAR_BATCHES,
     Bytes,
@@ -17,6 +15,8 @@ from tinygrad.nn.dataset_formats import (
     parse_cifar_batch,
     parse_idx,
 )
+from tinygrad.support.download import TIMEOUT_SECONDS, download
+from tinygrad.support.folders import cache_folder
 from tinygrad.tensor import Tensor
 
 __all__ = ["DatasetError", "cifar", "mnist"]

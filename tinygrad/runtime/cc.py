@@ -16,11 +16,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tinygrad.errors import CompilerError, DeviceError
-from tinygrad.exiting import map_on_threads, when_dropped
 from tinygrad.runtime.cpu import HostCompiler
 from tinygrad.runtime.host import usable_cpus
 from tinygrad.runtime.interface import Source
 from tinygrad.runtime.llvm import Loaded
+from tinygrad.support.exiting import map_on_threads, when_dropped
 from tinygrad.target import CpuTarget
 
 # Integers wrap, and floats are computed exactly as written.

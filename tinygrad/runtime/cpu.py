@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad import interrupts
 from tinygrad.config import settings
 from tinygrad.runtime import llvm, pressure
 from tinygrad.runtime.host import cpu_target, usable_cpus
@@ -31,6 +30,7 @@ from tinygrad.runtime.interface import (
 from tinygrad.runtime.memory import HostBuffer, new_block, untouched_block
 from tinygrad.runtime.pool import pointer
 from tinygrad.runtime.workspace import Workspace, workspace_of
+from tinygrad.support import interrupts
 from tinygrad.target import CpuTarget
 
 # A larger arena is given back after the run, as ordinary temporaries would be.

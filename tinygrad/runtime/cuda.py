@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tinygrad.errors import DeviceError
-from tinygrad.exiting import when_dropped
 from tinygrad.runtime import nvrtc
 from tinygrad.runtime.gpu import ArgumentTable, GpuRuntime, require
 from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.memory import Pool
+from tinygrad.support.exiting import when_dropped
 from tinygrad.target import GpuTarget
 
 P = ParamSpec("P")

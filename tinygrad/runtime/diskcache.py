@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from tinygrad.config import settings
-from tinygrad.folders import cache_folder
+from tinygrad.support.folders import cache_folder
 from tinygrad.version import __version__
 
 MAX_BYTES = 512 << 20

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tinygrad.exiting import when_dropped
 from tinygrad.runtime.external import Array, External, Region
 from tinygrad.runtime.interface import Buffer, Bytes, UnstableBuffer, next_version
 from tinygrad.runtime.memory import HostBuffer, Pool, new_block
+from tinygrad.support.exiting import when_dropped
 
 MAX_CALL_BYTES = 1 << 30  # macOS refuses to read or write 2 GiB at once
 MAX_SCRATCH_BYTES = 1 << 22

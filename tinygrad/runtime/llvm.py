@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tinygrad.errors import CompilerError
-from tinygrad.exiting import map_on_threads, when_dropped
+from tinygrad.support.exiting import map_on_threads, when_dropped
 from tinygrad.target import CpuTarget
 
 SWITCH_SECONDS = 5e-5

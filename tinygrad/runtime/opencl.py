@@ -12,11 +12,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tinygrad.errors import CompilerError, DeviceError
-from tinygrad.exiting import at_very_end
-from tinygrad.folders import stand_in_folder, usual_folder
 from tinygrad.runtime.gpu import GpuBuffer, GpuRuntime, require
 from tinygrad.runtime.interface import ARENA, IMMEDIATE, Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.memory import Pool
+from tinygrad.support.exiting import at_very_end
+from tinygrad.support.folders import stand_in_folder, usual_folder
 from tinygrad.target import GpuTarget
 
 MAX_IN_FLIGHT = 64  # programs and uploads that the host may run ahead by

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from tinygrad.holes import Holes
 from tinygrad.schedule.spec import Kernel, Slot
+from tinygrad.support.free_list import Holes
 
 PAGE = 4096
 STAGGER = 320  # keeps the elements of large, equal buffers out of the same cache sets

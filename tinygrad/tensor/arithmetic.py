@@ -19,8 +19,8 @@ from tinygrad.dtype import (
     promote,
     widened,
 )
-from tinygrad.engine.cell import Cell
 from tinygrad.errors import DTypeError, RangeError, ShapeError
+from tinygrad.lazy.cell import Cell
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import NUMBERS, Operand
 from tinygrad.tensor.convert import choice, flag

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Self
 
-from tinygrad.engine import autodiff
-from tinygrad.engine.realize import lock
 from tinygrad.errors import DTypeError, GradientError, ShapeError
 from tinygrad.gradient.custom import Custom
+from tinygrad.lazy import autodiff
+from tinygrad.lazy.realize import lock
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base
 from tinygrad.tensor.memory import Memory

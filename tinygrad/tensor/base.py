@@ -22,10 +22,10 @@ from tinygrad.dtype import (
     index_dtype,
     to_dtype,
 )
-from tinygrad.engine.cell import Cell, refuse_in_trace
-from tinygrad.engine.files import open_shared, read_now, refuse_loaded
-from tinygrad.engine.realize import buffer_node, from_array
-from tinygrad.engine.views import Detach
+from tinygrad.lazy.cell import Cell, refuse_in_trace
+from tinygrad.lazy.files import open_shared, read_now, refuse_loaded
+from tinygrad.lazy.realize import buffer_node, from_array
+from tinygrad.lazy.views import Detach
 from tinygrad.mesh import DeviceLike, Mesh
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.convert import as_array, known_dtype, representable

@@ -21,8 +21,8 @@ from tinygrad.dtype import (
     to_bfloat16,
     to_dtype,
 )
-from tinygrad.engine.trees import map_leaves
 from tinygrad.errors import DTypeError, RangeError, ShapeError
+from tinygrad.jit.trees import map_leaves
 from tinygrad.uop.symbol import Symbol, is_symbolic
 
 T = TypeVar("T")

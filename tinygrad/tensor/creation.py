@@ -12,9 +12,9 @@ from tinygrad import dtype as types
 from tinygrad.config import Scope
 from tinygrad.device import Device
 from tinygrad.dtype import FLOAT32, FLOAT64, DType, DTypeLike, Number, dtype_of, dtypes
-from tinygrad.engine.cell import tracing
-from tinygrad.engine.realize import untouched
 from tinygrad.errors import RangeError, ShapeError
+from tinygrad.lazy.cell import tracing
+from tinygrad.lazy.realize import untouched
 from tinygrad.mesh import DeviceLike
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import known_dtype, real, representable

@@ -6,7 +6,7 @@ from typing import Self
 
 from tinygrad.config import GPU_DEVICES
 from tinygrad.device import Device
-from tinygrad.engine.files import read_now
+from tinygrad.lazy.files import read_now
 from tinygrad.mesh import DeviceLike
 from tinygrad.tensor.reading import Reading
 

@@ -22,8 +22,8 @@ from tinygrad.dtype import (
     rounded_down,
     widened,
 )
-from tinygrad.engine import rng
 from tinygrad.errors import DTypeError, RangeError, ShapeError
+from tinygrad.lazy import rng
 from tinygrad.uop import build, elementary
 from tinygrad.uop.node import Shape, UOp, const, scalar
 from tinygrad.uop.ops import Op

@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 from tinygrad.config import Scope
 from tinygrad.dtype import FLOAT32, FLOAT64, MANTISSA_BITS
-from tinygrad.engine.cell import tracing
-from tinygrad.engine.realize import realize
 from tinygrad.gradient.factors import qr_of, svd_of
+from tinygrad.lazy.cell import tracing
+from tinygrad.lazy.realize import realize
 from tinygrad.uop import build
 from tinygrad.uop.matrices import grid, product, transposed, upper, upper_inverse
 from tinygrad.uop.node import UOp, scalar

@@ -12,9 +12,9 @@ import numpy as np
 
 from tinygrad.config import settings
 from tinygrad.dtype import BOOL, index_dtype, promote, sum_dtype, widened
-from tinygrad.engine import views
-from tinygrad.engine.indices import check_range
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.lazy import views
+from tinygrad.lazy.indices import check_range
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling, one_axis
 from tinygrad.tensor.base import NUMBERS, Base, Operand

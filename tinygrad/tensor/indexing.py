@@ -15,9 +15,9 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from tinygrad.dtype import BOOL, index_dtype
-from tinygrad.engine import views
-from tinygrad.engine.indices import check_range
 from tinygrad.errors import ShapeError
+from tinygrad.lazy import views
+from tinygrad.lazy.indices import check_range
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand
 from tinygrad.tensor.masks import Masks

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Self
 
 from tinygrad.dtype import as_float, index_dtype, promote, widened
-from tinygrad.engine.indices import check_range
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.lazy.indices import check_range
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arithmetic import result_type
 from tinygrad.tensor.base import Operand

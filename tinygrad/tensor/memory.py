@@ -13,15 +13,15 @@ import numpy as np
 
 from tinygrad.config import HOST_DEVICES
 from tinygrad.device import Device
-from tinygrad.download import RETRIES, TIMEOUT_SECONDS, fetch
 from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloat16, to_dtype
-from tinygrad.engine import sharing, views
-from tinygrad.engine.cell import refuse_in_trace
-from tinygrad.engine.external import ExternalArray, MemoryHome
-from tinygrad.engine.files import FrozenFile as FrozenFile
-from tinygrad.engine.files import count_elements, open_loaded, place_in_file
-from tinygrad.engine.realize import buffer_node
 from tinygrad.errors import DeviceError
+from tinygrad.lazy import sharing, views
+from tinygrad.lazy.cell import refuse_in_trace
+from tinygrad.lazy.external import ExternalArray, MemoryHome
+from tinygrad.lazy.files import FrozenFile as FrozenFile
+from tinygrad.lazy.files import count_elements, open_loaded, place_in_file
+from tinygrad.lazy.realize import buffer_node
+from tinygrad.support.download import RETRIES, TIMEOUT_SECONDS, fetch
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.sharding import Sharding
 from tinygrad.uop import build

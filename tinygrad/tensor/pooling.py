@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from tinygrad.dtype import index_dtype
-from tinygrad.engine.indices import check_range
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.lazy.indices import check_range
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, per_axis
 from tinygrad.tensor.base import Operand

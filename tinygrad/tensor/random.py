@@ -9,9 +9,10 @@ from typing import Self, Unpack
 
 from tinygrad.config import settings
 from tinygrad.dtype import INT32, INT64, MANTISSA_BITS, UINT32, DType, as_float, dtypes, widened
-from tinygrad.engine import checking, rng
-from tinygrad.engine.cell import refuse_in_trace
 from tinygrad.errors import RangeError, ShapeError
+from tinygrad.lazy import rng
+from tinygrad.lazy.cell import refuse_in_trace
+from tinygrad.observe import checking
 from tinygrad.tensor import draws
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import flag, real

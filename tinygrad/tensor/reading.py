@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tinygrad.engine.cell import Cell, realize_cells, refuse_in_trace, tracing
-from tinygrad.engine.realize import lock, plan, to_array
-from tinygrad.engine.trees import map_leaves
 from tinygrad.errors import ShapeError
+from tinygrad.jit.trees import map_leaves
+from tinygrad.lazy.cell import Cell, realize_cells, refuse_in_trace, tracing
+from tinygrad.lazy.realize import lock, plan, to_array
 from tinygrad.tensor.base import Base
 from tinygrad.tensor.writing import Writing
 

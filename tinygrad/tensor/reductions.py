@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Self
 
 from tinygrad.dtype import BOOL, DTypeLike, as_float, widened
-from tinygrad.engine import checking
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.observe import checking
 from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
 from tinygrad.tensor.base import Operand
 from tinygrad.tensor.convert import flag, known_dtype, real

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
 
-from tinygrad.engine import views
 from tinygrad.errors import ShapeError
+from tinygrad.lazy import views
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Axes, Sizes, either_spelling, integers, many_axes, one_axis
 from tinygrad.tensor.autograd import Autograd

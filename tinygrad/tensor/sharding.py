@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from tinygrad.device import Device
-from tinygrad.engine import layouts
-from tinygrad.engine.files import read_now
-from tinygrad.engine.realize import lock, realize
+from tinygrad.lazy import layouts
+from tinygrad.lazy.files import read_now
+from tinygrad.lazy.realize import lock, realize
 from tinygrad.mesh import Layout, Mesh, Split
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base

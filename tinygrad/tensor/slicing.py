@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Self
 
-from tinygrad.engine import views
 from tinygrad.errors import ShapeError
+from tinygrad.lazy import views
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, either_spelling
 from tinygrad.tensor.reshaping import Reshaping

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Self
 
 from tinygrad.dtype import Number
-from tinygrad.engine.cell import refuse_in_trace
-from tinygrad.engine.journal import atomic as atomic
 from tinygrad.errors import DeviceError, ShapeError
+from tinygrad.lazy.cell import refuse_in_trace
+from tinygrad.lazy.journal import atomic as atomic
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand
 from tinygrad.uop import build

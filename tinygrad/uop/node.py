@@ -40,7 +40,7 @@ class UOp:
     leaf     it is such a leaf itself
     lost     why a gradient can no longer pass through it, if that is so
     visits   how many schedules have computed it without keeping it
-    origin   the line that built it; set only while engine/origins.py watches
+    origin   the line that built it; set only while uop/origins.py watches
 
     Users may hold a node and pass it to `Tensor.from_uop`. Its members are internal.
 

@@ -37,7 +37,7 @@ def computed_again(result: UOp, inputs: Sequence[UOp]) -> tuple[UOp, dict[UOp, U
     """A copy of `result` that the scheduler will not merge with it, and the copy of each input."""
     fresh = {x: UOp(Op.REREAD, (x,), None, x.shape, x.dtype) for x in inputs}
     copies = dict(fresh)
-    # engine/origins.py reads `node` from this frame, by its name and the function's.
+    # uop/origins.py reads `node` from this frame, by its name and the function's.
     for node in toposort([result], lambda node: node not in fresh):
         if node not in fresh and not copies.keys().isdisjoint(node.src):
             copy = copies[node] = node.with_sources(copies.get(s, s) for s in node.src)

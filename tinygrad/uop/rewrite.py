@@ -23,7 +23,7 @@ V = TypeVar("V")
 
 
 class Watcher(Protocol):
-    """Is told of each step, in order to explain it: see engine/explain.py."""
+    """Is told of each step, in order to explain it: see observe/explain.py."""
 
     def copied(self, node: UOp, copy: UOp) -> None: ...
 

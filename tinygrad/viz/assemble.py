@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator
 
 from tinygrad.config import HOST_DEVICES, settings
-from tinygrad.engine.recorder.buffers import type_name
-from tinygrad.engine.recorder.ledger import HOST, Block
-from tinygrad.engine.recorder.log import Log, Total
-from tinygrad.engine.recorder.sites import Site
+from tinygrad.observe.recorder.buffers import type_name
+from tinygrad.observe.recorder.ledger import HOST, Block
+from tinygrad.observe.recorder.log import Log, Total
+from tinygrad.observe.recorder.sites import Site
 from tinygrad.runtime.registry import try_starting
 from tinygrad.viz import peaks
 from tinygrad.viz.details import Details

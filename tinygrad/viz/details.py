@@ -15,10 +15,10 @@ from time import perf_counter
 from typing import Any
 
 from tinygrad.config import Scope
-from tinygrad.engine import explain
-from tinygrad.engine.programs import COMPILING_SETTINGS
-from tinygrad.engine.recorder.log import Log
-from tinygrad.engine.recorder.sites import Site
+from tinygrad.observe import explain
+from tinygrad.observe.recorder.log import Log
+from tinygrad.observe.recorder.sites import Site
+from tinygrad.program.cache import COMPILING_SETTINGS
 from tinygrad.runtime.interface import Compiler
 from tinygrad.uop.node import toposort
 from tinygrad.uop.ops import Op

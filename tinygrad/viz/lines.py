@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from tinygrad.engine import origins
+from tinygrad.uop import origins
 from tinygrad.viz.trace import Line
 
 MAX_LINES = 12  # of the user's for one kernel, and as many of the library's

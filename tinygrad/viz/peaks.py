@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from time import perf_counter
 
-from tinygrad.engine.counters import GlobalCounters
+from tinygrad.program.counters import GlobalCounters
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.tensor import Tensor
 

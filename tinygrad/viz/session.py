@@ -13,9 +13,9 @@ from time import perf_counter
 from weakref import WeakKeyDictionary
 
 from tinygrad.config import Scope, settings
-from tinygrad.engine.realize import lock
-from tinygrad.engine.recorder import hooks
-from tinygrad.engine.recorder.log import Log
+from tinygrad.lazy.realize import lock
+from tinygrad.observe.recorder import hooks
+from tinygrad.observe.recorder.log import Log
 from tinygrad.viz import output
 from tinygrad.viz.assemble import assemble
 

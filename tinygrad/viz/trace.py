@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TypeAlias, TypedDict
 
-from tinygrad.engine.kernels import Trial
+from tinygrad.compiler.kernels import Trial
 
 # Kind, device, start, duration, and what it was: for "kernel" a kernel, for "replay" and "run" a
 # program or None, and for "compile", "trace" and "copy" a label.

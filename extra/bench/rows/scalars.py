@@ -100,7 +100,7 @@ def new_programs(use: Use, values: tuple[float, ...], jit: bool) -> int:
     It counts the graph structures asked for, so that no cache can hide a compile.
     """
     from tinygrad import Tensor, TinyJit
-    from tinygrad.engine import programs
+    from tinygrad.program import cache as programs
 
     x = Tensor(np.linspace(1, 9, 256, dtype=np.float32).reshape(16, 16))
     step = TinyJit(use) if jit else use

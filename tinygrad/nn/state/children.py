@@ -43,7 +43,7 @@ def _keyed(pairs: Iterable[tuple[Any, Any]]) -> list[Child]:
 
 def _is_jit(item: Any) -> bool:
     """A jitted function, or its captures."""
-    return type(item).__module__.startswith(("tinygrad.engine", "tinygrad.jit"))
+    return type(item).__module__.startswith("tinygrad.jit.")
 
 
 def _attributes(item: Any) -> dict[str, Any]:

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad.download import staged_for
 from tinygrad.dtype import DType, dtypes
 from tinygrad.errors import FileFormatError
 from tinygrad.nn.state import files, first_release
 from tinygrad.nn.state.files import Source, WeightFile, shown
 from tinygrad.nn.state.shards import index_path, load_shards
+from tinygrad.support.download import staged_for
 from tinygrad.tensor import Tensor
 
 METADATA = "__metadata__"

@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from tinygrad.holes import Holes
 from tinygrad.runtime.interface import Bytes
 from tinygrad.runtime.vulkan import structs as s
 from tinygrad.runtime.vulkan.adapter import Adapter
 from tinygrad.runtime.vulkan.api import Vk
 from tinygrad.runtime.vulkan.queue import Queue
+from tinygrad.support.free_list import Holes
 
 CHUNK_BYTES = 64 << 20
 MAX_EMPTY_CHUNKS = 2

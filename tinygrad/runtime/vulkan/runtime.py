@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from tinygrad.errors import DeviceError
-from tinygrad.exiting import at_very_end, when_dropped
 from tinygrad.runtime import diskcache, pressure
 from tinygrad.runtime.gpu import GRANULE, ArgumentTable, GpuRuntime
 from tinygrad.runtime.interface import Bytes, Call, Executable, Param, Source
@@ -27,6 +26,7 @@ from tinygrad.runtime.vulkan.heap import (
     memory_type,
 )
 from tinygrad.runtime.vulkan.queue import Queue
+from tinygrad.support.exiting import at_very_end, when_dropped
 from tinygrad.target import GpuTarget
 
 STAGING_BYTES = 16 << 20  # a larger transfer goes in pieces

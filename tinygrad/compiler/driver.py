@@ -1,0 +1,119 @@
+"""The whole compiler, in order: structure -> schedule -> plan -> kernel IR -> source -> binary.
+
+Imported only on a miss in every cache, so a warm start never loads the scheduler or a renderer.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tinygrad.codegen.cpu import driver as cpu
+from tinygrad.codegen.cpu.plain import plain_plan as cpu_plain
+from tinygrad.codegen.gpu import driver as gpu
+from tinygrad.codegen.gpu.plain import plain_plan as gpu_plain
+from tinygrad.codegen.ir import Function
+from tinygrad.codegen.render.c import render_c
+from tinygrad.codegen.render.gpu_c import render_cuda, render_opencl
+from tinygrad.codegen.render.llvm import render_llvm
+from tinygrad.codegen.render.spirv import render_spirv
+from tinygrad.compiler.kernels import CompiledKernel, Record, compile_kernels, find_kernel
+from tinygrad.compiler.recipe import Recipe
+from tinygrad.config import settings
+from tinygrad.runtime import diskcache
+from tinygrad.runtime.interface import ARENA, IMMEDIATE, Compiler, Source
+from tinygrad.schedule import Schedule, make_schedule
+from tinygrad.schedule.cost import bytes_moved, flops
+from tinygrad.schedule.printer import format_kernel
+from tinygrad.schedule.spec import Kernel, Slot
+from tinygrad.target import CpuTarget
+from tinygrad.uop.node import UOp
+from tinygrad.uop.structure import Structure
+
+
+def compile_structure(
+    structure: Structure, compiler: Compiler, target: Any
+) -> tuple[Recipe, dict[str, CompiledKernel]]:
+    schedule = schedule_of(structure, structure.graph(), target, bool(settings().ROUND_ACTIVATIONS))
+    kernels: dict[str, CompiledKernel] = {}
+    missing: dict[str, Callable[[], tuple[Record, Source]]] = {}
+    kept = structure.inputs + len(structure.outputs)
+    calls, specs, is_plain = [], {}, bool(settings().NOOPT)
+    for kernel in schedule.preparing + schedule.kernels:
+        spec = format_kernel(kernel)
+        key = diskcache.make_key(spec, target, compiler.language, compiler.version(), is_plain)
+        specs[key] = kernel
+        if key not in kernels and key not in missing:
+            if found := find_kernel(compiler, key):
+                kernels[key] = found
+            else:
+                missing[key] = partial(generate, kernel, spec, compiler.language, target)
+        calls.append((key, tuple(_argument(slot, schedule, kept) for slot in kernel.slots)))
+    kernels.update((kernel.key, kernel) for kernel in compile_kernels(compiler, target, missing))
+    if settings().BEAM and not is_plain:
+        from tinygrad.compiler.beam.driver import tune
+
+        winners = tune(compiler, target, specs, kernels, generate)
+        calls = [(winners[key].key, args) for key, args in calls]
+        kernels = {winner.key: winner for winner in winners.values()}
+    prepared = len(schedule.preparing), schedule.kept_bytes
+    return Recipe(calls, schedule.arena_bytes, schedule.in_place, *prepared), kernels
+
+
+def schedule_of(
+    structure: Structure, graph: list[UOp], target: Any, rounds_activations: bool
+) -> Schedule:
+    """`graph` is a new one of this structure."""
+    limits = replace(target.limits, rounds_activations=rounds_activations)
+    donors, steady = dict(structure.donors), set(structure.steady)
+    return make_schedule(graph, structure.inputs, donors, limits, steady)
+
+
+def _argument(slot: Slot, schedule: Schedule, kept: int) -> tuple[int, int]:
+    if slot in schedule.kept:
+        return kept, schedule.kept[slot]
+    if slot.immediate is not None:
+        return IMMEDIATE, slot.immediate
+    return (ARENA, schedule.offsets[slot]) if slot.param is None else (slot.param, 0)
+
+
+def generate(
+    kernel: Kernel, spec: str, language: str, target: Any, chosen: Any = None, threads: int = 0
+) -> tuple[Record, Source]:
+    """A search passes the plan that it has `chosen`, and on a CPU perhaps a number of threads."""
+    function, plan, items, threads, rounds = emit(kernel, target, chosen, threads)
+    source = Source(function.name, *render(function, language, target))
+    packed = zlib.compress(source.text.encode(), 1)
+    cost = flops(kernel), bytes_moved(kernel)
+    return Record(function.name, spec, plan, packed, items, threads, rounds, *cost), source
+
+
+def emit(
+    kernel: Kernel, target: Any, chosen: Any = None, threads: int = 0
+) -> tuple[Function, str, int, int, int]:
+    """The kernel IR, its plan in words, and its launch: work items, threads and rounds."""
+    if chosen is None and settings().NOOPT:
+        chosen = (cpu_plain if isinstance(target, CpuTarget) else gpu_plain)(kernel, target)
+    outer, inner = ("x".join(str(x.extent) for x in axes) for axes in (kernel.outer, kernel.inner))
+    name = f"{kernel.anchor.name.lower()}_{outer or 1}" + f"_over_{inner}" * bool(inner)
+    if isinstance(target, CpuTarget):
+        plan = chosen or cpu.default_plan(kernel, target)
+        function, items = cpu.emit(name, kernel, plan, target)
+        threads = min(items, threads or cpu.useful_threads(kernel, plan, target))
+        return function, f"{plan}: {items} work items on {threads} threads", items, threads, 1
+    gpu_plan = chosen or gpu.default_plan(kernel, target)
+    function, launch = gpu.emit(name, kernel, gpu_plan, target)
+    words = f"{gpu_plan}: {launch.groups} workgroups of {launch.group_size} threads"
+    return function, words, launch.groups, launch.group_size, launch.rounds
+
+
+def render(function: Function, language: str, target: Any) -> tuple[str, bytes]:
+    if language == "spirv":
+        return render_spirv(function, target)
+    if language == "c":
+        return render_c(function, target), b""
+    renderer = {"llvm": render_llvm, "opencl": render_opencl, "cuda": render_cuda}[language]
+    return renderer(function), b""

@@ -1,1 +1,0 @@
-"""Drives the compiler: mutable cells, realizing, caches, the JIT and the interpreter. Internal."""

@@ -1,0 +1,1 @@
+"""TinyJit: trace a function, guard what it read, and replay it."""

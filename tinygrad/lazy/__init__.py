@@ -1,0 +1,1 @@
+"""What a tensor holds: cells, views, writes, realizing, history and shared memory."""

@@ -1,0 +1,319 @@
+"""A cell is a mutable place that holds an immutable value. `Tensor` is a cell with an API.
+
+A write installs a new value, so expressions built earlier keep the old one. A view holds no value
+of its own: it is a step away from its parent, and derives its value again after each write.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Iterable
+from typing import Protocol, Self, TypeVar
+from weakref import ref
+
+from tinygrad.config import Scope, settings
+from tinygrad.errors import JitError
+from tinygrad.lazy import history
+from tinygrad.lazy.backlog import backlog
+from tinygrad.lazy.external import Home, MemoryHome
+from tinygrad.lazy.journal import journal
+from tinygrad.lazy.layouts import laid_out_like
+from tinygrad.lazy.realize import lock, realize
+from tinygrad.lazy.views import Detach, Step
+from tinygrad.mesh import Mesh
+from tinygrad.observe import checking
+from tinygrad.uop import composite
+from tinygrad.uop.node import UOp, next_serial
+
+# A tensor that is only ever written, such as a step counter, is realized this often.
+MAX_PENDING_WRITES = 64
+
+C = TypeVar("C", bound="Cell")
+_new = object.__new__
+_RECORDING, _NOT_RECORDING = Scope(recording=True), Scope(recording=False)
+
+
+class Tracer(Protocol):
+    """Watches the body of a TinyJit function. See trace.py."""
+
+    token: object
+    born: list[ref[Cell]]
+    exchanges: list[UOp]
+    refusal: JitError | None
+
+    def stand_in(self, cell: C) -> C: ...
+
+    def before_change(self, cell: Cell) -> None: ...
+
+    def before_gradient(self, history: Collection[UOp], targets: Collection[UOp]) -> None: ...
+
+    def check_input(self, node: UOp, check: Callable[[UOp], None]) -> bool: ...
+
+    def touch_grad(self, cell: Cell, is_write: bool) -> None: ...
+
+    def draw(self, words: int) -> tuple[UOp, UOp]: ...
+
+    def reseed(self, state: tuple[int, int]) -> None: ...
+
+
+class _Tracing(threading.local):
+    """Not a context variable, since a copy of the context could outlive the trace."""
+
+    active: Tracer | None = None
+
+
+tracing = _Tracing()
+
+
+def refuse_in_trace(message: str) -> None:
+    """The call fails even if the body catches the error, since plain code would not have met it."""
+    if (active := tracing.active) is not None:
+        active.refusal = JitError(message)
+        raise active.refusal
+
+
+class _Changes:
+    latest = 0  # the newest stamp of any cell
+
+
+changes = _Changes()
+
+
+class Cell:
+    # Defaults stand on the class, which makes a new cell cheap. But such an attribute is slower to
+    # read, so the two that a replay reads of each input have none.
+    _node: UOp
+    _parent: Self | None = None
+    _step: Step
+    _base: Self | None  # the top of a view's chain of parents
+    _base_node: UOp | None = None  # what the base held when the view derived its value
+    _requires_grad: bool | None = None
+    _grad: Self | None = None
+    _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
+    _before_step: ref[UOp] | None = None  # the value before the training step that is pending
+    _pending_writes = 0
+    _home: Home | None = None  # memory that others can reach: see external.py
+    _stamp: int  # changes whenever the cell gets another node or another mark
+    _token: object = None  # of the trace in which the cell was made
+
+    def _start(self, node: UOp) -> Self:
+        """Each cell has a node of its own, so that a gradient can tell two cells apart."""
+        self._node = node = node if node.owner is None else node.alias()
+        node.owner = ref(self)
+        self._base, self._stamp = None, 0
+        if (active := tracing.active) is not None:
+            self._token = active.token
+            active.born.append(ref(self))
+        elif node.buffer is None:
+            backlog.note(node)
+        return self
+
+    @classmethod
+    def _of(cls, node: UOp) -> Self:
+        return _new(cls)._start(node)
+
+    def _here(self) -> Self:
+        """The cell that stands for this one: under a trace, cells from outside are left alone."""
+        active = tracing.active
+        return self if active is None or self._token is active.token else active.stand_in(self)
+
+    def _to_change(self) -> Self:
+        """`_here`, for a write or a mark."""
+        if (active := tracing.active) is None:
+            return self
+        active.before_change(self._here())  # which may end the trace
+        return self._here()
+
+    @property
+    def _value(self) -> UOp:
+        cell = self if tracing.active is None else self._here()
+        if (base := cell._base) is None:
+            return cell._node if cell._home is None else cell._home.read(cell)
+        return cell._unread if base._home is None else base._home.read(cell)
+
+    @property
+    def _unread(self) -> UOp:
+        """`_value` without reading shared memory: for marks and history, never to compute from."""
+        cell = self if tracing.active is None else self._here()
+        if cell._base is not None and cell._base._node is not cell._base_node:
+            for view in reversed(cell._chain(stop_at_fresh=True)):
+                _RECORDING._run(view._derive)
+        return cell._node
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._here()._root._home is not None
+
+    def _hold(self, node: UOp) -> None:
+        node = node if node.owner is None else node.alias()
+        node.owner = ref(self)
+        if self._requires_grad:
+            node.leaf = node.marked = True
+        self._stamp = changes.latest = next_serial()
+        self._node = node  # last, so that Ctrl-C leaves the old value or the new one
+
+    # Views
+
+    def _view(self, step: Step) -> Self:
+        parent = self._here()
+        if (
+            not settings().recording
+            and parent._node.dtype.is_float
+            and not isinstance(step, Detach)
+        ):
+            parent = parent._child(Detach())
+        return parent._child(step)
+
+    def _child(self, step: Step) -> Self:
+        view = self._of(step.read(self._unread))
+        view._become_view(self, step)
+        view._base_node = self._root._node
+        return view
+
+    def _become_view(self, parent: Self, step: Step) -> None:
+        self._parent, self._step, self._base = parent, step, parent._root
+
+    def _chain(self, stop_at_fresh: bool = False) -> list[Self]:
+        """This view and the views above it."""
+        views, cell = [], self
+        while cell._parent is not None and cell._base is not None:
+            if stop_at_fresh and cell._base_node is cell._base._node:
+                break
+            views.append(cell)
+            cell = cell._parent
+        return views
+
+    def _derive(self) -> None:
+        if self._parent is not None and self._base is not None:
+            self._hold(self._step.read(self._parent._node))
+            self._base_node = self._base._node
+
+    @property
+    def _root(self) -> Self:
+        return self if self._base is None else self._base
+
+    def _is_same_view(self, other: Cell) -> bool:
+        """Whether the two are the same elements of one base, reached by the same steps."""
+        steps = [[view._step for view in cell._chain()] for cell in (self, other)]
+        return self._root is other._root and steps[0] == steps[1]
+
+    # Writes
+
+    def _write(self, value: UOp, keeps_place: bool = True) -> None:
+        """`value` has the cell's shape. Unless the cell is to move, it has its dtype too."""
+        cell = self._to_change()
+        views, base = cell._chain(), cell._root
+        leaves = [c._unread for c in (*views, base) if c._requires_grad]
+        is_detached = any(isinstance(view._step, Detach) for view in views)
+
+        def whole(value: UOp) -> UOp:
+            if is_detached:
+                value = value.detach()
+            for view, parent in zip(views, [*views[1:], base], strict=False):
+                value = view._step.write(parent._unread, value)
+            if keeps_place and Mesh in (type(base._node.device), type(value.device)):
+                value = laid_out_like(value, base._node)
+            return value.alias()
+
+        part, value = value, _NOT_RECORDING._run(whole, value) if leaves else whole(value)
+        if base._node.marked and not leaves and (is_detached or not settings().recording):
+            # As in PyTorch, gradients do not notice a write that is not recorded.
+            value = _RECORDING._run(composite.call, "overwritten", base._node, value.detach())
+        if base._home is not None:
+            base._update_home(base._home, cell, part, value)
+        if (entries := journal.get()) is not None and base._home is None:
+            entries.append((base, base._node, base._node.lost))
+        if not settings().stepping:
+            base._before_step = None
+        elif base._node.buffer is not None or base._before_step is None:
+            base._before_step = ref(base._node)
+        if settings().CHECK and tracing.active is None and base._home is None:
+            checking.note_write(base._node, value)
+        for leaf in leaves:
+            leaf.lost = history.OVERWRITTEN
+        if base._node.buffer is not None:
+            base._replaced, base._pending_writes = ref(base._node), 0
+        base._hold(value)
+        base._pending_writes += 1
+        if base._home is None and tracing.active is None:
+            backlog.note(base._node)
+        if base._pending_writes > MAX_PENDING_WRITES:
+            realize_cells([base])
+
+    def _take_back(self, old: UOp, lost: str | None) -> None:
+        old.owner, old.lost = None, lost  # with no owner, the very node is held again
+        self._hold(old)
+
+    def _drop_step(self) -> None:
+        """Take back what a training step has written, unless it has been computed."""
+        if self._node.buffer is None and self._before_step and (old := self._before_step()):
+            self._take_back(old, old.lost)
+
+    def _install(self, value: UOp) -> None:
+        """Like `_write`, for a value that is realized and belongs to no other cell."""
+        if self._parent is not None:
+            self._write(value)
+            return
+        if self._home is not None and self._home.is_frozen:
+            self._home = None
+        if self._requires_grad:
+            self._node.lost = history.OVERWRITTEN
+        self._hold(value)
+
+    def _move_to_home(self, home: MemoryHome | None) -> Self:
+        """`home` holds the present value, and will hold every later one."""
+        if home is not None:
+            home.attach(self._node)
+        self._home = home
+        self._stamp = changes.latest = next_serial()
+        return self
+
+    def _update_home(self, home: Home, view: Cell, part: UOp, whole: UOp) -> None:
+        if home.is_frozen or (whole.dtype, whole.device) != (self._node.dtype, self._node.device):
+            self._home = None
+        else:
+            home.write(view, part, whole)
+
+    def _mark(self, requires_grad: bool | None) -> None:
+        self._to_change()._set_mark(requires_grad)
+
+    def _set_mark(self, requires_grad: bool | None) -> None:
+        node, self._requires_grad = self._unread, requires_grad
+        self._stamp = changes.latest = next_serial()
+        if requires_grad or node.leaf:
+            node.leaf = node.marked = bool(requires_grad)
+
+    # Gradients
+
+    def _get_grad(self) -> Self | None:
+        if (active := tracing.active) is not None:
+            active.touch_grad(self._here(), is_write=False)
+        return self._here()._grad
+
+    def _set_grad(self, grad: Self | None) -> None:
+        if grad is not None:
+            grad._here()
+        cell = self._to_change()  # either may end the trace
+        if (active := tracing.active) is not None:
+            active.touch_grad(cell, is_write=True)
+        cell._grad = None if grad is None else grad._here()
+
+
+def realize_cells(cells: Iterable[Cell]) -> None:
+    """Compute what the cells hold. Under a trace that is left to the replay.
+
+    For a view that is its base's value, unless the view is a small part of a value never written.
+    """
+    if tracing.active is not None:
+        return
+    with lock:
+        nodes, replaced = [], {}
+        for cell in cells:
+            base = cell._root
+            if base._node.buffer is not None:
+                continue
+            is_part = base is not cell and 2 * cell._node.nbytes < base._node.nbytes
+            nodes.append(cell._value if is_part and not base._pending_writes else base._node)
+            if base._replaced is not None and (old := base._replaced()) is not None:
+                replaced[base._node] = old
+        realize(nodes, replaced)

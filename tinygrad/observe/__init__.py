@@ -1,0 +1,1 @@
+"""What watches a run: DEBUG, CHECK and the recorder behind VIZ."""

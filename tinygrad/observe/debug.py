@@ -1,0 +1,194 @@
+"""What DEBUG prints, to stderr. Each level adds to those below it.
+
+1  the device, and why a TinyJit function is traced again (recapture.py)
+2  a line for each launch, and at the end the costliest kernels
+3  each kernel's spec and plan      4  its source
+5  each program's graph             6  each kernel's IR          7  its assembly
+"""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tinygrad import config
+from tinygrad.compiler.kernels import CompiledKernel, Record
+from tinygrad.config import Scope, settings
+from tinygrad.runtime.interface import Compiler, Runtime
+from tinygrad.support.terminal import colored, printable
+from tinygrad.uop.structure import Structure
+
+if TYPE_CHECKING:
+    from tinygrad.program.base import Program
+
+SUMMARY_ROWS = 10
+NAME_WIDTH = 40  # a convolution's name fits, and a line stays near 100 columns
+SLOW_SECONDS, QUICK_SECONDS = 1e-2, 1e-3  # a time is red above the one, and yellow above the other
+
+
+@dataclass
+class _Total:
+    device: str
+    record: Record
+    first: int  # the number of its first line, since two kernels may have one name
+    calls: int = 0
+    seconds: float = 0.0
+
+
+_described: set[str] = set()
+_structures_shown: set[int] = set()  # hashes, so that no structure is kept alive
+_totals: dict[tuple[str, str], _Total] = {}  # since the last summary
+_summarizers: list[object] = []  # the open `Context` that will print the next one, if any
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _paint(text: str, colour: str | None) -> str:
+    is_terminal = getattr(sys.stderr, "isatty", bool)()
+    return colored(text, colour if is_terminal else None)
+
+
+def show_devices(runtimes: Sequence[Runtime]) -> None:
+    for runtime in runtimes:
+        if (line := f"device {runtime.name}: {runtime.describe()}") not in _described:
+            _described.add(line)
+            say(printable(line))
+
+
+def show_blocks(names: Sequence[str]) -> None:
+    if names:
+        say(_paint(printable(f"in {', '.join(map(str, names))}:"), "magenta"))
+
+
+def show_graph(structure: Structure) -> None:
+    if settings().DEBUG >= 5 and (key := hash(structure)) not in _structures_shown:
+        from tinygrad.uop.printer import format_graph
+
+        _structures_shown.add(key)
+        with Scope(recording=False):
+            _section("graph", format_graph(structure.graph()))
+
+
+def show_kernels(program: Program, times: Sequence[float], before: int) -> None:
+    """`before` is the number of launches so far."""
+    show_graph(program.structure)
+    _describe_kernels(program)
+    device = program.runtimes[0].name
+    for number, (kernel, seconds) in enumerate(
+        zip(program.kernels, times, strict=True), before + 1
+    ):
+        total = _totals.setdefault((device, kernel.key), _Total(device, kernel.record, number))
+        total.calls, total.seconds = total.calls + 1, total.seconds + seconds
+        colour = "red" if seconds > SLOW_SECONDS else "yellow" if seconds > QUICK_SECONDS else None
+        time = _paint(f"{_figure(seconds * 1e6, 10)} us", colour)
+        say(f"{_label(device, number, kernel.record)} {time} {_rates(kernel.record, seconds)}")
+
+
+def show_summary() -> None:
+    """The costliest kernels since the last summary."""
+    totals = sorted(_totals.values(), key=lambda total: -total.seconds)
+    _totals.clear()
+    if not totals:
+        return
+    seconds, calls = sum(total.seconds for total in totals), sum(total.calls for total in totals)
+    heading = f"costliest kernels, of {len(totals)} in {calls} launches and {seconds * 1e3:.3f} ms:"
+    say(_paint(heading, "green"))
+    for total in totals[:SUMMARY_ROWS]:
+        say(
+            f"{_label(total.device, total.first, total.record)} "
+            f"{_figure(total.seconds * 1e3, 10, 3)} ms "
+            f"{_rates(total.record, total.seconds / total.calls)} "
+            f"{total.seconds / (seconds or 1):6.1%} {total.calls:7}x"
+        )
+
+
+def _describe_kernels(program: Program) -> None:
+    """All that the level asks for about each kernel appears once, ahead of its first line."""
+    level, compiler = settings().DEBUG, program.runtimes[0]
+    new = [kernel for kernel in dict.fromkeys(program.kernels) if kernel.shown < level]
+    if not (new and isinstance(compiler, Compiler)):
+        return
+    listings: dict[str, str] = {}
+    with Scope(**vars(program.settings)):  # those that it was compiled under
+        target = compiler.target()
+        if level >= 6:
+            from tinygrad.observe.explain import kernel_ir
+
+            listings = kernel_ir(program.structure, target, bool(settings().ROUND_ACTIVATIONS))
+    for kernel in new:
+        _describe_kernel(kernel, range(kernel.shown + 1, level + 1), listings, compiler, target)
+        kernel.shown = level
+
+
+def _describe_kernel(
+    kernel: CompiledKernel,
+    levels: range,
+    listings: dict[str, str],
+    compiler: Compiler,
+    target: object,
+) -> None:
+    record = kernel.record
+    if 3 in levels:
+        search = f"\nBEAM: {record.search}" if record.search else ""
+        _section(f"spec of {record.name}", f"{record.spec}\nplan: {record.plan}{search}")
+    if 6 in levels:
+        remark = ", under its default plan" if record.search else ""
+        _section(f"kernel IR of {record.name}{remark}", listings[record.spec])
+    if 4 in levels:
+        _section(f"source of {record.name}", record.source)
+    if 7 in levels:
+        from tinygrad.observe.explain import assembly
+
+        text = assembly(record.source, compiler.language, target)
+        _section(f"assembly of {record.name}", text or "(the driver does not show it)")
+
+
+def _section(title: str, text: str) -> None:
+    say(f"{_paint(f'--- {title}', 'blue')}\n{text.rstrip()}")
+
+
+def _label(device: str, number: int, record: Record) -> str:
+    name = _paint(_clipped(record.name, NAME_WIDTH), "cyan")
+    return f"{_clipped(device, 8)} {number % 10**7:7} {name}"
+
+
+def _rates(record: Record, seconds: float) -> str:
+    per_nanosecond = 1e-9 / max(seconds, 1e-9)
+    flops, moved = record.flops * per_nanosecond, record.bytes_moved * per_nanosecond
+    return f"{_figure(flops, 8)} GFLOP/s {_figure(moved, 7)} GB/s"
+
+
+def _clipped(text: str, width: int) -> str:
+    """Exactly `width` characters. A longer text loses its middle."""
+    head = (width - 2) // 2
+    return text.ljust(width) if len(text) <= width else f"{text[:head]}..{text[head + 2 - width :]}"
+
+
+def _figure(value: float, width: int, decimals: int = 1) -> str:
+    """Exactly `width` characters, of which there must be at least 7."""
+    text = f"{value:{width}.{decimals}f}"
+    return text if len(text) == width else f"{value:{width}.1e}"
+
+
+@contextmanager
+def _summarized(level: int, owner: object) -> Iterator[None]:
+    """The outermost `Context` that times kernels ends with a summary."""
+    is_outermost = level >= 2 > settings().DEBUG and not _summarizers
+    if is_outermost:
+        _summarizers.append(owner)
+    try:
+        yield
+    finally:
+        if is_outermost:
+            _summarizers.pop()
+            show_summary()
+
+
+config.effects["DEBUG"] = _summarized
+atexit.register(show_summary)

@@ -1,0 +1,44 @@
+"""Where a program was run from. One program serves every graph of its structure, from any line."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from tinygrad.program.base import Program
+from tinygrad.uop.origins import Origin
+
+MAX_SITES = 8192
+MAX_NODES = 1_000_000  # in the graphs of all sites: some 150 MB at the very most
+
+Origins = tuple[Origin | None, ...]  # by position in a structure
+
+
+class Site:
+    """It does not hold the program, which would keep code loaded and packed weights alive."""
+
+    def __init__(self, program: Program, origins: Origins, jit: str | None) -> None:
+        self.structure, self.settings = program.structure, program.settings
+        self.runtime = program.runtimes[0]
+        self.kernels = [(kernel.key, kernel.record) for kernel in program.kernels]
+        self.origins = origins
+        self.jit = jit  # the name of the jitted function
+        self.is_from_earlier = False  # it was captured before the recording began
+        self.fresh = [j for j in range(len(self.structure.outputs)) if j not in program.in_place]
+
+    def origin_at(self, position: int) -> Origin | None:
+        return self.origins[position] if position < len(self.origins) else None
+
+
+class Sites:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Site] = {}
+        self._nodes = 0
+
+    def find(self, program: Program, origins: Origins, jit: str | None) -> Site | None:
+        """None once there are too many."""
+        key = (id(program.structure), origins, jit)  # the site keeps the structure alive
+        site = self._known.get(key)
+        if site is None and len(self._known) < MAX_SITES and self._nodes < MAX_NODES:
+            site = self._known[key] = Site(program, origins, jit)
+            self._nodes += len(origins)
+        return site

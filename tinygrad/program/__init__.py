@@ -1,0 +1,1 @@
+"""Run a compiled graph on one device or several, or interpret it."""

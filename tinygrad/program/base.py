@@ -1,0 +1,125 @@
+"""A program computes the outputs of one graph structure."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tinygrad.compiler.kernels import CompiledKernel
+from tinygrad.compiler.recipe import Recipe
+from tinygrad.config import settings
+from tinygrad.observe import debug
+from tinygrad.program.counters import GlobalCounters
+from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Param, next_version
+from tinygrad.runtime.memory import HostBuffer
+from tinygrad.runtime.registry import runtime_for
+from tinygrad.uop.structure import Structure
+
+
+class Program(ABC):
+    def __init__(self, structure: Structure, in_place: Mapping[int, int]) -> None:
+        self.structure, self.settings = structure, settings()  # what it was made from
+        self.in_place = in_place  # output -> the input whose buffer it takes over
+        self.kernels: list[CompiledKernel] = []  # one per launch
+        self._must_reserve = False
+        self.runtimes = [runtime_for(device) for device in sorted(structure.devices)]
+        self._results = [
+            (runtime_for(device).allocate, nbytes, in_place.get(j))
+            for j, (device, nbytes) in enumerate(structure.results)
+        ]
+
+    def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
+        """The outputs' buffers. Apart from `run`, so that running out of memory harms nothing."""
+        if self._must_reserve:
+            self.reserve()
+        outputs = []
+        for allocate, nbytes, donor in self._results:
+            outputs.append(allocate(nbytes) if donor is None else inputs[donor])
+        return outputs
+
+    def reserve(self) -> None:  # noqa: B027
+        """The part of `allocate` that is left for a caller who brings the outputs."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """The launches of the last run were held back, and may never happen."""
+
+    def pinned(self, position: int, buffer: Buffer) -> Param:
+        """An input that is only read, in the form that is quickest to pass again and again."""
+        return buffer
+
+    def untouched(self, inputs: Sequence[Any]) -> set[int]:
+        """After a run that failed: those inputs in `in_place` that are surely as they were."""
+        return set()
+
+    def specialized(self, inputs: Sequence[Any]) -> Program:
+        """The program whose kernels would run for these inputs."""
+        return self
+
+    def private(self) -> Program:
+        """The program for one user: what it keeps between runs is not shared with others."""
+        return self
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None: ...
+
+
+class CompiledProgram(Program):
+    def __init__(
+        self,
+        structure: Structure,
+        compiler: Compiler,
+        recipe: Recipe,
+        kernels: Mapping[str, CompiledKernel],
+    ) -> None:
+        super().__init__(structure, recipe.in_place)
+        calls = []
+        for key, args in recipe.calls:
+            code, record = kernels[key].code, kernels[key].record
+            for turn in range(record.rounds):
+                extra = ((IMMEDIATE, turn),) * (record.rounds > 1)
+                calls.append(Call(code, record.items, record.threads, args + extra))
+                self.kernels.append(kernels[key])
+        params = structure.inputs + len(structure.outputs) + bool(recipe.preparing)
+        self._calls = calls
+        self._executable = compiler.link(calls, params, recipe.arena_bytes)
+        self._must_reserve = recipe.arena_bytes > 0
+        self._flops = sum(kernel.record.flops for kernel in self.kernels)
+        self._bytes_moved = sum(kernel.record.bytes_moved for kernel in self.kernels)
+
+    def pinned(self, position: int, buffer: Buffer) -> Param:
+        return buffer.address if isinstance(buffer, HostBuffer) else buffer
+
+    def untouched(self, inputs: Sequence[Any]) -> set[int]:
+        begun = self._calls[: self._executable.calls_begun()]
+        used = {place - self.structure.inputs for call in begun for place, _ in call.args}
+        return {i for j, i in self.in_place.items() if j not in used}
+
+    def reserve(self) -> None:
+        self._executable.reserve()
+
+    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+        if settings().DEBUG >= 2:
+            times = self._executable.run_timed([*inputs, *outputs])
+            debug.show_kernels(self, times, GlobalCounters.kernel_count)
+            GlobalCounters.time_sum_s += sum(times)
+        else:
+            self._executable.run([*inputs, *outputs])
+        for j in self.in_place:
+            outputs[j].version = next_version()
+        GlobalCounters.kernel_count += len(self.kernels)
+        GlobalCounters.global_ops += self._flops
+        GlobalCounters.global_mem += self._bytes_moved
+
+
+class InterpretedProgram(Program):
+    def __init__(self, structure: Structure) -> None:
+        super().__init__(structure, {})
+        self._graph = structure.graph()
+
+    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+        from tinygrad.program.interpreter import interpret
+
+        debug.show_graph(self.structure)
+        for buffer, array in zip(outputs, interpret(self._graph, inputs), strict=True):
+            buffer.write(array)

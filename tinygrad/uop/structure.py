@@ -1,0 +1,124 @@
+"""One walk turns a graph into a hashable structure, and the buffers and scalars that it reads.
+
+Two graphs with one structure run as one program, so a cache hit only has to bind and launch.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tinygrad.uop import build
+from tinygrad.uop.node import UOp, by_age
+from tinygrad.uop.ops import BUFFER, PARAM, SCALAR
+from tinygrad.uop.padding import pad_to_bounds
+from tinygrad.uop.symbol import Symbol, is_symbolic
+
+
+class Structure(NamedTuple):
+    nodes: tuple[tuple[Any, ...], ...]  # (op, arg, shape, dtype, device, *the sources' positions)
+    outputs: tuple[int, ...]
+    donors: tuple[tuple[int, int], ...]  # (output, an input that it may overwrite)
+    steady: tuple[int, ...] = ()  # the inputs that will probably be the same at the next run
+
+    @property
+    def inputs(self) -> int:
+        return sum(node[0] is PARAM for node in self.nodes)
+
+    @property
+    def devices(self) -> set[str]:
+        return {node[4] for node in self.nodes} - {None}
+
+    @property
+    def results(self) -> list[tuple[str, int]]:
+        """Each output's device and size in bytes."""
+        outputs = (self.nodes[position][2:5] for position in self.outputs)
+        return [(device, math.prod(shape) * dtype.itemsize) for shape, dtype, device in outputs]
+
+    def graph(self) -> list[UOp]:
+        """The outputs of a new graph of this structure, with PARAM nodes for the inputs."""
+        return self.all_nodes()[1]
+
+    def all_nodes(self) -> tuple[list[UOp], list[UOp]]:
+        """A new graph's nodes by position, and its outputs."""
+        nodes: list[UOp] = []
+        for op, arg, shape, dtype, device, *src in self.nodes:
+            nodes.append(UOp(op, tuple(nodes[i] for i in src), arg, shape, dtype, device))
+        return nodes, [nodes[i] for i in self.outputs]
+
+
+def pending(roots: Sequence[UOp]) -> list[UOp]:
+    """What has to be computed for `roots`, and the realized nodes that it reads."""
+    found, seen = list(dict.fromkeys(roots)), set(roots)
+    for node in found:  # it grows on the way
+        if node.buffer is None:
+            for source in node.src:
+                if source not in seen:
+                    seen.add(source)
+                    found.append(source)
+    found.sort(key=by_age)
+    return found
+
+
+def structure_of(
+    nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
+) -> tuple[Structure, list[UOp]]:
+    """Also gives the input nodes. `donors` maps outputs to the nodes that they replace."""
+    if Symbol.in_use and is_symbolic([size for node in nodes for size in node.shape]):
+        return _padded_structure(nodes, outputs, donors)
+    positions: dict[UOp, int] = {}
+    inputs: list[UOp] = []
+    entries: list[tuple[Any, ...]] = []
+    position_of = positions.get
+    for position, node in enumerate(nodes):
+        op = node.op
+        positions[node] = position
+        if node.buffer is not None or op is BUFFER or op is SCALAR:
+            arg = (len(inputs), op is SCALAR)
+            entries.append((PARAM, arg, node.shape, node.dtype, node.device))
+            inputs.append(node)
+        else:
+            sources = map(position_of, node.src)
+            entries.append((op, node.arg, node.shape, node.dtype, node.device, *sources))
+    pairs = _donor_pairs(inputs, outputs, donors) if donors else ()
+    return Structure(tuple(entries), tuple(map(positions.__getitem__, outputs)), pairs), inputs
+
+
+def _donor_pairs(
+    inputs: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
+) -> tuple[tuple[int, int], ...]:
+    numbers = {node: number for number, node in enumerate(inputs)}
+    return tuple(
+        (position, numbers[old])
+        for position, new in enumerate(outputs)
+        if (old := donors.get(new)) in numbers
+        and (old.dtype, old.device) == (new.dtype, new.device)
+    )
+
+
+def _padded_structure(
+    nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
+) -> tuple[Structure, list[UOp]]:
+    fixed, results = _padded(nodes, outputs)
+    originals = {new: old for old, new in fixed.items() if new.op is BUFFER}
+    pairs = {
+        result: fixed[donors[node]]
+        for node, result in zip(outputs, results, strict=True)
+        if donors.get(node) in fixed
+    }
+    structure, inputs = structure_of(pending(results), results, pairs)
+    return structure, [originals.get(node, node) for node in inputs]
+
+
+def _padded(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[dict[UOp, UOp], list[UOp]]:
+    fixed = pad_to_bounds(nodes)
+    # An output may have become a constant, which belongs to no device.
+    return fixed, [build.on_device(fixed[node], node.device) for node in outputs]
+
+
+def origins_in(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[Any, ...]:
+    """The `Origin`, or None, at each position of their structure. Ask before they are realized."""
+    if Symbol.in_use and is_symbolic([size for node in nodes for size in node.shape]):
+        nodes = pending(_padded(nodes, outputs)[1])
+    return tuple([getattr(node, "origin", None) for node in nodes])
