@@ -5,8 +5,11 @@ The names below are public, as are those of `nn`, `models`, `distributed`, `help
 """
 
 import importlib as _importlib
+from contextlib import ExitStack as _ExitStack
+from functools import partial as _partial
 from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 from tinygrad import config as _config
 from tinygrad.config import Context, getenv, is_grad_enabled, no_grad, set_grad_enabled
@@ -45,17 +48,23 @@ __all__ = [
 ]
 
 
-def _viz() -> _ModuleType:
-    return _importlib.import_module("tinygrad.viz.session")  # only for a run that is recorded
+def _listening(module: str, value: object, owner: object) -> _Any:
+    """A tool is imported only when it is turned on."""
+    return _importlib.import_module(f"tinygrad.{module}").listening(value, owner)
 
 
 # Daemon threads stop at the lock, since LLVM and the drivers must not be torn down under them.
 _LONGEST_EXIT_SECONDS = 60
 _exiting.at_very_end(lambda: _lock.acquire(timeout=_LONGEST_EXIT_SECONDS))
 
-_config.effects["VIZ"] = lambda value, owner: _viz().record_block(value, owner)
-if _config.settings().VIZ:
-    _viz().record_process(_config.settings().VIZ)
+_TOOLS = {"DEBUG": "observe.debug", "CHECK": "observe.check.listeners", "VIZ": "viz.session"}
+_config.effects.update({name: _partial(_listening, module) for name, module in _TOOLS.items()})
+_for_life = _ExitStack()  # the tools that the environment has turned on
+for _name in ("DEBUG", "CHECK"):
+    if _level := getattr(_config.Settings, _name):
+        _for_life.enter_context(_config.effects[_name](_level, None))
+if _config.Settings.VIZ:
+    _importlib.import_module("tinygrad.viz.session").record_process(_config.Settings.VIZ)
 
 if _TYPE_CHECKING:
     from tinygrad import nn

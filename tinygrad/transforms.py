@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
-from tinygrad.config import Scope, no_grad, settings
+from tinygrad.config import Scope, no_grad
 from tinygrad.errors import GradientError
 from tinygrad.gradient.custom import Custom
 from tinygrad.jit import trees
 from tinygrad.lazy import history
 from tinygrad.tensor import Tensor
 from tinygrad.uop import blocks, build, recompute
-from tinygrad.uop.node import UOp, next_serial, toposort
+from tinygrad.uop.node import UOp, built, next_serial, toposort
 from tinygrad.uop.ops import Op
 
 __all__ = ["checkpoint", "custom_gradient", "function"]
@@ -138,7 +138,7 @@ def function(body: Any = None, /, *, name: str | None = None) -> Any:
 
     @functools.wraps(body, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if settings().DEBUG < 2 and not blocks.are_watched:
+        if not (blocks.computing or built):
             return body(*args, **kwargs)
         with blocks.named(label):
             return body(*args, **kwargs)

@@ -35,15 +35,15 @@ def step_times(row: TrainingRow, engine: Engine, rounds: int) -> list[tuple[floa
 def _step_times(
     row: TrainingRow, engine: Engine, inputs: TrainingInputs, rounds: int
 ) -> list[tuple[float, float]]:
-    from tinygrad.observe.recorder import hooks
+    from tinygrad.observe.recorder import runs
     from tinygrad.observe.recorder.log import Log
 
     step, turns = row.make_step(engine, inputs), []
     for _ in range(rounds):
         plain = _mean_seconds(step)
-        hooks.attach(log := Log())
+        runs.attach(log := Log())
         turns.append((plain, _mean_seconds(step)))
-        hooks.detach(log)
+        runs.detach(log)
     return turns
 
 

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from tinygrad import Context, Tensor, TinyJit, function
+from tinygrad import Context, GlobalCounters, Tensor, TinyJit, function
+from tinygrad.events import Event
 from tinygrad.observe import debug
-from tinygrad.program.base import CompiledProgram
+from tinygrad.program import base
 
 
 @pytest.fixture(autouse=True)
@@ -23,17 +24,17 @@ def double():
 def test_lines_are_aligned_whatever_the_names_and_sizes(capsys, monkeypatch):
     show, cases = debug.show_kernels, [("m", 0, 0.0), ("long" * 30, 10**18, 1e-9), ("m", 5, 1e5)]
 
-    def show_each(program: CompiledProgram, times, before):
-        for name, cost, seconds in cases:
-            with monkeypatch.context() as patch:
-                (kernel,) = program.kernels
-                record = kernel.record._replace(name=name, flops=cost, bytes_moved=cost)
-                patch.setattr(kernel, "record", record)
-                show(program, [seconds], cost)
-
-    monkeypatch.setattr(debug, "show_kernels", show_each)
-    with Context(DEBUG=2):
+    programs = []
+    with monkeypatch.context() as patch:
+        patch.setattr(base, "launched", Event([lambda program, times: programs.append(program)]))
         double()
+    (kernel,) = programs[0].kernels
+    with Context(DEBUG=2):
+        for name, cost, seconds in cases:
+            record = kernel.record._replace(name=name, flops=cost, bytes_moved=cost)
+            monkeypatch.setattr(kernel, "record", record)
+            monkeypatch.setattr(GlobalCounters, "kernel_count", cost)
+            show(programs[0], [seconds])
     lines = [line for line in capsys.readouterr().err.splitlines() if "GB/s" in line]
     assert len(lines) == 4  # the last is of the summary
     assert len({(line.index("s "), line.index("GFLOP"), line.index("GB/s")) for line in lines}) == 1

@@ -10,9 +10,9 @@ from tinygrad.uop.structure import origins_in, pending, structure_of
 
 @pytest.fixture
 def noting():
-    origins.start()
+    origins.listeners.start()
     yield
-    origins.stop()
+    origins.listeners.stop()
 
 
 def lines_of(op, tensor):
@@ -23,11 +23,11 @@ def lines_of(op, tensor):
 
 
 def test_origins_are_noted_until_the_last_watcher_stops():
-    origins.start()
-    origins.start()
-    origins.stop()
+    origins.listeners.start()
+    origins.listeners.start()
+    origins.listeners.stop()
     during = Tensor([1.0]) + 1
-    origins.stop()
+    origins.listeners.stop()
     assert origins.origin_of(during.uop).user.text == "during = Tensor([1.0]) + 1"
     assert origins.origin_of((during + 1).uop) is None
 

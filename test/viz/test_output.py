@@ -63,7 +63,7 @@ def test_a_forked_child_writes_nothing(tmp_path):
 
 
 def test_nothing_of_the_recorder_is_imported_when_it_is_off(tmp_path):
-    parts = "('.viz', '.recorder', '.origins', '.explain')"
+    parts = "('.viz', '.recorder', '.observe', '.explain')"
     listing = f"print([m for m in sys.modules if any(part in m for part in {parts})])"
     assert run_script(tmp_path, "0", START + listing).stdout == "[]\n"
 

@@ -10,9 +10,9 @@ from tinygrad import Context, GlobalCounters, Tensor, TinyJit, Variable, functio
 from tinygrad.lazy import history
 from tinygrad.observe import explain
 from tinygrad.observe.recorder import ledger, log, sites
-from tinygrad.program.base import CompiledProgram
-from tinygrad.runtime.memory import HostBuffer
-from tinygrad.uop.node import UOp
+from tinygrad.program.base import launched, running
+from tinygrad.runtime.interface import allocated, freed
+from tinygrad.uop.node import built
 from tinygrad.viz import chrome, details, output, peaks
 
 measure_peaks = peaks.measure.__wrapped__
@@ -278,14 +278,11 @@ def test_a_decorated_generator_is_one_recording(traces):
     assert [trace["kernels"][0]["calls"] for trace in traces] == [3]
 
 
-def test_the_engine_is_as_it_was_afterwards():
-    def functions():
-        return UOp.__init__, CompiledProgram.run, HostBuffer.__init__, HostBuffer.__del__
-
-    before = functions()
+def test_nothing_listens_afterwards():
+    events = built, running, launched, allocated, freed
     with Context(VIZ=1):
-        assert not set(before) & set(functions())
-    assert functions() == before
+        assert all(events)
+    assert not any(events)
 
 
 def test_measuring_the_peaks_leaves_no_mark(traces, monkeypatch, tmp_path):

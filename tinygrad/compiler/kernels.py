@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
+from tinygrad.events import Event
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler, Source
 
@@ -35,6 +36,9 @@ class Record(NamedTuple):
     @property
     def source(self) -> str:
         return zlib.decompress(self.compressed_source).decode()
+
+
+searched = Event[[str, Record]]()  # BEAM has kept a kernel for a device
 
 
 @dataclass(eq=False)

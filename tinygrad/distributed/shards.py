@@ -20,7 +20,7 @@ from tinygrad.distributed import collectives, gradients
 from tinygrad.distributed.buckets import buckets_of, topic_of
 from tinygrad.distributed.collectives import Topic
 from tinygrad.distributed.job import rank, world_size
-from tinygrad.lazy.journal import atomic
+from tinygrad.lazy.writes import atomic
 from tinygrad.nn import optim
 from tinygrad.nn.optim.group import members_of
 from tinygrad.tensor import Tensor

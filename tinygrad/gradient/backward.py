@@ -9,7 +9,7 @@ from tinygrad.dtype import widened
 from tinygrad.gradient.custom import Custom
 from tinygrad.gradient.rules import rule_for
 from tinygrad.uop import build, composite
-from tinygrad.uop.node import UOp, toposort
+from tinygrad.uop.node import UOp, deriving, toposort
 from tinygrad.uop.recompute import computed_again, inside, is_checkpoint
 
 
@@ -27,19 +27,21 @@ def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict
             on_path.add(node)
 
     cotangents = {nodes[-1]: seed}
-    # uop/origins.py reads `node` from this frame, by its name and the function's.
     for node in reversed(nodes):
         if node not in cotangents or node.cut or on_path.isdisjoint(node.src):
             continue
         cotangent = cotangents[node] if node in wanted else cotangents.pop(node)
         # A copy of a checkpoint would not hold the targets inside it, so it is not made then.
         is_opened = is_checkpoint(node) and not wanted.isdisjoint(inside(node))
-        for source, share in [(node.src[0], cotangent)] if is_opened else _shares(node, cotangent):
-            if source in on_path and source.dtype.is_float:
-                fitted = _sum_to(share, source)
-                if source.device and fitted.device not in (None, source.device):
-                    fitted = build.copy(fitted, source.device)  # as for an unsharded operand
-                cotangents[source] = cotangents[source] + fitted if source in cotangents else fitted
+        with deriving.around(node, True):
+            shares = [(node.src[0], cotangent)] if is_opened else _shares(node, cotangent)
+            for source, share in shares:
+                if source in on_path and source.dtype.is_float:
+                    share = _sum_to(share, source)
+                    if source.device and share.device not in (None, source.device):
+                        share = build.copy(share, source.device)  # as for an unsharded operand
+                    earlier = cotangents.get(source)
+                    cotangents[source] = share if earlier is None else earlier + share
     return {node: cotangents[node] for node in targets if node in cotangents}
 
 

@@ -15,9 +15,8 @@ from tinygrad.config import Scope
 from tinygrad.dtype import INT64, DType
 from tinygrad.jit import trees
 from tinygrad.lazy import history
-from tinygrad.lazy.cell import Cell, tracing
+from tinygrad.lazy.cell import Cell, Home, tracing
 from tinygrad.lazy.external import (
-    Home,
     MemoryHome,
     Selection,
     compact,

@@ -11,18 +11,17 @@ from collections import Counter
 from typing import Any
 from weakref import ref
 
-from tinygrad.config import settings
 from tinygrad.errors import JitError
 from tinygrad.jit import trees
 from tinygrad.jit.replay import Capture, Effects, Launch, Output, Place
 from tinygrad.jit.sources import Source, Sources, signature
 from tinygrad.jit.trace import Draw, Input, Trace
 from tinygrad.lazy.cell import Cell
+from tinygrad.lazy.realize import Job, planned
 from tinygrad.lazy.views import Step
-from tinygrad.observe import checking
 from tinygrad.program.cache import program_for
 from tinygrad.uop import blocks, build
-from tinygrad.uop.node import SymbolScalar, UOp
+from tinygrad.uop.node import SymbolScalar, UOp, built
 from tinygrad.uop.ops import Op
 from tinygrad.uop.structure import origins_in, pending, structure_of
 from tinygrad.uop.symbol import Binding, Condition
@@ -140,8 +139,8 @@ class Recording:
 
         steady = tuple(p for p, node in enumerate(inputs) if is_steady(node))
         program = program_for(structure._replace(steady=steady)).private()
-        if settings().CHECK:
-            program, inputs = checking.checked(program, inputs, nodes, self._nodes)
+        planned.emit(job := Job(program, inputs, nodes, self._nodes, self._nodes))
+        program, inputs = job.program, job.inputs
         return Launch(
             program,
             [node.buffer or node.arg for node in inputs],
@@ -150,7 +149,7 @@ class Recording:
             [event.words if isinstance(event, Draw) else event for event in trace.random],
             {p: (x.symbol, x.dtype) for p, x in enumerate(inputs) if isinstance(x, SymbolScalar)},
             blocks.names_in(nodes),
-            origins_in(nodes, self._nodes) if blocks.are_watched else (),
+            origins_in(nodes, self._nodes) if built else (),
         )
 
 

@@ -24,8 +24,6 @@ from tinygrad.jit.obstacle import Obstacle
 from tinygrad.jit.replay import Capture
 from tinygrad.jit.sources import signature
 from tinygrad.lazy.cell import Cell
-from tinygrad.observe import debug
-from tinygrad.support.terminal import printable
 from tinygrad.uop.symbol import Binding, Symbol, bindings_in, form_of
 
 MAX_REASONS = 4
@@ -106,13 +104,12 @@ def _brief(value: object) -> str:
     return f"<{type(value).__name__} at {id(value):#x}>"
 
 
-def report(function: Callable[..., Any], reasons: Sequence[str]) -> None:
-    name = getattr(function, "__qualname__", type(function).__name__)
+def in_brief(reasons: Sequence[str]) -> str:
     reasons = list(dict.fromkeys(reasons))
     text = "; ".join(reasons[:MAX_REASONS]) or "the call differs from all earlier ones"
     if len(reasons) > MAX_REASONS:
         text += f"; and {len(reasons) - MAX_REASONS} more"
-    debug.say(printable(f"TinyJit {name}: traced again, since {text}"))
+    return text
 
 
 def parameters_of(function: Callable[..., Any]) -> list[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-from tinygrad.config import Scope, settings
+from tinygrad.config import Scope
 from tinygrad.dtype import DType
 from tinygrad.jit import trees
 from tinygrad.jit.accesses import SharedInputs
@@ -20,11 +20,11 @@ from tinygrad.lazy.cell import Cell, realize_cells
 from tinygrad.lazy.realize import buffer_of, realize
 from tinygrad.lazy.rng import stream
 from tinygrad.lazy.views import Reshape, Step
-from tinygrad.observe import debug
 from tinygrad.program.base import Program
 from tinygrad.program.donation import run_over
 from tinygrad.runtime.interface import Buffer
 from tinygrad.support.interrupts import uninterrupted
+from tinygrad.uop import blocks
 from tinygrad.uop.node import Shape, UOp, next_serial
 from tinygrad.uop.ops import BUFFER
 from tinygrad.uop.symbol import Binding, Condition, Symbol
@@ -97,8 +97,8 @@ class Launch:
         if self.random:
             self._draw(params)
         reused = self._find_reusable(cells, params) if program.in_place else {}
-        if self.blocks and settings().DEBUG >= 2:
-            debug.show_blocks(self.blocks)
+        if self.blocks:
+            blocks.computing.emit(self.blocks)
         buffers = program.allocate(params)
         if update is None:
             program.run(params, buffers)

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from time import perf_counter
 from typing import (
     Any,
     Concatenate,
@@ -20,6 +21,7 @@ from typing import (
 )
 
 from tinygrad.config import settings
+from tinygrad.events import Event, Span
 from tinygrad.jit import recapture, results, trees
 from tinygrad.jit.attempt import MODES, Attempt, modes_of
 from tinygrad.jit.calls import describe_call
@@ -43,6 +45,12 @@ MAX_DROPPED = 1024  # kinds of arguments for which DEBUG can still say where the
 
 # Watching makes a trace slower. After so many in a row, only every few are watched.
 MAX_WATCHED_MISSES, WATCHED_EVERY = 32, 16
+
+
+# Each begins with the function that is jitted.
+retraced = Event[[Any, str]]()  # and why
+traced = Event[[Any, float, Capture | None]]()  # and when that began
+replaying = Span[[Any, Capture | None]]()
 
 
 class _Variant(NamedTuple):
@@ -187,11 +195,16 @@ class TinyJit(Generic[P, R]):
                         break
                 else:
                     attempt = self._trace(key, cells, bindings, args, kwargs)
-                    result: R = attempt.finish()
+                    with replaying.around(self._function, attempt.capture):
+                        result: R = attempt.finish()
                     self._warn_once(attempt.obstacle)
                     return result
             if not (capture.sources.must_be_separate and capture.sources.are_entangled(inputs)):
-                result = capture.replay(inputs)
+                if replaying:
+                    with replaying.around(self._function, capture):
+                        result = capture.replay(inputs)
+                else:  # an empty `with` would cost a thirtieth of a replay
+                    result = capture.replay(inputs)
                 if not is_complete:
                     result = results.complete(result, (args, kwargs))
                 elif streak and checked:
@@ -210,13 +223,19 @@ class TinyJit(Generic[P, R]):
         captures = self._captures
         modes = {name: getattr(settings(), name) for name in (*MODES, "BEAM", "BEAM_SECONDS")}
         note = recapture.note_call(args, kwargs, modes)
-        if settings().DEBUG and (captures.by_key or captures.dropped):
-            recapture.report(self._function, self._reasons(key, note, cells, bindings))
+        if retraced and (captures.by_key or captures.dropped):
+            reasons = self._reasons(key, note, cells, bindings)
+            retraced.emit(self._function, recapture.in_brief(reasons))
         variants = [v for v in captures.by_key.get(key, ()) if v.guards.are_intact()]
         is_watched, captures.misses = captures.should_watch(), captures.misses + 1
-        attempt = Attempt(self._function, self._instance, args, kwargs, is_watched)
+        start, capture = perf_counter(), None
+        try:
+            attempt = Attempt(self._function, self._instance, args, kwargs, is_watched)
+            capture = attempt.capture
+        finally:
+            traced.emit(self._function, start, capture)
 
-        if attempt.guards is not None and (capture := attempt.capture) is not None:
+        if attempt.guards is not None and capture is not None:
             rebinder = Rebinder(capture) if bindings else None
             variants.insert(0, _Variant(attempt.guards, capture, rebinder, attempt.is_complete))
         note.names, note.obstacle = attempt.names, attempt.obstacle

@@ -7,21 +7,19 @@ of its own: it is a step away from its parent, and derives its value again after
 from __future__ import annotations
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from typing import Protocol, Self, TypeVar
 from weakref import ref
 
 from tinygrad.config import Scope, settings
 from tinygrad.errors import JitError
-from tinygrad.lazy import history
+from tinygrad.lazy import history, writes
 from tinygrad.lazy.backlog import backlog
-from tinygrad.lazy.external import Home, MemoryHome
-from tinygrad.lazy.journal import journal
 from tinygrad.lazy.layouts import laid_out_like
 from tinygrad.lazy.realize import lock, realize
 from tinygrad.lazy.views import Detach, Step
 from tinygrad.mesh import Mesh
-from tinygrad.observe import checking
 from tinygrad.uop import composite
 from tinygrad.uop.node import UOp, next_serial
 
@@ -31,6 +29,23 @@ MAX_PENDING_WRITES = 64
 C = TypeVar("C", bound="Cell")
 _new = object.__new__
 _RECORDING, _NOT_RECORDING = Scope(recording=True), Scope(recording=False)
+
+
+class Home(ABC):
+    """Where the elements of a base cell are, if others can reach them: see external.py."""
+
+    is_frozen: bool  # a loaded file: a write takes the tensor out of it
+
+    @abstractmethod
+    def read(self, cell: Cell) -> UOp:
+        """The present value of the base, or of a view of it."""
+
+    @abstractmethod
+    def write(self, cell: Cell, part: UOp, whole: UOp) -> None:
+        """Store `part` in the base or the view. The base is about to hold `whole`."""
+
+    def attach(self, node: UOp) -> None:  # noqa: B027
+        """Make `node` the one that stands for the memory."""
 
 
 class Tracer(Protocol):
@@ -90,7 +105,6 @@ class Cell:
     _requires_grad: bool | None = None
     _grad: Self | None = None
     _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
-    _before_step: ref[UOp] | None = None  # the value before the training step that is pending
     _pending_writes = 0
     _home: Home | None = None  # memory that others can reach: see external.py
     _stamp: int  # changes whenever the cell gets another node or another mark
@@ -221,14 +235,8 @@ class Cell:
             value = _RECORDING._run(composite.call, "overwritten", base._node, value.detach())
         if base._home is not None:
             base._update_home(base._home, cell, part, value)
-        if (entries := journal.get()) is not None and base._home is None:
-            entries.append((base, base._node, base._node.lost))
-        if not settings().stepping:
-            base._before_step = None
-        elif base._node.buffer is not None or base._before_step is None:
-            base._before_step = ref(base._node)
-        if settings().CHECK and tracing.active is None and base._home is None:
-            checking.note_write(base._node, value)
+        if base._home is None:
+            writes.log(base, value)
         for leaf in leaves:
             leaf.lost = history.OVERWRITTEN
         if base._node.buffer is not None:
@@ -240,14 +248,9 @@ class Cell:
         if base._pending_writes > MAX_PENDING_WRITES:
             realize_cells([base])
 
-    def _take_back(self, old: UOp, lost: str | None) -> None:
-        old.owner, old.lost = None, lost  # with no owner, the very node is held again
-        self._hold(old)
-
     def _drop_step(self) -> None:
         """Take back what a training step has written, unless it has been computed."""
-        if self._node.buffer is None and self._before_step and (old := self._before_step()):
-            self._take_back(old, old.lost)
+        writes.take_back(self, lambda node: node.before.is_of_step)
 
     def _install(self, value: UOp) -> None:
         """Like `_write`, for a value that is realized and belongs to no other cell."""
@@ -260,7 +263,7 @@ class Cell:
             self._node.lost = history.OVERWRITTEN
         self._hold(value)
 
-    def _move_to_home(self, home: MemoryHome | None) -> Self:
+    def _move_to_home(self, home: Home | None) -> Self:
         """`home` holds the present value, and will hold every later one."""
         if home is not None:
             home.attach(self._node)

@@ -7,9 +7,8 @@ gradients. Ops get a snapshot, whose gradient goes to that node.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,6 +16,7 @@ import numpy as np
 from tinygrad.config import settings
 from tinygrad.dtype import DType, storage
 from tinygrad.lazy import history, views
+from tinygrad.lazy.cell import Cell, Home
 from tinygrad.lazy.realize import buffer_node, buffer_of, lock, realize
 from tinygrad.lazy.regions import Picks, region_of
 from tinygrad.runtime.external import Array, External, Region, Unread
@@ -28,9 +28,6 @@ from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
 from tinygrad.uop.structure import pending
 from tinygrad.uop.symbol import is_symbolic, largest
-
-if TYPE_CHECKING:
-    from tinygrad.lazy.cell import Cell
 
 MIN_REUSED_BYTES = 1 << 12  # a smaller snapshot is not worth comparing with the one before
 COMPARED_BYTES = 1 << 18  # at a time, so that the comparison stays in the cache
@@ -87,20 +84,6 @@ def _standing_for(unread: UOp, buffer: Buffer) -> UOp:
     return node
 
 
-class Home(ABC):
-    """Where the elements of a base cell are."""
-
-    is_frozen: bool  # a loaded file: a write takes the tensor out of it
-
-    @abstractmethod
-    def read(self, cell: Cell) -> UOp:
-        """The present value of the base, or of a view of it."""
-
-    @abstractmethod
-    def write(self, cell: Cell, part: UOp, whole: UOp) -> None:
-        """Store `part` in the base or the view. The base is about to hold `whole`."""
-
-
 def split_chain(cell: Cell) -> tuple[list[Cell], list[Cell]]:
     """The views down to the last that leaves elements out, and those that only rearrange it."""
     chain = cell._chain()[::-1]
@@ -126,7 +109,6 @@ class MemoryHome(Home):
         return False
 
     def attach(self, node: UOp) -> None:
-        """Make `node` the one that stands for the memory."""
         node.buffer = self.memory
         history.unrepeatable.add(node)
 

@@ -28,7 +28,7 @@ from tinygrad.mesh import Mesh
 from tinygrad.runtime.interface import Bytes
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.support.terminal import printable
-from tinygrad.uop import build, composite
+from tinygrad.uop import build, composite, origins
 from tinygrad.uop.intervals import REARRANGING, Interval, interval_of
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
@@ -53,7 +53,7 @@ def check_range(
     if not (index.dtype.is_int and bounds(index.size)[1]):
         return
     active, is_detailed = tracing.active, settings().CHECK
-    origin = _origin() if active or is_detailed else None
+    origin = origins.here() if active or is_detailed else None
     demand = _Demand(op, size, are_labels, ignored, origin)
     while index.buffer is None and not is_detailed and _keeps_elements(index):
         index = index.src[0]
@@ -71,7 +71,7 @@ class _Demand:
     size: int
     are_labels: bool
     ignored: int | None
-    origin: object  # which prints as the lines that built the op
+    origin: origins.Origin | None
     _passed = -1  # the version of the last buffer that was in range
 
     def check(self, index: UOp) -> None:
@@ -107,12 +107,6 @@ class _Demand:
         fixed, is_signed = None if isinstance(self.size, Symbol) else self.size, index.dtype.min < 0
         call = _RangeCheck(self.op, fixed, self.are_labels, is_signed, words.dtype, self.origin)
         exchange(words, call, (0,))
-
-
-def _origin() -> object:
-    from tinygrad.uop import origins
-
-    return origins.here()
 
 
 def _keeps_elements(node: UOp) -> bool:
@@ -177,7 +171,7 @@ class _RangeCheck:
     are_labels: bool
     is_signed: bool
     word: DType
-    origin: object  # which prints as the lines that built the op
+    origin: origins.Origin | None
     is_local = may_refuse = True
 
     def __call__(self, sent: Bytes, received: Bytes) -> None:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad.compiler.kernels import Record
-from tinygrad.config import settings
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
+from tinygrad.events import Event
 from tinygrad.lazy import history
 from tinygrad.lazy.keeping import worth_keeping
 from tinygrad.lazy.overwrite import plan_overwrites
 from tinygrad.mesh import Mesh
-from tinygrad.observe import checking, debug
 from tinygrad.program.base import Program
 from tinygrad.program.cache import program_for
 from tinygrad.program.donation import run_over
@@ -37,6 +37,20 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 MIN_UNTOUCHED_BYTES = 1 << 16
 _SAME_BYTES = {Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS, Op.COPY}
 _visits = attrgetter("visits")
+
+
+@dataclass
+class Job:
+    """A program for a graph. A listener may put another in its place, with more inputs."""
+
+    program: Program
+    inputs: list[UOp]
+    nodes: Sequence[UOp]
+    outputs: Sequence[UOp]
+    results: Sequence[UOp]  # the first outputs, which were asked for
+
+
+planned = Event[[Job]]()
 
 
 def buffer_node(buffer: Buffer | None, shape: Shape, dtype: DType, device: str | None) -> UOp:
@@ -144,6 +158,7 @@ def _share_or_copy(node: UOp) -> bool:
         node.buffer = buffer
     else:
         node.buffer, source.buffer.is_shared = source.buffer, True
+    node.before = None
     history.settle([node], [node], [source])
     return True
 
@@ -159,11 +174,12 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
         node.visits += 1
     structure, inputs = structure_of(nodes, outputs, donors)
     program = program_for(structure)
-    if settings().CHECK:
-        program, inputs = checking.checked(program, inputs, nodes, roots)
+    if planned:
+        planned.emit(job := Job(program, inputs, nodes, outputs, roots))
+        program, inputs = job.program, job.inputs
     params = params_of(inputs)
-    if settings().DEBUG >= 2:
-        debug.show_blocks(blocks.names_in(nodes))
+    if blocks.computing:
+        blocks.computing.emit(blocks.names_in(nodes))
     buffers = program.allocate(params)
     if program.in_place:
         _overwrite(program, inputs, params, outputs, buffers)
@@ -190,6 +206,6 @@ def _overwrite(
 
 def _attach(outputs: Sequence[UOp], buffers: Sequence[Buffer]) -> None:
     for j, node in enumerate(outputs):
-        node.buffer, node.visits = buffers[j], 0
+        node.buffer, node.visits, node.before = buffers[j], 0, None
         if node.op is SCALAR:
             history.forget(node)

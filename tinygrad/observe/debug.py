@@ -1,6 +1,6 @@
 """What DEBUG prints, to stderr. Each level adds to those below it.
 
-1  the device, and why a TinyJit function is traced again (recapture.py)
+1  the device, and why a TinyJit function is traced again (jit/recapture.py)
 2  a line for each launch, and at the end the costliest kernels
 3  each kernel's spec and plan      4  its source
 5  each program's graph             6  each kernel's IR          7  its assembly
@@ -11,19 +11,21 @@ from __future__ import annotations
 import atexit
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from tinygrad import config
-from tinygrad.compiler.kernels import CompiledKernel, Record
+from tinygrad.compiler.kernels import CompiledKernel, Record, searched
 from tinygrad.config import Scope, settings
-from tinygrad.runtime.interface import Compiler, Runtime
+from tinygrad.events import Listeners
+from tinygrad.jit.tinyjit import retraced
+from tinygrad.program.base import InterpretedProgram, Program, launched, running
+from tinygrad.program.cache import found
+from tinygrad.program.counters import GlobalCounters
+from tinygrad.program.sharded import collected
+from tinygrad.runtime.interface import Compiler
 from tinygrad.support.terminal import colored, printable
+from tinygrad.uop import blocks
 from tinygrad.uop.structure import Structure
-
-if TYPE_CHECKING:
-    from tinygrad.program.base import Program
 
 SUMMARY_ROWS = 10
 NAME_WIDTH = 40  # a convolution's name fits, and a line stays near 100 columns
@@ -45,6 +47,10 @@ _totals: dict[tuple[str, str], _Total] = {}  # since the last summary
 _summarizers: list[object] = []  # the open `Context` that will print the next one, if any
 
 
+# They hear every thread, so each looks at the level of the one that it is called on.
+_from_1, _from_2 = Listeners(), Listeners()
+
+
 def say(text: str) -> None:
     print(text, file=sys.stderr)
 
@@ -54,15 +60,48 @@ def _paint(text: str, colour: str | None) -> str:
     return colored(text, colour if is_terminal else None)
 
 
-def show_devices(runtimes: Sequence[Runtime]) -> None:
-    for runtime in runtimes:
+@_from_1.on(found)
+def show_devices(program: Program) -> None:
+    for runtime in program.runtimes if settings().DEBUG else ():
         if (line := f"device {runtime.name}: {runtime.describe()}") not in _described:
             _described.add(line)
             say(printable(line))
 
 
+@_from_1.on(retraced)
+def show_reason(function: object, reason: str) -> None:
+    if settings().DEBUG:
+        name = getattr(function, "__qualname__", type(function).__name__)
+        say(printable(f"TinyJit {name}: traced again, since {reason}"))
+
+
+@_from_1.on(searched)
+def show_search(device: str, record: Record) -> None:
+    from tqdm import tqdm  # which keeps the search's bar below the lines
+
+    for plan, seconds, _, verdict in record.trials if settings().DEBUG >= 3 else ():
+        time = "" if seconds is None else f"{seconds * 1e6:.1f} us"
+        tqdm.write(f"BEAM {time:>13}  {plan}: {verdict}", sys.stderr)
+    if settings().DEBUG:
+        tqdm.write(f"BEAM {device} {record.name}: {record.search}", sys.stderr)
+
+
+@_from_2.on(collected)
+def show_collective(name: str, nbytes: int) -> None:
+    if settings().DEBUG >= 2:
+        say(f"{name} of {nbytes:,} bytes")
+
+
+@_from_2.on(running)
+def show_interpreted(program: Program, inputs: object, outputs: object) -> Iterator[None]:
+    if isinstance(program, InterpretedProgram):
+        show_graph(program.structure)
+    yield
+
+
+@_from_2.on(blocks.computing)
 def show_blocks(names: Sequence[str]) -> None:
-    if names:
+    if names and settings().DEBUG >= 2:
         say(_paint(printable(f"in {', '.join(map(str, names))}:"), "magenta"))
 
 
@@ -75,13 +114,16 @@ def show_graph(structure: Structure) -> None:
             _section("graph", format_graph(structure.graph()))
 
 
-def show_kernels(program: Program, times: Sequence[float], before: int) -> None:
-    """`before` is the number of launches so far."""
+@_from_2.on(launched)
+def show_kernels(program: Program, times: Sequence[float]) -> None:
+    if settings().DEBUG < 2:
+        return
+    GlobalCounters.time_sum_s += sum(times)
     show_graph(program.structure)
     _describe_kernels(program)
     device = program.runtimes[0].name
     for number, (kernel, seconds) in enumerate(
-        zip(program.kernels, times, strict=True), before + 1
+        zip(program.kernels, times, strict=True), GlobalCounters.kernel_count + 1
     ):
         total = _totals.setdefault((device, kernel.key), _Total(device, kernel.record, number))
         total.calls, total.seconds = total.calls + 1, total.seconds + seconds
@@ -177,18 +219,18 @@ def _figure(value: float, width: int, decimals: int = 1) -> str:
 
 
 @contextmanager
-def _summarized(level: int, owner: object) -> Iterator[None]:
+def listening(level: int, owner: object) -> Iterator[None]:
     """The outermost `Context` that times kernels ends with a summary."""
     is_outermost = level >= 2 > settings().DEBUG and not _summarizers
     if is_outermost:
         _summarizers.append(owner)
     try:
-        yield
+        with _from_1, _from_2 if level >= 2 else nullcontext():
+            yield
     finally:
         if is_outermost:
             _summarizers.pop()
             show_summary()
 
 
-config.effects["DEBUG"] = _summarized
 atexit.register(show_summary)

@@ -9,7 +9,7 @@ from typing import Any
 from tinygrad.compiler.kernels import CompiledKernel
 from tinygrad.compiler.recipe import Recipe
 from tinygrad.config import settings
-from tinygrad.observe import debug
+from tinygrad.events import Event, Span
 from tinygrad.program.counters import GlobalCounters
 from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Param, next_version
 from tinygrad.runtime.memory import HostBuffer
@@ -60,8 +60,16 @@ class Program(ABC):
         """The program for one user: what it keeps between runs is not shared with others."""
         return self
 
+    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+        with running.around(self, inputs, outputs):
+            self._run(inputs, outputs)
+
     @abstractmethod
-    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None: ...
+    def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None: ...
+
+
+running = Span[[Program, Sequence[Param], Sequence[Buffer]]]()  # it may run others in turn
+launched = Event[[Program, list[float]]]()  # each kernel's seconds: listening has them timed
 
 
 class CompiledProgram(Program):
@@ -99,10 +107,8 @@ class CompiledProgram(Program):
         self._executable.reserve()
 
     def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
-        if settings().DEBUG >= 2:
-            times = self._executable.run_timed([*inputs, *outputs])
-            debug.show_kernels(self, times, GlobalCounters.kernel_count)
-            GlobalCounters.time_sum_s += sum(times)
+        if running or launched:
+            Program.run(self, inputs, outputs)
         else:
             self._executable.run([*inputs, *outputs])
         for j in self.in_place:
@@ -111,15 +117,20 @@ class CompiledProgram(Program):
         GlobalCounters.global_ops += self._flops
         GlobalCounters.global_mem += self._bytes_moved
 
+    def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+        if launched:
+            launched.emit(self, self._executable.run_timed([*inputs, *outputs]))
+        else:
+            self._executable.run([*inputs, *outputs])
+
 
 class InterpretedProgram(Program):
     def __init__(self, structure: Structure) -> None:
         super().__init__(structure, {})
         self._graph = structure.graph()
 
-    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+    def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         from tinygrad.program.interpreter import interpret
 
-        debug.show_graph(self.structure)
         for buffer, array in zip(outputs, interpret(self._graph, inputs), strict=True):
             buffer.write(array)

@@ -8,8 +8,8 @@ from operator import attrgetter
 from tinygrad.compiler.kernels import CompiledKernel, find_kernel
 from tinygrad.compiler.recipe import Recipe
 from tinygrad.config import Scope, settings
+from tinygrad.events import Event, Span
 from tinygrad.mesh import Mesh
-from tinygrad.observe import debug
 from tinygrad.program.base import CompiledProgram, InterpretedProgram, Program
 from tinygrad.program.prepared import PreparedProgram
 from tinygrad.program.sharded import ShardedProgram
@@ -25,13 +25,17 @@ COMPILING_SETTINGS = ("THREADS", "CPU_TARGET", "NOOPT", "ROUND_ACTIVATIONS")  # 
 
 _compiling = attrgetter(*COMPILING_SETTINGS)
 
+found = Event[[Program]]()
+# The kernels are in the dict by the end, and True says that they come from the disk cache.
+building = Span[[Structure, Compiler, dict[str, CompiledKernel], bool]]()
+
 
 def program_for(structure: Structure) -> Program:
     current = settings()
     search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
     program = _program_for(structure, _compiling(current), search)
-    if current.DEBUG:
-        debug.show_devices(program.runtimes)
+    if found:
+        found.emit(program)
     return program
 
 
@@ -47,16 +51,22 @@ def _program_for(structure: Structure, *modes: object) -> Program:
         return InterpretedProgram(structure)
     target = runtime.target()
     key = diskcache.make_key(structure, target, runtime.version(), modes)
+    kernels: dict[str, CompiledKernel] = {}
     if (stored := diskcache.get(key)) is not None:
         recipe = Recipe(*stored)
         wanted = dict.fromkeys(name for name, _ in recipe.calls)
-        kernels = {name: kernel for name in wanted if (kernel := find_kernel(runtime, name))}
+        with building.around(structure, runtime, kernels, True):
+            kernels.update(
+                (name, kernel) for name in wanted if (kernel := find_kernel(runtime, name))
+            )
         if len(kernels) == len(wanted):
             return _link(structure, runtime, recipe, kernels)
 
     from tinygrad.compiler.driver import compile_structure
 
-    recipe, kernels = compile_structure(structure, runtime, target)
+    with building.around(structure, runtime, kernels := {}, False):
+        recipe, compiled = compile_structure(structure, runtime, target)
+        kernels.update(compiled)
     diskcache.put(key, tuple(recipe))
     return _link(structure, runtime, recipe, kernels)
 

@@ -13,10 +13,16 @@ from tinygrad.compiler.kernels import CompiledKernel
 from tinygrad.compiler.recipe import Recipe
 from tinygrad.program.base import CompiledProgram, Program
 from tinygrad.runtime import pressure
-from tinygrad.runtime.interface import Buffer, Compiler, Param
+from tinygrad.runtime.interface import (
+    Buffer,
+    Compiler,
+    Param,
+    put_to_use,
+)
 from tinygrad.uop.structure import Structure
 
 MAX_KEPT_BYTES = 512 << 20  # by all programs together; those that ran longest ago give theirs up
+KEPT_USE = "weights that a jitted function keeps packed"
 
 _keepers: WeakSet[PreparedProgram] = WeakSet()
 _next_run = count(1).__next__  # of all such programs
@@ -66,6 +72,7 @@ class PreparedProgram(Program):
         if self._kept is None:
             _make_room(self._kept_bytes)
             self._kept, self._versions = self._compiler.allocate(self._kept_bytes), None
+            put_to_use.emit(self._kept, KEPT_USE)
             _keepers.add(self)
             pressure.holders.add(self)
 
@@ -73,7 +80,7 @@ class PreparedProgram(Program):
         self.reserve()
         return self._main.allocate(inputs)
 
-    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+    def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         if self._kept is None:  # it was given up to make room for the outputs
             self.reserve()
         blocks: list[Any] = [*outputs, self._kept]

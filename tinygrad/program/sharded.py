@@ -7,9 +7,9 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tinygrad.config import Scope, settings
+from tinygrad.config import Scope
+from tinygrad.events import Event
 from tinygrad.mesh import Layout, Mesh
-from tinygrad.observe import debug
 from tinygrad.program.base import Program
 from tinygrad.program.counters import GlobalCounters
 from tinygrad.runtime.interface import Buffer, Param
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tinygrad.schedule.partition.values import Collective
 
 MAX_VARIANTS = 16
+
+collected = Event[[str, int]]()  # a collective's name and bytes
 
 
 class _Result(NamedTuple):
@@ -122,15 +124,14 @@ class ShardedProgram(Program):
             for span, is_sharded, layout, shape in variant.results
         ]
 
-    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+    def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         variant = self._variant(inputs)
         flat = [p for x in outputs for p in (x.pieces if isinstance(x, ShardedBuffer) else [x])]
         variant.program.run(_pieces(variant, inputs), flat)
         for name, nbytes in variant.collectives:
             GlobalCounters.collectives += 1
             GlobalCounters.collective_bytes += nbytes
-            if settings().DEBUG >= 2:
-                debug.say(f"{name} of {nbytes:,} bytes")
+            collected.emit(name, nbytes)
 
 
 def _pieces(variant: _Variant, inputs: Sequence[Any]) -> list[Param]:

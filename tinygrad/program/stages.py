@@ -113,7 +113,7 @@ class StagedProgram(Program):
         ]
         return twin
 
-    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+    def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         self._begun = -1
         values: dict[UOp, Any] = dict(
             zip(self._inputs + self._outputs, [*inputs, *outputs], strict=True)

@@ -26,6 +26,7 @@ from tinygrad.runtime.interface import (
     Param,
     Runtime,
     Source,
+    put_to_use,
 )
 from tinygrad.runtime.memory import HostBuffer, new_block, untouched_block
 from tinygrad.runtime.pool import pointer
@@ -44,7 +45,9 @@ class HostRuntime(Runtime):
     allocate = HostBuffer
 
     def allocate_zeros(self, nbytes: int) -> HostBuffer:
-        return HostBuffer(nbytes, pressure.with_room(untouched_block, nbytes))
+        buffer = HostBuffer(nbytes, pressure.with_room(untouched_block, nbytes))
+        put_to_use.emit(buffer, "zeros, which take memory as they are written")
+        return buffer
 
     def describe(self) -> str:
         return f"the reference interpreter, on NumPy {np.__version__}"

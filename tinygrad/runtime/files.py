@@ -13,7 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from tinygrad.runtime.external import Array, External, Region
-from tinygrad.runtime.interface import Buffer, Bytes, UnstableBuffer, next_version
+from tinygrad.runtime.interface import (
+    Buffer,
+    Bytes,
+    UnstableBuffer,
+    copies,
+    next_version,
+)
 from tinygrad.runtime.memory import HostBuffer, Pool, new_block
 from tinygrad.support.exiting import when_dropped
 
@@ -251,12 +257,14 @@ class Deferred(UnstableBuffer):
             self._source.gather(self._region, target.view(self._type).reshape(self._region.shape))
         return target
 
+    @copies("from a file")
     def read(self) -> Bytes:
         return self._read_into(np.empty(self.nbytes, np.uint8))
 
     def write(self, data: Array) -> None:
         raise TypeError("a loaded file is open only for reading")
 
+    @copies("from a file")
     def copy_to(self, target: Buffer) -> None:
         if isinstance(target, HostBuffer):
             target.version = next_version()

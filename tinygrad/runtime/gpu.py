@@ -20,6 +20,7 @@ from tinygrad.errors import DeviceError
 from tinygrad.runtime import pressure
 from tinygrad.runtime.interface import (
     ARENA,
+    ARENA_USE,
     IMMEDIATE,
     Buffer,
     Bytes,
@@ -27,8 +28,12 @@ from tinygrad.runtime.interface import (
     Compiler,
     Param,
     Usage,
+    allocated,
+    copies,
+    freed,
     in_use,
     next_version,
+    put_to_use,
 )
 from tinygrad.target import GpuTarget
 
@@ -93,6 +98,7 @@ class GpuRuntime(Compiler, Generic[T]):
             self._arena = None
             self._arena = self.allocate(nbytes)
             self._arena.leave_uncounted()
+            put_to_use.emit(self._arena, ARENA_USE)
         return self._arena
 
     def out_of_memory(self, nbytes: int) -> MemoryError:
@@ -128,16 +134,19 @@ class GpuBuffer(Buffer, Generic[T]):
         self.nbytes, self.is_shared, self._counted = nbytes, False, nbytes
         self.version = next_version()
         in_use.nbytes += nbytes
+        allocated.emit(self, nbytes)
 
     def leave_uncounted(self) -> None:
         in_use.nbytes -= self._counted
         self._counted = 0
 
-    def __del__(self, usage: Usage = in_use) -> None:  # globals may be gone at exit
+    def __del__(self, usage: Usage = in_use, freed: Any = freed) -> None:  # globals may be gone
+        freed.emit(self)
         if hasattr(self, "nbytes"):
             usage.nbytes -= self._counted
             self.runtime.give(self._size, self.block)
 
+    @copies("out to Python")
     def read(self) -> Bytes:
         self.runtime.check_process()
         data = np.empty(self.nbytes, np.uint8)
@@ -145,11 +154,13 @@ class GpuBuffer(Buffer, Generic[T]):
             self.runtime.download(self.block, data)
         return data
 
+    @copies("in from Python")
     def write(self, data: np.ndarray[Any, Any]) -> None:
         self.version = next_version()
         if self.nbytes:
             self.runtime.upload(self.block, np.ascontiguousarray(data).reshape(-1).view(np.uint8))
 
+    @copies("within the device")
     def copy(self) -> GpuBuffer[T]:
         twin = self.runtime.allocate(self.nbytes)
         if self.nbytes:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from tinygrad.events import Event, Span
+
 Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 next_version = itertools.count(1).__next__
 
@@ -24,6 +29,31 @@ class Usage:
 
 
 in_use = Usage()  # by the buffers of all devices
+
+
+allocated = Event[[Any, int]]()  # a buffer or an arena, and its bytes
+freed = Event[[Any]]()
+put_to_use = Event[[Any, str]]()  # for other than a tensor, in words
+copying = Span[[Any, str, Any]]()  # a buffer, which way in words, and any other party
+
+
+def copies(how: str) -> Callable[[F], F]:
+    """Has a method of a buffer emit `copying`."""
+
+    def decorate(method: F) -> F:
+        @functools.wraps(method)
+        def copy(buffer: Buffer, *other: Any) -> Any:
+            if not copying:
+                return method(buffer, *other)
+            with copying.around(buffer, how, other[0] if other else None):
+                return method(buffer, *other)
+
+        return cast(F, copy)
+
+    return decorate
+
+
+ARENA_USE = "the arena, which holds every program's temporaries"
 
 
 class Buffer(ABC):
@@ -47,6 +77,7 @@ class Buffer(ABC):
     @abstractmethod
     def copy(self) -> Buffer: ...
 
+    @copies("between devices")
     def copy_to(self, target: Buffer) -> None:
         """`target` has the same size, and may be on any device."""
         target.write(self.read())

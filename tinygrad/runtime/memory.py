@@ -11,7 +11,16 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tinygrad.runtime import pressure
-from tinygrad.runtime.interface import Buffer, Bytes, Usage, in_use, next_version
+from tinygrad.runtime.interface import (
+    Buffer,
+    Bytes,
+    Usage,
+    allocated,
+    copies,
+    freed,
+    in_use,
+    next_version,
+)
 
 HOST = "CPU, C or NUMPY (the host)"  # they share their memory
 ALIGNMENT = 64
@@ -96,8 +105,12 @@ class HostBuffer(Buffer):
         self.array, self.address = self._block
         self.nbytes, self.is_shared, self.version = nbytes, False, next_version()
         in_use.nbytes += nbytes
+        if allocated:
+            allocated.emit(self, nbytes)
 
-    def __del__(self, usage: Usage = in_use) -> None:  # globals may be gone at exit
+    def __del__(self, usage: Usage = in_use, freed: Any = freed) -> None:  # globals may be gone
+        if freed:
+            freed.emit(self)
         try:
             usage.nbytes -= self.nbytes
         except AttributeError:  # there was no memory for it
@@ -107,16 +120,20 @@ class HostBuffer(Buffer):
         else:
             self._spares.append(self._block)
 
+    @copies("out to Python")
     def read(self) -> Bytes:
         return self.array.copy()
 
+    @copies("in from Python")
     def write(self, data: np.ndarray[Any, Any]) -> None:
         self.version = next_version()
         self.array.view(data.dtype).reshape(data.shape)[...] = data
 
+    @copies("between devices")
     def copy_to(self, target: Buffer) -> None:
         target.write(self.array)
 
+    @copies("within the device")
     def copy(self) -> HostBuffer:
         twin = HostBuffer(self.nbytes)
         twin.write(self.array)

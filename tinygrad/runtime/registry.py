@@ -12,6 +12,7 @@ from tinygrad.errors import DeviceError
 from tinygrad.mesh import Mesh
 from tinygrad.runtime.interface import Runtime
 from tinygrad.runtime.sharded import MeshRuntime
+from tinygrad.support import interrupts
 
 _RUNTIMES = {
     "CPU": ("cpu", "LlvmRuntime"),
@@ -37,6 +38,7 @@ def runtime_for(device: str) -> Runtime:
 
 @functools.cache
 def _started(device: str) -> Runtime:
+    interrupts.keep_from_finalizers()
     if isinstance(device, Mesh):
         return MeshRuntime(device, list(map(runtime_for, device.devices)))
     module, name = _RUNTIMES[device.partition(":")[0]]

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from tinygrad.runtime import pressure
+from tinygrad.runtime.interface import ARENA_USE, allocated, freed, put_to_use
 from tinygrad.runtime.memory import new_block
 from tinygrad.runtime.pool import Pool
 
@@ -31,9 +32,12 @@ class Workspace:
             self.resize(0)
 
     def resize(self, nbytes: int) -> None:
+        freed.emit(self)
         self.nbytes, (self.arena, self.address) = 0, new_block(0)  # free the old one first
         self.arena, self.address = pressure.with_room(new_block, nbytes)
         self.nbytes = nbytes
+        allocated.emit(self, nbytes)
+        put_to_use.emit(self, ARENA_USE)
 
     @functools.cached_property
     def pool(self) -> Pool:

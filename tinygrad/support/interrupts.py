@@ -20,20 +20,24 @@ T = TypeVar("T")
 class _Deferral:
     handler: Callable[[int, Any], object] | None = None  # the program's own, while ours stands in
     waiting: object = None  # stands for a Ctrl-C that has come and has not been delivered
+    is_patient = False
 
 
 _now = _Deferral()
 
 
-def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
-    """Ctrl-C takes effect when `function` returns, after the grace period, or if repeated."""
+def uninterrupted(function: Callable[P, T], is_patient: bool = False) -> Callable[P, T]:
+    """Ctrl-C takes effect when `function` returns or calls `deliver`, or if it is repeated.
+
+    Unless `is_patient`, it also does after the grace period.
+    """
 
     @functools.wraps(function)
     def shielded(*args: P.args, **kwargs: P.kwargs) -> T:
         if _now.handler or not _is_main() or not callable(own := _signal.getsignal(_signal.SIGINT)):
             return function(*args, **kwargs)
         try:
-            _now.handler = own
+            _now.handler, _now.is_patient = own, is_patient
             _signal.signal(_signal.SIGINT, _hold_back)
             return function(*args, **kwargs)
         finally:
@@ -56,7 +60,8 @@ def _hold_back(number: int, frame: Any) -> None:
         deliver()
     else:
         _now.waiting = waiting = object()
-        _thread.start_new_thread(_repeat, (GRACE_SECONDS, lambda: _now.waiting is waiting))
+        if not _now.is_patient:
+            _thread.start_new_thread(_repeat, (GRACE_SECONDS, lambda: _now.waiting is waiting))
 
 
 def deliver() -> None:
@@ -85,4 +90,7 @@ def _keep_interrupts(earlier: Callable[[Any], object], unraisable: Any) -> None:
         earlier(unraisable)
 
 
-sys.unraisablehook = functools.partial(_keep_interrupts, sys.unraisablehook)
+@functools.cache
+def keep_from_finalizers() -> None:
+    """Called as the first device starts, so that the import changes nothing."""
+    sys.unraisablehook = functools.partial(_keep_interrupts, sys.unraisablehook)

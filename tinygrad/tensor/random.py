@@ -12,13 +12,13 @@ from tinygrad.dtype import INT32, INT64, MANTISSA_BITS, UINT32, DType, as_float,
 from tinygrad.errors import RangeError, ShapeError
 from tinygrad.lazy import rng
 from tinygrad.lazy.cell import refuse_in_trace
-from tinygrad.observe import checking
 from tinygrad.tensor import draws
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.convert import flag, real
 from tinygrad.tensor.creation import Creation, Options
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
+from tinygrad.uop.watched import no_nan
 
 
 def _require_whole_numbers(op: str, first: int, last: int, dtype: DType) -> None:
@@ -267,7 +267,7 @@ class Random(Creation):
         may_repeat = flag(op, replacement, "replacement")
         if self.ndim not in (1, 2) or count < 1 or self.shape[-1] < (1 if may_repeat else count):
             raise ShapeError(f"{op}: cannot draw {count} samples from shape {self.shape}")
-        weights = checking.no_nan(self._value).detach().cast(widened(as_float(self.dtype)))
+        weights = no_nan(self._value).detach().cast(widened(as_float(self.dtype)))
         weights = (weights > 0).where(weights, 0)
         draw = draws.with_replacement if may_repeat or count == 1 else draws.without_replacement
         return self._of(draw(op, weights, count, self._device))

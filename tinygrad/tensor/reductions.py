@@ -8,7 +8,6 @@ from typing import Self
 
 from tinygrad.dtype import BOOL, DTypeLike, as_float, widened
 from tinygrad.errors import DTypeError, ShapeError
-from tinygrad.observe import checking
 from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
 from tinygrad.tensor.base import Operand
 from tinygrad.tensor.convert import flag, known_dtype, real
@@ -17,6 +16,7 @@ from tinygrad.uop import build, composite
 from tinygrad.uop.moments import Moments, near_zero
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
+from tinygrad.uop.watched import no_nan
 
 Formula = Callable[[UOp, tuple[int, ...]], UOp]
 
@@ -172,7 +172,7 @@ class Reductions(Scans):
             "argmax",
             axis,
             keepdim,
-            lambda x, axes: composite.position_of_best(checking.no_nan(x), Op.MAX, axes),
+            lambda x, axes: composite.position_of_best(no_nan(x), Op.MAX, axes),
             True,
         )
 
@@ -187,7 +187,7 @@ class Reductions(Scans):
             "argmin",
             axis,
             keepdim,
-            lambda x, axes: composite.position_of_best(checking.no_nan(x), Op.MIN, axes),
+            lambda x, axes: composite.position_of_best(no_nan(x), Op.MIN, axes),
             True,
         )
 

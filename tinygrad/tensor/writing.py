@@ -7,7 +7,7 @@ from typing import Self
 from tinygrad.dtype import Number
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.lazy.cell import refuse_in_trace
-from tinygrad.lazy.journal import atomic as atomic
+from tinygrad.lazy.writes import atomic as atomic
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand
 from tinygrad.uop import build

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from tinygrad.events import Event
 from tinygrad.uop.node import UOp, by_age, next_serial
 
 MAX_BLOCKS = 4096
 
 _blocks: deque[tuple[str, int, int]] = deque(maxlen=MAX_BLOCKS)  # name, and a range of serials
 running: ContextVar[tuple[str, ...]] = ContextVar("blocks", default=())  # outermost first
-are_watched = False  # by origins.py, which notes the running blocks in each node
+computing = Event[[list[str]]]()  # the blocks that the next program was built in
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from weakref import ref
 from tinygrad.config import settings
 from tinygrad.dtype import BOOL, DType, Number, from_bits, to_bits
 from tinygrad.errors import ShapeError
+from tinygrad.events import Event, Span
 from tinygrad.mesh import Mesh
 from tinygrad.uop.limits import check_shape
 from tinygrad.uop.ops import COMPARISONS, Op
@@ -40,6 +41,7 @@ class UOp:
     leaf     it is such a leaf itself
     lost     why a gradient can no longer pass through it, if that is so
     visits   how many schedules have computed it without keeping it
+    before   while it is a pending write, what it replaced: see lazy/writes.py
     origin   the line that built it; set only while uop/origins.py watches
 
     Users may hold a node and pass it to `Tensor.from_uop`. Its members are internal.
@@ -50,7 +52,7 @@ class UOp:
 
     __slots__ = (
         *("op", "src", "arg", "shape", "dtype", "device", "serial", "buffer", "readers"),
-        *("owner", "cut", "marked", "leaf", "lost", "visits", "origin", "__weakref__"),
+        *("owner", "cut", "marked", "leaf", "lost", "visits", "before", "origin", "__weakref__"),
     )
     shape: Shape
     origin: Any
@@ -76,6 +78,7 @@ class UOp:
         self.leaf = self.marked = False
         self.lost: str | None = None
         self.visits = 0
+        self.before: Any = None
         if src:
             link, inherits = ref(self), device is None
             for source in src:
@@ -87,6 +90,8 @@ class UOp:
                 if (count := len(source.readers)) > 15 and count & count - 1 == 0:
                     source._prune_readers()
         self.device: str | None = device
+        if built:
+            built.emit(self)
 
     def _prune_readers(self) -> None:
         """Drop dead links. Done each time the list doubles, that costs O(1) per link."""
@@ -201,6 +206,10 @@ class UOp:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+built = Event[[UOp]]()
+deriving = Span[[UOp, bool]]()  # nodes are built from this one, and whether as its gradient
 
 
 class SymbolScalar(UOp):

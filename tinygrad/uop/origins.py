@@ -1,7 +1,6 @@
 """Note in each new node the line of the user's program that built it.
 
-Between `start` and `stop`, `UOp.__init__` is swapped for one that looks up the stack. So nodes cost
-nothing extra at other times, and then have no origin.
+Only while `listeners` are started. Nodes that are built at other times have no origin.
 """
 
 from __future__ import annotations
@@ -11,13 +10,14 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple
 
+from tinygrad.events import Listeners
 from tinygrad.uop import blocks
-from tinygrad.uop.node import UOp
+from tinygrad.uop.node import UOp, built, deriving
 from tinygrad.uop.ops import BUFFER
 
 MAX_ORIGINS = 1 << 16  # that are remembered, so that equal ones are one object
@@ -70,44 +70,34 @@ _ROLES = {
     "uop/padding.py": _DERIVING,
     "uop/recompute.py": _DERIVING,
 }
-# What these functions build has the origin of their variable `node`. True marks a gradient.
-_DERIVERS = {"gradients": True, "step": False, "computed_again": False}
 
 _role_of_file: dict[str, _Role] = {}
 _known: dict[Hashable, Any] = {}
-_plain_init = UOp.__init__
-_watchers = 0
-_switching = threading.Lock()
+
+listeners = Listeners()
 
 
-class _Replaying(threading.local):
-    origin: Origin | None = None  # that of all the results of a replay, which is found only once
+class _Given(threading.local):
+    to_buffers: Origin | None = None  # all the results of a replay have one, which is found once
+    to_derived: Origin | None = None  # of the node that others are being built from
 
 
-replaying = _Replaying()
+given = _Given()
 
 
-def start() -> None:
-    """Calls nest: origins are noted, in every thread, until each `start` has had its `stop`."""
-    _watch(1)
+@listeners.on(built)
+def _note(node: UOp) -> None:
+    node.origin = (node.op is BUFFER and given.to_buffers) or here()
 
 
-def stop() -> None:
-    _watch(-1)
-
-
-def _watch(change: int) -> None:
-    global _watchers
-    with _switching:
-        _watchers += change
-        blocks.are_watched = _watchers > 0
-        init: Any = _noting_init if _watchers else _plain_init
-        UOp.__init__ = init  # type: ignore[method-assign]
-
-
-def _noting_init(node: UOp, *args: Any, **kwargs: Any) -> None:
-    _plain_init(node, *args, **kwargs)
-    node.origin = (node.op is BUFFER and replaying.origin) or here()
+@listeners.on(deriving)
+def _inherit(node: UOp, is_gradient: bool) -> Iterator[None]:
+    outer, own = given.to_derived, origin_of(node)
+    given.to_derived = (_gradient_of(own) if is_gradient else own) if own else outer
+    try:
+        yield
+    finally:
+        given.to_derived = outer
 
 
 def origin_of(node: UOp | None) -> Origin | None:
@@ -128,10 +118,8 @@ def here() -> Origin | None:
                 return None
             if role is _LIBRARY:
                 library = library or frame
-            elif (name := frame.f_code.co_name) in _DERIVERS and (
-                origin := origin_of(frame.f_locals.get("node"))
-            ):
-                return _gradient_of(origin) if _DERIVERS[name] else origin
+            elif given.to_derived:
+                return given.to_derived
         frame = frame.f_back
     return _origin(frame, library) if frame or library else None
 

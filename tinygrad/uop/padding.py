@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 
 from tinygrad.dtype import Number, from_bits, index_dtype, promote
 from tinygrad.uop import build, composite
-from tinygrad.uop.node import Shape, UOp, const, scalar
+from tinygrad.uop.node import Shape, UOp, const, deriving, scalar
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import evaluate
 from tinygrad.uop.symbol import bounds, is_symbolic, largest
@@ -31,12 +31,15 @@ def pad_to_bounds(nodes: Sequence[UOp]) -> dict[UOp, UOp]:
             return node
         has_symbols = any(is_symbolic(x.shape) for x in (node, *node.src))
         if has_symbols and node.op is Op.COMPOSITE and node.arg[0] != "attention":
-            return (yield composite.expand(node)).alias()
+            with deriving.around(node, False):
+                body = composite.expand(node)
+            return (yield body).alias()
         src = []
         for source in node.src:
             src.append((yield source))
-        result = _RULES.get(node.op, _same)(node, *src) if has_symbols else _same(node, *src)
-        return result if result not in src else result.alias()
+        with deriving.around(node, False):
+            result = (_RULES.get(node.op, _same) if has_symbols else _same)(node, *src)
+            return result if result not in src else result.alias()
 
     for node in nodes:
         evaluate(step, node, fixed)

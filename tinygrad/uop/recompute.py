@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinygrad.uop.composite import body
-from tinygrad.uop.node import UOp, toposort
+from tinygrad.uop.node import UOp, deriving, toposort
 from tinygrad.uop.ops import Op
 
 
@@ -37,9 +37,9 @@ def computed_again(result: UOp, inputs: Sequence[UOp]) -> tuple[UOp, dict[UOp, U
     """A copy of `result` that the scheduler will not merge with it, and the copy of each input."""
     fresh = {x: UOp(Op.REREAD, (x,), None, x.shape, x.dtype) for x in inputs}
     copies = dict(fresh)
-    # uop/origins.py reads `node` from this frame, by its name and the function's.
     for node in toposort([result], lambda node: node not in fresh):
         if node not in fresh and not copies.keys().isdisjoint(node.src):
-            copy = copies[node] = node.with_sources(copies.get(s, s) for s in node.src)
+            with deriving.around(node, False):
+                copy = copies[node] = node.with_sources(copies.get(s, s) for s in node.src)
             copy.cut, copy.marked = node.cut, node.marked
     return copies.get(result, result), fresh

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from tinygrad.config import Scope, settings
 from tinygrad.lazy.realize import lock
-from tinygrad.observe.recorder import hooks
+from tinygrad.observe.recorder import runs
 from tinygrad.observe.recorder.log import Log
 from tinygrad.viz import output
 from tinygrad.viz.assemble import assemble
@@ -27,7 +27,7 @@ class Session:
     def __init__(self, path: Path) -> None:
         output.check_writable(path)
         self.path, self._process, self._log = path, os.getpid(), Log()
-        hooks.attach(self._log)
+        runs.attach(self._log)
         _open.append(self)
 
     def finish(self, error: BaseException | None) -> None:
@@ -49,7 +49,7 @@ class Session:
             output.show(self.path)
 
     def abandon(self) -> None:
-        hooks.detach(self._log)
+        runs.detach(self._log)
         _open.remove(self)
 
     def _write(self, until: float, ended: str, device: str) -> None:
@@ -74,7 +74,7 @@ def _ending(error: BaseException | None) -> str:
 
 
 @contextlib.contextmanager
-def record_block(value: int | str, owner: object) -> Iterator[None]:
+def listening(value: int | str, owner: object) -> Iterator[None]:
     """A block joins an open recording, unless it names another file.
 
     Without a name, each `owner` has one file. So a decorated function does not leave one per call.

@@ -7,11 +7,8 @@ propagate as usual: the winners so far are stored, and the tensors are still pen
 from __future__ import annotations
 
 import contextlib
-import signal
-import sys
-import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tqdm import tqdm
@@ -19,11 +16,18 @@ from tqdm import tqdm
 from tinygrad.compiler.beam.contents import CannotSearch
 from tinygrad.compiler.beam.scratch import Scratch
 from tinygrad.compiler.beam.search import Generate, Search
-from tinygrad.compiler.kernels import CompiledKernel, find_kernel, keep_kernel, stored_binary
+from tinygrad.compiler.kernels import (
+    CompiledKernel,
+    find_kernel,
+    keep_kernel,
+    searched,
+    stored_binary,
+)
 from tinygrad.config import settings
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler
 from tinygrad.schedule.spec import Kernel
+from tinygrad.support.interrupts import deliver, uninterrupted
 
 Effort = tuple[int, float]  # the width of a search, and its budget
 QUIET_SECONDS = 0.5  # a search that is over sooner shows no progress bar
@@ -66,16 +70,16 @@ def _run_all(searches: Iterable[Search], count: int, effort: Effort) -> list[Com
         delay=QUIET_SECONDS,
         miniters=0,
     )
-    with bar, _delayed_interrupt() as check_interrupt:
 
-        def after_step(search: Search) -> None:
-            name, gain = search.default.kernel.record.name, 1 / search.best.cost
-            bar.set_postfix_str(f"{name}: {len(search.trials)} plans, {gain:.2f}x", refresh=False)
-            bar.update(0)
-            check_interrupt()
+    def after_step(search: Search) -> None:
+        name, gain = search.default.kernel.record.name, 1 / search.best.cost
+        bar.set_postfix_str(f"{name}: {len(search.trials)} plans, {gain:.2f}x", refresh=False)
+        bar.update(0)
+        deliver()
 
+    def search_all() -> None:
         for search in searches:
-            check_interrupt()
+            deliver()
             try:
                 outcome = _run(search, effort, after_step)
             except KeyboardInterrupt:
@@ -84,6 +88,9 @@ def _run_all(searches: Iterable[Search], count: int, effort: Effort) -> list[Com
                 raise
             winners.append(_keep(search, effort, outcome))
             bar.update()
+
+    with bar:
+        uninterrupted(search_all, is_patient=True)()
     return winners
 
 
@@ -127,40 +134,5 @@ def _keep(search: Search, effort: Effort, outcome: str) -> CompiledKernel:
     _unclaimed[winner.key] = winner
     listing = diskcache.make_key(key, "searches")
     diskcache.put(listing, sorted({effort, *(diskcache.get(listing) or ())}, reverse=True))
-
-    if settings().DEBUG >= 3:
-        for plan, seconds, _, verdict in record.trials:
-            time = "" if seconds is None else f"{seconds * 1e6:.1f} us"
-            tqdm.write(f"BEAM {time:>13}  {plan}: {verdict}", sys.stderr)
-    if settings().DEBUG:
-        tqdm.write(f"BEAM {compiler.name} {record.name}: {outcome}", sys.stderr)
+    searched.emit(compiler.name, record)
     return winner
-
-
-@contextlib.contextmanager
-def _delayed_interrupt() -> Iterator[Callable[[], None]]:
-    """Holds the first Ctrl-C back until the function that this gives is called.
-
-    Python drops an interrupt that lands in a finalizer, and a search runs very many of those.
-    """
-    is_pressed = False
-
-    def check() -> None:
-        if is_pressed:
-            raise KeyboardInterrupt
-
-    def note(*_: object) -> None:
-        nonlocal is_pressed
-        check()
-        is_pressed = True
-
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield check
-        return
-    signal.signal(signal.SIGINT, note)
-    try:
-        yield check
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    check()

@@ -23,7 +23,7 @@ MAX_COMPUTED = 1 << 20  # a larger factor or count is not worth working with twi
 
 _FOR_INDICES = (int, min, max, range, slice, str, np.arange)
 _SEQUENCES = (list, tuple, collections.deque)
-_PASS_ON = ("tinygrad.config", "tinygrad.lazy.journal")  # decorators that only pass arguments on
+_PASS_ON = ("tinygrad.config", "tinygrad.lazy.writes")  # decorators that only pass arguments on
 
 
 def _is_plain(value: Any) -> bool:

@@ -6,7 +6,7 @@ that it overwrites. A second program computes the watched operands, on their own
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,9 +14,8 @@ import numpy as np
 from tinygrad.config import settings
 from tinygrad.dtype import INT64, from_bits
 from tinygrad.errors import CheckError
-from tinygrad.observe.check import messages, undo
+from tinygrad.observe.check import messages
 from tinygrad.observe.check.blame import Rerun, first
-from tinygrad.observe.check.watched import Watched
 from tinygrad.program.base import Program
 from tinygrad.program.cache import program_for
 from tinygrad.program.interpreter import Array, load
@@ -26,6 +25,7 @@ from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
 from tinygrad.uop.structure import pending, structure_of
 from tinygrad.uop.symbol import Symbol, expression_of, largest
+from tinygrad.uop.watched import Watched
 
 
 class CheckedProgram(Program):
@@ -41,9 +41,10 @@ class CheckedProgram(Program):
         inputs: Sequence[UOp],
         nodes: Sequence[UOp],
         results: Sequence[UOp],
+        take_back: Callable[[UOp, Collection[UOp]], None],
     ) -> None:
         super().__init__(real.structure, {})
-        self.kernels = real.kernels
+        self.kernels, self._take_back = real.kernels, take_back
         self._real, self._real_inputs = real, len(inputs)
         self._nodes, self._checked = nodes, list(results)
         self._leaves = {n for n in nodes if n.buffer is not None or n.op in (Op.BUFFER, Op.SCALAR)}
@@ -76,7 +77,7 @@ class CheckedProgram(Program):
         self._spared = spared
         return outputs
 
-    def run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
+    def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         self._given = dict(zip(self.inputs, inputs, strict=True))
         try:
             if self._watched:
@@ -85,7 +86,6 @@ class CheckedProgram(Program):
             results = zip(self._checked, outputs, strict=False)
             for node, buffer in sorted(results, key=lambda pair: pair[0].serial):
                 self._check_numbers(node, buffer)
-            undo.confirm([*self._checked, *self._leaves])
         finally:
             self._given, self._spared = {}, []
 
@@ -109,7 +109,7 @@ class CheckedProgram(Program):
         self._fail(node, messages.nan_on_device(node, first(is_nan), is_nan.shape))
 
     def _fail(self, culprit: UOp, message: str) -> NoReturn:
-        undo.take_back(culprit, set(self._nodes))
+        self._take_back(culprit, set(self._nodes))
         raise CheckError(message)
 
     def _size(self, size: int) -> int:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tinygrad.config import settings
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
@@ -21,3 +22,7 @@ class Watched(UOp):
 
     def with_sources(self, src: Iterable[UOp]) -> UOp:
         return Watched(*src)
+
+
+def no_nan(x: UOp) -> UOp:
+    return Watched(x) if settings().CHECK and x.dtype.is_float else x

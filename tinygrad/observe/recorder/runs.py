@@ -1,0 +1,201 @@
+"""Each run, trace and compile goes to the open logs.
+
+They hear of everything, from every thread, except from one that has set `Context(VIZ=0)`.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tinygrad.compiler.kernels import CompiledKernel
+from tinygrad.config import settings
+from tinygrad.jit.replay import Capture, Launch
+from tinygrad.jit.tinyjit import replaying, traced
+from tinygrad.lazy import realize
+from tinygrad.observe.check.program import CheckedProgram
+from tinygrad.observe.recorder import buffers
+from tinygrad.observe.recorder.log import Calls, Log, Timed
+from tinygrad.observe.recorder.sites import Origins, Site, Sites
+from tinygrad.observe.recorder.state import (
+    is_paused,
+    listeners,
+    logs,
+    note,
+    now,
+)
+from tinygrad.program.base import Program, launched, running
+from tinygrad.program.cache import building
+from tinygrad.program.sharded import ShardedProgram
+from tinygrad.program.stages import StagedProgram
+from tinygrad.runtime.interface import Buffer, Compiler
+from tinygrad.uop import origins
+from tinygrad.uop.structure import Structure, origins_in
+
+MAX_CAPTURES = 4096
+
+
+class _Caller:
+    """What is known about who runs the next program. `realize.lock` guards it."""
+
+    def __init__(self) -> None:
+        self.sites = Sites()
+        self.realizing: tuple[Structure | None, Origins] = None, ()  # the latest graph
+        self.stages: Iterator[tuple[Origins, str | None]] | None = None
+        self.timed: list[Timed] = []
+        # By the id of a launch's `reads`, which is held here, and which rebound copies share.
+        self.captures: dict[int, tuple[object, Site | None]] = {}
+        self.calls: WeakKeyDictionary[Program, Calls] = WeakKeyDictionary()
+
+
+def attach(log: Log) -> None:
+    global _caller
+    with realize.lock:
+        if not logs:
+            _caller = _Caller()
+            origins.listeners.start()
+            listeners.start()
+        buffers.take_stock(log.memory)
+        logs.append(log)
+
+
+def detach(log: Log) -> None:
+    global _caller
+    with realize.lock:
+        if log in logs:
+            logs.remove(log)
+            if not logs:
+                listeners.stop()
+                origins.listeners.stop()
+                _caller = _Caller()
+        log.settle()
+
+
+def _detach_all() -> None:
+    for log in logs.copy():
+        detach(log)
+
+
+_caller = _Caller()
+os.register_at_fork(after_in_child=_detach_all)
+
+
+@listeners.on(realize.planned)
+def _note_origins(job: realize.Job) -> None:
+    _caller.realizing = job.program.structure, origins_in(job.nodes, job.outputs)
+
+
+@listeners.on(replaying)
+def _note_replay(function: object, capture: Capture | None) -> Iterator[None]:
+    outer = now.launch, now.jit, origins.given.to_buffers
+    now.launch, now.jit = None if capture is None else capture.launch, _name(function)
+    origins.given.to_buffers = origins.here()
+    try:
+        yield
+    finally:
+        now.launch, now.jit, origins.given.to_buffers = outer
+
+
+def _who_runs(program: Program) -> tuple[Origins, str | None]:
+    """The origins of the program's nodes, and the name of the jitted function if it is one."""
+    if _caller.stages is not None:
+        return next(_caller.stages, ((), None))
+    launch, jit = _launch_of(program), None
+    if launch is not None:
+        known, jit = launch.origins, now.jit
+    else:
+        structure, known = _caller.realizing
+        known = known if structure == program.structure else ()
+    # For a capture from before the recording, or a probe of CHECK, the calling line stands in.
+    return known or (origins.here(),) * len(program.structure.nodes), jit
+
+
+def _launch_of(program: Program) -> Launch | None:
+    """A replay runs others too, for its inputs. Under CHECK, its own program is a wrapper."""
+    launch = now.launch
+    return launch if launch and launch.program.structure is program.structure else None
+
+
+def _name(jit: object) -> str:
+    return getattr(jit, "__qualname__", "a jitted function").rpartition("<locals>.")[2]
+
+
+def _site_of_replay(launch: Launch, program: Program) -> Site | None:
+    captures = _caller.captures
+    if (found := captures.get(id(launch.reads))) is None:
+        if len(captures) > MAX_CAPTURES:
+            captures.clear()
+        site = _caller.sites.find(program, *_who_runs(program))
+        if site is not None:
+            site.is_from_earlier = not launch.origins
+        found = captures[id(launch.reads)] = launch.reads, site
+    return found[1]
+
+
+@listeners.on(launched)
+def _note_times(program: Program, seconds: list[float]) -> None:
+    if now.is_busy:  # or else the thread is paused
+        calls = _caller.calls.get(program) or _caller.calls.setdefault(program, Calls(program))
+        _caller.timed.append((calls, perf_counter(), seconds))
+
+
+@listeners.on(running)
+def _note_run(program: Program, inputs: Any, outputs: Sequence[Buffer]) -> Iterator[None]:
+    if isinstance(program, StagedProgram | ShardedProgram):
+        yield from _note_stages(program, inputs)
+        return
+    if now.is_busy or is_paused() or isinstance(program, CheckedProgram):
+        yield
+        return
+    if launch := _launch_of(program):
+        kind, site = "replay", _site_of_replay(launch, program)
+    else:
+        known, jit = _who_runs(program)
+        kind, site = "replay" if jit else "run", _caller.sites.find(program, known, jit)
+    if site is not None:
+        buffers.label_outputs(site, outputs)
+    now.is_busy, _caller.timed, start = True, [], perf_counter()
+    try:
+        yield
+    finally:
+        now.is_busy = False
+        note((kind, program.runtimes[0].name, start, perf_counter(), site, _caller.timed))
+
+
+def _note_stages(program: StagedProgram | ShardedProgram, inputs: Any) -> Iterator[None]:
+    """Each stage is a run of its own, on its own device."""
+    known, jit = _who_runs(program)
+    by_position = dict(enumerate(known))
+    stages = program.positions_for(inputs)
+    _caller.stages = ((tuple(map(by_position.get, stage)), jit) for stage in stages)
+    try:
+        yield
+    finally:
+        _caller.stages = None
+
+
+@listeners.on(traced)
+def _note_trace(function: object, start: float, capture: Capture | None) -> None:
+    runtimes = capture.launch.program.runtimes if capture else []
+    device = runtimes[0].name if runtimes else settings().DEV
+    if not is_paused():
+        note(("trace", device, start, perf_counter(), _name(function), ()))
+
+
+@listeners.on(building)
+def _note_compile(
+    structure: Structure, runtime: Compiler, kernels: dict[str, CompiledKernel], is_cached: bool
+) -> Iterator[None]:
+    was_busy, now.is_busy = now.is_busy, True  # what a search copies is not the user's doing
+    start = perf_counter()
+    try:
+        yield
+    finally:
+        now.is_busy, count = was_busy, f"{len(kernels)} kernel" + "s" * (len(kernels) != 1)
+        source = "the cache gave" if is_cached else f"{len(structure.nodes)} nodes to"
+        label = f"{source} {count}"
+        if not is_paused():
+            note(("compile", runtime.name, start, perf_counter(), label, ()))
