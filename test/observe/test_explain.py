@@ -36,7 +36,7 @@ def test_nodes_name_their_kernels_and_the_reasons_for_their_cuts():
     assert "a product reads each of its elements" in relu["cut"]
     assert "reduce kernels cannot join contract kernels" in second["cut"]
     assert nodes[-1]["cut"] == "it is a result"
-    assert structure.nodes[relu["origin"]][1][0] == "relu"
+    assert structure.nodes[relu["origin"]][1][0].name == "relu"
 
 
 def test_steps_lead_from_the_graph_to_the_spec():

@@ -1,10 +1,13 @@
 """The graph's verifier and printer."""
 
+import gc
+
 import pytest
 
 from tinygrad.dtype import FLOAT32, FLOAT64, INT32
 from tinygrad.errors import CompilerError
 from tinygrad.uop import build
+from tinygrad.uop.composite import Composite
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 from tinygrad.uop.printer import format_graph
@@ -43,3 +46,8 @@ def test_a_sound_graph_prints_a_line_per_node():
         "%3: float32[2, 3] = reshape(%2)",
         "return %3, %0",
     ]
+
+
+def test_no_two_composites_share_a_name():
+    names = [x.name for x in gc.get_objects() if issubclass(type(x), Composite)]
+    assert len(names) == len(set(names)) > 20

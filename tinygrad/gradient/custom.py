@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from tinygrad.uop.composite import body
+from tinygrad.uop.composite import PassThrough
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
 CustomRule = Callable[..., Sequence[UOp | None]]
 
 
-@body
+@PassThrough
 def custom(result: UOp, *inputs: UOp) -> UOp:
     return result
 
@@ -26,9 +26,7 @@ class Custom(UOp):
 
     def __init__(self, rule: CustomRule, result: UOp, *inputs: UOp) -> None:
         src = (result, *inputs)
-        super().__init__(
-            Op.COMPOSITE, src, ("custom", ()), result.shape, result.dtype, result.device
-        )
+        super().__init__(Op.COMPOSITE, src, (custom, ()), result.shape, result.dtype, result.device)
         self.rule = rule
 
     def with_sources(self, src: Iterable[UOp]) -> UOp:

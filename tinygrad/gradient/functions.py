@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tinygrad.uop import build, elementary, floats
+from tinygrad.uop import build, division, elementary, floats
+from tinygrad.uop.composite import Composite
 from tinygrad.uop.node import UOp
 
 SMALLEST_VARIANCE = 1e-12  # PyTorch's, which keeps the slope finite at a chance of 0 or 1
@@ -26,25 +27,25 @@ def _binary_crossentropy(g: UOp, y: UOp, chance: UOp, target: UOp) -> Sequence[U
     return g * (chance - target) / variance, g * (no - yes)
 
 
-FUNCTION_RULES: dict[str, Callable[..., Sequence[UOp]]] = {
-    "nearest": _flat,
-    "sign": _flat,
-    "truncated_float_quotient": _flat,
-    "floored_float_quotient": _flat,
-    "fmod": lambda g, y, a, b: [g, -g * floats.nearest(y.ne(y).where(a, a - y) / b)],
-    "expm1": lambda g, y, x: [g * x.exp()],
-    "exp2": lambda g, y, x: [g * (y * elementary.LN2)],
-    "log1p": lambda g, y, x: [g / (x + 1)],
-    "log2": lambda g, y, x: [g / (x * elementary.LN2)],
-    "log10": lambda g, y, x: [g / (x * elementary.LN10)],
-    "tan": lambda g, y, x: [g * (1 + y * y)],
-    "asin": lambda g, y, x: [g / _one_minus_square(x).sqrt()],
-    "acos": lambda g, y, x: [-g / _one_minus_square(x).sqrt()],
-    "atan": lambda g, y, x: [g / (1 + x * x)],
-    "sinh": lambda g, y, x: [g * elementary.cosh(x)],
-    "cosh": lambda g, y, x: [g * elementary.sinh(x)],
-    "asinh": lambda g, y, x: [g / (1 + x * x).sqrt()],
-    "acosh": lambda g, y, x: [g / (0 - _one_minus_square(x)).sqrt()],
-    "atanh": lambda g, y, x: [g / _one_minus_square(x)],
-    "binary_crossentropy": _binary_crossentropy,
+FUNCTION_RULES: dict[Composite, Callable[..., Sequence[UOp]]] = {
+    floats.nearest: _flat,
+    floats.sign: _flat,
+    division.truncated_float_quotient: _flat,
+    division.floored_float_quotient: _flat,
+    floats.fmod: lambda g, y, a, b: [g, -g * floats.nearest(y.ne(y).where(a, a - y) / b)],
+    elementary.expm1: lambda g, y, x: [g * x.exp()],
+    elementary.exp2: lambda g, y, x: [g * (y * elementary.LN2)],
+    elementary.log1p: lambda g, y, x: [g / (x + 1)],
+    elementary.log2: lambda g, y, x: [g / (x * elementary.LN2)],
+    elementary.log10: lambda g, y, x: [g / (x * elementary.LN10)],
+    elementary.tan: lambda g, y, x: [g * (1 + y * y)],
+    elementary.asin: lambda g, y, x: [g / _one_minus_square(x).sqrt()],
+    elementary.acos: lambda g, y, x: [-g / _one_minus_square(x).sqrt()],
+    elementary.atan: lambda g, y, x: [g / (1 + x * x)],
+    elementary.sinh: lambda g, y, x: [g * elementary.cosh(x)],
+    elementary.cosh: lambda g, y, x: [g * elementary.sinh(x)],
+    elementary.asinh: lambda g, y, x: [g / (1 + x * x).sqrt()],
+    elementary.acosh: lambda g, y, x: [g / (0 - _one_minus_square(x)).sqrt()],
+    elementary.atanh: lambda g, y, x: [g / _one_minus_square(x)],
+    elementary.binary_crossentropy: _binary_crossentropy,
 }

@@ -41,7 +41,7 @@ def _power(g: UOp, y: UOp, base: UOp, exponent: UOp) -> Shares:
 def _logaddexp(g: UOp, y: UOp, a: UOp, b: UOp) -> Shares:
     lead = a - b
     lead = (a.eq(b) & lead.ne(lead)).where(0, lead)  # equal infinities tie
-    return g * composite.call("sigmoid", lead), g * composite.call("sigmoid", -lead)
+    return g * composite.sigmoid(lead), g * composite.sigmoid(-lead)
 
 
 def _reduce(g: UOp, y: UOp, x: UOp) -> Shares:
@@ -157,15 +157,15 @@ def _first_max(g: UOp, y: UOp, x: UOp, axes: composite.Axes) -> UOp:
 
 
 # These take the composite's parameters too, and give the share of its first operand.
-_COMPOSITE_RULES: dict[str, Callable[..., UOp]] = {
-    "relu": lambda g, y, x: (y <= 0).where(0, g),
-    "overwritten": lambda g, y, old, new: g,
-    "sigmoid": lambda g, y, x: g * (y * (1 - y)),
-    "gelu": _gelu,
-    "softmax": lambda g, y, x, axes, **_: y * (g - build.total(g * y, axes)),
-    "log_softmax": lambda g, y, x, axes: g - y.exp() * build.total(g, axes),
-    "normalize": _normalize,
-    "first_max": _first_max,
+_COMPOSITE_RULES: dict[composite.Composite, Callable[..., UOp]] = {
+    composite.relu: lambda g, y, x: (y <= 0).where(0, g),
+    composite.overwritten: lambda g, y, old, new: g,
+    composite.sigmoid: lambda g, y, x: g * (y * (1 - y)),
+    composite.gelu: _gelu,
+    composite.softmax: lambda g, y, x, axes, **_: y * (g - build.total(g * y, axes)),
+    composite.log_softmax: lambda g, y, x, axes: g - y.exp() * build.total(g, axes),
+    composite.normalize: _normalize,
+    composite.first_max: _first_max,
 }
 
 
@@ -173,7 +173,7 @@ def rule_for(node: UOp) -> Rule | None:
     """None for a composite that is differentiated through its body."""
     if node.op is not Op.COMPOSITE:
         return _RULES[node.op]
-    name, parameters = node.arg
-    if name not in _COMPOSITE_RULES:
-        return FUNCTION_RULES.get(name)
-    return lambda g, y, *src: [_COMPOSITE_RULES[name](g, y, *src, **dict(parameters))]
+    own, parameters = node.arg
+    if own not in _COMPOSITE_RULES:
+        return FUNCTION_RULES.get(own)
+    return lambda g, y, *src: [_COMPOSITE_RULES[own](g, y, *src, **dict(parameters))]

@@ -120,7 +120,7 @@ class _TracedHome(Home):
         value = self._exchange(narrowing, (narrowing[-1] if narrowing else cell._root)._node, False)
         for view in rest:
             value = view._step.read(value)
-        history.unrepeatable.add(node := composite.call("overwritten", unread, value))
+        history.unrepeatable.add(node := composite.overwritten(unread, value))
         self._accesses.reads.append(node)
         self._accesses.is_in_place &= self.kind == IN_PLACE
         return node

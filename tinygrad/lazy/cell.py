@@ -232,7 +232,7 @@ class Cell:
         part, value = value, _NOT_RECORDING._run(whole, value) if leaves else whole(value)
         if base._node.marked and not leaves and (is_detached or not settings().recording):
             # As in PyTorch, gradients do not notice a write that is not recorded.
-            value = _RECORDING._run(composite.call, "overwritten", base._node, value.detach())
+            value = _RECORDING._run(composite.overwritten, base._node, value.detach())
         if base._home is not None:
             base._update_home(base._home, cell, part, value)
         if base._home is None:

@@ -133,7 +133,7 @@ class MemoryHome(Home):
             value = view._step.read(value)
         if not has_gradient:
             return value
-        return composite.call("overwritten", _standing_for(unread, Unread(unread.nbytes)), value)
+        return composite.overwritten(_standing_for(unread, Unread(unread.nbytes)), value)
 
     def _snapshot(self, region: Region, like: UOp) -> Buffer:
         """Ops that read the same values share one copy, for as long as any of them needs it."""

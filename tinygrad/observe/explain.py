@@ -130,7 +130,7 @@ def _graph_step(rule: Rule, node: UOp, result: UOp) -> Data:
     return {
         "pass": rule.__module__.rpartition(".")[2],
         "rule": rule.__name__,
-        "subject": node.arg[0] if node.op is Op.COMPOSITE else node.op.name.lower(),
+        "subject": node.arg[0].name if node.op is Op.COMPOSITE else node.op.name.lower(),
         "about": (rule.__doc__ or rule.__name__.replace("_", " ").capitalize()).split("\n")[0],
         "before": format_part(
             toposort([node], lambda x: x is node or (x in node.src and x not in inputs)),

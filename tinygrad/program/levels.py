@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tinygrad.uop.composite import PassThrough, composite_of
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import SOURCES, TRANSFERS, VIEWS, Op
 
 _FREE = VIEWS | SOURCES | {Op.ALIAS}
 _SHRINKING = {Op.CONTRACT, Op.REDUCE, Op.COMPOSITE}
-_PASSED_THROUGH = {"custom", "recomputed"}  # composites whose other operands serve gradients alone
 
 
 class Level(NamedTuple):
@@ -30,7 +30,7 @@ def tidy(nodes: Sequence[UOp]) -> None:
     for node in nodes:
         if node.op is Op.PARAM:
             node.op, node.device = (Op.SCALAR, None) if node.arg[1] else (Op.BUFFER, node.device)
-        elif node.op is Op.COMPOSITE and node.arg[0] in _PASSED_THROUGH:
+        elif isinstance(composite_of(node), PassThrough):
             node.op, node.src, node.arg = Op.ALIAS, node.src[:1], None
         if node.op in (Op.ALIAS, Op.COPY):
             node.op = Op.ALIAS if node.src[0].device in (None, node.device) else Op.COPY

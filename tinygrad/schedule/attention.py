@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 from tinygrad.dtype import index_dtype
 from tinygrad.uop import build
-from tinygrad.uop.attention import is_blocked
+from tinygrad.uop.attention import Attention, attention_of_prefixes, is_blocked
+from tinygrad.uop.composite import composite_of
 from tinygrad.uop.node import UOp, const, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import Rules, rewrite
@@ -21,7 +22,7 @@ MAX_WIDTH = 2048  # of a head: a block of queries and one of results must fit in
 
 def keep_attention_whole(outputs: Sequence[UOp]) -> list[UOp]:
     nodes = toposort(outputs)
-    found = [n for n in nodes if n.op is Op.COMPOSITE and n.arg[0].startswith("attention")]
+    found = [n for n in nodes if isinstance(composite_of(n), Attention)]
     if not found:
         return list(outputs)
     # A gradient reads the queries too, and would rather have the weights than compute them again.
@@ -32,10 +33,10 @@ def keep_attention_whole(outputs: Sequence[UOp]) -> list[UOp]:
     @rules.on(Op.COMPOSITE)
     def as_one_op(node: UOp, *src: UOp) -> UOp | None:
         """Attention stays whole, for a kernel with an online softmax."""
-        if not node.arg[0].startswith("attention") or not all(x.size for x in src):
+        if not isinstance(node.arg[0], Attention) or not all(x.size for x in src):
             return None
         (q, k, v, *bias), options = src, dict(node.arg[1])
-        has_lengths = node.arg[0] == "attention_of_prefixes"
+        has_lengths = node.arg[0] is attention_of_prefixes
         pays = is_blocked(q.shape, k.shape) or not is_trained
         if not (has_lengths or pays) or max(q.shape[-1], v.shape[-1]) > MAX_WIDTH:
             return None

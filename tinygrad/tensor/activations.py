@@ -15,7 +15,7 @@ SOFTPLUS_IS_LINEAR = 40  # from here on, log1p(exp(-x)) is below half an ulp of 
 
 
 def _sigmoid(x: UOp) -> UOp:
-    return composite.call("sigmoid", x)
+    return composite.sigmoid(x)
 
 
 def _cut_below(x: UOp, low: UOp) -> UOp:
@@ -45,7 +45,7 @@ class Activations(Transcendental):
         >>> Tensor([-1.0, 0.0, 2.0]).relu().numpy()
         array([0., 0., 2.], dtype=float32)
         """
-        return self._of(composite.call("relu", self._value))
+        return self._of(composite.relu(self._value))
 
     def relu6(self) -> Self:
         """`min(max(x, 0), 6)`.
@@ -152,7 +152,7 @@ class Activations(Transcendental):
         array([-0.1588,  0.    ,  1.9546], dtype=float32)
         """
         if choice("gelu", approximate, "approximation", ("tanh", "none")) == "tanh":
-            return self._in_float(lambda x: composite.call("gelu", x))
+            return self._in_float(lambda x: composite.gelu(x))
         return self._in_float(lambda x: x * 0.5 * (1 + (x * math.sqrt(0.5)).apply(Op.ERF)))
 
     def quick_gelu(self) -> Self:

@@ -129,7 +129,7 @@ class Losses(Networks):
         given, axis = self._classes(op, target, axis)
 
         def smoothed(x: UOp, pick: Callable[[UOp], UOp]) -> UOp:
-            surprise = -composite.call("log_softmax", x, axes=(axis,))
+            surprise = -composite.log_softmax(x, axes=(axis,))
             if not smoothing:
                 return pick(surprise)
             share = scalar(smoothing, x.dtype)

@@ -59,9 +59,7 @@ class Networks(Pooling):
         axes = tuple(sorted(many_axes("layernorm", axis, self.shape)))
         eps = float(real("layernorm", eps, "eps"))
         source = self._of(near_zero(self._value, axes)) if self.dtype.is_int else self
-        return source._in_float(
-            lambda x: composite.call("normalize", x, scalar(eps, x.dtype), axes=axes)
-        )
+        return source._in_float(lambda x: composite.normalize(x, scalar(eps, x.dtype), axes=axes))
 
     def rms_norm(self, weight: Operand | None = None, eps: float = 1e-6) -> Self:
         """Scale the last axis to a mean square of 1, and multiply by `weight`.

@@ -68,7 +68,7 @@ class Pooling(Convolution):
         windows, rank = Windows.of("max_pool2d", self.shape, slides, ceil_mode), len(slides)
         spread = windows.over_padded(self._value, self.dtype.min, self.dtype.min)
         shape, taps = spread.shape[:-rank], _taps(spread, windows)
-        best = composite.call("first_max", spread, shape=shape + (1,) * rank, axes=taps)
+        best = composite.first_max(spread, shape=shape + (1,) * rank, axes=taps)
         result = self._of(build.reshape(best, shape))
         if not flag("max_pool2d", return_indices, "return_indices"):
             return result

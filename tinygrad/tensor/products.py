@@ -14,8 +14,8 @@ from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling
 from tinygrad.tensor.base import NUMBERS, Operand
 from tinygrad.tensor.random import Random
-from tinygrad.uop import build, composite
-from tinygrad.uop.attention import attention_weights
+from tinygrad.uop import build
+from tinygrad.uop.attention import attention, attention_weights
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
 from tinygrad.uop.ops import Op
 from tinygrad.uop.symbol import bounds
@@ -161,9 +161,7 @@ class Products(Random):
             return self._of(build.matmul(weights.dropout(dropout_p)._value, v).cast(dtype))
         shape = (*batch, q.shape[-2], v.shape[-1])
         return self._of(
-            composite.call(
-                "attention", q, k, v, *bias, shape=shape, scale=scale, causal=causal
-            ).cast(dtype)
+            attention(q, k, v, *bias, shape=shape, scale=scale, causal=causal).cast(dtype)
         )
 
 

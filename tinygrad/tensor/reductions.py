@@ -56,11 +56,11 @@ def _logsumexp(x: UOp, axes: tuple[int, ...]) -> UOp:
 
 
 def _softmax(x: UOp, axes: tuple[int, ...]) -> UOp:
-    return composite.call("softmax", x, axes=axes)
+    return composite.softmax(x, axes=axes)
 
 
 def _log_softmax(x: UOp, axes: tuple[int, ...]) -> UOp:
-    return composite.call("log_softmax", x, axes=axes)
+    return composite.log_softmax(x, axes=axes)
 
 
 class Reductions(Scans):

@@ -12,7 +12,7 @@ import math
 
 from tinygrad.dtype import index_dtype
 from tinygrad.uop import build
-from tinygrad.uop.composite import body, call
+from tinygrad.uop.composite import Composite, softmax
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.recompute import checkpoint
 from tinygrad.uop.symbol import is_symbolic, largest
@@ -20,6 +20,10 @@ from tinygrad.uop.symbol import is_symbolic, largest
 BLOCK_SCORES = 1 << 21  # elements: with fewer, the launches and the scheduling start to show
 MIN_BLOCK_ROWS = 128  # enough to pay for packing the keys
 CAUSAL_LENGTHS = 4  # blocks skip the keys that they cannot see, in this many steps
+
+
+class Attention(Composite):
+    """It takes queries, keys and values first, and a device may have a kernel for it."""
 
 
 def _block_rows(q: Shape, k: Shape) -> int:
@@ -31,7 +35,7 @@ def is_blocked(q: Shape, k: Shape) -> bool:
     return q[-2] >= 2 * _block_rows(q, k)
 
 
-@body
+@Attention
 def attention_of_prefixes(
     q: UOp, k: UOp, v: UOp, queries: UOp, keys: UOp, *bias: UOp, scale: float, causal: bool
 ) -> UOp:
@@ -39,10 +43,10 @@ def attention_of_prefixes(
     is_key = build.iota(k.shape[-2], keys.dtype) < keys
     k, v = (build.reshape(is_key, (k.shape[-2], 1)).where(x, 0) for x in (k, v))
     mask = is_key.where(sum(bias, q.like(0)), -math.inf)
-    return attention(q, k, v, mask, scale=scale, causal=causal)
+    return attention.body(q, k, v, mask, scale=scale, causal=causal)
 
 
-@body
+@Attention
 def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) -> UOp:
     axis, (queries, keys) = len(q.shape) - 2, (q.shape[-2], k.shape[-2])
     most_q, most_k = largest(q.shape), largest(k.shape)
@@ -50,7 +54,7 @@ def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) ->
         return build.matmul(attention_weights(q, k, *bias, scale=scale, causal=causal), v)
     if is_symbolic([queries]):
         q, *terms = (_with_rows(x, queries, most_q[-2]) for x in (q, *bias))
-        result = attention(q, k, v, *terms, scale=scale, causal=causal)
+        result = attention.body(q, k, v, *terms, scale=scale, causal=causal)
         return build.narrow(result, axis, 0, queries)
 
     block_count = -(-queries // _block_rows(most_q, most_k))
@@ -96,4 +100,4 @@ def attention_weights(
         dtype = first_query.dtype if first_query else index_dtype(sum(scores.shape[-2:]))
         key, query = (build.positions(scores.shape, axis, dtype) for axis in (last, last - 1))
         scores = (key <= (query + first_query if first_query else query)).where(scores, -math.inf)
-    return call("softmax", scores, axes=(last,), zero_if_masked=True)
+    return softmax(scores, axes=(last,), zero_if_masked=True)

@@ -1,7 +1,6 @@
 """Ops that stay whole until scheduling, so that each can have a stable gradient of its own.
 
-A composite node names its body. The body is written in plain graph ops, and takes its place once
-gradients are done.
+A composite's body is written in plain graph ops, and takes its place once gradients are done.
 """
 
 from __future__ import annotations
@@ -18,61 +17,73 @@ from tinygrad.uop.ops import COMPOSITE, Op
 from tinygrad.uop.symbol import bounds
 
 Axes = tuple[int, ...]
-BODIES: dict[str, Callable[..., UOp]] = {}
 
 GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 GELU_CUBIC = GELU_LINEAR * 0.044715
 
 
-def body(function: Callable[..., UOp]) -> Callable[..., UOp]:
-    BODIES[function.__name__] = function
-    return function
+class Composite:
+    """Decorates a body. Calling the result builds a node, whose `arg` is it and the parameters."""
+
+    def __init__(self, body: Callable[..., UOp]) -> None:
+        self.body, self.name = body, body.__name__
+
+    def __repr__(self) -> str:
+        return self.name  # which is part of a key on disk, so no two may share one
+
+    def __call__(self, *src: UOp, shape: Shape | None = None, **parameters: Any) -> UOp:
+        """It has the dtype of the first operand and, by default, its shape too."""
+        arg = (self, tuple(parameters.items()))
+        return UOp(COMPOSITE, src, arg, src[0].shape if shape is None else shape, src[0].dtype)
 
 
-def call(name: str, *src: UOp, shape: Shape | None = None, **parameters: Any) -> UOp:
-    """A composite node with the dtype of its first operand and, by default, its shape too."""
-    arg = (name, tuple(parameters.items()))
-    return UOp(COMPOSITE, src, arg, src[0].shape if shape is None else shape, src[0].dtype)
+class Elementwise(Composite):
+    """Its operands broadcast."""
+
+    def __call__(self, *src: UOp, shape: Shape | None = None, **parameters: Any) -> UOp:
+        return UOp(COMPOSITE, src, (self, ()), broadcast(src), src[0].dtype)
 
 
-def elementwise(formula: Callable[..., UOp]) -> Callable[..., UOp]:
-    """Makes `formula` a body, and gives a function that calls it on operands that broadcast."""
-    body(formula)
-    return lambda *src: call(formula.__name__, *src, shape=broadcast(src))
+class PassThrough(Composite):
+    """It has the value of its first operand. The others serve its gradient alone."""
+
+
+def composite_of(node: UOp) -> Composite | None:
+    return node.arg[0] if node.op is COMPOSITE else None
 
 
 def expand(node: UOp) -> UOp:
-    name, parameters = node.arg
-    return BODIES[name](*node.src, **dict(parameters))
+    own: Composite = node.arg[0]
+    return own.body(*node.src, **dict(node.arg[1]))
 
 
-@body
+@Composite
 def relu(x: UOp) -> UOp:
     return x.apply(Op.MAX, 0)
 
 
-@body
+@Composite
 def overwritten(old: UOp, new: UOp) -> UOp:
     """The new value, whose gradient goes to the old one."""
     return new
 
 
-@body
+@Composite
 def sigmoid(x: UOp) -> UOp:
     return 1 / (1 + (-x).exp())
 
 
 def gelu_gate(x: UOp) -> UOp:
     """(1 + tanh(u)) / 2 is sigmoid(2u), which costs less and does not cancel for negative x."""
-    return call("sigmoid", x * (x * x * GELU_CUBIC + GELU_LINEAR))
+    return sigmoid(x * (x * x * GELU_CUBIC + GELU_LINEAR))
 
 
-@body
+@Composite
 def gelu(x: UOp) -> UOp:
     return x * gelu_gate(x)
 
 
-@body
+@Composite
 def softmax(x: UOp, axes: Axes, zero_if_masked: bool = False) -> UOp:
     """A row that is all -inf gives NaN, or zeros with `zero_if_masked`."""
     top = build.reduce(x, Op.MAX, axes)
@@ -83,13 +94,13 @@ def softmax(x: UOp, axes: Axes, zero_if_masked: bool = False) -> UOp:
     return powers * (total.eq(0).where(0, 1 / total) if zero_if_masked else 1 / total)
 
 
-@body
+@Composite
 def log_softmax(x: UOp, axes: Axes) -> UOp:
     shifted = x - build.reduce(x, Op.MAX, axes)
     return shifted - build.total(shifted.exp(), axes).log()
 
 
-@body
+@Composite
 def normalize(x: UOp, eps: UOp, axes: Axes) -> UOp:
     """Zero mean and unit variance over `axes`: the heart of layer norm and batch norm."""
     moments = Moments(x, axes)
@@ -116,7 +127,7 @@ def latest_best(x: UOp, running: UOp, axis: int) -> UOp:
     return build.scan(is_best.where(build.positions(x.shape, axis), 0), Op.MAX, axis)
 
 
-@body
+@Composite
 def first_max(x: UOp, axes: Axes) -> UOp:
     """A maximum whose gradient goes to the first of several equal elements, as in max pooling."""
     return build.reduce(x, Op.MAX, axes)

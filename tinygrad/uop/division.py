@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tinygrad.uop import floats
-from tinygrad.uop.composite import elementwise
+from tinygrad.uop.composite import Elementwise
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
@@ -32,12 +32,12 @@ def floored_remainder(a: UOp, b: UOp) -> UOp:
     return _was_rounded_up(rest, b).where(rest + b, rest)
 
 
-@elementwise
+@Elementwise
 def truncated_float_quotient(a: UOp, b: UOp) -> UOp:
     return floats.trunc(a / b)
 
 
-@elementwise
+@Elementwise
 def floored_float_quotient(a: UOp, b: UOp) -> UOp:
     """As Python's. floor(a / b) would make 1 // 0.1 ten, though ten times that float exceeds 1."""
     rest = floats.fmod(a, b)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from tinygrad.dtype import FLOAT32, MANTISSA_BITS, SIGNED
-from tinygrad.uop.composite import elementwise
+from tinygrad.uop.composite import Elementwise
 from tinygrad.uop.floats import (
     BIAS,
     as_integer,
@@ -36,13 +36,13 @@ def _expm1_term(k: int) -> float:
     return 1 / math.factorial(k + 2)
 
 
-@elementwise
+@Elementwise
 def expm1(x: UOp) -> UOp:
     near = x + x * x * power_series(x, _expm1_term, -1, 1)
     return x.eq(0).where(x, (magnitude(x) < 1).where(near, x.exp() - 1))
 
 
-@elementwise
+@Elementwise
 def exp2(x: UOp) -> UOp:
     """Exact at whole numbers. Scaling twice reaches both the subnormals and inf."""
     limit = 2 * (BIAS[x.dtype] - 1)
@@ -54,7 +54,7 @@ def exp2(x: UOp) -> UOp:
     return scaled * power_of_two(exponent - half, x.dtype)
 
 
-@elementwise
+@Elementwise
 def log1p(x: UOp) -> UOp:
     """The second term restores what 1 + x rounds away."""
     whole = x + 1
@@ -73,14 +73,14 @@ def _log_parts(x: UOp) -> tuple[UOp, UOp]:
     return logarithm, exponent.cast(x.dtype) - is_subnormal.where(x.like(width), 0)
 
 
-@elementwise
+@Elementwise
 def log2(x: UOp) -> UOp:
     """Exact at powers of two."""
     logarithm, exponent = _log_parts(x)
     return exponent + logarithm * (1 / LN2)
 
 
-@elementwise
+@Elementwise
 def log10(x: UOp) -> UOp:
     logarithm, exponent = _log_parts(x)
     return exponent * _LOG10_2_HIGH + (exponent * _LOG10_2_LOW + logarithm * math.log10(math.e))
@@ -93,7 +93,7 @@ def softplus(x: UOp) -> UOp:
 # Circular functions
 
 
-@elementwise
+@Elementwise
 def tan(x: UOp) -> UOp:
     return x.apply(Op.SIN) / x.apply(Op.COS)
 
@@ -123,20 +123,20 @@ def _reduced_asin(size: UOp) -> tuple[UOp, UOp]:
     return is_far, is_far.where(angle * 2, angle)
 
 
-@elementwise
+@Elementwise
 def asin(x: UOp) -> UOp:
     is_far, angle = _reduced_asin(magnitude(x))
     return with_sign_of(is_far.where(_right_angles_plus(x.like(1), -angle), angle), x)
 
 
-@elementwise
+@Elementwise
 def acos(x: UOp) -> UOp:
     is_far, angle = _reduced_asin(magnitude(x))
     count = is_far.where((x < 0).where(x.like(2), 0), 1)
     return _right_angles_plus(count, with_sign_of(is_far.where(angle, -angle), x))
 
 
-@elementwise
+@Elementwise
 def atan(x: UOp) -> UOp:
     """Turning back by an eighth or a quarter of a circle leaves a tangent of at most 1/2."""
     size = magnitude(x)
@@ -163,14 +163,14 @@ def _half_exp_plus(size: UOp, sign: int) -> UOp:
     return is_large.where(power * 0.5 * power, power * 0.5 + sign * 0.5 / power)
 
 
-@elementwise
+@Elementwise
 def sinh(x: UOp) -> UOp:
     size, square = magnitude(x), x * x
     near = size + size * (square * power_series(square, _sinh_term, 0, 1))
     return with_sign_of((size < 1).where(near, _half_exp_plus(size, -1)), x)
 
 
-@elementwise
+@Elementwise
 def cosh(x: UOp) -> UOp:
     return _half_exp_plus(magnitude(x), 1)
 
@@ -181,20 +181,20 @@ def _log1p_or_log_of_twice(excess: UOp, size: UOp) -> UOp:
     return log1p(is_large.where(size, excess)) + is_large.where(size.like(LN2), 0)
 
 
-@elementwise
+@Elementwise
 def asinh(x: UOp) -> UOp:
     size, square = magnitude(x), x * x
     return with_sign_of(_log1p_or_log_of_twice(size + square / (1 + (1 + square).sqrt()), size), x)
 
 
-@elementwise
+@Elementwise
 def acosh(x: UOp) -> UOp:
     above = x - 1
     excess = above + (above * 2 + above * above).sqrt()
     return (x < 1).where(math.nan, _log1p_or_log_of_twice(excess, x))
 
 
-@elementwise
+@Elementwise
 def atanh(x: UOp) -> UOp:
     size = magnitude(x)
     return with_sign_of(log1p(size * 2 / (1 - size)) * 0.5, x)
@@ -210,7 +210,7 @@ def floored_logs(chance: UOp) -> tuple[UOp, UOp]:
     return chance.log().apply(Op.MAX, LOG_FLOOR), log1p(-chance).apply(Op.MAX, LOG_FLOOR)
 
 
-@elementwise
+@Elementwise
 def binary_crossentropy(chance: UOp, target: UOp) -> UOp:
     yes, no = floored_logs(chance)
     return (target - 1) * no - target * yes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tinygrad.dtype import FLOAT32, FLOAT64, MANTISSA_BITS, SIGNED, DType
-from tinygrad.uop.composite import elementwise
+from tinygrad.uop.composite import Elementwise
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
@@ -48,14 +48,14 @@ def trunc(x: UOp) -> UOp:
     return with_sign_of(floor(magnitude(x)), x)
 
 
-@elementwise
+@Elementwise
 def nearest(x: UOp) -> UOp:
     """The nearest whole number, ties to even: a sum with 2^mantissa has no bits for a fraction."""
     size, limit = magnitude(x), 2.0 ** MANTISSA_BITS[x.dtype]
     return (size < limit).where(with_sign_of(size + limit - limit, x), x)
 
 
-@elementwise
+@Elementwise
 def sign(x: UOp) -> UOp:
     return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
 
@@ -78,7 +78,7 @@ def _product_modulo(a: UOp, b: UOp, modulus: UOp, dtype: DType) -> UOp:
     return rest - floor(rest.cast(dtype) * inverse + 0.5).cast(a.dtype) * modulus
 
 
-@elementwise
+@Elementwise
 def fmod(a: UOp, b: UOp) -> UOp:
     """The remainder with the sign of `a`, exact however large the quotient is.
 

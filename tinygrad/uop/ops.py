@@ -73,7 +73,7 @@ class Op(IntEnum):
     ARGSORT = auto()  # (axis, descending); keeps as many positions as its shape says
     CONTRACT = auto()  # axis labels of the two operands and of the result, as in einsum
     ATTEND = auto()  # scale; operands are q, k, v, how many keys each query sees, and any bias
-    COMPOSITE = auto()  # (name, parameters): see composite.py
+    COMPOSITE = auto()  # (a Composite, its parameters): see composite.py
 
     # These never reach the scheduler
     EXCHANGE = (

@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 
 from tinygrad.dtype import Number, from_bits, index_dtype, promote
 from tinygrad.uop import build, composite
+from tinygrad.uop.attention import attention, attention_of_prefixes
 from tinygrad.uop.node import Shape, UOp, const, deriving, scalar
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import evaluate
@@ -30,7 +31,7 @@ def pad_to_bounds(nodes: Sequence[UOp]) -> dict[UOp, UOp]:
         if node.op is Op.SCALAR:
             return node
         has_symbols = any(is_symbolic(x.shape) for x in (node, *node.src))
-        if has_symbols and node.op is Op.COMPOSITE and node.arg[0] != "attention":
+        if has_symbols and node.op is Op.COMPOSITE and node.arg[0] is not attention:
             with deriving.around(node, False):
                 body = composite.expand(node)
             return (yield body).alias()
@@ -224,7 +225,7 @@ def _attention(node: UOp, q: UOp, k: UOp, v: UOp, *bias: UOp) -> UOp:
     q, k = (_masked(x, node.src[0].shape, [len(x.shape) - 1], 0) for x in (q, k))
     queries, keys = (scalar(length, index_dtype(length)) for length in lengths)
     src, shape = (q, k, v, queries, keys, *bias), largest(node.shape)
-    return composite.call("attention_of_prefixes", *src, shape=shape, **dict(node.arg[1]))
+    return attention_of_prefixes(*src, shape=shape, **dict(node.arg[1]))
 
 
 _RULES: dict[Op, Callable[..., UOp]] = {

@@ -8,23 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tinygrad.uop.composite import body
+from tinygrad.uop.composite import PassThrough, composite_of
 from tinygrad.uop.node import UOp, deriving, toposort
 from tinygrad.uop.ops import Op
 
 
-@body
+@PassThrough
 def recomputed(result: UOp, *inputs: UOp) -> UOp:
     return result
 
 
 def checkpoint(result: UOp, inputs: Sequence[UOp]) -> UOp:
     src = (result, *dict.fromkeys(inputs))
-    return UOp(Op.COMPOSITE, src, ("recomputed", ()), result.shape, result.dtype, result.device)
+    return UOp(Op.COMPOSITE, src, (recomputed, ()), result.shape, result.dtype, result.device)
 
 
 def is_checkpoint(node: UOp) -> bool:
-    return node.op is Op.COMPOSITE and node.arg[0] == "recomputed"
+    return composite_of(node) is recomputed
 
 
 def inside(node: UOp) -> set[UOp]:

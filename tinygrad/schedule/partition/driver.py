@@ -16,6 +16,7 @@ from tinygrad.mesh import Layout, Mesh, fitted, piece_shapes
 from tinygrad.schedule.partition import pieces
 from tinygrad.schedule.partition.values import Collective, Sharded, nothing, replicated
 from tinygrad.uop import build, composite
+from tinygrad.uop.attention import Attention
 from tinygrad.uop.node import UOp, next_serial, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import evaluate
@@ -87,7 +88,7 @@ def _plain(value: Value, device: str | None) -> UOp:
 
 def _in_other_terms(node: UOp, src: Sequence[Value]) -> UOp | None:
     """An equal node whose ops have rules of their own."""
-    if node.op is Op.COMPOSITE and not node.arg[0].startswith("attention"):
+    if node.op is Op.COMPOSITE and not isinstance(node.arg[0], Attention):
         return composite.expand(node) if any(isinstance(x, Sharded) for x in src) else None
     if node.op is Op.SLICE and isinstance(x := src[0], Sharded) and x.layout and node.size:
         axis = x.layout.axis
