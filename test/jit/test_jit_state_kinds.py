@@ -175,6 +175,11 @@ configs = [config]
 > y = y * next(iter(configs)).scale
 ! config.table[0] = 3
 
+# a logger's level, asked of an unknown value
+loggers = [logging.Logger('log')]
+> y = y + next(iter(loggers)).level
+! loggers[0].setLevel(3)
+
 # a method of Tensor that is replaced
 from unittest import mock
 patch = mock.patch.object(Tensor, 'relu', Tensor.neg)

@@ -272,8 +272,11 @@ class Reads:
         kind, state = type(value), self.state
         if issubclass(kind, Cell):
             return self._hold(value)
-        if purity.is_output(value):
-            return []
+        if purity.is_output(value):  # only what is asked of it counts, such as a logger's level
+            if not self._is_transparent(value):
+                return []
+            self._holders[id(value)] = value
+            return self._ask(value, list(self._asked))
         if kind is types.FunctionType:
             return self._behind_function(value)
         if is_among(value, _REFLECTIVE) or is_among(kind, _REFLECTIVE):
