@@ -108,3 +108,17 @@ def test_the_installed_copy_trains_a_model(site, tmp_path):
     report = json.loads(run(sys.executable, "-c", TRAIN, cwd=tmp_path, **variables))
     assert Path(report["module"]).is_relative_to(site)
     assert report["losses"][-1] < report["losses"][0] / 100
+
+
+def test_the_import_changes_no_hook_or_setting_of_python(run_script):
+    source = """
+        import gc, signal, sys, threading
+        def state():
+            hooks = sys.excepthook, sys.unraisablehook, threading.excepthook, sys.gettrace()
+            limits = sys.getswitchinterval(), sys.getrecursionlimit(), gc.get_threshold()
+            return hooks, limits, gc.isenabled(), signal.getsignal(signal.SIGINT)
+        before = state()
+        import tinygrad
+        print(state() == before, threading.active_count())
+        """
+    assert run_script(source) == ["True", "1"]
