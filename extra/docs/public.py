@@ -21,19 +21,17 @@ FAMILIES = {
     "writing": "Writing",
     "reading": "Reading and realizing",
     "tensor": "Casts",
-    "devices": "Devices",
+    "devices": "Devices and sharding",
     "creation": "Creation",
     "memory": "Files and shared memory",
     "random": "Random numbers",
     "autograd": "Gradients",
-    "reshaping": "Reshaping",
-    "slicing": "Slicing",
+    "reshaping": "Reshaping and slicing",
     "padding": "Padding",
     "diagonals": "Diagonals",
     "movement": "Joining and repeating",
-    "indexing": "Indexing",
+    "indexing": "Indexing and masks",
     "gathering": "Gathering and scattering",
-    "masks": "Masks",
     "arithmetic": "Arithmetic",
     "logic": "Comparisons and bits",
     "functions": "Elementwise functions",
@@ -45,11 +43,9 @@ FAMILIES = {
     "linalg": "Linear algebra",
     "convolution": "Convolution",
     "pooling": "Pooling",
-    "resizing": "Resizing",
     "networks": "Networks",
     "losses": "Losses",
 }
-LAST_FAMILY = {"spellings": "Other spellings"}
 OPAQUE = ("UOp",)  # programs pass these around, but their members are internal
 
 
@@ -143,8 +139,8 @@ def families(tensor: Name) -> Iterator[tuple[str, str, list[Name]]]:
     for member in tensor.members:
         by_module.setdefault(member.source.rsplit(".", 2)[0], []).append(member)
     modules = {module.rpartition(".")[2]: module for module in by_module}
-    others = {file: file.capitalize() for file in modules if file not in FAMILIES | LAST_FAMILY}
-    for file, title in (FAMILIES | others | LAST_FAMILY).items():
+    others = {file: file.capitalize() for file in modules if file not in FAMILIES}
+    for file, title in (FAMILIES | others).items():
         if module := modules.get(file):
             summary = "" if module == Tensor.__module__ else sys.modules[module].__doc__ or ""
             yield title, summary.partition("\n\n")[0], by_module[module]

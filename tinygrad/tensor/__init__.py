@@ -1,16 +1,52 @@
-"""The public `Tensor`. Each family of ops is a class in its own file, built on the one before."""
+"""The public `Tensor`, composed of families of ops. Each is a class on `Base` in its own file.
+
+A family knows only `Base`. What several need is a method of `Base`, or a plain function.
+"""
 
 from __future__ import annotations
 
+import sys
+from types import FunctionType
 from typing import Self
 
 from tinygrad import dtype as _types
-from tinygrad.tensor.spellings import Spellings
+from tinygrad.dtype import DTypeLike
+from tinygrad.tensor.activations import Activations
+from tinygrad.tensor.arithmetic import Arithmetic
+from tinygrad.tensor.autograd import Autograd
+from tinygrad.tensor.base import Base
+from tinygrad.tensor.convolution import Convolution
+from tinygrad.tensor.creation import Creation
+from tinygrad.tensor.devices import Devices
+from tinygrad.tensor.diagonals import Diagonals
+from tinygrad.tensor.functions import Functions
+from tinygrad.tensor.gathering import Gathering
+from tinygrad.tensor.indexing import Indexing
+from tinygrad.tensor.linalg import LinearAlgebra
+from tinygrad.tensor.logic import Logic
+from tinygrad.tensor.losses import Losses
+from tinygrad.tensor.memory import Memory
+from tinygrad.tensor.movement import Movement
+from tinygrad.tensor.networks import Networks
+from tinygrad.tensor.padding import Padding
+from tinygrad.tensor.pooling import Pooling
+from tinygrad.tensor.products import Products
+from tinygrad.tensor.random import Random
+from tinygrad.tensor.reading import Reading
+from tinygrad.tensor.reductions import Reductions
+from tinygrad.tensor.reshaping import Reshaping
+from tinygrad.tensor.scans import Scans
+from tinygrad.tensor.transcendental import Transcendental
+from tinygrad.tensor.writing import Writing
 
 __all__ = ["Tensor"]
 
 
-class Tensor(Spellings):
+class Tensor(
+    Activations, Arithmetic, Autograd, Convolution, Creation, Devices, Diagonals, Functions,
+    Gathering, Indexing, LinearAlgebra, Logic, Losses, Memory, Movement, Networks, Padding, Pooling,
+    Products, Random, Reading, Reductions, Reshaping, Scans, Transcendental, Writing,
+):  # fmt: skip
     """An array whose ops are recorded, and compiled and run when its value is needed.
 
     >>> (Tensor([1.0, 2.0]) * 3 + 1).tolist()
@@ -81,3 +117,33 @@ class Tensor(Spellings):
         [False, True]
         """
         return self.cast(_types.BOOL)
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """The same as `cast`.
+
+        >>> Tensor([1.5]).astype("int32").tolist()
+        [1]
+        """
+        return self.cast(dtype)
+
+    def llvm_bf16_cast(self, dtype: DTypeLike) -> Self:
+        """The same as `cast`.
+
+        >>> Tensor([1.5]).bfloat16().llvm_bf16_cast("float32").dtype
+        dtypes.float32
+        """
+        return self.cast(dtype)
+
+
+def _name_methods(family: type) -> None:
+    """Python's errors for wrong arguments quote `__qualname__`, so make that `Tensor.<method>`."""
+    vars(sys.modules[family.__module__])["Tensor"] = Tensor  # where pickle looks the name up
+    for name, member in vars(family).items():
+        for function in (member.fget, member.fset) if isinstance(member, property) else (member,):
+            while isinstance(function, (FunctionType, classmethod, staticmethod)):
+                function.__qualname__ = f"Tensor.{name}"
+                function = getattr(function, "__wrapped__", None)
+
+
+for _family in (*Tensor.__bases__, Base):
+    _name_methods(_family)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Self
 
+from tinygrad.tensor.base import Base
 from tinygrad.tensor.convert import choice, real
-from tinygrad.tensor.transcendental import Transcendental
+from tinygrad.tensor.elementwise import binary
 from tinygrad.uop import composite, elementary
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
@@ -38,7 +39,7 @@ def _exponential_unit(x: UOp, alpha: float, width: float | None = None) -> UOp:
     return (x > 0).where(x, elementary.expm1(negative) * scalar(alpha, x.dtype))
 
 
-class Activations(Transcendental):
+class Activations(Base):
     def relu(self) -> Self:
         """`max(x, 0)`.
 
@@ -53,7 +54,7 @@ class Activations(Transcendental):
         >>> Tensor([-1.0, 3.0, 9.0]).relu6().numpy()
         array([0., 3., 6.], dtype=float32)
         """
-        return self._binary("relu6", _cut_below, 0)._binary("relu6", _cut_above, 6)
+        return binary(binary(self, "relu6", _cut_below, 0), "relu6", _cut_above, 6)
 
     def hardtanh(self, min_val: float = -1, max_val: float = 1) -> Self:
         """`min(max(x, min_val), max_val)`.
@@ -64,7 +65,7 @@ class Activations(Transcendental):
         low, high = real("hardtanh", min_val, "min_val"), real("hardtanh", max_val, "max_val")
         if low > high:
             raise ValueError(f"hardtanh: min_val {low} is above max_val {high}")
-        return self._binary("hardtanh", _cut_below, low)._binary("hardtanh", _cut_above, high)
+        return binary(binary(self, "hardtanh", _cut_below, low), "hardtanh", _cut_above, high)
 
     def leaky_relu(self, neg_slope: float = 0.01) -> Self:
         """`x` where it is positive, else `neg_slope * x`.
@@ -74,6 +75,14 @@ class Activations(Transcendental):
         """
         slope = real("leaky_relu", neg_slope, "neg_slope")
         return self._in_float(lambda x: (x > 0).where(x, x * scalar(slope, x.dtype)))
+
+    def leakyrelu(self, neg_slope: float = 0.01) -> Self:
+        """The same as `leaky_relu`.
+
+        >>> Tensor([-2.0, 2.0]).leakyrelu(0.5).tolist()
+        [-1.0, 2.0]
+        """
+        return self.leaky_relu(neg_slope)
 
     def elu(self, alpha: float = 1.0) -> Self:
         """`x` where it is positive, else `alpha * (exp(x) - 1)`.
@@ -136,6 +145,14 @@ class Activations(Transcendental):
         array([-0.2689,  0.    ,  1.7616], dtype=float32)
         """
         return self._in_float(lambda x: x * _sigmoid(x))
+
+    def swish(self) -> Self:
+        """The same as `silu`.
+
+        >>> Tensor([0.0, 1.0]).swish().numpy()
+        array([0.    , 0.7311], dtype=float32)
+        """
+        return self.silu()
 
     def hardswish(self) -> Self:
         """`x * relu6(x + 3) / 6`.

@@ -10,13 +10,12 @@ from tinygrad.lazy import autodiff
 from tinygrad.lazy.realize import lock
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base
-from tinygrad.tensor.memory import Memory
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
 
-class Autograd(Memory):
+class Autograd(Base):
     @property
     def requires_grad(self) -> bool | None:
         """True if marked or computed from a marked tensor, False if opted out, else None.

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,14 +17,17 @@ from tinygrad.dtype import (
     DType,
     DTypeLike,
     Number,
+    as_float,
     dtype_of,
     from_bfloat16,
     index_dtype,
     to_dtype,
+    widened,
 )
-from tinygrad.lazy.cell import Cell, refuse_in_trace
+from tinygrad.errors import ShapeError
+from tinygrad.lazy.cell import Cell, realize_cells, refuse_in_trace, tracing
 from tinygrad.lazy.files import open_shared, read_now, refuse_loaded
-from tinygrad.lazy.realize import buffer_node, from_array
+from tinygrad.lazy.realize import buffer_node, from_array, lock, to_array
 from tinygrad.lazy.views import Detach
 from tinygrad.mesh import DeviceLike, Mesh
 from tinygrad.tensor import arguments, dlpack
@@ -36,6 +39,7 @@ from tinygrad.uop.symbol import Symbol
 
 # A tensor, or anything that `Tensor(...)` takes.
 Operand: TypeAlias = "Base | Number | Symbol | np.ndarray[Any, Any] | np.generic | Sequence[Any]"
+T = TypeVar("T", bound="Base")
 
 NUMBERS = (int, float, np.generic, Symbol)
 
@@ -87,6 +91,7 @@ def _node_of(data: Any, dtype: DType | None, device: str) -> UOp:
 
 class Base(Cell, metaclass=_Modes):
     __array_priority__ = 1000  # so that `array + tensor` is ours to compute
+    __pandas_priority__ = 5000  # above a DataFrame's, for `series + tensor`
 
     def __init__(
         self,
@@ -115,7 +120,7 @@ class Base(Cell, metaclass=_Modes):
             self._move_to_home(stored._home)
         self._requires_grad = None
         if requires_grad is not None:
-            self._mark(bool(requires_grad) and self.dtype.is_float)
+            self._marked(requires_grad)
 
     @staticmethod
     def train(mode: bool = True) -> Scope:
@@ -172,6 +177,11 @@ class Base(Cell, metaclass=_Modes):
         return self._node.device or ""
 
     @property
+    def _home_device(self) -> str:
+        """Where a copy goes. One on disk would write over the original's file."""
+        return "CPU" if self._device.startswith("DISK:") else self._device
+
+    @property
     def ndim(self) -> int:
         """The number of axes.
 
@@ -188,6 +198,15 @@ class Base(Cell, metaclass=_Modes):
         <UOp ADD (2,) int32>
         """
         return self._value
+
+    @property
+    def lazydata(self) -> UOp:
+        """The same as `uop`.
+
+        >>> Tensor([1, 2]).lazydata.shape
+        (2,)
+        """
+        return self.uop
 
     @classmethod
     def from_uop(cls, node: UOp, device: DeviceLike | None = None) -> Self:
@@ -321,6 +340,13 @@ class Base(Cell, metaclass=_Modes):
         node, home = open_shared(path, shape, dtype)
         return cls._of(node)._move_to_home(home)
 
+    def _marked(self, requires_grad: bool | None) -> Self:
+        """`requires_grad_` for a new tensor."""
+        self._mark(None if requires_grad is None else bool(requires_grad) and self.dtype.is_float)
+        return self
+
+    # What the families of ops share
+
     def _operand(self, op: str, other: Operand, number_type: DType | None = None) -> UOp:
         """A number becomes a launch argument, so a new one compiles nothing."""
         if isinstance(other, Base):
@@ -338,3 +364,52 @@ class Base(Cell, metaclass=_Modes):
             listed = number_type if is_direct and isinstance(other, list | tuple) else None
             return _node_of(other, listed, self._device)
         raise TypeError(f"{op}: expected a tensor or a number, got {type(other).__name__}")
+
+    def _beside(self, op: str, node: UOp) -> UOp:
+        """An index or a value to write. For a tensor on disk, it may come from any device."""
+        if self._device.startswith("DISK:") and node.device not in (None, self._device):
+            node = build.copy(node, self._device)
+        arguments.same_device(op, self._node, node)
+        return node
+
+    def _filler(self, op: str, value: Number | Base) -> UOp:
+        """One value in this tensor's dtype. A number becomes a launch argument."""
+        if isinstance(value, Base) and not value.shape:
+            arguments.same_device(op, self._node, value._node)
+            return value._value.cast(self.dtype)
+        if not isinstance(value, NUMBERS):
+            raise TypeError(f"{op}: the value must be a number, not {value!r}")
+        if self.dtype.is_int and not self.dtype.min <= value <= self.dtype.max:
+            raise ValueError(f"{op}: a tensor of {self.dtype} cannot hold the value {value}")
+        return self._operand(op, value, self.dtype)
+
+    def _axis(self, op: str, axis: int) -> int:
+        """For the ops that a scalar has no axis for."""
+        if not self.shape:
+            raise IndexError(f"{op}: a tensor of shape () has no axis {axis}")
+        return arguments.one_axis(op, axis, self.shape)
+
+    def _in_float(self, formula: Op | Callable[[UOp], UOp]) -> Self:
+        """Ints and bools become the default float. 16-bit floats are computed in float32."""
+        dtype = as_float(self.dtype)
+        x = self._value.cast(widened(dtype))
+        return self._of((x.apply(formula) if isinstance(formula, Op) else formula(x)).cast(dtype))
+
+    def _check_readable(self, op: str) -> None:
+        if tracing.active is not None:
+            refuse_in_trace(
+                f"{op}: cannot read a tensor's value inside a TinyJit function, whose body is not "
+                "run again on later calls. Return the tensor and read it outside"
+            )
+
+    def _read(self, op: str) -> np.ndarray[Any, Any]:
+        self._check_readable(op)
+        with lock:
+            if self._parent is None or self._root._pending_writes:
+                realize_cells([self])
+            return to_array(self._value)
+
+    def _item(self, op: str) -> Any:
+        if int(self.numel()) != 1:
+            raise ShapeError(f"{op}: expected one element, but the shape is {self.shape}")
+        return self._read(op).item()

@@ -7,18 +7,19 @@ then adds each back to its place.
 from __future__ import annotations
 
 import math
-from typing import Self
+from typing import Any, Self
 
 from tinygrad.dtype import DTypeLike
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, either_spelling, per_axis
-from tinygrad.tensor.base import Operand
-from tinygrad.tensor.linalg import LinearAlgebra
+from tinygrad.tensor.base import Base, Operand
+from tinygrad.tensor.elementwise import binary
 from tinygrad.tensor.products import multiplied
 from tinygrad.tensor.windows import Windows, slides_of
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import Op
 
 
 def _labels(rank: int) -> tuple[build.Labels, build.Labels, build.Labels]:
@@ -40,7 +41,7 @@ def _grouped(x: UOp, w: UOp, groups: int) -> tuple[UOp, UOp]:
     return image, build.reshape(w, (groups, w.shape[0] // groups, *w.shape[1:]))
 
 
-class Convolution(LinearAlgebra):
+class Convolution(Base):
     def _filters(self, op: str, weight: Operand, groups: int, is_transposed: bool) -> UOp:
         w = self._operand(op, weight)
         arguments.same_device(op, self._node, w)
@@ -72,7 +73,7 @@ class Convolution(LinearAlgebra):
                 f"{op}: a bias of shape {offsets.shape} does not fit {outputs} outputs"
             )
         arguments.same_device(op, self._node, offsets)
-        return self.add(self._of(build.reshape(offsets, (outputs, *[1] * rank))))
+        return binary(self, "add", Op.ADD, self._of(build.reshape(offsets, (outputs, *[1] * rank))))
 
     @either_spelling
     def conv2d(
@@ -106,6 +107,14 @@ class Convolution(LinearAlgebra):
 
         result = multiplied((self._value, w), math.prod(w.shape[1:]), dtype, convolve)
         return self._of(result)._biased(op, bias, rank)
+
+    def image_conv2d(self, *args: Any, **kwargs: Any) -> Self:
+        """The same as `conv2d`.
+
+        >>> Tensor.ones(1, 1, 2, 3).image_conv2d(Tensor.ones(1, 1, 2, 2)).tolist()
+        [[[[4.0, 4.0]]]]
+        """
+        return self.conv2d(*args, **kwargs)
 
     @either_spelling
     def conv_transpose2d(

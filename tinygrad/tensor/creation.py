@@ -17,8 +17,9 @@ from tinygrad.lazy.cell import tracing
 from tinygrad.lazy.realize import untouched
 from tinygrad.mesh import DeviceLike
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
+from tinygrad.tensor.base import Base, T
 from tinygrad.tensor.convert import known_dtype, real, representable
-from tinygrad.tensor.indexing import Indexing
+from tinygrad.tensor.devices import in_own_layout
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.symbol import bounds
@@ -43,39 +44,41 @@ class Options(TypedDict, total=False):
     requires_grad: bool | None
 
 
-class Creation(Indexing):
-    @classmethod
-    def _make(
-        cls, op: str, options: Options, default: DType, formula: Callable[[DType, str], UOp]
-    ) -> Self:
-        """A new tensor has no history, however it is computed."""
-        if unknown := options.keys() - Options.__optional_keys__:
-            raise TypeError(f"{op}: unknown keyword {min(unknown)!r}")
-        given = options.get("dtype")
-        dtype = default if given is None else known_dtype(op, given)
-        device = Device._name(options.get("device"))
+def make(
+    cls: type[T], op: str, options: Options, default: DType, formula: Callable[[DType, str], UOp]
+) -> T:
+    """A new tensor has no history, however it is computed."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"{op}: unknown keyword {min(unknown)!r}")
+    given = options.get("dtype")
+    dtype = default if given is None else known_dtype(op, given)
+    device = Device._name(options.get("device"))
 
-        def make() -> Any:
-            host = "CPU" if device.startswith("DISK:") else device
-            node = build.on_device(formula(dtype, host).cast(dtype), host)
-            if op == "empty" and host == device and tracing.active is None:
-                node = untouched(node.shape, dtype, device) or node
-            if host != device and op == "empty":  # the file keeps what it holds
-                return cls._in_file(Path(device[5:]), node.shape, dtype)
-            return cls._placed(node, device)
+    def made() -> Any:
+        host = "CPU" if device.startswith("DISK:") else device
+        node = build.on_device(formula(dtype, host).cast(dtype), host)
+        if op == "empty" and host == device and tracing.active is None:
+            node = untouched(node.shape, dtype, device) or node
+        if host != device and op == "empty":  # the file keeps what it holds
+            return cls._in_file(Path(device[5:]), node.shape, dtype)
+        return cls._placed(node, device)
 
-        tensor: Self = Scope(recording=False)._run(make)
-        return tensor.requires_grad_(options.get("requires_grad"))
+    tensor: T = Scope(recording=False)._run(made)
+    return tensor._marked(options.get("requires_grad"))
 
-    def _like(self, options: Options) -> Options:
-        return {
-            **options,
-            "device": options.get("device") or self._home_device,
-            "dtype": options.get("dtype") or self.dtype,
-        }
 
+def options_like(tensor: Base, options: Options) -> Options:
+    return {
+        **options,
+        "device": options.get("device") or tensor._home_device,
+        "dtype": options.get("dtype") or tensor.dtype,
+    }
+
+
+class Creation(Base):
     def _filled_like(self, op: str, value: Number, options: Options) -> Self:
-        return self._in_own_layout(self._filled(op, (self.shape,), value, self._like(options)))
+        filled = self._filled(op, (self.shape,), value, options_like(self, options))
+        return in_own_layout(self, filled)
 
     @classmethod
     def _filled(cls, op: str, shape: tuple[Sizes, ...], value: Number, options: Options) -> Self:
@@ -85,7 +88,7 @@ class Creation(Indexing):
         def formula(dtype: DType, device: str) -> UOp:
             return build.expand(scalar(representable(op, value, dtype), dtype), sizes)
 
-        return cls._make(op, options, default, formula)
+        return make(cls, op, options, default, formula)
 
     @classmethod
     def full(
@@ -190,7 +193,7 @@ class Creation(Indexing):
             line = build.iota(count, working)
             return (line if step == 1 else line * scalar(step, working)) + scalar(start, working)
 
-        return cls._make("arange", options, default, formula)
+        return make(cls, "arange", options, default, formula)
 
     @classmethod
     def linspace(cls, start: Number, stop: Number, steps: int, **options: Unpack[Options]) -> Self:
@@ -212,7 +215,7 @@ class Creation(Indexing):
             falling = scalar(stop, working) - (count - 1 - place).cast(working) * step
             return (place < max(1, count // 2)).where(rising, falling)
 
-        return cls._make("linspace", options, dtypes.default_float, formula)
+        return make(cls, "linspace", options, dtypes.default_float, formula)
 
     @classmethod
     def eye(cls, n: int, m: int | None = None, **options: Unpack[Options]) -> Self:
@@ -225,4 +228,4 @@ class Creation(Indexing):
         row, column = (
             build.positions(shape, axis, types.index_dtype(sum(shape))) for axis in (0, 1)
         )
-        return cls._make("eye", options, dtypes.default_float, lambda dtype, device: row.eq(column))
+        return make(cls, "eye", options, dtypes.default_float, lambda dtype, device: row.eq(column))

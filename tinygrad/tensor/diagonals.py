@@ -11,7 +11,7 @@ from tinygrad.dtype import index_dtype
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import integer
-from tinygrad.tensor.padding import Padding
+from tinygrad.tensor.base import Base
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
 
@@ -34,7 +34,7 @@ def diagonal_of(x: UOp, first: int, second: int, offset: int = 0) -> UOp:
     return build.take(flat, [*[(0, 1)] * len(batch), region], (*batch, length))
 
 
-class Diagonals(Padding):
+class Diagonals(Base):
     def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
         """The diagonal of two axes, as the last axis. A positive offset lies above the main one.
 

@@ -156,12 +156,13 @@ def below(op: str, shape: Shape, count: int, device: str) -> UOp:
     return (words - remainder <= 0 - size).where(remainder, scaled)
 
 
-def survives(op: str, shape: Shape, chance: float, device: str) -> UOp:
-    """A mask in which each element is false with that chance."""
-    bits = _Bits(op, shape, device)
+def dropout(x: UOp, chance: float, device: str) -> UOp:
+    """Each element becomes 0 with that chance, and the rest are scaled to make up."""
+    bits = _Bits("dropout", x.shape, device)
     words = bits.words() if min(chance, 1 - chance) >= MIN_COARSE_CHANCE else bits.doubled()
     dtype = words.dtype
-    return words >= scalar(min(round(float(chance) * 2**dtype.bits), dtype.max), dtype)
+    kept = words >= scalar(min(round(float(chance) * 2**dtype.bits), dtype.max), dtype)
+    return kept.where(x * scalar(1 / (1 - chance) if chance < 1 else 0, x.dtype), 0)
 
 
 def permutation(op: str, size: int, device: str) -> UOp:

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Self
 
-from tinygrad.dtype import BOOL, UNSIGNED, DType, DTypeLike, as_float, widened
+from tinygrad.dtype import BOOL, UNSIGNED, DType, DTypeLike
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.tensor.base import Base
 from tinygrad.tensor.convert import flag, known_dtype
-from tinygrad.tensor.operators import Operators
 from tinygrad.uop import build, floats
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
@@ -32,13 +32,7 @@ def _join_words(words: UOp, wide: DType) -> UOp:
     return build.reshape(build.total(pieces, [len(shape)]), shape)
 
 
-class Functions(Operators):
-    def _in_float(self, formula: Op | Callable[[UOp], UOp]) -> Self:
-        """Ints and bools become the default float. 16-bit floats are computed in float32."""
-        dtype = as_float(self.dtype)
-        x = self._value.cast(widened(dtype))
-        return self._of((x.apply(formula) if isinstance(formula, Op) else formula(x)).cast(dtype))
-
+class Functions(Base):
     def neg(self) -> Self:
         """`-self`.
 
@@ -73,14 +67,6 @@ class Functions(Operators):
         [-1, 0, 1]
         """
         return self._of(floats.sign(self._value)) if self.dtype is not BOOL else self.clone()
-
-    def square(self) -> Self:
-        """`self * self`.
-
-        >>> Tensor([-3, 4]).square().tolist()
-        [9, 16]
-        """
-        return self.pow(2)
 
     def _rounded(self, formula: Callable[[UOp], UOp]) -> Self:
         return self._in_float(formula) if self.dtype.is_float else self.clone()

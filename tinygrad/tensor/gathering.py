@@ -19,7 +19,7 @@ from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import either_spelling, one_axis
 from tinygrad.tensor.base import NUMBERS, Base, Operand
 from tinygrad.tensor.convert import choice
-from tinygrad.tensor.reductions import Reductions
+from tinygrad.tensor.elementwise import binary
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, const
 from tinygrad.uop.ops import Op
@@ -76,21 +76,22 @@ def _reduced(base: UOp, index: UOp, values: UOp, axis: int, name: str, include_s
     return mean.cast(base.dtype)
 
 
-class Gathering(Reductions):
-    def _listed_index(self, op: str, array: np.ndarray[Any, Any], axis: int) -> UOp:
-        """Indices that are known on the host, and so can be checked at once."""
-        size = self.shape[axis] if self.shape else 1
-        for extreme in (int(array.min()), int(array.max())) if array.size else ():
-            if not -size <= extreme < size:
-                raise IndexError(f"{op}: {extreme} is out of range for axis {axis} of {self.shape}")
-        return self._operand(op, array.astype(index_dtype(size).name))
+def listed_index(tensor: Base, op: str, array: np.ndarray[Any, Any], axis: int) -> UOp:
+    """Indices that are known on the host, and so can be checked at once."""
+    size = tensor.shape[axis] if tensor.shape else 1
+    for extreme in (int(array.min()), int(array.max())) if array.size else ():
+        if not -size <= extreme < size:
+            raise IndexError(f"{op}: {extreme} is out of range for axis {axis} of {tensor.shape}")
+    return tensor._operand(op, array.astype(index_dtype(size).name))
 
+
+class Gathering(Base):
     def _index_operand(self, op: str, index: Operand, axis: int) -> UOp:
         node = self._beside(op, self._operand(op, index))
         if node.size and not node.dtype.is_int:
             raise DTypeError(f"{op}: the index must hold integers, not {node.dtype}")
         if not isinstance(index, Base):
-            return self._listed_index(op, np.asarray(index), axis)
+            return listed_index(self, op, np.asarray(index), axis)
         check_range(op, node, self.shape[axis] if self.shape else 1)
         return node
 
@@ -159,7 +160,7 @@ class Gathering(Reductions):
             )
         terms = self._of(_with_an_axis(values))
         if not (type(alpha) is int and alpha == 1):
-            terms = terms._binary(op, Op.MUL, alpha)
+            terms = binary(terms, op, Op.MUL, alpha)
         result = _combined(base.cast(terms.dtype), picks, terms._value, axis, Op.ADD)
         return self._of(build.reshape(result, self.shape))
 
@@ -239,7 +240,8 @@ class Gathering(Reductions):
         if num_classes == -1:
             if not self.numel():
                 raise ShapeError(f"one_hot: shape {self.shape} is empty, so give num_classes")
-            num_classes = self.max()._item("one_hot") + 1
+            largest = build.reduce(self._value, Op.MAX, range(self.ndim))
+            num_classes = self._of(largest)._item("one_hot") + 1
         (count,) = arguments.new_shape("one_hot", [[num_classes]])
         dtype = promote(self.dtype, index_dtype(count))
         labels = self._value

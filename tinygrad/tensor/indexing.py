@@ -1,4 +1,4 @@
-"""`x[...]` to read and to write.
+"""`x[...]` to read and to write, and picking the elements at which a mask is true.
 
 Ints, slices, None and `...` make a view. Index tensors then pick from that view: their axes are
 flattened into one, so any number of them is a single gather or scatter. A mask is the index tensor
@@ -14,16 +14,19 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tinygrad.dtype import BOOL, index_dtype
-from tinygrad.errors import ShapeError
+from tinygrad.dtype import BOOL, Number, index_dtype
+from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.lazy import views
+from tinygrad.lazy.cell import realize_cells
 from tinygrad.lazy.indices import check_range
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand
-from tinygrad.tensor.masks import Masks
+from tinygrad.tensor.gathering import listed_index
+from tinygrad.tensor.writing import fitted
 from tinygrad.uop import build
 from tinygrad.uop.index import row_major
 from tinygrad.uop.node import Shape, UOp, broadcast, const
+from tinygrad.uop.ops import Op
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,25 @@ class _Picks:
         return build.permute(build.reshape(written, moved.shape), build.inverse(self.order))
 
 
-class Indexing(Masks):
+def _true_positions(tensor: Base, op: str, mask: UOp, count: int | None) -> UOp:
+    """The first `count` flat positions of true elements, and `mask.size` for those missing.
+
+    A running count of the mask gives each its place in the result, so the cost is linear. How many
+    there are decides a shape. So that number is read, unless the caller gives it.
+    """
+    dtype, flat = index_dtype(mask.size), build.reshape(mask, (mask.size,))
+    if count is None:
+        # Computed once, since two kernels could round their way to two different masks.
+        realize_cells([computed := tensor._of(flat)])
+        flat = computed._value
+        count = tensor._of(build.total(flat.cast(dtype), [0]))._item(op)
+    shape = arguments.new_shape(op, [[count]])
+    rank = flat.where(build.scan(flat.cast(dtype), Op.ADD, 0) - 1, dtype.max)
+    missing = build.expand(const(mask.size, dtype), shape)
+    return build.scatter(missing, rank, build.iota(mask.size, dtype), 0, None)
+
+
+class Indexing(Base):
     def _key_item(self, item: Any) -> Item:
         if item is None or type(item) in (int, slice):
             return item  # type: ignore[no-any-return]
@@ -173,7 +194,7 @@ class Indexing(Masks):
                 if isinstance(item, UOp):
                     check_range(op, item, own[axis])
                 else:
-                    item = self._listed_index(op, item, axis)
+                    item = listed_index(self, op, item, axis)
                 pickers[len(shape)] = item
                 spans.append((0, own[axis], 1))
                 shape.append(own[axis])
@@ -192,7 +213,7 @@ class Indexing(Masks):
 
     def _picks(self, pickers: dict[int, UOp | _Mask]) -> _Picks:
         indices = {
-            axis: self._true_positions("index", x.node, x.count) if isinstance(x, _Mask) else x
+            axis: _true_positions(self, "index", x.node, x.count) if isinstance(x, _Mask) else x
             for axis, x in pickers.items()
         }
         return _Picks(self.shape, indices)
@@ -211,7 +232,7 @@ class Indexing(Masks):
         view, pickers = self._select("setitem", key)
         if not pickers:
             if not (isinstance(value, Base) and value._is_same_view(view)):  # as after `x[i] += 1`
-                view._write(self._fitted("setitem", value, view.shape))
+                view._write(fitted(self, "setitem", value, view.shape))
             return
         source = self._of(self._operand("setitem", value, self.dtype))
         (axis, first), *others = pickers.items()
@@ -219,7 +240,7 @@ class Indexing(Masks):
         is_same_for_all = source.ndim < from_end or source.shape[-from_end] == 1
         if isinstance(first, _Mask) and not others and is_same_for_all:
             # This needs no count of the mask, so it works under TinyJit.
-            fill = self._fitted("setitem", source, build.replaced(view.shape, axis, 1))
+            fill = fitted(self, "setitem", source, build.replaced(view.shape, axis, 1))
             test = build.reshape(first.node, (first.node.size, *[1] * (from_end - 1)))
             if view._is_shared:
                 view._child(views.Pick("setitem", test, axis))._write(fill)
@@ -227,11 +248,52 @@ class Indexing(Masks):
                 view._write(test.where(fill, view._value))
         elif view._is_shared:
             picks = view._picks(pickers)
-            values = build.reshape(self._fitted("setitem", source, picks.shape), picks.index.shape)
+            values = build.reshape(fitted(self, "setitem", source, picks.shape), picks.index.shape)
             picks.of_shared(view)._write(values)
         else:
             picks = view._picks(pickers)
-            view._write(picks.write(view._value, self._fitted("setitem", source, picks.shape)))
+            view._write(picks.write(view._value, fitted(self, "setitem", source, picks.shape)))
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
+
+    def masked_select(self, mask: Operand, size: int | None = None, fill_value: Number = 0) -> Self:
+        """The elements at which `mask` is true, as a vector. The two broadcast.
+
+        With a `size`, the result is cut or filled to it, and the op works under `TinyJit`.
+
+        >>> x = Tensor([1, 5, 2, 7])
+        >>> x.masked_select(x > 2).tolist(), x.masked_select(x > 2, size=3, fill_value=-1).tolist()
+        ([5, 7], [5, 7, -1])
+        """
+        op = "masked_select"
+        test, fill = self._operand(op, mask), self._filler(op, fill_value)
+        if test.dtype is not BOOL:
+            raise DTypeError(f"{op}: the mask must be bool, not {test.dtype}")
+        shape = arguments.common_shape(op, self._node, test)
+        x = build.expand(self._value, shape)
+        test = build.on_device(build.expand(test, shape), self._device)
+        found = _true_positions(self, op, test, size)
+        picked = build.gather(build.reshape(x, (x.size,)), found, 0)
+        return self._of(picked if size is None else (found < x.size).where(picked, fill))
+
+    def nonzero(self, size: int | None = None, fill_value: int = 0) -> Self:
+        """The coordinates of the elements that are not zero, one row for each.
+
+        With a `size`, the rows are cut or filled to it, and the op works under `TinyJit`.
+
+        >>> Tensor([[0, 3], [4, 0]]).nonzero().tolist()
+        [[0, 1], [1, 0]]
+        """
+        fill_value = arguments.integer("nonzero", fill_value, "fill_value")
+        found = _true_positions(self, "nonzero", self._value.cast(BOOL), size)
+        flat = build.reshape(found, (found.size, 1))
+        columns = [
+            (flat / stride).apply(Op.REM, length)
+            for stride, length in zip(row_major(self.shape), self.shape, strict=True)
+        ]
+        rows = build.concat(columns, 1) if columns else build.narrow(flat, 1, 0, 0)
+        if size is not None:
+            fill = self._operand("nonzero", fill_value, rows.dtype)
+            rows = (flat < self.numel()).where(rows, fill)
+        return self._of(rows)

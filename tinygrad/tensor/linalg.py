@@ -10,10 +10,11 @@ from tinygrad.dtype import DTypeLike, as_float, widened
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments, factors
 from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
+from tinygrad.tensor.base import Base
 from tinygrad.tensor.convert import choice, flag, real
 from tinygrad.tensor.einsum import Einsum
 from tinygrad.tensor.movement import tensors_of
-from tinygrad.tensor.products import Products, multiplied
+from tinygrad.tensor.products import multiplied
 from tinygrad.uop import build
 from tinygrad.uop.matrices import product, transposed
 from tinygrad.uop.node import UOp, scalar
@@ -41,7 +42,7 @@ def _power(x: UOp, exponent: float) -> UOp:
     return x.eq(0).where(0 if exponent > 0 else math.inf, power)
 
 
-class LinearAlgebra(Products):
+class LinearAlgebra(Base):
     @staticmethod
     @either_spelling
     def einsum(formula: str, *operands: Any, dtype: DTypeLike | None = None) -> Any:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Self
+from typing import Any, Self
 
 from tinygrad.dtype import BOOL, UINT64, UNSIGNED, DType, as_float, widened
 from tinygrad.tensor import arguments
-from tinygrad.tensor.arithmetic import Arithmetic, unwrapped
 from tinygrad.tensor.base import NUMBERS, Base, Operand
 from tinygrad.tensor.convert import flag, real
+from tinygrad.tensor.elementwise import binary, operand_as, promoted, unwrapped, update
 from tinygrad.uop import build, floats
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
@@ -31,14 +31,19 @@ def _compare_across_signs(op: Op, a: UOp, b: UOp) -> UOp:
     return a_sign.eq(b_sign).where(by_bits, a_sign.apply(op, b_sign))
 
 
-class Logic(Arithmetic):
+def _is_comparable(x: Any) -> bool:
+    """Anything else, such as None, is simply not equal to a tensor."""
+    return isinstance(x, (*NUMBERS, list, tuple)) or hasattr(x, "__array__")
+
+
+class Logic(Base):
     def bitwise_and(self, x: Operand, reverse: bool = False) -> Self:
         """`self & x`, for integers and bools.
 
         >>> Tensor([6, 3]).bitwise_and(5).tolist()
         [4, 1]
         """
-        return self._binary("bitwise_and", Op.AND, x, reverse, _not_float)
+        return binary(self, "bitwise_and", Op.AND, x, reverse, _not_float)
 
     def bitwise_or(self, x: Operand, reverse: bool = False) -> Self:
         """`self | x`, for integers and bools.
@@ -46,7 +51,7 @@ class Logic(Arithmetic):
         >>> Tensor([6, 3]).bitwise_or(8).tolist()
         [14, 11]
         """
-        return self._binary("bitwise_or", Op.OR, x, reverse, _not_float)
+        return binary(self, "bitwise_or", Op.OR, x, reverse, _not_float)
 
     def bitwise_xor(self, x: Operand, reverse: bool = False) -> Self:
         """`self ^ x`, for integers and bools.
@@ -54,7 +59,15 @@ class Logic(Arithmetic):
         >>> Tensor([6, 3]).bitwise_xor(5).tolist()
         [3, 6]
         """
-        return self._binary("bitwise_xor", Op.XOR, x, reverse, _not_float)
+        return binary(self, "bitwise_xor", Op.XOR, x, reverse, _not_float)
+
+    def xor(self, x: Operand, reverse: bool = False) -> Self:
+        """The same as `bitwise_xor`.
+
+        >>> Tensor([6, 3]).xor(5).tolist()
+        [3, 6]
+        """
+        return self.bitwise_xor(x, reverse)
 
     def bitwise_not(self) -> Self:
         """`~self`, for integers and bools.
@@ -63,7 +76,7 @@ class Logic(Arithmetic):
         [False, True]
         """
         ones = -1 if self.dtype.kind == "int" else self.dtype.max
-        return self._binary("bitwise_not", Op.XOR, ones, allow=_not_float)
+        return binary(self, "bitwise_not", Op.XOR, ones, allow=_not_float)
 
     def lshift(self, x: Operand, reverse: bool = False) -> Self:
         """`self << x`. A shift by the dtype's width or more gives 0.
@@ -71,7 +84,7 @@ class Logic(Arithmetic):
         >>> Tensor([1, 3]).lshift(4).tolist()
         [16, 48]
         """
-        return self._binary("lshift", Op.SHL, x, reverse, _integers)
+        return binary(self, "lshift", Op.SHL, x, reverse, _integers)
 
     def rshift(self, x: Operand, reverse: bool = False) -> Self:
         """`self >> x`. A signed integer keeps its sign.
@@ -79,7 +92,7 @@ class Logic(Arithmetic):
         >>> Tensor([16, -16]).rshift(2).tolist()
         [4, -4]
         """
-        return self._binary("rshift", Op.SHR, x, reverse, _integers)
+        return binary(self, "rshift", Op.SHR, x, reverse, _integers)
 
     def _compare(self, name: str, op: Op, other: Operand, reverse: bool) -> Self:
         """An integer tensor is compared with a number by value, even one that its dtype lacks."""
@@ -92,7 +105,7 @@ class Logic(Arithmetic):
                 return self._of(_compare_across_signs(op, *pair))
             other = other if isinstance(other, Base) else self._of(node)
         if dtype.is_float or not (isinstance(value, int | float) or is_symbolic([value])):
-            return self._binary(name, op, other, reverse)
+            return binary(self, name, op, other, reverse)
         if not dtype.min <= value <= dtype.max or (value % 1 and op in (Op.EQ, Op.NE)):
             a, b = (value, 0) if reverse else (0, value)
             always = {Op.LT: a < b, Op.LE: a <= b, Op.EQ: False, Op.NE: True}[op]
@@ -100,7 +113,7 @@ class Logic(Arithmetic):
                 build.on_device(build.expand(scalar(always, BOOL), self.shape), self._device)
             )
         whole = math.ceil(value) if (op is Op.LT) != reverse else math.floor(value)
-        return self._binary(name, op, bool(whole) if dtype is BOOL else whole, reverse)
+        return binary(self, name, op, bool(whole) if dtype is BOOL else whole, reverse)
 
     def eq(self, x: Operand, reverse: bool = False) -> Self:
         """`self == x`, element by element.
@@ -166,7 +179,7 @@ class Logic(Arithmetic):
             is_close = a.eq(b) | ((gap <= allowed) & floats.is_finite(gap))
             return is_close | (a.ne(a) & b.ne(b)) if nans_match else is_close
 
-        return self._binary(op, formula, other)._value
+        return binary(self, op, formula, other)._value
 
     def isclose(
         self, other: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
@@ -195,8 +208,8 @@ class Logic(Arithmetic):
         >>> Tensor([True, False]).where(1, Tensor([8, 9])).tolist()
         [1, 9]
         """
-        (yes, no), dtype = self._operands("where", (x, y))
-        yes, no = self._operand_as("where", x, yes, dtype), self._operand_as("where", y, no, dtype)
+        (yes, no), dtype = promoted(self, "where", (x, y))
+        yes, no = operand_as(self, "where", x, yes, dtype), operand_as(self, "where", y, no, dtype)
         return self._of(self._value.cast(BOOL).where(yes, no))
 
     def masked_fill(self, mask: Operand, value: Operand) -> Self:
@@ -209,3 +222,77 @@ class Logic(Arithmetic):
         fill = self._operand("masked_fill", value, self.dtype)
         arguments.common_shape("masked_fill", self._node, test, fill)
         return self._of(test.cast(BOOL).where(fill.cast(self.dtype), self._value))
+
+    # Python's operators
+
+    def __and__(self, x: Operand) -> Self:
+        return self.bitwise_and(x)
+
+    def __rand__(self, x: Operand) -> Self:
+        return self.bitwise_and(x, reverse=True)
+
+    def __iand__(self, x: Operand) -> Self:
+        return update(self, "bitwise_and_", self.bitwise_and(x))
+
+    def __or__(self, x: Operand) -> Self:
+        return self.bitwise_or(x)
+
+    def __ror__(self, x: Operand) -> Self:
+        return self.bitwise_or(x, reverse=True)
+
+    def __ior__(self, x: Operand) -> Self:
+        return update(self, "bitwise_or_", self.bitwise_or(x))
+
+    def __xor__(self, x: Operand) -> Self:
+        return self.bitwise_xor(x)
+
+    def __rxor__(self, x: Operand) -> Self:
+        return self.bitwise_xor(x, reverse=True)
+
+    def __ixor__(self, x: Operand) -> Self:
+        return update(self, "bitwise_xor_", self.bitwise_xor(x))
+
+    def __lshift__(self, x: Operand) -> Self:
+        return self.lshift(x)
+
+    def __rlshift__(self, x: Operand) -> Self:
+        return self.lshift(x, reverse=True)
+
+    def __ilshift__(self, x: Operand) -> Self:
+        return update(self, "lshift_", self.lshift(x))
+
+    def __rshift__(self, x: Operand) -> Self:
+        return self.rshift(x)
+
+    def __rrshift__(self, x: Operand) -> Self:
+        return self.rshift(x, reverse=True)
+
+    def __irshift__(self, x: Operand) -> Self:
+        return update(self, "rshift_", self.rshift(x))
+
+    def __lt__(self, x: Operand) -> Self:
+        return self.lt(x)
+
+    def __le__(self, x: Operand) -> Self:
+        return self.le(x)
+
+    def __gt__(self, x: Operand) -> Self:
+        return self.gt(x)
+
+    def __ge__(self, x: Operand) -> Self:
+        return self.ge(x)
+
+    def __eq__(self, x: Any) -> Self:  # type: ignore[override]
+        return self.eq(x) if _is_comparable(x) else NotImplemented
+
+    def __ne__(self, x: Any) -> Self:  # type: ignore[override]
+        return self.ne(x) if _is_comparable(x) else NotImplemented
+
+    def __invert__(self) -> Self:
+        return self.bitwise_not()
+
+    def __contains__(self, value: Operand) -> bool:
+        equal = self.eq(value)._value
+        return bool(self._of(build.reduce(equal, Op.MAX, range(len(equal.shape))))._item("bool"))
+
+    __hash__ = Base.__hash__

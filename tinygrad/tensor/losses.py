@@ -10,10 +10,9 @@ from tinygrad.dtype import as_float, index_dtype, promote, widened
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.lazy.indices import check_range
 from tinygrad.tensor import arguments
-from tinygrad.tensor.arithmetic import result_type
-from tinygrad.tensor.base import Operand
+from tinygrad.tensor.base import Base, Operand
 from tinygrad.tensor.convert import choice, real
-from tinygrad.tensor.networks import Networks
+from tinygrad.tensor.elementwise import result_type
 from tinygrad.uop import build, composite, elementary
 from tinygrad.uop.node import UOp, scalar
 
@@ -56,7 +55,7 @@ class _Labels:
         return build.reshape(each if weights is None else each * shares, self.rows), shares
 
 
-class Losses(Networks):
+class Losses(Base):
     def _loss(self, op: str, reduction: str, formula: Callable[..., Terms], *others: UOp) -> Self:
         """Applies `formula` to this tensor and `others` in their common float, and reduces."""
         choice(op, reduction, "reduction", ("mean", "sum", "none"))

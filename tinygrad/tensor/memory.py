@@ -23,11 +23,12 @@ from tinygrad.lazy.files import count_elements, open_loaded, place_in_file
 from tinygrad.lazy.realize import buffer_node
 from tinygrad.support.download import RETRIES, TIMEOUT_SECONDS, fetch
 from tinygrad.tensor import arguments, dlpack
-from tinygrad.tensor.sharding import Sharding
+from tinygrad.tensor.base import Base
+from tinygrad.tensor.devices import moved_to
 from tinygrad.uop import build
 
 
-class Memory(Sharding):
+class Memory(Base):
     @classmethod
     def _over(cls, op: str, array: np.ndarray[Any, Any], dtype: DType, device: str | None) -> Self:
         """`array` is dense and row-major."""
@@ -166,9 +167,4 @@ class Memory(Sharding):
         element = dtypes.uint8 if dtype is None else to_dtype(dtype)
         count = count_elements("from_url", url, file.size, element)
         tensor = cls._loaded(file, 0, [count], element)
-        return tensor.to(device or tensor._device)._marked(requires_grad)
-
-    def _marked(self, requires_grad: bool | None) -> Self:
-        """`requires_grad_`, which a later family defines, for a new tensor."""
-        self._mark(None if requires_grad is None else bool(requires_grad) and self.dtype.is_float)
-        return self
+        return moved_to(tensor, device or tensor._device)._marked(requires_grad)

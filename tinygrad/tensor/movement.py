@@ -12,7 +12,6 @@ from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, either_spelling, integer, one_axis
 from tinygrad.tensor.base import Base, Operand
 from tinygrad.tensor.convert import choice
-from tinygrad.tensor.diagonals import Diagonals
 from tinygrad.tensor.rearrange import rearranged
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, const
@@ -39,7 +38,7 @@ def _with_positional_axis(args: Sequence[Any], dim: int) -> tuple[Sequence[Any],
     return (args[:1], args[1]) if has_axis and dim == 0 else (args, dim)
 
 
-class Movement(Diagonals):
+class Movement(Base):
     @either_spelling
     def cat(self: Any, *others: Any, dim: int = 0) -> Any:
         """Join along an axis: `a.cat(b)`, or `Tensor.cat([a, b])`. Shape (0,) fits any other.

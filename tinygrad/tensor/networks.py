@@ -9,9 +9,9 @@ from typing import Any, Self
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments, resizing
 from tinygrad.tensor.arguments import Axes, Sizes, either_spelling, many_axes, per_axis
-from tinygrad.tensor.base import Operand
+from tinygrad.tensor.base import Base, Operand
 from tinygrad.tensor.convert import choice, flag, real
-from tinygrad.tensor.pooling import Pooling
+from tinygrad.tensor.elementwise import binary
 from tinygrad.uop import build, composite
 from tinygrad.uop.moments import near_zero
 from tinygrad.uop.node import UOp, scalar
@@ -20,7 +20,7 @@ from tinygrad.uop.ops import Op
 RESIZING_MODES = ("linear", "nearest", "nearest-exact")
 
 
-class Networks(Pooling):
+class Networks(Base):
     def interpolate(self, size: Sizes, mode: str = "linear", align_corners: bool = False) -> Self:
         """Resize the last `len(size)` axes. An int resizes all after the batch and the channels.
 
@@ -73,7 +73,7 @@ class Networks(Pooling):
             return x * (1 / (build.mean(x * x, axes) + scalar(eps, x.dtype)).sqrt())
 
         result = self._in_float(scaled)
-        return result if weight is None else result._binary("rms_norm", Op.MUL, weight)
+        return result if weight is None else binary(result, "rms_norm", Op.MUL, weight)
 
     @either_spelling
     def batchnorm(

@@ -12,7 +12,6 @@ from tinygrad.tensor.arguments import Axes, Sizes, one_axis
 from tinygrad.tensor.base import NUMBERS, Base
 from tinygrad.tensor.convert import choice
 from tinygrad.tensor.reshaping import SizesOrKept, sizes_or_kept
-from tinygrad.tensor.slicing import Slicing
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, const, scalar
 
@@ -69,18 +68,7 @@ def _rolled(x: UOp, axis: int, shift: int) -> UOp:
     return build.take(build.reshape(twice, (*before, 2 * size, *after)), region, x.shape)
 
 
-class Padding(Slicing):
-    def _filler(self, op: str, value: Number | Base) -> UOp:
-        """One value in this tensor's dtype. A number becomes a launch argument."""
-        if isinstance(value, Base) and not value.shape:
-            arguments.same_device(op, self._node, value._node)
-            return value._value.cast(self.dtype)
-        if not isinstance(value, NUMBERS):
-            raise TypeError(f"{op}: the value must be a number, not {value!r}")
-        if self.dtype.is_int and not self.dtype.min <= value <= self.dtype.max:
-            raise ValueError(f"{op}: a tensor of {self.dtype} cannot hold the value {value}")
-        return self._operand(op, value, self.dtype)
-
+class Padding(Base):
     def _padded(self, op: str, pairs: Pairs, value: Number) -> Self:
         x, fill = self._value, self._filler(op, value)
         padded = build.pad(x, pairs)

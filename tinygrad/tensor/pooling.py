@@ -11,9 +11,8 @@ from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.lazy.indices import check_range
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, per_axis
-from tinygrad.tensor.base import Operand
+from tinygrad.tensor.base import Base, Operand
 from tinygrad.tensor.convert import flag
-from tinygrad.tensor.convolution import Convolution
 from tinygrad.tensor.windows import Slide, Windows, slides_of
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import Shape, UOp
@@ -39,7 +38,7 @@ def _places_of_best(spread: UOp, best: UOp, image: Shape, windows: Windows) -> U
     return _per_window(is_best.where(candidates, dtype.max), Op.MIN, windows)
 
 
-class Pooling(Convolution):
+class Pooling(Base):
     def _slides(
         self, op: str, kernel_size: Sizes, stride: Sizes | None, dilation: Sizes, padding: Sizes
     ) -> list[Slide]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 from tinygrad.config import settings
 from tinygrad.dtype import BOOL, INT32, DTypeLike, as_float, promote, sum_dtype, to_dtype, widened
 from tinygrad.errors import ShapeError
-from tinygrad.tensor import arguments
+from tinygrad.tensor import arguments, draws
 from tinygrad.tensor.arguments import either_spelling
-from tinygrad.tensor.base import NUMBERS, Operand
-from tinygrad.tensor.random import Random
+from tinygrad.tensor.base import NUMBERS, Base, Operand
+from tinygrad.tensor.convert import real
+from tinygrad.tensor.elementwise import binary
 from tinygrad.uop import build
 from tinygrad.uop.attention import attention, attention_weights
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
@@ -46,7 +47,7 @@ def _batch_shape(*nodes: UOp) -> Shape | None:
         return None
 
 
-class Products(Random):
+class Products(Base):
     def _matmul(self, op: str, a: UOp, b: UOp, dtype: DTypeLike | None = None) -> Self:
         arguments.same_device(op, a, b)
         problem = f"{op}: cannot multiply {a.shape} by {b.shape}"
@@ -88,6 +89,14 @@ class Products(Random):
         """
         return self._matmul("dot", self._value, self._operand("dot", w), dtype)
 
+    def image_dot(self, *args: Any, **kwargs: Any) -> Self:
+        """The same as `dot`.
+
+        >>> Tensor([1, 2]).image_dot(Tensor([3, 4])).item()
+        11
+        """
+        return self.dot(*args, **kwargs)
+
     def __matmul__(self, x: Operand) -> Self:
         return self._matmul("matmul", self._value, self._operand("matmul", x))
 
@@ -102,11 +111,11 @@ class Products(Random):
         """
         w = self._operand("linear", weight)
         result = (
-            self._binary("linear", Op.MUL, weight)
+            binary(self, "linear", Op.MUL, weight)
             if len(w.shape) == 1
             else self._matmul("linear", self._value, w)
         )
-        return result if bias is None else result._binary("linear", Op.ADD, bias)
+        return result if bias is None else binary(result, "linear", Op.ADD, bias)
 
     def scaled_dot_product_attention(
         self,
@@ -157,8 +166,9 @@ class Products(Random):
         if not (isinstance(dropout_p, NUMBERS) and 0 <= dropout_p <= 1):
             raise ValueError(f"{op}: dropout_p must be from 0 to 1, not {dropout_p!r}")
         if dropout_p and settings().TRAINING:
-            weights = self._of(attention_weights(q, k, *bias, scale=scale, causal=causal))
-            return self._of(build.matmul(weights.dropout(dropout_p)._value, v).cast(dtype))
+            weights = attention_weights(q, k, *bias, scale=scale, causal=causal)
+            weights = draws.dropout(weights, real("dropout", dropout_p, "p"), self._device)
+            return self._of(build.matmul(weights, v).cast(dtype))
         shape = (*batch, q.shape[-2], v.shape[-1])
         return self._of(
             attention(q, k, v, *bias, shape=shape, scale=scale, causal=causal).cast(dtype)

@@ -14,8 +14,10 @@ from tinygrad.lazy import rng
 from tinygrad.lazy.cell import refuse_in_trace
 from tinygrad.tensor import draws
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
+from tinygrad.tensor.base import Base
 from tinygrad.tensor.convert import flag, real
-from tinygrad.tensor.creation import Creation, Options
+from tinygrad.tensor.creation import Creation, Options, make, options_like
+from tinygrad.tensor.devices import in_own_layout
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
 from tinygrad.uop.watched import no_nan
@@ -36,7 +38,7 @@ def _kaiming_variance(op: str, shape: tuple[Sizes, ...], slope: float) -> float:
     return 2 / (1 + real(op, slope, "a") ** 2) / _fan_in(op, shape)
 
 
-class Random(Creation):
+class Random(Base):
     @staticmethod
     def manual_seed(seed: int = 0) -> None:
         """Start the random stream again from a 32-bit seed.
@@ -82,13 +84,8 @@ class Random(Creation):
         formula: Callable[[Shape, DType, str], UOp],
         default: DType | None = None,
     ) -> Self:
-        sizes = new_shape(op, shape)
-        tensor = cls._make(
-            op,
-            options,
-            default or dtypes.default_float,
-            lambda dtype, device: formula(sizes, dtype, device),
-        )
+        sizes, default = new_shape(op, shape), default or dtypes.default_float
+        tensor = make(cls, op, options, default, functools.partial(formula, sizes))
         # If a tensor still holds the draw when it is first used, it is kept.
         tensor._node.visits = 1
         return tensor
@@ -113,7 +110,8 @@ class Random(Creation):
         return cls._draw("randn", shape, options, lambda *place: draws.normal("randn", *place))
 
     def _like_in_float(self, options: Options) -> Options:
-        return self._like({**options, "dtype": options.get("dtype") or as_float(self.dtype)})
+        dtype = options.get("dtype") or as_float(self.dtype)
+        return options_like(self, {**options, "dtype": dtype})
 
     def rand_like(self, contiguous: bool = True, **options: Unpack[Options]) -> Self:
         """`rand` with this tensor's shape, and by default its device and its float dtype.
@@ -123,7 +121,7 @@ class Random(Creation):
         """
         op, like = "rand_like", self._like_in_float(options)
         drawn = self._draw(op, (self.shape,), like, lambda *place: draws.unit(op, *place))
-        return self._in_own_layout(drawn)
+        return in_own_layout(self, drawn)
 
     def randn_like(self, **options: Unpack[Options]) -> Self:
         """`randn` with this tensor's shape, and by default its device and its float dtype.
@@ -133,7 +131,7 @@ class Random(Creation):
         """
         op, like = "randn_like", self._like_in_float(options)
         drawn = self._draw(op, (self.shape,), like, lambda *place: draws.normal(op, *place))
-        return self._in_own_layout(drawn)
+        return in_own_layout(self, drawn)
 
     @classmethod
     def _draw_uniform(
@@ -282,7 +280,4 @@ class Random(Creation):
         p = real("dropout", p, "p", least=0, most=1)
         if not settings().TRAINING or p == 0:
             return self
-        kept = draws.survives("dropout", self.shape, p, self._device)
-        return self._in_float(
-            lambda x: kept.where(x * scalar(1 / (1 - p) if p < 1 else 0, x.dtype), 0)
-        )
+        return self._in_float(lambda x: draws.dropout(x, p, self._device))

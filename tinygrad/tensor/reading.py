@@ -7,12 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tinygrad.errors import ShapeError
 from tinygrad.jit.trees import map_leaves
-from tinygrad.lazy.cell import Cell, realize_cells, refuse_in_trace, tracing
-from tinygrad.lazy.realize import lock, plan, to_array
+from tinygrad.lazy.cell import Cell, realize_cells
+from tinygrad.lazy.realize import plan
 from tinygrad.tensor.base import Base
-from tinygrad.tensor.writing import Writing
 
 
 class Launch(NamedTuple):
@@ -29,7 +27,7 @@ def _tensors(op: str, values: tuple[Base, ...]) -> tuple[Base, ...]:
     return values
 
 
-class Reading(Writing):
+class Reading(Base):
     def realize(self, *others: Base, do_update_stats: bool = True) -> Self:
         """Compute this tensor and `others` now, in one schedule.
 
@@ -62,20 +60,6 @@ class Reading(Writing):
         records, values = plan([x._value for x in _tensors("schedule", (self, *others))])
         return [Launch(record.name, record.source) for record in records], values
 
-    def _check_readable(self, op: str) -> None:
-        if tracing.active is not None:
-            refuse_in_trace(
-                f"{op}: cannot read a tensor's value inside a TinyJit function, whose body is not "
-                "run again on later calls. Return the tensor and read it outside"
-            )
-
-    def _read(self, op: str) -> np.ndarray[Any, Any]:
-        self._check_readable(op)
-        with lock:
-            if self._parent is None or self._root._pending_writes:
-                realize_cells([self])
-            return to_array(self._value)
-
     def numpy(self) -> np.ndarray[Any, Any]:
         """A snapshot of the value. bfloat16 comes as float32.
 
@@ -99,11 +83,6 @@ class Reading(Writing):
         [[1.0, 0.0], [0.0, 1.0]]
         """
         return self._read("tolist").tolist()
-
-    def _item(self, op: str) -> Any:
-        if int(self.numel()) != 1:
-            raise ShapeError(f"{op}: expected one element, but the shape is {self.shape}")
-        return self._read(op).item()
 
     def item(self) -> Any:
         """The one element, as a Python number.
@@ -142,16 +121,7 @@ class Reading(Writing):
         )
         return function(*args, **kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self._read("pickle"), self._home_device, self.dtype.name, self._requires_grad)
-        return type(self), arguments
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = type(self)(self, self._home_device, requires_grad=self._requires_grad)
         twin._set_grad(copy.deepcopy(self._get_grad(), memo))
         return twin
-
-    @property
-    def _home_device(self) -> str:
-        """Where a copy goes. One on disk would write over the original's file."""
-        return "CPU" if self._device.startswith("DISK:") else self._device

@@ -9,9 +9,9 @@ from typing import Self
 from tinygrad.dtype import BOOL, DTypeLike, as_float, widened
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
-from tinygrad.tensor.base import Operand
+from tinygrad.tensor.base import Base
 from tinygrad.tensor.convert import flag, known_dtype, real
-from tinygrad.tensor.scans import Scans, accumulated
+from tinygrad.tensor.scans import accumulated
 from tinygrad.uop import build, composite
 from tinygrad.uop.moments import Moments, near_zero
 from tinygrad.uop.node import UOp, scalar
@@ -63,7 +63,7 @@ def _log_softmax(x: UOp, axes: tuple[int, ...]) -> UOp:
     return composite.log_softmax(x, axes=axes)
 
 
-class Reductions(Scans):
+class Reductions(Base):
     def _reduce(
         self, op: str, axis: Axes, keepdim: bool, formula: Formula, needs_elements: bool = False
     ) -> Self:
@@ -157,9 +157,6 @@ class Reductions(Scans):
         return self._reduce(
             "all", axis, keepdim, lambda x, axes: build.reduce(x.cast(BOOL), Op.MIN, axes)
         )
-
-    def __contains__(self, value: Operand) -> bool:
-        return bool(self.eq(value).any())
 
     @either_spelling
     def argmax(self, axis: Axes = None, keepdim: bool = False) -> Self:

@@ -7,8 +7,8 @@ from typing import Self
 
 from tinygrad.dtype import DTypeLike, as_float, sum_dtype, widened
 from tinygrad.errors import ShapeError
-from tinygrad.tensor.activations import Activations
 from tinygrad.tensor.arguments import either_spelling, integer, one_axis
+from tinygrad.tensor.base import Base
 from tinygrad.tensor.convert import flag, known_dtype
 from tinygrad.uop import build, composite
 from tinygrad.uop.node import UOp
@@ -33,7 +33,7 @@ def accumulated(
     return result.cast(x.dtype) if x.dtype.is_float else result
 
 
-class Scans(Activations):
+class Scans(Base):
     def _with_an_axis(self, op: str, axis: int) -> tuple[UOp, int]:
         return build.reshape(self._value, self.shape or (1,)), one_axis(op, axis, self.shape)
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from typing import Self
 
-from tinygrad.tensor.functions import Functions
+from tinygrad.tensor.base import Base
 from tinygrad.uop import elementary
 from tinygrad.uop.ops import Op
 
 
-class Transcendental(Functions):
+class Transcendental(Base):
     def sqrt(self) -> Self:
         """The square root. As in every function of floats, ints and bools become the default float.
 

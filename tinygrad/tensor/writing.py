@@ -8,31 +8,34 @@ from tinygrad.dtype import Number
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.lazy.cell import refuse_in_trace
 from tinygrad.lazy.writes import atomic as atomic
-from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp
 
 
+def fitted(tensor: Base, op: str, value: Operand, shape: Shape) -> UOp:
+    """`value` in the tensor's dtype, broadcast to `shape`."""
+    node = tensor._beside(op, tensor._operand(op, value, tensor.dtype))
+    while len(node.shape) > len(shape) and node.shape[0] == 1:
+        node = build.reshape(node, node.shape[1:])
+    sizes = zip(reversed(node.shape), reversed(shape), strict=False)
+    if len(node.shape) > len(shape) or any(own not in (1, wanted) for own, wanted in sizes):
+        raise ShapeError(f"{op}: cannot write a value of shape {node.shape} to shape {shape}")
+    node = build.expand(node.cast(tensor.dtype), shape)
+    return node if node.device else build.on_device(node, tensor._device)
+
+
+def take_on(tensor: Base, op: str, value: Base) -> None:
+    is_same_kind = value.dtype is tensor.dtype and value._device == tensor._device
+    if not is_same_kind:
+        change = f"from {tensor.dtype} on {tensor._device} to {value.dtype} on {value._device}"
+        if tensor._parent is not None:
+            raise DeviceError(f"{op}: a view cannot change {change}")
+        refuse_in_trace(f"{op}: a tensor inside TinyJit cannot change {change}")
+    tensor._write(value._value, keeps_place=tensor._parent is not None)
+
+
 class Writing(Base):
-    def _beside(self, op: str, node: UOp) -> UOp:
-        """An index or a value to write. For a tensor on disk, it may come from any device."""
-        if self._device.startswith("DISK:") and node.device not in (None, self._device):
-            node = build.copy(node, self._device)
-        arguments.same_device(op, self._node, node)
-        return node
-
-    def _fitted(self, op: str, value: Operand, shape: Shape) -> UOp:
-        """`value` in this tensor's dtype, broadcast to `shape`."""
-        node = self._beside(op, self._operand(op, value, self.dtype))
-        while len(node.shape) > len(shape) and node.shape[0] == 1:
-            node = build.reshape(node, node.shape[1:])
-        sizes = zip(reversed(node.shape), reversed(shape), strict=False)
-        if len(node.shape) > len(shape) or any(own not in (1, wanted) for own, wanted in sizes):
-            raise ShapeError(f"{op}: cannot write a value of shape {node.shape} to shape {shape}")
-        node = build.expand(node.cast(self.dtype), shape)
-        return node if node.device else build.on_device(node, self._device)
-
     def assign(self, value: Operand) -> Self:
         """Write `value` to every element. Expressions built earlier keep the old value.
 
@@ -41,7 +44,7 @@ class Writing(Base):
         >>> x.assign([5, 6]).tolist(), y.tolist()
         ([5, 6], [2, 4])
         """
-        self._write(self._fitted("assign", value, self.shape))
+        self._write(fitted(self, "assign", value, self.shape))
         return self
 
     def replace(self, value: Base) -> Self:
@@ -55,17 +58,8 @@ class Writing(Base):
             raise TypeError(f"replace: expected a tensor, got {type(value).__name__}")
         if value.shape != self.shape:
             raise ShapeError(f"replace: cannot replace shape {self.shape} by {value.shape}")
-        self._take_on("replace", value)
+        take_on(self, "replace", value)
         return self
-
-    def _take_on(self, op: str, value: Base) -> None:
-        is_same_kind = value.dtype is self.dtype and value._device == self._device
-        if not is_same_kind:
-            change = f"from {self.dtype} on {self._device} to {value.dtype} on {value._device}"
-            if self._parent is not None:
-                raise DeviceError(f"{op}: a view cannot change {change}")
-            refuse_in_trace(f"{op}: a tensor inside TinyJit cannot change {change}")
-        self._write(value._value, keeps_place=self._parent is not None)
 
     def fill_(self, value: Number) -> Self:
         """Write one number to every element.
@@ -73,7 +67,7 @@ class Writing(Base):
         >>> Tensor.zeros(2).fill_(7).tolist()
         [7.0, 7.0]
         """
-        self._write(self._fitted("fill_", value, self.shape))
+        self._write(fitted(self, "fill_", value, self.shape))
         return self
 
     def zero_(self) -> Self:
