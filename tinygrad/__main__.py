@@ -73,7 +73,7 @@ def cache(args: argparse.Namespace) -> None:
 
 
 def chat(args: argparse.Namespace) -> int:
-    from tinygrad.models import console
+    from tinygrad.models.chat import console
 
     loading = {"system": args.system, "dtype": args.dtype, "tokenizer": args.tokenizer}
     sampling = {"temperature": args.temperature, "top_k": args.top_k, "top_p": args.top_p}

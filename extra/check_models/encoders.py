@@ -10,7 +10,7 @@ from typing import Any
 from extra.check_models import Result, close, identical
 from tinygrad import no_grad
 from tinygrad.models import from_pretrained, read_wav
-from tinygrad.models.audio import RATE, resample
+from tinygrad.models.media.audio import RATE, resample
 from tinygrad.models.source import Source
 
 NEW_TOKENS = 50

@@ -10,7 +10,7 @@ import transformers
 
 from tinygrad import Context, Tensor
 from tinygrad.models import read_wav
-from tinygrad.models.audio import log_mel, resample, split_at_pauses
+from tinygrad.models.media.audio import cut_at_pauses, log_mel, resample
 
 STEREO = np.array([[-1, -1], [0.5, -0.25], [0, 0.75], [-0.5, 1 / 64], [0.25, 0.25]])
 
@@ -157,7 +157,7 @@ def test_log_mel_matches_transformers(bins):
 def test_long_sound_is_cut_in_its_pauses_and_nothing_is_lost():
     samples = tone(440, 16000, 200_000)
     samples[70_000:74_000] = samples[140_000:144_000] = 0
-    pieces = [piece.numpy() for piece in split_at_pauses(Tensor(samples), 80_000)]
+    pieces = [piece.numpy() for piece in cut_at_pauses(Tensor(samples), 80_000)]
     np.testing.assert_array_equal(np.concatenate(pieces), samples)
     first, second, _ = np.cumsum([len(piece) for piece in pieces])
     assert 71_000 < first < 73_000 and 141_000 < second < 143_000

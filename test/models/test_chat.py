@@ -14,9 +14,9 @@ from examples import lora
 from tinygrad import Context, nn
 from tinygrad.__main__ import main
 from tinygrad.models import Chat
-from tinygrad.models.decoder import Decoder
-from tinygrad.models.template import Template
-from tinygrad.models.tokenizer import stream_text
+from tinygrad.models.generating.decoder import Decoder
+from tinygrad.models.tokenizing.template import Template
+from tinygrad.models.tokenizing.tokenizer import stream_text
 
 TOKENIZER = tiny.byte_tokenizer()
 

@@ -15,10 +15,10 @@ from examples import classify
 from extra.check_models._resnet_twin import twin_logits
 from tinygrad import Tensor, nn
 from tinygrad.errors import DTypeError, ShapeError
-from tinygrad.models import from_pretrained, resnet
+from tinygrad.models import from_pretrained
 from tinygrad.models.config import Config
-from tinygrad.models.image import Preprocessor
-from tinygrad.models.pretrained import build
+from tinygrad.models.families import build, resnet
+from tinygrad.models.media.image import Preprocessor
 
 LABELS = ["cat", "dog", "bird"]
 RAW = Preprocessor((3, 8, 8), Image.Resampling.NEAREST, [0.0] * 3, [1.0] * 3, scale=1.0)

@@ -14,7 +14,7 @@ import transformers
 
 from tinygrad import GlobalCounters, Tensor, is_grad_enabled, nn, no_grad
 from tinygrad.models import Chat, from_config, from_pretrained
-from tinygrad.models.sampling import chances
+from tinygrad.models.generating.sampling import chances
 from tinygrad.program import cache as programs
 
 

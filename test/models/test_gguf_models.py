@@ -9,7 +9,7 @@ import transformers
 
 from tinygrad import Context, dtypes, nn
 from tinygrad.models import Chat, from_pretrained, load_tokenizer
-from tinygrad.models.gguf_tokenizer import read_gguf_template, read_gguf_tokenizer
+from tinygrad.models.tokenizing.gguf_tokenizer import read_gguf_template, read_gguf_tokenizer
 
 Types = gguf.GGMLQuantizationType
 IDS = [3, 41, 7, 7, 290, 18, 100, 2, 55]

@@ -10,9 +10,9 @@ import transformers
 from tokenizers import decoders, normalizers
 
 from tinygrad.models import Chat, load_tokenizer
-from tinygrad.models.decoder import Decoder
-from tinygrad.models.template import Template
-from tinygrad.models.tokenizer import stream_text
+from tinygrad.models.generating.decoder import Decoder
+from tinygrad.models.tokenizing.template import Template
+from tinygrad.models.tokenizing.tokenizer import stream_text
 
 TEXTS = [
     "ok a b",

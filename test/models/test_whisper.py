@@ -15,10 +15,11 @@ from safetensors.torch import load_file, save_file
 from examples import transcribe
 from tinygrad import Context, Tensor, nn
 from tinygrad.errors import ShapeError
-from tinygrad.models import from_config, from_pretrained, whisper
-from tinygrad.models.audio import resample, split_at_pauses
-from tinygrad.models.whisper_languages import language_code
-from tinygrad.models.whisper_network import Decoder
+from tinygrad.models import from_config, from_pretrained
+from tinygrad.models.families import whisper
+from tinygrad.models.families.whisper_network import Decoder
+from tinygrad.models.media.audio import cut_at_pauses, resample
+from tinygrad.models.tokenizing.whisper_languages import language_code
 
 END, START, TRANSLATE, TRANSCRIBE, NO_TIMESTAMPS = 40, 41, 45, 46, 47
 LANGUAGES = {"en": 42, "de": 43, "fr": 44}
@@ -296,7 +297,7 @@ def test_transcribe_writes_each_window_of_a_long_file_but_a_silent_one(
         file.setparams((2, 2, 8000, 0, "NONE", ""))
         file.writeframes(steps.repeat(2).tobytes())
     transcribe.main([str(tmp_path / "a.wav"), "--model", str(folder), "--language", "de"])
-    windows = list(split_at_pauses(resample(Tensor(steps) / 2**15, 8000).realize(), 16_000))
+    windows = list(cut_at_pauses(resample(Tensor(steps) / 2**15, 8000).realize(), 16_000))
     assert len(windows) > 2
     extractor, expected = transformers.WhisperFeatureExtractor.from_pretrained(folder), []
     for window in windows[:2]:

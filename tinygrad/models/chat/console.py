@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tinygrad import Tensor
-from tinygrad.models.chat import Chat, Report
-from tinygrad.models.language import check_limit
-from tinygrad.models.sampling import Sampling
+from tinygrad.models.chat.conversation import Chat, Report
+from tinygrad.models.generating.language import check_limit
+from tinygrad.models.generating.sampling import Sampling
 from tinygrad.models.text import prepare_stdout, stdin_lines
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C

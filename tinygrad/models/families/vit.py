@@ -7,9 +7,9 @@ from typing import Any
 
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
-from tinygrad.models.image import Preprocessor, no_settings
-from tinygrad.models.inputs import float_batch
-from tinygrad.models.multihead import Attention, head_count
+from tinygrad.models.layers.attention import Attention, head_count
+from tinygrad.models.layers.inputs import float_batch
+from tinygrad.models.media.image import Preprocessor, no_settings
 from tinygrad.models.source import Source
 from tinygrad.models.weights import State, rename, substituted
 

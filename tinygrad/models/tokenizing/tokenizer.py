@@ -1,19 +1,23 @@
-"""Build the tokenizer that transformers would from a model's files.
+"""Text to token ids and back, by the tokenizer that transformers would build from the same files.
 
 tokenizer.json, vocab.txt, or vocab.json and merges.txt  +  tokenizer_config.json  ->  Tokenizer
 """
 
 from __future__ import annotations
 
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tinygrad.models.config import Config
 from tinygrad.models.extras import need
-from tinygrad.models.gguf_tokenizer import pre_tokenizer
-from tinygrad.models.source import Source
+from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.text import read_text
-from tinygrad.models.whisper_languages import language_code
+from tinygrad.models.tokenizing.gguf_tokenizer import pre_tokenizer, read_gguf_tokenizer
+from tinygrad.models.tokenizing.whisper_languages import language_code
 
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")  # SentencePiece's token for a byte that no other holds
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _END = "<|endoftext|>"
 # The tokens of each class of transformers, where the options name none.
@@ -26,6 +30,46 @@ _DEFAULTS = {
 }
 _LIKE_BERT = ("distilbert", "electra", "mobilebert")
 _FLAGS = ("lstrip", "normalized", "rstrip", "single_word", "special")
+
+
+def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Any:
+    """The `tokenizers.Tokenizer` of a Hugging Face name, a folder or a `.gguf` file.
+
+    It neither pads nor truncates.
+    `tokenizer.encode(text).ids` gives ids, and `tokenizer.decode(ids)` gives text.
+
+    >>> from tinygrad.models import load_tokenizer
+    >>> load_tokenizer("./no/such/model")
+    Traceback (most recent call last):
+    FileNotFoundError: './no/such/model' is neither a folder nor a Hugging Face name
+    """
+    if path := gguf_path(name_or_path):
+        return read_gguf_tokenizer(path)
+    return read_tokenizer(Source(name_or_path))
+
+
+def stream_text(tokenizer: Any, tokens: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:
+    """What `tokens` add to the text of `before`, in pieces that no later token can change.
+
+    A character that spans several tokens waits for the last. So does a run of SentencePiece's byte
+    tokens, all of which is replaced if any is stray.
+    """
+    shown = list(before)
+    waiting: list[int] = []
+
+    def piece() -> str:
+        old, text = tokenizer.decode(shown), tokenizer.decode(shown + waiting)
+        return str(text[len(old) :] if text.startswith(old) else tokenizer.decode(waiting))
+
+    for token in tokens:
+        waiting.append(token)
+        if _BYTE.fullmatch(tokenizer.id_to_token(token) or "") or not tokenizer.decode([token] * 2):
+            continue  # a hidden token does not end a run of bytes
+        if (text := piece()) and not text.endswith("\ufffd"):
+            yield text
+            shown, waiting = waiting, []
+    if text := piece():
+        yield text
 
 
 def read_tokenizer(source: Source) -> Any:

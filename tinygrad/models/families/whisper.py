@@ -10,16 +10,16 @@ from typing import Any
 
 from tinygrad import Tensor, TinyJit, Variable, no_grad
 from tinygrad.errors import ShapeError
-from tinygrad.models.audio import HOP, RATE, WINDOW, halves, log_mel, resample, split_at_pauses
 from tinygrad.models.config import Config
-from tinygrad.models.generation import Generation, adjusted, read_settings, settings_in
-from tinygrad.models.inputs import as_tensor, float_batch, token_ids
-from tinygrad.models.sampling import choose, read_token
+from tinygrad.models.families.whisper_network import Decoder, Encoder, Pair
+from tinygrad.models.families.whisper_tokens import SpecialTokens
+from tinygrad.models.generating.generation import Generation, adjusted, read_settings, settings_in
+from tinygrad.models.generating.sampling import choose, read_token
+from tinygrad.models.layers.inputs import as_tensor, float_batch, token_ids
+from tinygrad.models.media.audio import HOP, RATE, WINDOW, cut_at_pauses, halves, log_mel, resample
 from tinygrad.models.source import Source
-from tinygrad.models.tokenizer import load_tokenizer
+from tinygrad.models.tokenizing.tokenizer import load_tokenizer
 from tinygrad.models.weights import State, rename
-from tinygrad.models.whisper_network import Decoder, Encoder, Pair
-from tinygrad.models.whisper_tokens import SpecialTokens
 from tinygrad.nn.state.loading import differ
 
 # These act only in training, and are not implemented.
@@ -140,7 +140,7 @@ class Whisper:
                 )
             yield [i for i in ids if i < self._tokens.end]  # those above it are not words
 
-        for window in split_at_pauses(sound, self.window):
+        for window in cut_at_pauses(sound, self.window):
             yield from texts(window, HALVINGS)
 
     @cached_property

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
-from tinygrad.models.image import Preprocessor, no_settings
-from tinygrad.models.inputs import float_batch
+from tinygrad.models.layers.inputs import float_batch
+from tinygrad.models.media.image import Preprocessor, no_settings
 
 
 class Design(NamedTuple):

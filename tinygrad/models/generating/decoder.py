@@ -13,9 +13,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from tinygrad import Tensor, TinyJit, Variable
 from tinygrad.config import Scope
 from tinygrad.mesh import DeviceLike
-from tinygrad.models.attention import Cache
-from tinygrad.models.generation import Generation, adjusted
-from tinygrad.models.sampling import Sampling, choose, read_token
+from tinygrad.models.generating.generation import Generation, adjusted
+from tinygrad.models.generating.sampling import Sampling, choose, read_token
+from tinygrad.models.layers.attention import Cache
 
 # Each pass reads and unpacks all the weights, so a long prompt takes large chunks. A chunk is
 # padded by less than the smallest size, so that a short prompt costs little.

@@ -13,7 +13,7 @@ import numpy as np
 from tinygrad import Tensor
 from tinygrad.mesh import DeviceLike
 from tinygrad.models.config import Config
-from tinygrad.models.sampling import Sampling
+from tinygrad.models.generating.sampling import Sampling
 from tinygrad.models.source import Source
 
 _APPLIED = (

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Self
 
 from tinygrad import Tensor, nn
-from tinygrad.models.attention import Cache, attend, split_heads
 from tinygrad.models.config import Config
-from tinygrad.models.language import LanguageModel
-from tinygrad.models.rope import Rope, Turn, rotate
+from tinygrad.models.generating.language import LanguageModel
+from tinygrad.models.layers.attention import Cache, attend, split_heads
+from tinygrad.models.layers.rope import Rope, Turn, rotate
 from tinygrad.models.weights import State, rename
 
 

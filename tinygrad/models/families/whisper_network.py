@@ -9,7 +9,7 @@ from typing import Any
 
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
-from tinygrad.models.multihead import Attention, head_count
+from tinygrad.models.layers.attention import Attention, head_count
 
 Pair = tuple[Tensor, Tensor]  # a layer's keys and values
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tinygrad.models.config import Config
-from tinygrad.models.whisper_languages import language_code
+from tinygrad.models.tokenizing.whisper_languages import language_code
 
 
 class SpecialTokens:

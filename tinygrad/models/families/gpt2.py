@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinygrad import Tensor, nn
-from tinygrad.models.attention import Cache, attend, split_heads
 from tinygrad.models.config import Config
-from tinygrad.models.language import LanguageModel
+from tinygrad.models.generating.language import LanguageModel
+from tinygrad.models.layers.attention import Cache, attend, split_heads
 from tinygrad.models.weights import State, rename
 
 _GELUS = {"gelu_new": "tanh", "gelu_pytorch_tanh": "tanh", "gelu": "none"}

@@ -10,7 +10,7 @@ from typing import Any
 
 from tinygrad.models.config import Config
 from tinygrad.models.extras import need
-from tinygrad.models.template import Template
+from tinygrad.models.tokenizing.template import Template
 from tinygrad.nn.state.gguf import GGUFFile
 
 _CONTROL, _USER_DEFINED = 3, 4  # the types of tokens that are matched whole, before any merging

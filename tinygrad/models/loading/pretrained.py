@@ -1,52 +1,16 @@
-"""From a name or a path to a model that is ready to call.
-
-A family is a class that is built from a `Config`. It may also have:
-
-- `_adapt(state)`, which returns a checkpoint's tensors under the model's own names and layouts
-- `_read_files(source)`, which reads what it needs beyond config.json and the weights
-"""
+"""From a name or a path to a model that is ready to call."""
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from tinygrad import Tensor
 from tinygrad.models.config import Config
+from tinygrad.models.families import build, construct
+from tinygrad.models.loading import gguf
 from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.weights import load_weights, read_weights
-
-# By config.json's model_type: the file in this package, and the class in it.
-FAMILIES = {
-    "bert": ("bert", "Bert"),
-    "gpt2": ("gpt2", "GPT2"),
-    "llama": ("llama", "Llama"),
-    "qwen2": ("llama", "Llama"),
-    "timm": ("resnet", "ResNet"),
-    "vit": ("vit", "ViT"),
-    "whisper": ("whisper", "Whisper"),
-}
-
-
-def _construct(config: Config) -> Any:
-    if "model_type" not in config.values and "architecture" in config.values:  # timm's format
-        config.values["model_type"] = "timm"
-    file, name = FAMILIES[config.choice("model_type", FAMILIES)]
-    family = getattr(importlib.import_module(f"tinygrad.models.{file}"), name)
-    model = family(config)
-    config.finish()
-    return model
-
-
-def build(config: Config) -> Any:
-    """A model to load weights into. Its own are never computed, and use up no random numbers."""
-    stream = Tensor.get_rng_state()
-    try:
-        return _construct(config)
-    finally:
-        Tensor.set_rng_state(stream)
 
 
 def from_config(config: Mapping[str, Any]) -> Any:
@@ -57,7 +21,7 @@ def from_config(config: Mapping[str, Any]) -> Any:
     >>> from_config({"model_type": "gpt2", **sizes}).context_length
     16
     """
-    return _construct(Config(config))
+    return construct(Config(config))
 
 
 def from_pretrained(
@@ -74,7 +38,7 @@ def from_pretrained(
     FileNotFoundError: './no/such/model' is neither a folder nor a Hugging Face name
     """
     if path := gguf_path(name_or_path):
-        return importlib.import_module("tinygrad.models.gguf").load(path, dtype, device)
+        return gguf.load(path, dtype, device)
     source = Source(name_or_path)
     model = build(source.config("config.json"))
     if hasattr(model, "_read_files"):

@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from tinygrad import Tensor, nn
-from tinygrad.models.attention import Cache
 from tinygrad.models.config import Config
-from tinygrad.models.decoder import Decoder
-from tinygrad.models.generation import Generation, read_settings, settings_in
-from tinygrad.models.inputs import check_range
-from tinygrad.models.sampling import Sampling
+from tinygrad.models.generating.decoder import Decoder
+from tinygrad.models.generating.generation import Generation, read_settings, settings_in
+from tinygrad.models.generating.sampling import Sampling
+from tinygrad.models.layers.attention import Cache
+from tinygrad.models.layers.inputs import check_range
 from tinygrad.models.source import Source
 
 

@@ -97,7 +97,7 @@ def _mel_filters(bins: int, device: DeviceLike) -> Tensor:
     return (triangles * 2 / (high - low)).contiguous()
 
 
-def split_at_pauses(samples: Tensor, longest: int) -> Iterator[Tensor]:
+def cut_at_pauses(samples: Tensor, longest: int) -> Iterator[Tensor]:
     """Pieces of at most `longest` samples, each cut at the quietest moment of its last quarter."""
     start = 0
     while len(samples) - start > longest:

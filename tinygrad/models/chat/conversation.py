@@ -10,13 +10,13 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tinygrad.models.gguf_tokenizer import read_gguf_template
-from tinygrad.models.language import LanguageModel, check_limit
-from tinygrad.models.pretrained import from_pretrained
+from tinygrad.models.generating.language import LanguageModel, check_limit
+from tinygrad.models.loading.pretrained import from_pretrained
 from tinygrad.models.source import Source, gguf_path
-from tinygrad.models.template import Message, read_template
 from tinygrad.models.text import check_decoded
-from tinygrad.models.tokenizer import load_tokenizer, stream_text
+from tinygrad.models.tokenizing.gguf_tokenizer import read_gguf_template
+from tinygrad.models.tokenizing.template import Message, read_template
+from tinygrad.models.tokenizing.tokenizer import load_tokenizer, stream_text
 
 _FULL = "a full context"
 

@@ -7,8 +7,8 @@ from typing import Any
 from tinygrad import Tensor, nn
 from tinygrad.errors import ShapeError
 from tinygrad.models.config import Config
-from tinygrad.models.inputs import as_tensor, check_range, token_ids
-from tinygrad.models.multihead import Attention, head_count
+from tinygrad.models.layers.attention import Attention, head_count
+from tinygrad.models.layers.inputs import as_tensor, check_range, token_ids
 from tinygrad.models.weights import State, rename, substituted
 
 # A checkpoint's names and ours, replaced in this order.

@@ -1,0 +1,1 @@
+"""Conversations with a language model, in a program or at a terminal."""

@@ -1,0 +1,1 @@
+"""From sound and pictures to the tensors that a model takes."""
