@@ -25,11 +25,7 @@ from extra.fuzz import Graph
 from tinygrad import Context, Tensor, Variable
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.cpu import driver as cpu
-from tinygrad.codegen.cpu import neighbours as cpu_neighbours
-from tinygrad.codegen.cpu import plain as cpu_plain
 from tinygrad.codegen.gpu import driver as gpu
-from tinygrad.codegen.gpu import neighbours as gpu_neighbours
-from tinygrad.codegen.gpu import plain as gpu_plain
 from tinygrad.codegen.ir import Code, Memory, Space, Value
 from tinygrad.compiler.beam.scratch import Scratch
 from tinygrad.compiler.driver import generate
@@ -132,13 +128,12 @@ def bounds_checked(kernel: Kernel) -> Iterator[None]:
 
 def plans_of(kernel: Kernel, target: Any, rng: random.Random, count: int) -> list[Any]:
     """The default, the plain plan, and `count` plans from a walk that starts at the default."""
-    is_cpu = isinstance(target, CpuTarget)
-    neighbours: Any = (cpu_neighbours if is_cpu else gpu_neighbours).neighbours
-    plan = (cpu if is_cpu else gpu).default_plan(kernel, target)
-    plans = [plan, (cpu_plain if is_cpu else gpu_plain).plain_plan(kernel, target)]
+    driver = cpu if isinstance(target, CpuTarget) else gpu
+    plan = driver.default_plan(kernel, target)
+    plans = [plan, driver.plain_plan(kernel, target)]
     for _ in range(count):
         for _ in range(rng.randint(1, 3)):
-            plan = rng.choice(neighbours(kernel, plan, target) or [plan])
+            plan = rng.choice(driver.neighbours(kernel, plan, target) or [plan])
         plans.append(plan)
     return list(dict.fromkeys(plans))
 

@@ -57,7 +57,7 @@ def _set_up(engine: Engine, empty_cache: str | None) -> None:
 
 def _plan_one_thread_per_output() -> None:
     from tinygrad.codegen.gpu import driver
-    from tinygrad.codegen.gpu.plan import RowPlan
+    from tinygrad.codegen.gpu.rows import RowPlan
     from tinygrad.config import settings
 
     settings().change("CACHE", 0)  # a kernel's key on disk does not cover its plan

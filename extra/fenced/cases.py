@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 from unittest import mock
 
 import numpy as np
 
 from extra.fenced.harness import Case
 from tinygrad import Tensor
-from tinygrad.codegen.cpu.plan import LoopPlan, Plan, SortPlan, StripPlan, TilePlan
+from tinygrad.codegen.cpu.driver import FAMILIES
+from tinygrad.codegen.cpu.loops.plan import LoopPlan
+from tinygrad.codegen.cpu.sort.plan import SortPlan
+from tinygrad.codegen.cpu.strips import StripPlan
+from tinygrad.codegen.cpu.tiles.plan import TilePlan
+from tinygrad.codegen.family import Plan
 from tinygrad.nn.quant_formats import FORMATS
 from tinygrad.nn.quantized import QuantizedWeight
 from tinygrad.schedule.spec import Anchor, Kernel, extent
@@ -55,7 +60,7 @@ def _convolution(image: tuple[int, ...], filters: tuple[int, ...], **options: An
     return whole(*image).conv2d(whole(*filters), whole(filters[0]), **options)
 
 
-def _turned(rows: int, columns: int) -> list[Tensor]:
+def _transposed(rows: int, columns: int) -> list[Tensor]:
     a, b = whole(rows, columns), whole(columns, rows)
     return [a.T + b, (a.T * b).T]
 
@@ -75,7 +80,7 @@ EXACT: dict[str, Callable[[int], Any]] = {
     "strided map": lambda t: whole(63 + 2 * t)[::2] + whole(94 + 3 * t)[::3],
     "padded map": lambda t: whole(3, 32 + t).pad((1 + t, 2, 1, 1)) + 1,
     "joined map": lambda t: whole(2, 16 + t).cat(whole(2, 1 + t), dim=1),
-    "turning map": lambda t: _turned(64 + t, 79 - t),
+    "transposing map": lambda t: _transposed(64 + t, 79 - t),
     "gather": lambda t: whole(16 + t)[places(16 + t, 16 + t)],
     "gather of rows": lambda t: whole(5, 16 + t)[places(5, 7)],
     "row sums": lambda t: whole(5, 64 + t).sum(1),
@@ -100,7 +105,7 @@ EXACT: dict[str, Callable[[int], Any]] = {
     "16-bit B": lambda t: whole(17, 16 + t) @ whole(32 + t, 16 + t, dtype="half").float().T,
     "16-bit rows": lambda t: whole(5, 64 + t, dtype="bfloat16").float() @ whole(64 + t),
     "8-bit tiles": lambda t: whole(17, 16 + t).int() @ whole(16 + t, 16 + t, dtype="int8").int(),
-    "turned sums": lambda t: _convolution((2, 3, 7, 17 + 2 * t), (32 + t, 3, 3, 3), stride=2),
+    "transposed sums": lambda t: _convolution((2, 3, 7, 17 + 2 * t), (32 + t, 3, 3, 3), stride=2),
     "padded convolution": lambda t: _convolution((1, 3, 6, 8 + t), (17 + t, 3, 3, 3), padding=1),
     "Winograd": lambda t: _convolution((2, 48 + t, 8, 9 + t), (32 + t, 48 + t, 3, 3), padding=1),
     "depthwise": lambda t: _convolution((1, 16 + t, 7, 9 + t), (16 + t, 1, 3, 3), groups=16 + t),
@@ -130,7 +135,7 @@ ROUNDED: dict[str, Callable[[int], Any]] = {
 OPTIONS: dict[str, dict[str, Any]] = {
     "kept weights": {"steady": (1,)},
     "packed A": {"forces": "pack_a"},
-    "turned sums": {"forces": "is_turned"},
+    "transposed sums": {"forces": "transposed"},
 }
 
 
@@ -163,20 +168,24 @@ def _kinds(kernel: Kernel, plan: Plan) -> Iterable[str]:
     elif isinstance(plan, TilePlan):
         yield f"{plan.pack_b} B"
         is_blocked = np.prod(plan.depth) < extent(kernel.inner)
-        flags = {"packed A": plan.pack_a, "turned sums": plan.is_turned, "blocked K": is_blocked}
+        flags = {
+            "packed A": plan.pack_a,
+            "transposed sums": plan.transposed,
+            "blocked K": is_blocked,
+        }
         yield from filter(flags.get, flags)
     elif isinstance(plan, LoopPlan):
-        found = {"jam": plan.jam, "prefetch": plan.prefetch, "turning map": plan.is_turned}
+        found = {"jam": plan.jam, "prefetch": plan.prefetch, "transposing map": plan.transposed}
         yield from filter(found.get, found)
 
 
 def unmet(plans: Iterable[tuple[Kernel, Plan]], target: CpuTarget) -> set[str]:
     """The kinds of plan that the target has, and that are not among `plans`."""
-    wanted = {kind.__name__ for kind in get_args(Plan)} | {anchor.name for anchor in Anchor}
+    wanted = {family.plan_type.__name__ for family in FAMILIES} | {anchor.name for anchor in Anchor}
     wanted |= {f"strips of {name}" for name in ("REDUCE", "SCAN", "SCATTER")}
     wanted |= {"sort of all", "sort of top", "sort of halves", "radix", "ranks", "workspace"}
-    wanted |= {"direct B", "copy B", "transpose B", "packed A", "turned sums", "blocked K"}
+    wanted |= {"direct B", "copy B", "transpose B", "packed A", "transposed sums", "blocked K"}
     wanted |= {"jam", "prefetch"}
     if target.vector_bytes > 16:  # with four lanes, a transposition never repays itself
-        wanted.add("turning map")
+        wanted.add("transposing map")
     return wanted.difference(*(_kinds(*pair) for pair in plans))

@@ -26,9 +26,9 @@ from extra.fuzz import Array, difference
 from extra.fuzz_plans import plans_of
 from tinygrad import Context, Tensor, dtypes
 from tinygrad.codegen.cpu import driver as cpu
-from tinygrad.codegen.cpu.neighbours import neighbours
-from tinygrad.codegen.cpu.plan import Plan, TilePlan
-from tinygrad.codegen.cpu.plan_tiles import _candidates
+from tinygrad.codegen.cpu.tiles.cost_model import _candidates
+from tinygrad.codegen.cpu.tiles.plan import TilePlan
+from tinygrad.codegen.family import Plan
 from tinygrad.codegen.ir import Function, Space
 from tinygrad.compiler.driver import render
 from tinygrad.errors import CompilerError
@@ -141,7 +141,7 @@ class Harness:
         plan = cpu.default_plan(kernel, self.target)
         if forces and isinstance(plan, TilePlan):
             costed = sorted(_candidates(kernel, self.target), key=itemgetter(0))
-            others = [*map(itemgetter(1), costed), *neighbours(kernel, plan, self.target)]
+            others = [*map(itemgetter(1), costed), *cpu.neighbours(kernel, plan, self.target)]
             plan = next(other for other in others if getattr(other, forces))
         elif self.walk:
             plan = self.walk.choice(plans_of(kernel, self.target, self.walk, 3))

@@ -9,9 +9,10 @@ from kernel_set import PIPELINED, TYPICAL
 from extra.fuzz_plans import kernels_of, plans_of, stored, wrong_plans
 from tinygrad import Context
 from tinygrad.codegen.cpu import driver as cpu
-from tinygrad.codegen.cpu.neighbours import neighbours
+from tinygrad.codegen.cpu.driver import neighbours
 from tinygrad.codegen.gpu import driver as gpu
-from tinygrad.codegen.gpu.plan import MAX_SERIAL_TERMS, MatrixPlan, RowPlan
+from tinygrad.codegen.gpu.rows import MAX_SERIAL_TERMS, RowPlan
+from tinygrad.codegen.gpu.tiles.plan import MatrixPlan
 from tinygrad.codegen.ir import Space
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.target import CPU_TARGETS

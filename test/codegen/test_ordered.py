@@ -7,7 +7,7 @@ import pytest
 
 from tinygrad import Context, Tensor
 from tinygrad.codegen.cpu.driver import default_plan, emit
-from tinygrad.codegen.cpu.plan import StripPlan
+from tinygrad.codegen.cpu.strips import StripPlan
 from tinygrad.codegen.ir import Code, Space
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Anchor

@@ -3,14 +3,14 @@
 import functools
 import re
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
 
 from tinygrad import Context, Tensor
-from tinygrad.codegen.cpu.driver import default_plan
-from tinygrad.codegen.cpu.plan import LoopPlan, Plan, TilePlan
+from tinygrad.codegen.cpu.driver import FAMILIES, default_plan
+from tinygrad.codegen.cpu.loops.plan import LoopPlan
+from tinygrad.codegen.cpu.tiles.plan import TilePlan
 from tinygrad.compiler.driver import generate
 from tinygrad.runtime.llvm import compile_assembly
 from tinygrad.runtime.pool import pool_source
@@ -130,12 +130,12 @@ def test_the_set_meets_every_kind_of_plan(target):
     plans = [(kernel, default_plan(kernel, CPU_TARGETS[target][0])) for kernel in kernels]
     tiled = [(kernel, plan) for kernel, plan in plans if isinstance(plan, TilePlan)]
     assert {kernel.anchor for kernel in kernels} == set(Anchor)
-    assert {type(plan) for _, plan in plans} == set(get_args(Plan))
+    assert {type(plan) for _, plan in plans} == {family.plan_type for family in FAMILIES}
     loops = [plan for _, plan in plans if isinstance(plan, LoopPlan)]
     assert any(plan.jam for plan in loops) and any(plan.prefetch for plan in loops)
-    assert any(plan.is_turned for plan in loops) == (CPU_TARGETS[target][0].vector_bytes > 16)
+    assert any(plan.transposed for plan in loops) == (CPU_TARGETS[target][0].vector_bytes > 16)
     assert {plan.pack_b for _, plan in tiled} == {"direct", "copy", "transpose"}
-    assert {plan.is_turned for _, plan in tiled} == {False, True}
+    assert {plan.transposed for _, plan in tiled} == {False, True}
     assert {plan.pack_a > 0 for _, plan in tiled} == {False, True}
     assert {np.prod(plan.depth) < extent(kernel.inner) for kernel, plan in tiled} == {False, True}
     assert len(specs("split K")) > 1 and len(specs("split sum")) > 1

@@ -110,8 +110,8 @@ def test_the_search_moves_on_from_its_winner(bench):
 
 @pytest.mark.parametrize(("width", "winner"), [(1, "unroll=4"), (2, "unroll=16")])
 def test_a_wider_beam_gets_past_a_slower_plan(bench, monkeypatch, width, winner):
-    neighbours = search.cpu_neighbours
-    monkeypatch.setattr(search, "cpu_neighbours", lambda *args: neighbours(*args)[:1])
+    neighbours = search.cpu.neighbours
+    monkeypatch.setattr(search.cpu, "neighbours", lambda *args: neighbours(*args)[:1])
     times = {"unroll=4": 1, "unroll=8": 1.2, "unroll=16": 0.5}
     bench.cost = lambda plan: MILLISECOND * next(t for text, t in times.items() if text in plan)
     assert winner in record_of(row_sums(), BEAM=width, BEAM_SECONDS="inf").plan
@@ -275,8 +275,8 @@ def test_nothing_of_the_search_is_imported_without_beam():
 import sys
 from tinygrad import Tensor
 (Tensor([1.0]) + 1).realize()
-print(sorted(name for name in sys.modules if name.endswith(("beam", "neighbours", "compile"))
-             and name.startswith("tinygrad")))
+watched = "tinygrad.compiler.beam", "tinygrad.compiler.driver"
+print(sorted(name for name in sys.modules if name.startswith(watched)))
 """
     assert run_python(source, CACHE="0", BEAM="0").stdout.strip() == "['tinygrad.compiler.driver']"
 

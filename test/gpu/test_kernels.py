@@ -7,7 +7,9 @@ from kernel_set import KERNELS, TYPICAL, specs
 
 from tinygrad import Tensor
 from tinygrad.codegen.gpu.driver import default_plan
-from tinygrad.codegen.gpu.plan import MapPlan, RowPlan, TilePlan
+from tinygrad.codegen.gpu.maps import MapPlan
+from tinygrad.codegen.gpu.rows import RowPlan
+from tinygrad.codegen.gpu.tiles.plan import TilePlan
 from tinygrad.schedule.spec import Anchor
 
 

@@ -102,11 +102,12 @@ def clamped(em: Emitter, number: Index, count: int) -> Index:
     return number if number.high < count else em.bind(em.index(number).min(count - 1), count)
 
 
-def for_items(em: Emitter, count: int, body: Callable[[Index], object]) -> None:
-    """The outermost loop, over the share of the `count` work items that this call was given."""
+def for_items(em: Emitter, count: int, body: Callable[[Index], object]) -> int:
+    """The outermost loop, over this call's share of the work items. Gives their `count`."""
     b = em.builder
     begin, end = (b.pure(code, b.index_dtype, 1) for code in (Code.BEGIN, Code.END))
     repeat(em, end, count, body, begin)
+    return count
 
 
 def repeat(

@@ -12,9 +12,7 @@ from functools import partial
 from typing import Any
 
 from tinygrad.codegen.cpu import driver as cpu
-from tinygrad.codegen.cpu.plain import plain_plan as cpu_plain
 from tinygrad.codegen.gpu import driver as gpu
-from tinygrad.codegen.gpu.plain import plain_plan as gpu_plain
 from tinygrad.codegen.ir import Function
 from tinygrad.codegen.render.c import render_c
 from tinygrad.codegen.render.gpu_c import render_cuda, render_opencl
@@ -95,18 +93,17 @@ def emit(
     kernel: Kernel, target: Any, chosen: Any = None, threads: int = 0
 ) -> tuple[Function, str, int, int, int]:
     """The kernel IR, its plan in words, and its launch: work items, threads and rounds."""
-    if chosen is None and settings().NOOPT:
-        chosen = (cpu_plain if isinstance(target, CpuTarget) else gpu_plain)(kernel, target)
+    driver = cpu if isinstance(target, CpuTarget) else gpu
+    choose = driver.plain_plan if settings().NOOPT else driver.default_plan
+    plan = chosen or choose(kernel, target)
     outer, inner = ("x".join(str(x.extent) for x in axes) for axes in (kernel.outer, kernel.inner))
     name = f"{kernel.anchor.name.lower()}_{outer or 1}" + f"_over_{inner}" * bool(inner)
     if isinstance(target, CpuTarget):
-        plan = chosen or cpu.default_plan(kernel, target)
         function, items = cpu.emit(name, kernel, plan, target)
         threads = min(items, threads or cpu.useful_threads(kernel, plan, target))
         return function, f"{plan}: {items} work items on {threads} threads", items, threads, 1
-    gpu_plan = chosen or gpu.default_plan(kernel, target)
-    function, launch = gpu.emit(name, kernel, gpu_plan, target)
-    words = f"{gpu_plan}: {launch.groups} workgroups of {launch.group_size} threads"
+    function, launch = gpu.emit(name, kernel, plan, target)
+    words = f"{plan}: {launch.groups} workgroups of {launch.group_size} threads"
     return function, words, launch.groups, launch.group_size, launch.rounds
 
 

@@ -1,4 +1,4 @@
-"""Emit attention with an online softmax, so that only one block of scores exists at a time.
+"""Attention with an online softmax, so that only one block of scores exists at a time.
 
     for each work item (a batch element, some queries):
         pack the queries
@@ -13,15 +13,17 @@ and each lane has a softmax of its own. (Milakov and Gimelshein, 2018; Dao et al
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from tinygrad.codegen import elementwise, maths
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.loops.transpose import TransposeBuffer
 from tinygrad.codegen.cpu.microkernel import multiply
-from tinygrad.codegen.cpu.plan import AttentionPlan
-from tinygrad.codegen.cpu.turning import Turntable
+from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS, register_tiles, scaled
 from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.family import Family, Plan
 from tinygrad.codegen.ir import Memory, Value
 from tinygrad.codegen.loops import (
     Blocks,
@@ -35,14 +37,62 @@ from tinygrad.codegen.loops import (
     repeat,
 )
 from tinygrad.codegen.steps import attention_parts
+from tinygrad.schedule.spec import Anchor, Kernel, extent
+from tinygrad.target import CpuTarget
 from tinygrad.uop.index import ZERO, Index, Var
 from tinygrad.uop.ops import Op
 
+MAX_ROWS = 12  # of a register tile: each needs an address register
+TILES_PER_BLOCK = 16  # a block's weights stay in L1, and it outlasts rescaling the results
 
-def emit_attention(em: Emitter, plan: AttentionPlan) -> int:
+
+@dataclass(frozen=True)
+class AttentionPlan:
+    """A work item is `vectors` vectors of queries. A register tile has `rows` keys or columns."""
+
+    across: int | None  # the axis of the queries, unless each has keys of its own
+    lanes: int
+    vectors: int
+    rows: int
+    keys: int  # in one block of the online softmax
+
+
+def plan_attention(kernel: Kernel, target: CpuTarget) -> AttentionPlan:
+    _, dot, value, _ = attention_parts(kernel)
+    per_batch = kernel.depends[dot.src[1]] | kernel.depends[value]
+    free = [axis for axis in kernel.outer if axis not in per_batch]
+    across = max(free, key=lambda axis: axis.extent, default=None)
+    lanes = target.vector_bytes // dot.dtype.itemsize
+    place = None if across is None else kernel.axes.index(across)
+    vectors = min(target.registers // 8, ceil_div(across.extent if across else 1, lanes))
+    rows = min(MAX_ROWS, (target.registers - 2) // vectors - 1)
+    return AttentionPlan(place, lanes, vectors, rows, rows * TILES_PER_BLOCK)
+
+
+def plain(kernel: Kernel, target: CpuTarget) -> AttentionPlan:
+    across = plan_attention(kernel, target).across
+    return AttentionPlan(across, lanes=1, vectors=1, rows=1, keys=TILES_PER_BLOCK**2)
+
+
+def cycles(kernel: Kernel, plan: Plan) -> float:
+    keys, depth, columns = (axis.extent for axis in kernel.inner)
+    return keys * (depth + columns) * extent(kernel.outer) // int(plan.lanes)
+
+
+def neighbours(kernel: Kernel, plan: AttentionPlan, target: CpuTarget) -> Iterator[Plan]:
+    """A block of keys is a whole number of tiles."""
+    queries = 1 if plan.across is None else kernel.axes[plan.across].extent
+    for rows, vectors in register_tiles(plan.rows, plan.vectors, target):
+        if vectors <= ceil_div(queries, plan.lanes):
+            yield replace(plan, rows=rows, vectors=vectors, keys=ceil_div(plan.keys, rows) * rows)
+    most = ceil_div(min(kernel.inner[0].extent, MAX_SERIAL_TERMS), plan.rows)
+    for tiles in scaled(plan.keys // plan.rows, most):
+        yield replace(plan, keys=tiles * plan.rows)
+
+
+def emit(em: Emitter, plan: AttentionPlan) -> int:
     attention = _Attention(em, plan)
-    for_items(em, attention.items.count, attention.item)
-    return attention.items.count
+    return for_items(em, attention.items.count, attention.item)
 
 
 class _Attention:
@@ -58,8 +108,8 @@ class _Attention:
         self.columns = ceil_div(self.column.extent, plan.rows) * plan.rows
         dtype, room = self.dot.dtype, plan.vectors * plan.lanes
         self.weights, self.results = (b.scratch(dtype, n * room) for n in (plan.keys, self.columns))
-        self.queries = Turntable(em, dtype, plan.lanes, room, self.depth.extent)
-        self.outputs = Turntable(em, dtype, plan.lanes, self.column.extent, room)
+        self.queries = TransposeBuffer(em, dtype, plan.lanes, room, self.depth.extent)
+        self.outputs = TransposeBuffer(em, dtype, plan.lanes, self.column.extent, room)
 
     def _load(self, memory: Memory, row: Index) -> list[Value]:
         return [self.b.load(memory, place, self.plan.lanes) for place in self._places(row)]
@@ -127,7 +177,7 @@ class _Attention:
         if self.width < table.rows:  # stale bits in the idle lanes could be slow subnormals
             table.clear()
         repeat(em, self.width, self.width, query)
-        table.turn()
+        table.transpose()
 
     def _tile(
         self, steps: Value | int, most: int, wide: Memory, narrow: Callable[[Index], Values]
@@ -219,5 +269,8 @@ class _Attention:
             for_vectors(em, Span.whole(self.column), lanes, 1, write)
 
         repeat(em, size, size, scale)
-        self.outputs.turn()
+        self.outputs.transpose()
         repeat(em, self.width, self.width, query, start=em.index(own_first - here[self.across]))
+
+
+ATTENTION = Family({Anchor.ATTEND}, AttentionPlan, plan_attention, neighbours, emit, plain, cycles)

@@ -1,4 +1,4 @@
-"""Emit attention for so few queries that they would leave most lanes idle, as in decoding a token.
+"""Attention for so few queries that they would leave most lanes idle, as in decoding a token.
 
 The softmax is online, as in attention.py. But here the lanes run along a key to score it, across
 the keys to weigh them, and along a value to add it up. Each key and value is read once.
@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tinygrad.codegen import elementwise, maths
 from tinygrad.codegen.builder import Values
+from tinygrad.codegen.cpu.attention import cycles, plan_attention
 from tinygrad.codegen.cpu.lanes import fold_lanes, sums_of_lanes
 from tinygrad.codegen.cpu.microkernel import multiply
-from tinygrad.codegen.cpu.plan import DecodingPlan
+from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS, scaled
 from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.family import Family, Plan
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
@@ -28,14 +31,40 @@ from tinygrad.codegen.loops import (
     repeat,
 )
 from tinygrad.codegen.steps import attention_parts
+from tinygrad.schedule.spec import Anchor, Kernel
+from tinygrad.target import CpuTarget
 from tinygrad.uop.index import ZERO, Index, Var
 from tinygrad.uop.ops import Op
 
+DECODING_KEYS = 64  # in a block: the last is weighed whole, however few of its keys are seen
 
-def emit_decoding(em: Emitter, plan: DecodingPlan) -> int:
+
+@dataclass(frozen=True)
+class DecodingPlan:
+    """Attention for a few queries. A work item is all those that share their keys."""
+
+    across: int | None
+    lanes: int
+    vectors: int  # of a key or a value, at a time
+    keys: int  # in one block of the online softmax: a multiple of `lanes`
+
+
+def plan_decoding(kernel: Kernel, target: CpuTarget) -> DecodingPlan | None:
+    plan = plan_attention(kernel, target)
+    queries = 1 if plan.across is None else kernel.axes[plan.across].extent
+    if not queries <= plan.lanes // 2 <= min(axis.extent for axis in kernel.inner[1:]):
+        return None
+    vectors = min(target.registers // 2 // queries, 4)
+    return DecodingPlan(plan.across, plan.lanes, vectors, DECODING_KEYS)
+
+
+def neighbours(kernel: Kernel, plan: DecodingPlan, target: CpuTarget) -> list[Plan]:
+    return [replace(plan, keys=n) for n in scaled(plan.keys, MAX_SERIAL_TERMS, plan.lanes)]
+
+
+def emit(em: Emitter, plan: DecodingPlan) -> int:
     attention = _Decoding(em, plan)
-    for_items(em, attention.items.count, attention.item)
-    return attention.items.count
+    return for_items(em, attention.items.count, attention.item)
 
 
 class _Decoding:
@@ -173,3 +202,6 @@ class _Decoding:
             )
 
         for_vectors(em, Span.whole(self.column), lanes, 1, write)
+
+
+DECODING = Family({Anchor.ATTEND}, DecodingPlan, plan_decoding, neighbours, emit, cycles=cycles)

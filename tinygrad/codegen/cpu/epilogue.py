@@ -39,7 +39,7 @@ def is_one_run(kernel: Kernel, axes: Sequence[Var]) -> bool:
     )
 
 
-def turned_epilogue(
+def transposed_epilogue(
     em: Emitter,
     sums: Callable[[Index, Index], Value],
     position: Position,
@@ -51,7 +51,7 @@ def turned_epilogue(
     """`places` counts along all of `axes`. `sums` may be asked for a few beyond the last."""
     b, (total,) = em.builder, em.kernel.reductions
     length = ceil_div(places.size, lanes) * lanes
-    turned = b.scratch(widened(total.dtype), lanes * length)
+    transposed = b.scratch(widened(total.dtype), lanes * length)
 
     def group(number: Index) -> None:
         first = number * lanes
@@ -59,7 +59,7 @@ def turned_epilogue(
         def square(i: Index) -> None:
             vectors = transpose([sums(i * lanes + place, first) for place in range(lanes)])
             for channel, vector in enumerate(vectors):
-                b.store(turned, em.index(i * lanes + channel * length), vector)
+                b.store(transposed, em.index(i * lanes + channel * length), vector)
 
         def line(channel: Index) -> None:
             here = (
@@ -70,7 +70,7 @@ def turned_epilogue(
 
             def vector(pieces: list[Piece], _: Values) -> None:
                 ((offset, count),) = pieces
-                known = {total: b.load(turned, em.index(channel * length + offset), lanes)}
+                known = {total: b.load(transposed, em.index(channel * length + offset), lanes)}
                 site = Site(
                     em, here | {axes[-1]: places.start + offset}, axes[-1], lanes, count, known
                 )

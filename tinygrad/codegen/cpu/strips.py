@@ -1,18 +1,60 @@
 """Loops that go down an ordered axis a wide strip at a time, so that memory is read in runs.
 
 for column: for r: x[r, column]   ->   for strip: for r: for column in strip: x[r, column]
+
+A reduction takes a band of rows in each crossing, and its totals wait in scratch memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.plan import StripPlan
+from tinygrad.codegen.cpu.loops.plan import MAX_STRIP, MAX_UNROLL, plan_loops, streams
+from tinygrad.codegen.cpu.tuning import LINE_ELEMENTS, MAX_SEARCHED_UNROLL, lane_widths, scaled
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
+from tinygrad.codegen.family import Family
+from tinygrad.codegen.loops import (
+    Blocks,
+    Piece,
+    Position,
+    Span,
+    block_sizes,
+    for_items,
+    for_vectors,
+    nest,
+)
+from tinygrad.codegen.steps import accumulate, starting_totals
+from tinygrad.dtype import BOOL, widened
+from tinygrad.schedule.spec import Anchor, Kernel, extent
+from tinygrad.target import CpuTarget
 from tinygrad.uop.index import Index
+
+WIDEST_BAND = 4096  # totals, which stay in L1
+BAND = 8  # rows that are read side by side
+
+
+@dataclass(frozen=True)
+class StripPlan:
+    """A kernel that crosses a block of its last outer axis at each inner step."""
+
+    order: tuple[int, ...]  # as in a LoopPlan
+    block: tuple[int, ...]
+    lanes: int
+    band: int = 1  # the steps that a reduction takes in one crossing
+
+
+def strip_neighbours(kernel: Kernel, plan: StripPlan, target: CpuTarget) -> Iterator[StripPlan]:
+    """A strip that cuts its axis is a whole number of cache lines, and so of vectors."""
+    outer = [kernel.axes[i] for i in plan.order]
+    for points in scaled(math.prod(plan.block), extent(outer)):
+        yield replace(plan, block=block_sizes(outer, points, LINE_ELEMENTS))
+    if kernel.anchor is Anchor.REDUCE:
+        yield from (replace(plan, band=n) for n in scaled(plan.band, MAX_SEARCHED_UNROLL))
+    if plan.lanes > 1:
+        yield from (replace(plan, lanes=n) for n in lane_widths(kernel, plan.lanes, target))
 
 
 @dataclass(frozen=True)
@@ -42,5 +84,58 @@ def for_strips(em: Emitter, plan: StripPlan, body: Callable[[Strip], None]) -> i
         *others, span = blocks.spans(number)
         nest(em, others, lambda position, _: body(Strip(em, position, span, plan.lanes)))
 
-    for_items(em, blocks.count, item)
-    return blocks.count
+    return for_items(em, blocks.count, item)
+
+
+def plan_columns(kernel: Kernel, target: CpuTarget) -> StripPlan | None:
+    """For a large reduction down columns that are too many for the registers."""
+    if not streams(kernel) or (loops := plan_loops(kernel, target)).across not in loops.order:
+        return None
+    order = [kernel.axes[i] for i in loops.order]
+    is_simple = len(kernel.inner) == kernel.passes == 1 and all(
+        r.dtype is not BOOL for r in kernel.reductions
+    )
+    is_wide = order[-1].extent > loops.lanes * loops.unroll >= loops.lanes * MAX_UNROLL
+    if not (is_simple and is_wide) or any(map(kernel.is_per_element, kernel.stores)):
+        return None
+    points = min(WIDEST_BAND // len(kernel.reductions), extent(order) // target.threads)
+    block = block_sizes(
+        order, min(order[-1].extent, max(points, loops.lanes * MAX_STRIP)), loops.lanes
+    )
+    return StripPlan(loops.order, block, loops.lanes, BAND)
+
+
+def emit_columns(em: Emitter, plan: StripPlan) -> int:
+    b, kernel, lanes = em.builder, em.kernel, plan.lanes
+    reductions, (axis,) = kernel.reductions, kernel.inner
+    memories = [b.scratch(widened(r.dtype), plan.block[-1] + lanes) for r in reductions]
+
+    def load(offset: Index) -> Values:
+        return [b.load(memory, em.index(offset), lanes) for memory in memories]
+
+    def save(offset: Index, totals: Values) -> None:
+        for memory, total in zip(memories, totals, strict=True):
+            b.store(memory, em.index(offset), total)
+
+    def finish(site: Site, offset: Index) -> None:
+        site.known.update(zip(reductions, load(offset), strict=True))
+        site.store(kernel.stores)
+
+    def reduce(strip: Strip) -> None:
+        def band(rows: list[Piece], _: Values) -> None:
+            def add(site: Site, offset: Index) -> None:
+                totals = load(offset)
+                for row, _ in rows:
+                    totals = accumulate(site.at({axis: row}), reductions, totals)
+                save(offset, totals)
+
+            strip.walk({}, add)
+
+        strip.walk({}, lambda _, offset: save(offset, starting_totals(em, reductions, lanes)))
+        for_vectors(em, Span.whole(axis), 1, plan.band, band)
+        strip.walk({}, finish)
+
+    return for_strips(em, plan, reduce)
+
+
+COLUMNS = Family({Anchor.REDUCE}, StripPlan, plan_columns, strip_neighbours, emit_columns)

@@ -6,36 +6,25 @@ import math
 
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.emitter import Emitter
+from tinygrad.codegen.family import Families, Plan
 from tinygrad.codegen.gpu.legalize import legalize
-from tinygrad.codegen.gpu.maps import emit_map, emit_scatter, emit_sort
-from tinygrad.codegen.gpu.matrix import emit_matrix
-from tinygrad.codegen.gpu.plan import (
-    GROUP_SIZE,
-    MatrixPlan,
-    Plan,
-    RowPlan,
-    TilePlan,
-    floor_power,
-    plan_loops,
-)
-from tinygrad.codegen.gpu.plan_tiles import plan_tiles
-from tinygrad.codegen.gpu.rows import emit_reduction, emit_scan
+from tinygrad.codegen.gpu.maps import MAP, SCATTER, SORT
+from tinygrad.codegen.gpu.rows import REDUCTION, SCAN
 from tinygrad.codegen.gpu.threads import Launch, builtin
-from tinygrad.codegen.gpu.tiles import emit_tiles
+from tinygrad.codegen.gpu.tiles.emit import TILES
+from tinygrad.codegen.gpu.tiles.matrix import MATRIX
 from tinygrad.codegen.ir import Code, Function
 from tinygrad.codegen.verify import verify_function
 from tinygrad.dtype import FLOAT64, INT32, INT64, UINT32, DType
 from tinygrad.errors import DeviceError, DTypeError
-from tinygrad.schedule.spec import Anchor, Kernel, extent
+from tinygrad.schedule.spec import Kernel, extent
 from tinygrad.target import GpuTarget
 
 NARROW_INDEX_LIMIT = 1 << 30  # leaves room for the threads past the end of an axis
 
-
-def default_plan(kernel: Kernel, target: GpuTarget) -> Plan:
-    size = floor_power(min(GROUP_SIZE, target.group_size))
-    tiled = plan_tiles(kernel, size, target) if kernel.anchor is Anchor.CONTRACT else None
-    return tiled or plan_loops(kernel, size, target)
+FAMILIES = Families([MAP, SCATTER, SORT, SCAN, MATRIX, TILES, REDUCTION])
+default_plan, plain_plan = FAMILIES.default_plan, FAMILIES.plain_plan
+neighbours = FAMILIES.neighbours
 
 
 def _reach(kernel: Kernel) -> int:
@@ -50,22 +39,11 @@ def _index_dtype(kernel: Kernel) -> DType:
     return INT32 if max(sizes) <= NARROW_INDEX_LIMIT else INT64
 
 
-def _launch(em: Emitter, plan: Plan, target: GpuTarget) -> Launch:
-    anchor = em.kernel.anchor
-    if isinstance(plan, TilePlan):
-        return emit_tiles(em, plan, target)
-    if isinstance(plan, MatrixPlan):
-        return emit_matrix(em, plan, target)
-    if isinstance(plan, RowPlan):
-        return (emit_scan if anchor is Anchor.SCAN else emit_reduction)(em, plan, target)
-    return {Anchor.SCATTER: emit_scatter, Anchor.SORT: emit_sort}.get(anchor, emit_map)(em, plan)
-
-
 def emit(name: str, kernel: Kernel, plan: Plan, target: GpuTarget) -> tuple[Function, Launch]:
     if not target.has_float64 and any(expr.dtype is FLOAT64 for expr in kernel.exprs):
         raise DTypeError(f"{target.name} has no float64. Use float32, or another device")
     em = Emitter(kernel, Builder(has_fma=True, index_dtype=_index_dtype(kernel)))
-    launch = _launch(em, plan, target)
+    launch = FAMILIES.owner(kernel, plan).emit(em, plan, target)
     grid = target.grid(launch.groups)
     if (
         grid[1] > target.max_groups[1]

@@ -1,19 +1,60 @@
-"""Emit the kernels in which threads never talk to each other: maps, scatters and sorts."""
+"""The kernels in which threads never talk to each other: maps, scatters and sorts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.gpu.plan import MapPlan
+from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Launch, if_below
+from tinygrad.codegen.gpu.tuning import (
+    BUSY_THREADS,
+    COALESCED,
+    ceil_power,
+    floor_power,
+    largest_group,
+    scaled,
+)
 from tinygrad.codegen.ir import Code, Value
 from tinygrad.codegen.loops import Span, ceil_div, nest, point_of, repeat
 from tinygrad.codegen.steps import scatter_one, sort_key
 from tinygrad.dtype import INT32
-from tinygrad.schedule.spec import extent
+from tinygrad.schedule.spec import Anchor, Kernel, extent
+from tinygrad.target import GpuTarget
 from tinygrad.uop.index import Index
+
+MAX_PER_THREAD = 8
+MAX_SEARCHED_PER_THREAD = 32
+
+
+@dataclass(frozen=True)
+class MapPlan:
+    """Neighbouring threads take neighbouring points, and each thread takes several."""
+
+    group_size: int
+    per_thread: int
+
+
+def plan_map(kernel: Kernel, target: GpuTarget) -> MapPlan:
+    points = extent(kernel.axes if kernel.anchor is Anchor.SORT else kernel.outer)
+    each = 1 if kernel.inner else min(MAX_PER_THREAD, floor_power(points // BUSY_THREADS))
+    return MapPlan(min(largest_group(target), max(COALESCED, ceil_power(points))), each)
+
+
+def plain_map(kernel: Kernel, target: GpuTarget) -> MapPlan:
+    return replace(plan_map(kernel, target), per_thread=1)
+
+
+def neighbours(kernel: Kernel, plan: MapPlan, target: GpuTarget) -> Iterator[MapPlan]:
+    points = extent(kernel.axes if kernel.anchor is Anchor.SORT else kernel.outer)
+    if not kernel.inner:  # else a thread has a loop already, whose turns are limited
+        most = min(MAX_SEARCHED_PER_THREAD, points // plan.group_size)
+        yield from (replace(plan, per_thread=n) for n in (*scaled(plan.per_thread, most), 1))
+    for factor in (4, 2):
+        sizes = scaled(plan.group_size, ceil_power(points), factor=factor)
+        yield from (replace(plan, group_size=size) for size in sizes if size <= target.group_size)
 
 
 def _for_points(
@@ -29,14 +70,14 @@ def _for_points(
     return Launch(ceil_div(count, size * each), size, group, rounds)
 
 
-def emit_map(em: Emitter, plan: MapPlan) -> Launch:
+def emit_map(em: Emitter, plan: MapPlan, target: GpuTarget) -> Launch:
     axes, stores = em.kernel.outer, em.kernel.stores
     return _for_points(
         em, plan, extent(axes), lambda point: Site(em, point_of(point, axes)).store(stores)
     )
 
 
-def emit_scatter(em: Emitter, plan: MapPlan) -> Launch:
+def emit_scatter(em: Emitter, plan: MapPlan, target: GpuTarget) -> Launch:
     """A thread walks the inner axis in order. The scheduler keeps it short, or removes it."""
     (store,), outer = em.kernel.stores, em.kernel.outer
     spans = [Span.whole(axis) for axis in em.kernel.inner]
@@ -52,7 +93,7 @@ def emit_scatter(em: Emitter, plan: MapPlan) -> Launch:
     return _for_points(em, plan, extent(outer), row)
 
 
-def emit_sort(em: Emitter, plan: MapPlan) -> Launch:
+def emit_sort(em: Emitter, plan: MapPlan, target: GpuTarget) -> Launch:
     """A stable merge sort, one launch per doubling, between the two halves of the workspace.
 
     Each element finds its rank in the neighbouring run by binary search, and so its new place.
@@ -106,3 +147,8 @@ def emit_sort(em: Emitter, plan: MapPlan) -> Launch:
         b.branch(turn.eq(0), fill, lambda: b.branch(turn <= merges, merge, write))
 
     return _for_points(em, plan, count, element, rounds=merges + 2)
+
+
+MAP = Family({Anchor.MAP}, MapPlan, plan_map, neighbours, emit_map, plain_map)
+SCATTER = replace(MAP, match={Anchor.SCATTER}, emit=emit_scatter)
+SORT = replace(MAP, match={Anchor.SORT}, emit=emit_sort)

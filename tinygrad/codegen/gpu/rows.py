@@ -1,4 +1,4 @@
-"""Emit reductions and scans, in which a team of threads shares each row.
+"""Reductions and scans, in which a team of threads shares each row.
 
 A team combines its values in a tree: by exchanges within a subgroup where the device has them,
 and through shared memory beyond that. Teams past the last row do no work but keep every barrier.
@@ -6,21 +6,97 @@ and through shared memory beyond that. Teams past the last row do no work but ke
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tinygrad.codegen import elementwise
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.gpu.plan import RowPlan
+from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Launch, below
+from tinygrad.codegen.gpu.tuning import (
+    BUSY_THREADS,
+    COALESCED,
+    MAX_TURNS,
+    ceil_power,
+    floor_power,
+    largest_group,
+    scaled,
+)
 from tinygrad.codegen.ir import Memory, Value
 from tinygrad.codegen.loops import ceil_div, clamped, point_of
 from tinygrad.codegen.steps import Pass, accumulate, combine, passes_of, starting_totals
 from tinygrad.dtype import INT32, DType, widened
-from tinygrad.schedule.spec import Expr, extent
+from tinygrad.schedule.axes import runs_along_rows
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, extent
 from tinygrad.target import GpuTarget
 from tinygrad.uop.build import identity
 from tinygrad.uop.index import Index
+
+MAX_SERIAL_TERMS = 1024  # in one thread's sum, which bounds its rounding error
+
+
+@dataclass(frozen=True)
+class RowPlan:
+    """A workgroup takes `rows` points of the outer axes, and `team` threads share each."""
+
+    rows: int
+    team: int
+    team_is_adjacent: bool  # else neighbouring threads take neighbouring rows
+
+
+def _thread_bytes(kernel: Kernel) -> int:
+    """A team passes values through shared memory, in one array for each type."""
+    types = {widened(e.dtype) for e in kernel.exprs if e.kind in (Kind.REDUCE, Kind.SCAN)}
+    return sum(max(4, dtype.itemsize) for dtype in types)
+
+
+def plan_rows(kernel: Kernel, target: GpuTarget) -> RowPlan:
+    fitting = floor_power(target.shared_bytes // max(4, _thread_bytes(kernel)))
+    size = min(largest_group(target), fitting)
+    rows, length, along_rows = extent(kernel.outer), extent(kernel.inner), runs_along_rows(kernel)
+    # Threads share a row to read it together, to fill the device, or to keep each sum short.
+    wanted = max(COALESCED * along_rows, BUSY_THREADS // rows, ceil_div(length, MAX_SERIAL_TERMS))
+    room = size if along_rows else max(1, size // min(COALESCED, ceil_power(rows)))
+    team = min(ceil_power(wanted), room, floor_power(length // 2))
+    return RowPlan(min(size // team, max(ceil_power(rows), COALESCED // team)), team, along_rows)
+
+
+def plain_rows(kernel: Kernel, target: GpuTarget) -> RowPlan:
+    plan = plan_rows(kernel, target)
+    # A long row is still shared, to bound rounding error and the turns of a thread's loop.
+    team = min(plan.team, ceil_power(ceil_div(extent(kernel.inner), MAX_SERIAL_TERMS)))
+    rows = min(plan.rows * plan.team // team, ceil_power(extent(kernel.outer)))
+    return replace(plan, rows=rows, team=team)
+
+
+def neighbours(kernel: Kernel, plan: RowPlan, target: GpuTarget) -> list[RowPlan]:
+    return [other for other in _row_moves(kernel, plan) if _rows_fit(kernel, other, target)]
+
+
+def _row_moves(kernel: Kernel, plan: RowPlan) -> Iterator[RowPlan]:
+    rows, length = ceil_power(extent(kernel.outer)), extent(kernel.inner)
+    # No thread's sum grows past the bound on its rounding error.
+    smallest = min(plan.team, ceil_power(ceil_div(length, MAX_SERIAL_TERMS)))
+    teams = [*scaled(plan.team, length, smallest, 4), smallest]
+    for team in dict.fromkeys(teams + scaled(plan.team, length, smallest)):
+        if team != plan.team:  # the workgroup keeps its size
+            yield replace(plan, team=team, rows=max(1, min(rows, plan.rows * plan.team // team)))
+    yield from (replace(plan, rows=count) for count in scaled(plan.rows, rows))
+    if plan.team > 1 and plan.rows > 1:
+        yield replace(plan, team_is_adjacent=not plan.team_is_adjacent)
+
+
+def _rows_fit(kernel: Kernel, plan: RowPlan, target: GpuTarget) -> bool:
+    threads, thread_bytes = plan.rows * plan.team, _thread_bytes(kernel)
+    stretches, levels = ceil_div(extent(kernel.inner), plan.team), plan.team.bit_length()
+    if kernel.anchor is Anchor.SCAN:
+        turns = stretches * (levels + 1)
+    else:
+        turns = (stretches + 1) * kernel.passes + levels * len(kernel.reductions)
+    fits_memory = threads * thread_bytes <= target.shared_bytes
+    return threads <= target.group_size and fits_memory and turns <= MAX_TURNS
 
 
 class _Team:
@@ -144,3 +220,8 @@ def emit_scan(em: Emitter, plan: RowPlan, target: GpuTarget) -> Launch:
         b.loop(0, stretches, stretch, [b.const(identity(combiner, dtype), dtype)])
 
     return Launch(*_launch(em, plan), group)
+
+
+ANCHORS = {Anchor.REDUCE, Anchor.CONTRACT}
+REDUCTION = Family(ANCHORS, RowPlan, plan_rows, neighbours, emit_reduction, plain_rows)
+SCAN = replace(REDUCTION, match={Anchor.SCAN}, emit=emit_scan)

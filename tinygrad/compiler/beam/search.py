@@ -20,9 +20,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tinygrad.codegen.cpu import driver as cpu
-from tinygrad.codegen.cpu.neighbours import neighbours as cpu_neighbours
 from tinygrad.codegen.gpu import driver as gpu
-from tinygrad.codegen.gpu.neighbours import neighbours as gpu_neighbours
 from tinygrad.compiler.beam.contents import CannotSearch
 from tinygrad.compiler.beam.scratch import Scratch
 from tinygrad.compiler.kernels import CompiledKernel, Record, Trial
@@ -103,10 +101,10 @@ class Search:
     def _neighbours(self, candidate: Candidate) -> list[Choice]:
         (plan, threads), target = candidate.choice, self._target
         if not isinstance(target, CpuTarget):
-            return [(other, 0) for other in gpu_neighbours(self.spec, plan, target)]
+            return [(other, 0) for other in gpu.neighbours(self.spec, plan, target)]
         used = candidate.kernel.record.threads
         counts = {target.threads, min(2 * used, target.threads), max(1, used // 2)} - {used}
-        plans = [(other, threads) for other in cpu_neighbours(self.spec, plan, target)]
+        plans = [(other, threads) for other in cpu.neighbours(self.spec, plan, target)]
         return [(plan, count) for count in sorted(counts, reverse=True)] + plans
 
     def _try(self, scratch: Scratch, choice: Choice) -> list[Candidate]:

@@ -8,7 +8,7 @@
 
 The transforms only add, subtract and halve. They would turn an infinity into NaN, and could flip
 the sign of a subnormal, so such a result is computed again as a plain sum. Filters with zero or
-tiny taps are left to winograd_direct.py. (Winograd, 1980; Lavin and Gray, 2016.)
+tiny taps are left to direct.py. (Winograd, 1980; Lavin and Gray, 2016.)
 """
 
 from __future__ import annotations
@@ -20,10 +20,17 @@ from itertools import product
 from tinygrad.codegen import bits
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.microkernel import multiply
-from tinygrad.codegen.cpu.plan import WinogradPlan
-from tinygrad.codegen.cpu.plan_winograd import OUTPUTS, PRODUCTS, patch_axes
-from tinygrad.codegen.cpu.winograd_direct import DirectChannels
-from tinygrad.codegen.cpu.winograd_transforms import (
+from tinygrad.codegen.cpu.tiles.plan import tile_cycles
+from tinygrad.codegen.cpu.winograd.direct import DirectChannels
+from tinygrad.codegen.cpu.winograd.plan import (
+    OUTPUTS,
+    PRODUCTS,
+    WinogradPlan,
+    neighbours,
+    patch_axes,
+    plan_winograd,
+)
+from tinygrad.codegen.cpu.winograd.transforms import (
     Matrices,
     both_ways,
     collect,
@@ -31,6 +38,7 @@ from tinygrad.codegen.cpu.winograd_transforms import (
     spread_input,
 )
 from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.family import Family
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
@@ -48,6 +56,7 @@ from tinygrad.codegen.loops import (
 from tinygrad.codegen.steps import accumulate
 from tinygrad.dtype import BOOL, FLOAT32
 from tinygrad.errors import CompilerError
+from tinygrad.schedule.spec import Anchor
 from tinygrad.schedule.stencil import TAPS, Stencil, find_stencil
 from tinygrad.uop.index import ZERO, Index, Var, unravel
 
@@ -57,12 +66,11 @@ def _is_out_of_range(x: Value) -> Value:
     return ((bits.as_bits(x) + (1 << 23)) & (0xFE << 23)).eq(0) & x.ne(0)
 
 
-def emit_winograd(em: Emitter, plan: WinogradPlan) -> int:
+def emit(em: Emitter, plan: WinogradPlan) -> int:
     if (stencil := find_stencil(em.kernel)) is None:
         raise CompilerError(f"{plan} is for a 3x3 convolution")
     convolution = _Convolution(em, plan, stencil)
-    for_items(em, convolution.items.count, convolution.item)
-    return convolution.items.count
+    return for_items(em, convolution.items.count, convolution.item)
 
 
 class _Convolution:
@@ -308,3 +316,8 @@ class _Convolution:
         spans = [Span.whole(axis) for axis in em.kernel.inner]
         (plain,) = nest(em, spans, step, [self.b.const(0, FLOAT32, lanes)], here)
         return [_is_out_of_range(quick).select(plain, quick)]
+
+
+WINOGRAD = Family(
+    {Anchor.CONTRACT}, WinogradPlan, plan_winograd, neighbours, emit, cycles=tile_cycles
+)

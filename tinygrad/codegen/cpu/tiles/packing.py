@@ -13,32 +13,18 @@ from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.lanes import transpose
-from tinygrad.codegen.cpu.plan import TilePlan
+from tinygrad.codegen.cpu.tiles.plan import TilePlan, is_flat
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
 from tinygrad.dtype import widened
-from tinygrad.schedule.spec import Expr, Kind, extent, load, walk
+from tinygrad.schedule.spec import Expr, extent, load
 from tinygrad.uop.index import ZERO, Index, Var, dot, row_major
 
 
 def depth_offset(spans: Sequence[Span], position: Position) -> Index:
     """The number of a point of the inner axes within its cache block."""
     return dot([position[s.axis] - s.start for s in spans], row_major([s.size for s in spans]))
-
-
-def main_load(factor: Expr) -> Expr | None:
-    """Of the largest buffer that a factor reads, unless data chooses the place."""
-    loads = (expr for expr in walk([factor]) if expr.kind is Kind.LOAD)
-    main = max(loads, key=lambda expr: expr.arg.nbytes, default=None)
-    return None if main is None or main.src else main
-
-
-def is_flat(factor: Expr, axes: Sequence[Var]) -> bool:
-    """Whether the axes are one run of memory in `factor`, as a filter's channels and taps are."""
-    if factor.kind is not Kind.LOAD or factor.src:
-        return False
-    return [factor.index.stride(axis) for axis in axes] == row_major([a.extent for a in axes])
 
 
 def _flattened(factor: Expr, spans: Sequence[Span], lanes: int) -> tuple[Expr, Sequence[Span]]:
@@ -99,7 +85,7 @@ class PackedPanels:
         nest(em, spans, row, position=batch)
 
     def _transposed(self, batch: Position, spans: Sequence[Span], columns: Span) -> None:
-        """B is contiguous along k, so it is read along k and turned in registers."""
+        """B is contiguous along k, so it is read along k and transposed in registers."""
         factor, spans = _flattened(self.factor, spans, self.plan.lanes)
         em, lanes, last = self.em, self.plan.lanes, spans[-1]
         size = columns.axis.extent
@@ -115,8 +101,8 @@ class PackedPanels:
                     Site(em, position | {columns.axis: p}, last.axis, lanes, piece[1])
                     for p in places
                 )
-                turned = transpose([site.vector(factor) for site in sites])
-                for i, vector in enumerate(turned[: piece[1]]):
+                transposed = transpose([site.vector(factor) for site in sites])
+                for i, vector in enumerate(transposed[: piece[1]]):
                     address = self.address(depth_offset(spans, position) + i, number * lanes)
                     em.builder.store(self.memory, address, vector)
 

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tinygrad.codegen.cpu.epilogue import epilogue_indices, is_one_run
-from tinygrad.codegen.cpu.packing import is_flat, main_load
-from tinygrad.codegen.cpu.plan import Packing, TilePlan
-from tinygrad.codegen.cpu.plan_loops import TURN_COST, access_cost, spare_registers
+from tinygrad.codegen.cpu.tiles.plan import DEPTHS, MAX_GROUP, Packing, TilePlan, is_flat, main_load
+from tinygrad.codegen.cpu.tuning import BUFFERED_COST, access_cost, spare_registers
 from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
 from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent
 from tinygrad.schedule.split import longest_unsplit
@@ -27,9 +26,6 @@ MAX_SLIM, SLIM_DEPTH = 32, 64  # the same for more rows, where a panel is under 
 SLIM_BYTES = 8 << 20  # of B. Other plans then stall on it, for about as long again as they compute
 RUN_BYTES = 512  # memory is slow to give runs shorter than this
 MAX_ROWS = 14  # each row may need an address register
-# Terms in one cache block, which also bounds how rounding error adds up.
-DEPTHS = (1152, 576, 288, 144)
-MAX_GROUP = 32  # tiles of A that are packed together
 MIN_PREFETCHED = 1 << 16  # elements of B
 FAR_CACHE_BYTES = 16 << 20  # a thin product prefetches only a B that comes from memory
 MIN_PREFETCHING = 4  # tiles in a work item, over which to spread the requests
@@ -78,7 +74,7 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[tuple[float, Tile
                 yield from _Problem(kernel, target, wide, rows, column).plans()
                 runs = (rows[i:] for i in range(len(rows)) if is_one_run(kernel, rows[i:]))
                 if run := next(runs, None):
-                    yield from _Problem(kernel, target, wide, run, column, is_turned=True).plans()
+                    yield from _Problem(kernel, target, wide, run, column, transposed=True).plans()
 
 
 def _stride(expr: Expr, axis: Var) -> int | None:
@@ -97,9 +93,9 @@ class _Problem:
         wide: int,
         rows: list[Var],
         column: Var,
-        is_turned: bool = False,
+        transposed: bool = False,
     ) -> None:
-        self.is_turned = is_turned
+        self.transposed = transposed
         self.kernel, self.target, self.wide = kernel, target, wide
         self.row_axes, self.column = rows, column
         (total,) = kernel.reductions
@@ -112,8 +108,8 @@ class _Problem:
         self.batch = extent(kernel.outer) // (self.m * self.n)
         moving = [index for index in epilogue_indices(kernel) if column in axes_in(index)]
         self.store_cost = 1 + 2 * sum(map(self._epilogue_cost, moving))
-        if is_turned:
-            self.store_cost = TURN_COST + 2 * len(moving)
+        if transposed:
+            self.store_cost = BUFFERED_COST + 2 * len(moving)
 
     def _epilogue_cost(self, index: Index) -> float:
         distance = abs(index.stride(self.column) or 1) * self.itemsize
@@ -136,7 +132,7 @@ class _Problem:
         )
         streams = streams and self.n * self.itemsize > PAGE_BYTES // 2
         is_thin = streams and self.m <= MAX_THIN
-        is_plain = len(self.kernel.inner) == self.batch == 1 and not self.is_turned
+        is_plain = len(self.kernel.inner) == self.batch == 1 and not self.transposed
         is_slim = streams and is_plain and MAX_THIN < self.m <= MAX_SLIM and self.k >= DEPTHS[1]
         is_slim &= self.target.vector_bytes == 32 and self.k * self.n * self.itemsize >= SLIM_BYTES
         depths = [THIN_DEPTH] if is_thin else [SLIM_DEPTH] if is_slim else DEPTHS
@@ -148,7 +144,7 @@ class _Problem:
             for panels in even_parts(all_panels):
                 if panels > 1 and panels * terms * row_bytes > self.target.l2_bytes // 3:
                     continue
-                if panels > 1 and self.is_turned:
+                if panels > 1 and self.transposed:
                     continue
                 a_cost, pack_a = self._reading_of_a(terms, panels)
                 is_cut = (is_thin or is_slim) and panels < all_panels
@@ -168,13 +164,13 @@ class _Problem:
                     yield (
                         cycles,
                         TilePlan(
-                            *fixed, rows, vectors, *blocking, pack_b, self.is_turned, prefetch
+                            *fixed, rows, vectors, *blocking, pack_b, self.transposed, prefetch
                         ),
                     )
 
     def _item_heights(self, all_tiles: int, rows: int, row_bytes: int) -> list[int]:
-        """In tiles. A turned item is whole vectors of rows, whose sums stay in L2."""
-        if not self.is_turned:
+        """In tiles. A transposed item is whole vectors of rows, whose sums stay in L2."""
+        if not self.transposed:
             return even_parts(all_tiles)
         unit = self.lanes // math.gcd(rows, self.lanes)
         heights = (min(all_tiles, ceil_div(n, unit) * unit) for n in even_parts(all_tiles))

@@ -11,17 +11,16 @@ import itertools
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter
-from tinygrad.codegen.gpu.blocks import Blocks, Factor, factors_of
-from tinygrad.codegen.gpu.plan import MatrixPlan
+from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Launch
+from tinygrad.codegen.gpu.tiles.blocks import Blocks, Factor, factors_of
+from tinygrad.codegen.gpu.tiles.plan import WARP, MatrixPlan, matrix_neighbours, plan_matrix
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import point_of
 from tinygrad.dtype import FLOAT32
-from tinygrad.schedule.spec import extent
+from tinygrad.schedule.spec import Anchor, extent
 from tinygrad.target import GpuTarget
 from tinygrad.uop.index import Index, unravel
-
-WARP = 32
 
 
 def emit_matrix(em: Emitter, plan: MatrixPlan, target: GpuTarget) -> Launch:
@@ -79,3 +78,6 @@ def emit_matrix(em: Emitter, plan: MatrixPlan, target: GpuTarget) -> Launch:
         blocks.finish(here, blocks.accumulate(here, thread, multiply, zeros), 2, place)
 
     return Launch(extent(blocks.grid), blocks.group_size, group)
+
+
+MATRIX = Family({Anchor.CONTRACT}, MatrixPlan, plan_matrix, matrix_neighbours, emit_matrix)

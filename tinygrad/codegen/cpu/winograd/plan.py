@@ -1,13 +1,15 @@
-"""The default plan for a 3x3 convolution: a register tile of patches, and its cache blocks."""
+"""The plans for a 3x3 convolution: a register tile of patches, and its cache blocks."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import product
 
-from tinygrad.codegen.cpu.plan import WinogradPlan
-from tinygrad.codegen.cpu.plan_loops import spare_registers
-from tinygrad.codegen.cpu.plan_tiles import MAX_ROWS
+from tinygrad.codegen.cpu.tiles.cost_model import MAX_ROWS, plan_tiles
+from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS, register_tiles, scaled, spare_registers
+from tinygrad.codegen.family import Plan
 from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
 from tinygrad.schedule.spec import Kernel, extent
 from tinygrad.schedule.stencil import Stencil, find_stencil
@@ -16,6 +18,18 @@ from tinygrad.uop.index import Var
 
 PRODUCTS, OUTPUTS = 16, 4  # of one patch
 FILTER_COST = 1  # transforming a panel of filters takes about as long as this many tiles do
+
+
+@dataclass(frozen=True)
+class WinogradPlan:
+    """A register tile has `rows` patches of 2x2 outputs, by `vectors` vectors of features."""
+
+    column_axis: int
+    lanes: int
+    rows: int
+    vectors: int
+    tiles: int  # in a work item
+    depth: int  # channels in a cache block: all of them, or a multiple of `lanes`
 
 
 def patch_axes(kernel: Kernel, stencil: Stencil) -> tuple[list[Var], list[int]]:
@@ -58,3 +72,15 @@ def plan_winograd(kernel: Kernel, target: CpuTarget) -> WinogradPlan | None:
     most = SCRATCH_BYTES // 16 // (rows * row_bytes * OUTPUTS // PRODUCTS)
     tiles = min((n for n in even_parts(all_tiles) if n <= most), key=time)
     return WinogradPlan(kernel.axes.index(column), lanes, rows, vectors, tiles, depth)
+
+
+def neighbours(kernel: Kernel, plan: WinogradPlan, target: CpuTarget) -> Iterator[Plan]:
+    for rows, vectors in register_tiles(plan.rows, plan.vectors, target):
+        if vectors <= ceil_div(kernel.axes[plan.column_axis].extent, plan.lanes):
+            yield replace(plan, rows=rows, vectors=vectors)
+    yield from (replace(plan, tiles=n) for n in scaled(plan.tiles, 2 * plan.tiles))
+    channels = max(axis.extent for axis in kernel.inner)
+    for vectors in scaled(ceil_div(plan.depth, plan.lanes), MAX_SERIAL_TERMS // plan.lanes):
+        yield replace(plan, depth=min(channels, vectors * plan.lanes))
+    if direct := plan_tiles(kernel, target):
+        yield direct

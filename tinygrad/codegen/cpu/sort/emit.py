@@ -9,9 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.ordering import Array, Row, order_by_digits, order_by_rank, place_bits
-from tinygrad.codegen.cpu.plan import SortPlan
+from tinygrad.codegen.cpu.sort.ordering import (
+    Array,
+    Row,
+    order_by_digits,
+    order_by_rank,
+    place_bits,
+)
+from tinygrad.codegen.cpu.sort.plan import SortPlan, cycles, neighbours, plain, plan_sort
 from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.family import Family
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
@@ -27,10 +34,11 @@ from tinygrad.codegen.loops import (
 from tinygrad.codegen.steps import sort_key
 from tinygrad.dtype import BOOL, UINT64
 from tinygrad.schedule.sorting import PADDING, kept_by, key_dtype
+from tinygrad.schedule.spec import Anchor
 from tinygrad.uop.index import Index, Var, dot, row_major
 
 
-def emit_sort(em: Emitter, plan: SortPlan) -> int:
+def emit(em: Emitter, plan: SortPlan) -> int:
     kernel = em.kernel
     (store,), (axis,) = kernel.stores, kernel.inner
     side = Var(2 if plan.choice == "halves" else 1)
@@ -55,8 +63,7 @@ def emit_sort(em: Emitter, plan: SortPlan) -> int:
 
         repeat(em, (first + count).min(kept_by(kernel)), kept_by(kernel), write, first)
 
-    for_items(em, blocks.count, lambda number: nest(em, blocks.spans(number), sort_row))
-    return blocks.count
+    return for_items(em, blocks.count, lambda number: nest(em, blocks.spans(number), sort_row))
 
 
 def _make_row(em: Emitter, plan: SortPlan, position: Position) -> Row:
@@ -171,3 +178,6 @@ def _order(row: Row, count: Value, plan: SortPlan) -> Array:
     is_few = b.const(False, BOOL) if plan.choice == "halves" else count <= plan.most_ranked
     (start,) = b.branch(is_few, by_rank, by_digits)
     return Array(row.front.memory, start)
+
+
+SORT = Family({Anchor.SORT}, SortPlan, plan_sort, neighbours, emit, plain, cycles)

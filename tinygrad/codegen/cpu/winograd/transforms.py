@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.plan_winograd import PRODUCTS
+from tinygrad.codegen.cpu.winograd.plan import PRODUCTS
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import ceil_div, repeat

@@ -17,8 +17,8 @@ from functools import partial
 from tinygrad.codegen import bits
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.gpu.plan import Product
 from tinygrad.codegen.gpu.threads import below
+from tinygrad.codegen.gpu.tiles.plan import Product
 from tinygrad.codegen.ir import Code, Value
 from tinygrad.codegen.loops import Position, ceil_div, clamped, point_of
 from tinygrad.schedule.axes import distances

@@ -13,14 +13,21 @@ from itertools import product
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.lanes import fold_lanes
-from tinygrad.codegen.cpu.plan import LoopPlan
-from tinygrad.codegen.cpu.plan_loops import streams
+from tinygrad.codegen.cpu.loops.plan import (
+    LoopPlan,
+    loop_neighbours,
+    plain_loops,
+    plan_loops,
+    streams,
+)
+from tinygrad.codegen.cpu.loops.transpose import emit_transposed
 from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.family import Family
 from tinygrad.codegen.ir import Locality, Memory, Value
 from tinygrad.codegen.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
 from tinygrad.codegen.steps import Pass, accumulate, passes_of, starting_totals
 from tinygrad.dtype import widened
-from tinygrad.schedule.spec import Expr, Kernel, Kind, extent, walk
+from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, extent, walk
 from tinygrad.target import CACHE_LINE
 from tinygrad.uop.ops import TRANSCENDENTALS
 
@@ -64,8 +71,7 @@ def for_outputs(em: Emitter, plan: LoopPlan, body: Callable[[list[SiteMaker]], N
         else:
             rows(spans, plan.jam or [1] * len(spans), [{}])
 
-    for_items(em, blocks.count, lambda number: item(blocks.spans(number)))
-    return blocks.count
+    return for_items(em, blocks.count, lambda number: item(blocks.spans(number)))
 
 
 def _share_costly_values(kernel: Kernel, passes: Sequence[Pass]) -> list[Expr]:
@@ -93,7 +99,9 @@ def _share_costly_values(kernel: Kernel, passes: Sequence[Pass]) -> list[Expr]:
     return list(kept)
 
 
-def emit_rows(em: Emitter, plan: LoopPlan) -> int:
+def emit_loops(em: Emitter, plan: LoopPlan) -> int:
+    if plan.transposed:
+        return emit_transposed(em, plan)
     kernel = em.kernel
     passes = passes_of(kernel)
     row_stores = [store for store in kernel.stores if not kernel.is_per_element(store)]
@@ -192,3 +200,7 @@ def _prefetch(site: Site, plan: LoopPlan, current: Pass, vector: int) -> None:
             if vector * plan.lanes * load.dtype.itemsize % CACHE_LINE == 0:
                 locality = Locality.ONCE if plan.bypasses else Locality.L1
                 site.prefetch(load, plan.prefetch // load.dtype.itemsize, locality)
+
+
+ANCHORS = {Anchor.MAP, Anchor.REDUCE, Anchor.CONTRACT}
+LOOPS = Family(ANCHORS, LoopPlan, plan_loops, loop_neighbours, emit_loops, plain_loops)

@@ -17,11 +17,13 @@ import math
 from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.epilogue import turned_epilogue
+from tinygrad.codegen.cpu.epilogue import transposed_epilogue
 from tinygrad.codegen.cpu.microkernel import add_outer_product
-from tinygrad.codegen.cpu.packing import PackedPanels, PackedRows, depth_offset, is_flat, main_load
-from tinygrad.codegen.cpu.plan import TilePlan
+from tinygrad.codegen.cpu.tiles.cost_model import plan_tiles
+from tinygrad.codegen.cpu.tiles.packing import PackedPanels, PackedRows, depth_offset
+from tinygrad.codegen.cpu.tiles.plan import TilePlan, is_flat, main_load, neighbours, tile_cycles
 from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.family import Family
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
@@ -35,17 +37,16 @@ from tinygrad.codegen.loops import (
     point_of,
     repeat,
 )
-from tinygrad.schedule.spec import extent
+from tinygrad.schedule.spec import Anchor, extent
 from tinygrad.target import CACHE_LINE
 from tinygrad.uop.index import Index, Var, dot, row_major
 
 MAX_UNROLLED_TAPS = 3  # a loop this short, such as a row of a 3x3 kernel, costs more than its code
 
 
-def emit_tiles(em: Emitter, plan: TilePlan) -> int:
+def emit(em: Emitter, plan: TilePlan) -> int:
     product = _Product(em, plan)
-    for_items(em, product.items.count, product.item)
-    return product.items.count
+    return for_items(em, product.items.count, product.item)
 
 
 class _Product:
@@ -65,9 +66,9 @@ class _Product:
         self.depths = Blocks(kernel.inner, plan.depth)
 
         dtype = self.total.dtype
-        live_tiles = plan.tiles * plan.panels if self.depths.count > 1 or plan.is_turned else 1
-        # A turned item keeps its rows in order, where the last tile may start ahead of the first.
-        spare_rows = (plan.rows + plan.lanes) * plan.is_turned
+        live_tiles = plan.tiles * plan.panels if self.depths.count > 1 or plan.transposed else 1
+        # A transposed item keeps its rows in order: the last tile may start ahead of the first.
+        spare_rows = (plan.rows + plan.lanes) * plan.transposed
         self.sums = b.scratch(dtype, (live_tiles * plan.rows + spare_rows) * self.width)
         self.panels = None if plan.pack_b == "direct" else PackedPanels(em, plan, self.wide)
         self.packed_a = PackedRows(em, plan, self.narrow) if plan.pack_a else None
@@ -103,7 +104,7 @@ class _Product:
                     start = columns.start + p * self.width
                     self._prefetch(batch, spans, start, local)
                     sums = self._multiply(batch, spans, tile, top, start, p)
-                    if self.plan.is_turned:
+                    if self.plan.transposed:
                         self._save_in_order(sums, tile, tiles.start, turn)
                         return
                     self._save(sums, place * self.plan.rows, turn)
@@ -121,8 +122,8 @@ class _Product:
             )
 
         repeat(em, self.depths.count, self.depths.count, block)
-        if self.plan.is_turned:
-            self._turned_epilogue(batch, tiles, columns)
+        if self.plan.transposed:
+            self._transposed_epilogue(batch, tiles, columns)
 
     def _first_row(self, tile: Index) -> Index:
         rows, size = self.plan.rows, extent(self.row_axes)
@@ -211,7 +212,7 @@ class _Product:
                 )
             self.b.store(self.sums, address, value)
 
-    def _turned_epilogue(self, batch: Position, tiles: Span, columns: Span) -> None:
+    def _transposed_epilogue(self, batch: Position, tiles: Span, columns: Span) -> None:
         em, rows, size = self.em, self.plan.rows, extent(self.row_axes)
 
         def sums(row: Index, column: Index) -> Value:
@@ -220,7 +221,7 @@ class _Product:
             )
 
         places = Span(Var(size), tiles.start * rows, min(size, tiles.size * rows))
-        turned_epilogue(em, sums, batch, self.row_axes, places, columns, self.plan.lanes)
+        transposed_epilogue(em, sums, batch, self.row_axes, places, columns, self.plan.lanes)
 
     def _save(self, sums: Values, row: Index, turn: Index) -> None:
         b, lanes = self.b, self.plan.lanes
@@ -257,3 +258,6 @@ class _Product:
             for_vectors(em, columns, plan.lanes, plan.vectors if is_light else 1, vectors)
 
         repeat(em, plan.rows, plan.rows, row, start=em.index(tile * plan.rows - first))
+
+
+TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, neighbours, emit, cycles=tile_cycles)

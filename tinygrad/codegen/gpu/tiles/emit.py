@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.emitter import Emitter
-from tinygrad.codegen.gpu.blocks import Blocks, Factor, factors_of
-from tinygrad.codegen.gpu.plan import TilePlan
+from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Launch
+from tinygrad.codegen.gpu.tiles.blocks import Blocks, Factor, factors_of
+from tinygrad.codegen.gpu.tiles.plan import TilePlan, plan_tiles, tile_neighbours
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import point_of
-from tinygrad.schedule.spec import extent
+from tinygrad.schedule.spec import Anchor, extent
 from tinygrad.target import GpuTarget
 from tinygrad.uop.index import Index
 
@@ -63,3 +64,6 @@ def emit_tiles(em: Emitter, plan: TilePlan, target: GpuTarget) -> Launch:
         blocks.finish(here, blocks.accumulate(here, thread, multiply, zeros), runs[1], place)
 
     return Launch(extent(blocks.grid), blocks.group_size, group)
+
+
+TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, tile_neighbours, emit_tiles)

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from tinygrad.codegen.builder import Values
 from tinygrad.codegen.cpu.lanes import transpose
-from tinygrad.codegen.cpu.plan import LoopPlan
+from tinygrad.codegen.cpu.loops.plan import LoopPlan, is_transposed
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
@@ -28,18 +28,12 @@ from tinygrad.codegen.loops import (
     nest,
     repeat,
 )
-from tinygrad.dtype import BOOL, DType, widened
-from tinygrad.schedule.spec import TRUE, Kind, Slot
-from tinygrad.uop.index import ZERO, Index, Var
+from tinygrad.dtype import DType, widened
+from tinygrad.schedule.spec import TRUE, Kind
+from tinygrad.uop.index import ZERO, Index
 
 
-def is_turned(slot: Slot, index: Index, down: Var, across: Var) -> bool:
-    """Whether an access is contiguous along `down` alone, and can go through scratch memory."""
-    is_plain = slot.dtype is not BOOL and all(isinstance(leaf, Var) for leaf in index.leaves())
-    return is_plain and index.stride(down) == 1 and index.stride(across) not in (0, 1)
-
-
-class Turntable:
+class TransposeBuffer:
     """A block in scratch memory that is written by rows and then read by columns."""
 
     def __init__(self, em: Emitter, dtype: DType, lanes: int, rows: int, columns: int) -> None:
@@ -62,7 +56,7 @@ class Turntable:
         )
         repeat(self.em, count, count, lambda i: self.put(ZERO, i * self.lanes, zero))
 
-    def turn(self) -> None:
+    def transpose(self) -> None:
         em, b, lanes = self.em, self.em.builder, self.lanes
         across = self.columns // lanes
 
@@ -97,19 +91,19 @@ def sweep(
     repeat(em, rows.length(em), rows.size, line)
 
 
-def emit_turned(em: Emitter, plan: LoopPlan) -> int:
+def emit_transposed(em: Emitter, plan: LoopPlan) -> int:
     kernel, lanes = em.kernel, plan.lanes
     blocks = Blocks([kernel.axes[i] for i in plan.order], plan.block)
     axes, (height, width) = blocks.axes[-2:], plan.block[-2:]
     loads = {
-        expr: Turntable(em, expr.dtype, lanes, width, height)
+        expr: TransposeBuffer(em, expr.dtype, lanes, width, height)
         for expr in kernel.exprs
-        if expr.kind is Kind.LOAD and is_turned(expr.arg, expr.index, *axes)
+        if expr.kind is Kind.LOAD and is_transposed(expr.arg, expr.index, *axes)
     }
     stores = {
-        store: Turntable(em, store.slot.dtype, lanes, height, width)
+        store: TransposeBuffer(em, store.slot.dtype, lanes, height, width)
         for store in kernel.stores
-        if store.valid is TRUE and is_turned(store.slot, store.index, *axes)
+        if store.valid is TRUE and is_transposed(store.slot, store.index, *axes)
     }
 
     def read(site: Site, row: Index, column: Index) -> None:
@@ -133,14 +127,13 @@ def emit_turned(em: Emitter, plan: LoopPlan) -> int:
             if loads:
                 sweep(em, position, across, down, lanes, read)
             for table in loads.values():
-                table.turn()
+                table.transpose()
             sweep(em, position, down, across, lanes, compute)
             for table in stores.values():
-                table.turn()
+                table.transpose()
             if stores:
                 sweep(em, position, across, down, lanes, write)
 
         nest(em, others, block)
 
-    for_items(em, blocks.count, item)
-    return blocks.count
+    return for_items(em, blocks.count, item)

@@ -1,0 +1,1 @@
+"""Loops over vectors: for maps, reductions, and contractions that no tile suits."""

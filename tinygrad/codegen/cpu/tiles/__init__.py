@@ -1,0 +1,1 @@
+"""Contractions on a register tile."""

@@ -1,0 +1,1 @@
+"""Contractions in blocks that pass through shared memory, to registers or tensor cores."""
