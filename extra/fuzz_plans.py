@@ -23,10 +23,10 @@ from tqdm import trange
 
 from extra.fuzz import Graph
 from tinygrad import Context, Tensor, Variable
-from tinygrad.codegen.builder import Builder
+from tinygrad.codegen.builder import Builder, Value
 from tinygrad.codegen.cpu import driver as cpu
 from tinygrad.codegen.gpu import driver as gpu
-from tinygrad.codegen.ir import Code, Memory, Space, Value
+from tinygrad.codegen.ir import Code, Memory, Space
 from tinygrad.compiler.beam.scratch import Scratch
 from tinygrad.compiler.driver import generate
 from tinygrad.compiler.kernels import CompiledKernel

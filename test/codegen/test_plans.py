@@ -65,7 +65,7 @@ KERNELS = {
     "transposed map": (lambda a, b: [a.T + b, (a.T * b).T], (67, 131), (131, 67)),
     "prefetched rows": (lambda a, b: a @ b, (259, 261), (261,)),
     "wide columns": (lambda a: a.sum(0), (37, 1031)),
-    "turned sums": (lambda x, w: x.conv2d(w, stride=2), (2, 7, 29, 27), (67, 7, 3, 3)),
+    "transposed sums": (lambda x, w: x.conv2d(w, stride=2), (2, 7, 29, 27), (67, 7, 3, 3)),
     "depthwise by channels": (strided_depthwise, (2, 19, 13, 11), (19, 1, 5, 5)),
     "depthwise": (lambda x, w: x.conv2d(w, groups=6, padding=1), (2, 6, 9, 21), (6, 1, 3, 3)),
 }

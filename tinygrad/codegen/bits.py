@@ -5,7 +5,7 @@ Conversions to and from 16 bits use integer instructions alone, since few target
 
 from __future__ import annotations
 
-from tinygrad.codegen.ir import Value
+from tinygrad.codegen.builder import Value
 from tinygrad.dtype import (
     BFLOAT16,
     BOOL,

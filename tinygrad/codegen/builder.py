@@ -10,23 +10,15 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from tinygrad.codegen.ir import (
-    COMPARISONS,
-    Block,
-    Code,
-    Function,
-    Locality,
-    Memory,
-    Operand,
-    Space,
-    Value,
-)
+from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Locality, Memory, Node, Space
 from tinygrad.codegen.natives import NATIVES
 from tinygrad.dtype import BOOL, FLOAT32, INT32, INT64, UINT32, DType, Number, from_bits, to_bits
 
-Values = Sequence[Value]
+Operand: TypeAlias = "Value | Number"
+Values: TypeAlias = Sequence["Value"]
 
 _FOLDS: dict[Code, Callable[[Any, Any], Number]] = {
     Code.ADD: operator.add,
@@ -40,6 +32,102 @@ _FOLDS: dict[Code, Callable[[Any, Any], Number]] = {
 }
 _NEUTRAL = {Code.ADD: 0, Code.SUB: 0, Code.MUL: 1, Code.DIV: 1, Code.SHL: 0, Code.SHR: 0}
 SCRATCH_ALIGNMENT = 64
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Value(Node):
+    """A node as emitters hold it. Operators add instructions to the builder that made it."""
+
+    builder: Builder
+
+    def like(self, other: Operand) -> Value:
+        return other if isinstance(other, Value) else self.builder.const(other, self.dtype)
+
+    def _with(self, code: Code, other: Operand) -> Value:
+        return self.builder.binary(code, self, self.like(other))
+
+    def select(self, yes: Operand, no: Operand) -> Value:
+        return self.builder.select(self, yes, no)
+
+    def to(self, dtype: DType) -> Value:
+        return self.builder.convert(self, dtype)
+
+    def bitcast(self, dtype: DType) -> Value:
+        return (
+            self
+            if dtype is self.dtype
+            else self.builder.pure(Code.BITCAST, dtype, self.lanes, self)
+        )
+
+    def min(self, other: Operand) -> Value:
+        """Keeps a NaN in `self`, as does `max`."""
+        return (self > other).select(other, self)
+
+    def max(self, other: Operand) -> Value:
+        return (self < other).select(other, self)
+
+    def eq(self, other: Operand) -> Value:
+        return self._with(Code.EQ, other)
+
+    def ne(self, other: Operand) -> Value:
+        return self._with(Code.NE, other)
+
+    def __add__(self, other: Operand) -> Value:
+        return self._with(Code.ADD, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._with(Code.SUB, other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._with(Code.MUL, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self._with(Code.DIV, other)
+
+    def __mod__(self, other: Operand) -> Value:
+        return self._with(Code.REM, other)
+
+    def __and__(self, other: Operand) -> Value:
+        return self._with(Code.AND, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self._with(Code.OR, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self._with(Code.XOR, other)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self._with(Code.SHL, other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self._with(Code.SHR, other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._with(Code.LT, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self._with(Code.LE, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.like(other) < self
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.like(other) <= self
+
+    def __rsub__(self, other: Number) -> Value:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: Number) -> Value:
+        return self.like(other) / self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __bool__(self) -> bool:
+        raise TypeError("a kernel IR value has no truth value until the kernel runs")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
 
 
 class Builder:
@@ -72,7 +160,7 @@ class Builder:
         if (bits, dtype) not in self._known:
             numbers = {word: from_bits(word, dtype) for word in set(bits)}
             attr = tuple(numbers[word] for word in bits)
-            value = Value(self, self._blocks[0], Code.CONST, dtype, len(bits), (), attr)
+            value = Value(self._blocks[0], Code.CONST, dtype, len(bits), (), attr, self)
             self._known[bits, dtype] = value
         return self._known[bits, dtype]
 
@@ -86,12 +174,12 @@ class Builder:
             block = self._floor
             for arg in args:
                 block = arg.block if arg.block.depth > block.depth else block
-            value = self._known[key] = Value(self, block, code, dtype, lanes, args, attr)
+            value = self._known[key] = Value(block, code, dtype, lanes, args, attr, self)
             block.body.append(value)
         return value
 
     def _effect(self, code: Code, dtype: DType, lanes: int, *args: Value, attr: Any) -> Value:
-        value = Value(self, self._blocks[-1], code, dtype, lanes, args, attr)
+        value = Value(self._blocks[-1], code, dtype, lanes, args, attr, self)
         value.block.body.append(value)
         return value
 
@@ -267,10 +355,10 @@ class Builder:
             return (body(first, carried) or ()) if end.constant > first.constant else carried
         with self._block(is_branch=False) as block:
             block.unroll = unroll
-            block.params = [
-                Value(self, block, Code.PARAM, v.dtype, v.lanes) for v in (first, *carried)
-            ]
-            results = body(block.params[0], block.params[1:]) or ()
+            like = first, *carried
+            params = [Value(block, Code.PARAM, v.dtype, v.lanes, (), None, self) for v in like]
+            block.params += params
+            results = body(params[0], params[1:]) or ()
             block.results = [self.splat(r, c.lanes) for r, c in zip(results, carried, strict=True)]
         return self._results(self._effect(Code.LOOP, BOOL, 0, first, end, *carried, attr=(block,)))
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tinygrad.codegen import bits, maths, trig
-from tinygrad.codegen.ir import Code, Value
+from tinygrad.codegen.builder import Value
+from tinygrad.codegen.ir import Code
 from tinygrad.dtype import BOOL, INT32, INT64, UINT8, UINT64, UNSIGNED, DType, widened
 from tinygrad.uop.ops import Op
 from tinygrad.uop.threefry import threefry

@@ -12,8 +12,8 @@ from copy import copy
 from typing import cast
 
 from tinygrad.codegen import bits, elementwise
-from tinygrad.codegen.builder import Builder
-from tinygrad.codegen.ir import Code, Locality, Memory, Space, Value
+from tinygrad.codegen.builder import Builder, Value
+from tinygrad.codegen.ir import Code, Locality, Memory, Space
 from tinygrad.dtype import FLOAT16, FLOAT32, INT32, UINT32, UNSIGNED, DType, from_bits, widened
 from tinygrad.schedule.spec import TRUE, Expr, Kernel, Kind, Slot, Store, data_in, walk
 from tinygrad.uop.index import Atom, Data, Div, Index, Mod, Var

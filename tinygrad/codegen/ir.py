@@ -9,12 +9,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from tinygrad.dtype import DType, Number
-
-if TYPE_CHECKING:
-    from tinygrad.codegen.builder import Builder
 
 
 class Code(Enum):
@@ -79,7 +76,6 @@ class Code(Enum):
 
 
 COMPARISONS = frozenset({Code.LT, Code.LE, Code.EQ, Code.NE})
-Operand: TypeAlias = "Value | Number"
 
 
 class Locality(IntEnum):
@@ -114,9 +110,9 @@ class Memory:
 @dataclass(eq=False)
 class Block:
     depth: int
-    params: list[Value] = field(default_factory=list)
-    body: list[Value] = field(default_factory=list)
-    results: list[Value] = field(default_factory=list)
+    params: list[Node] = field(default_factory=list)
+    body: list[Node] = field(default_factory=list)
+    results: list[Node] = field(default_factory=list)
     is_open: bool = True
     unroll: bool = False  # a wish, for the body of a loop
 
@@ -135,23 +131,16 @@ class Function:
     arguments: int = 0
 
 
-class Value:
-    """An instruction and its result. Operators add instructions to the builder that made it."""
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    """An instruction and its result."""
 
-    __slots__ = ("args", "attr", "block", "builder", "code", "dtype", "lanes")
-
-    def __init__(
-        self,
-        builder: Builder,
-        block: Block,
-        code: Code,
-        dtype: DType,
-        lanes: int = 1,
-        args: tuple[Value, ...] = (),
-        attr: Any = None,
-    ) -> None:
-        self.builder, self.block, self.code = builder, block, code
-        self.dtype, self.lanes, self.args, self.attr = dtype, lanes, args, attr
+    block: Block
+    code: Code
+    dtype: DType
+    lanes: int
+    args: tuple[Node, ...]
+    attr: Any
 
     @property
     def constant(self) -> Number | None:
@@ -159,92 +148,3 @@ class Value:
         if self.code is Code.CONST and all(lane is self.attr[0] for lane in self.attr):
             return self.attr[0]  # type: ignore[no-any-return]
         return None
-
-    def like(self, other: Operand) -> Value:
-        return other if isinstance(other, Value) else self.builder.const(other, self.dtype)
-
-    def _with(self, code: Code, other: Operand) -> Value:
-        return self.builder.binary(code, self, self.like(other))
-
-    def select(self, yes: Operand, no: Operand) -> Value:
-        return self.builder.select(self, yes, no)
-
-    def to(self, dtype: DType) -> Value:
-        return self.builder.convert(self, dtype)
-
-    def bitcast(self, dtype: DType) -> Value:
-        return (
-            self
-            if dtype is self.dtype
-            else self.builder.pure(Code.BITCAST, dtype, self.lanes, self)
-        )
-
-    def min(self, other: Operand) -> Value:
-        """Keeps a NaN in `self`, as does `max`."""
-        return (self > other).select(other, self)
-
-    def max(self, other: Operand) -> Value:
-        return (self < other).select(other, self)
-
-    def eq(self, other: Operand) -> Value:
-        return self._with(Code.EQ, other)
-
-    def ne(self, other: Operand) -> Value:
-        return self._with(Code.NE, other)
-
-    def __add__(self, other: Operand) -> Value:
-        return self._with(Code.ADD, other)
-
-    def __sub__(self, other: Operand) -> Value:
-        return self._with(Code.SUB, other)
-
-    def __mul__(self, other: Operand) -> Value:
-        return self._with(Code.MUL, other)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return self._with(Code.DIV, other)
-
-    def __mod__(self, other: Operand) -> Value:
-        return self._with(Code.REM, other)
-
-    def __and__(self, other: Operand) -> Value:
-        return self._with(Code.AND, other)
-
-    def __or__(self, other: Operand) -> Value:
-        return self._with(Code.OR, other)
-
-    def __xor__(self, other: Operand) -> Value:
-        return self._with(Code.XOR, other)
-
-    def __lshift__(self, other: Operand) -> Value:
-        return self._with(Code.SHL, other)
-
-    def __rshift__(self, other: Operand) -> Value:
-        return self._with(Code.SHR, other)
-
-    def __lt__(self, other: Operand) -> Value:
-        return self._with(Code.LT, other)
-
-    def __le__(self, other: Operand) -> Value:
-        return self._with(Code.LE, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return self.like(other) < self
-
-    def __ge__(self, other: Operand) -> Value:
-        return self.like(other) <= self
-
-    def __rsub__(self, other: Number) -> Value:
-        return self.like(other) - self
-
-    def __rtruediv__(self, other: Number) -> Value:
-        return self.like(other) / self
-
-    def __invert__(self) -> Value:
-        return self ^ -1
-
-    def __bool__(self) -> bool:
-        raise TypeError("a kernel IR value has no truth value until the kernel runs")
-
-    __radd__ = __add__
-    __rmul__ = __mul__

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter
-from tinygrad.codegen.ir import Code, Value
+from tinygrad.codegen.ir import Code
 from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import extent
 from tinygrad.uop.index import ZERO, Index, Var, unravel

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tinygrad.codegen.bits import absolute, as_bits, flip_sign, floor, negate, sign_bit
-from tinygrad.codegen.ir import Value
+from tinygrad.codegen.builder import Value
 from tinygrad.dtype import FLOAT32, FLOAT64, MANTISSA_BITS, SIGNED, DType
 from tinygrad.uop.floats import BIAS
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from tinygrad.codegen.ir import Block, Code, Function, Memory, Value
+from tinygrad.codegen.ir import Block, Code, Function, Memory, Node
 
 
 def format_function(function: Function) -> str:
-    numbers: dict[Value, int] = {}
+    numbers: dict[Node, int] = {}
     lines = [f"{function.name}({', '.join(f'{m.name}: {m.dtype}' for m in function.memories)}):"]
 
-    def name(value: Value) -> str:
+    def name(value: Node) -> str:
         if value.code is Code.CONST:
             return str(value.attr if value.constant is None else value.constant)
         return f"%{numbers.setdefault(value, len(numbers))}"

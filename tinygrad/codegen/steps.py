@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tinygrad.codegen import bits, elementwise
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.ir import Value
 from tinygrad.dtype import SIGNED, DType, widened
 from tinygrad.schedule.spec import Expr, Kernel, Kind, Store, data_in
 from tinygrad.uop.build import identity

@@ -11,7 +11,7 @@ import functools
 import math
 
 from tinygrad.codegen.bits import absolute, as_bits, flip_sign, sign_bit
-from tinygrad.codegen.ir import Value
+from tinygrad.codegen.builder import Value
 from tinygrad.codegen.maths import nearest_multiple, polynomial
 from tinygrad.dtype import FLOAT32, FLOAT64, INT32, INT64, MANTISSA_BITS, UINT32, UINT64, DType
 from tinygrad.uop.floats import BIAS

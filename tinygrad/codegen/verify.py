@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Value
+from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Node
 from tinygrad.dtype import BOOL, DType
 from tinygrad.errors import CompilerError
 
@@ -16,8 +16,8 @@ def verify_function(function: Function) -> None:
     _verify_block(function.name, function.block, set())
 
 
-def _verify_block(name: str, block: Block, defined: set[Value]) -> None:
-    def check_defined(values: list[Value] | tuple[Value, ...]) -> None:
+def _verify_block(name: str, block: Block, defined: set[Node]) -> None:
+    def check_defined(values: list[Node] | tuple[Node, ...]) -> None:
         if any(v.code is not Code.CONST and v not in defined for v in values):
             raise CompilerError(f"{name}: a value is used outside of the block that defines it")
 
@@ -34,11 +34,11 @@ def _verify_block(name: str, block: Block, defined: set[Value]) -> None:
     defined.difference_update(block.params, block.body)
 
 
-def _types(values: list[Value] | tuple[Value, ...]) -> list[tuple[DType, int]]:
+def _types(values: list[Node] | tuple[Node, ...]) -> list[tuple[DType, int]]:
     return [(value.dtype, value.lanes) for value in values]
 
 
-def _types_fit(value: Value) -> bool:
+def _types_fit(value: Node) -> bool:
     own, types = (value.dtype, value.lanes), _types(value.args)
     if value.dtype.is_half:
         return False

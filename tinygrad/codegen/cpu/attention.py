@@ -18,13 +18,13 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tinygrad.codegen import elementwise, maths
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.loops.transpose import TransposeBuffer
 from tinygrad.codegen.cpu.microkernel import multiply
 from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS, register_tiles, scaled
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family, Plan
-from tinygrad.codegen.ir import Memory, Value
+from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import (
     Blocks,
     Piece,

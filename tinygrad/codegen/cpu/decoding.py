@@ -12,14 +12,13 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tinygrad.codegen import elementwise, maths
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.attention import cycles, plan_attention
 from tinygrad.codegen.cpu.lanes import fold_lanes, sums_of_lanes
 from tinygrad.codegen.cpu.microkernel import multiply
 from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS, scaled
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family, Plan
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
     Piece,

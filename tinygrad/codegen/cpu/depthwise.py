@@ -14,13 +14,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.epilogue import is_one_run, transposed_epilogue
 from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.cpu.tuning import MAX_SEARCHED_UNROLL
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.ir import Memory, Value
+from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import (
     Blocks,
     Piece,

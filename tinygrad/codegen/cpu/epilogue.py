@@ -9,10 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, repeat
 from tinygrad.dtype import widened
 from tinygrad.schedule.spec import Kernel, walk

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from tinygrad.codegen import elementwise
-from tinygrad.codegen.ir import Value
+from tinygrad.codegen.builder import Value
 from tinygrad.uop.ops import Op
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.elementwise import add_product
 from tinygrad.codegen.emitter import Emitter
-from tinygrad.codegen.ir import Value
 from tinygrad.uop.index import Index
 
 

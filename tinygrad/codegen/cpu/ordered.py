@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tinygrad.codegen import elementwise
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.loops.emit import SiteMaker, for_outputs
 from tinygrad.codegen.cpu.loops.plan import (
     LoopPlan,
@@ -28,7 +28,6 @@ from tinygrad.codegen.cpu.tuning import (
 )
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, block_sizes, ceil_div, for_vectors, nest
 from tinygrad.codegen.steps import scatter_one
 from tinygrad.dtype import widened

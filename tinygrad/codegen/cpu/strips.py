@@ -92,17 +92,14 @@ def plan_columns(kernel: Kernel, target: CpuTarget) -> StripPlan | None:
     if not streams(kernel) or (loops := plan_loops(kernel, target)).across not in loops.order:
         return None
     order = [kernel.axes[i] for i in loops.order]
-    is_simple = len(kernel.inner) == kernel.passes == 1 and all(
-        r.dtype is not BOOL for r in kernel.reductions
-    )
+    has_bools = any(r.dtype is BOOL for r in kernel.reductions)
+    is_simple = len(kernel.inner) == kernel.passes == 1 and not has_bools
     is_wide = order[-1].extent > loops.lanes * loops.unroll >= loops.lanes * MAX_UNROLL
     if not (is_simple and is_wide) or any(map(kernel.is_per_element, kernel.stores)):
         return None
     points = min(WIDEST_BAND // len(kernel.reductions), extent(order) // target.threads)
-    block = block_sizes(
-        order, min(order[-1].extent, max(points, loops.lanes * MAX_STRIP)), loops.lanes
-    )
-    return StripPlan(loops.order, block, loops.lanes, BAND)
+    width = min(order[-1].extent, max(points, loops.lanes * MAX_STRIP))
+    return StripPlan(loops.order, block_sizes(order, width, loops.lanes), loops.lanes, BAND)
 
 
 def emit_columns(em: Emitter, plan: StripPlan) -> int:

@@ -12,10 +12,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeAlias
 
-from tinygrad.codegen.builder import Builder, Values
+from tinygrad.codegen.builder import Builder, Value, Values
 from tinygrad.codegen.gpu import pairs
 from tinygrad.codegen.gpu.pairs import Pair
-from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Memory, Space, Value
+from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Memory, Node, Space
 from tinygrad.dtype import INT32, UINT32, DType
 from tinygrad.target import GpuTarget
 
@@ -40,8 +40,8 @@ def _word_type(dtype: DType) -> DType:
 class _Rebuilder:
     def __init__(self, function: Function, target: GpuTarget) -> None:
         self.target, self.b = target, Builder(has_fma=True, index_dtype=INT32)
-        self.new: dict[Value, Legal] = {}
-        self.results: dict[Value, list[Legal]] = {}
+        self.new: dict[Node, Legal] = {}
+        self.results: dict[Node, list[Legal]] = {}
         self.memory = {
             memory: self.b.declare(self._retyped(memory)) for memory in function.memories
         }
@@ -62,7 +62,7 @@ class _Rebuilder:
         spare, word = 32 - dtype.bits, word.bitcast(_word_type(dtype))
         return word << spare >> spare
 
-    def _get(self, value: Value) -> Legal:
+    def _get(self, value: Node) -> Legal:
         if value.code is not Code.CONST:
             return self.new[value]
         number, dtype = value.attr[0], value.dtype
@@ -70,11 +70,11 @@ class _Rebuilder:
             return Pair(self.b.const(number, UINT32), self.b.const(number >> 32, UINT32))
         return self.b.const(number, _word_type(dtype) if self._is_small(dtype) else dtype)
 
-    def _words(self, values: Iterable[Value]) -> list[Value]:
+    def _words(self, values: Iterable[Node]) -> list[Value]:
         legal = [self._get(value) for value in values]
         return [word for item in legal for word in (item if isinstance(item, Pair) else [item])]
 
-    def _regrouped(self, words: Values, like: Iterable[Value]) -> list[Legal]:
+    def _regrouped(self, words: Values, like: Iterable[Node]) -> list[Legal]:
         rest = iter(words)
         return [
             Pair(next(rest), next(rest)) if self._is_long(v.dtype) else next(rest) for v in like
@@ -93,7 +93,7 @@ class _Rebuilder:
                 self.new[value] = self._instruction(value)
         return self._words(block.results)
 
-    def _nested(self, value: Value) -> Values:
+    def _nested(self, value: Node) -> Values:
         first, *rest = self._words(value.args)
         if value.code is Code.IF:
             then, otherwise = value.attr
@@ -102,7 +102,7 @@ class _Rebuilder:
             first, rest[0], lambda i, carried: self.block(value.attr[0], [i, *carried]), rest[1:]
         )
 
-    def _instruction(self, value: Value) -> Legal:
+    def _instruction(self, value: Node) -> Legal:
         b, code, dtype = self.b, value.code, value.dtype
         if code is Code.RESULT:
             result: Legal = self.results[value.args[0]][value.attr]
@@ -131,7 +131,7 @@ class _Rebuilder:
             return b.pure(code, dtype, 1, *words, attr=value.attr)
         return self._wrapped(b.pure(code, _word_type(dtype), 1, *words, attr=value.attr), dtype)
 
-    def _converted(self, value: Value, x: Legal) -> Legal:
+    def _converted(self, value: Node, x: Legal) -> Legal:
         source, dtype = value.args[0].dtype, value.dtype
         if isinstance(x, Pair):
             if self._is_long(dtype):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Launch, if_below
@@ -17,7 +17,7 @@ from tinygrad.codegen.gpu.tuning import (
     largest_group,
     scaled,
 )
-from tinygrad.codegen.ir import Code, Value
+from tinygrad.codegen.ir import Code
 from tinygrad.codegen.loops import Span, ceil_div, nest, point_of, repeat
 from tinygrad.codegen.steps import scatter_one, sort_key
 from tinygrad.dtype import INT32

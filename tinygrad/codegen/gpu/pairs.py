@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tinygrad.codegen import bits
-from tinygrad.codegen.builder import Values
-from tinygrad.codegen.ir import Code, Value
+from tinygrad.codegen.builder import Value, Values
+from tinygrad.codegen.ir import Code
 from tinygrad.dtype import FLOAT32, INT32, UINT32
 
 

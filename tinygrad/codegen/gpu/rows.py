@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tinygrad.codegen import elementwise
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Launch, below
@@ -24,7 +24,7 @@ from tinygrad.codegen.gpu.tuning import (
     largest_group,
     scaled,
 )
-from tinygrad.codegen.ir import Memory, Value
+from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import ceil_div, clamped, point_of
 from tinygrad.codegen.steps import Pass, accumulate, combine, passes_of, starting_totals
 from tinygrad.dtype import INT32, DType, widened
@@ -222,6 +222,5 @@ def emit_scan(em: Emitter, plan: RowPlan, target: GpuTarget) -> Launch:
     return Launch(*_launch(em, plan), group)
 
 
-ANCHORS = {Anchor.REDUCE, Anchor.CONTRACT}
-REDUCTION = Family(ANCHORS, RowPlan, plan_rows, neighbours, emit_reduction, plain_rows)
+REDUCTION = Family(set(Anchor), RowPlan, plan_rows, neighbours, emit_reduction, plain_rows)
 SCAN = replace(REDUCTION, match={Anchor.SCAN}, emit=emit_scan)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tinygrad.codegen.builder import Value
 from tinygrad.codegen.emitter import Emitter
-from tinygrad.codegen.ir import Code, Value
+from tinygrad.codegen.ir import Code
 from tinygrad.codegen.loops import clamped
 from tinygrad.dtype import BOOL, INT32
 from tinygrad.uop.index import Index

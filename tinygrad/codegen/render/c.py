@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from tinygrad.codegen.ir import COMPARISONS, Code, Function, Memory, Space, Value
+from tinygrad.codegen.ir import COMPARISONS, Code, Function, Memory, Node, Space
 from tinygrad.codegen.natives import NATIVES
 from tinygrad.codegen.render.c_family import Printer, element_type
 from tinygrad.codegen.render.c_helpers import SHUFFLE, helper_source, type_name, typedef
@@ -55,7 +55,7 @@ class _CPrinter(Printer):
         suffix = "f" if dtype.itemsize == 4 else ""
         return f'__builtin_nan{suffix}("")' if math.isnan(number) else f"__builtin_inf{suffix}()"
 
-    def name(self, value: Value) -> str:
+    def name(self, value: Node) -> str:
         if value not in self.names and value.lanes > 1:  # a constant
             numbers = [-int(n) for n in value.attr] if value.dtype is BOOL else value.attr
             lanes = ", ".join(self.literal(number, value.dtype) for number in numbers)
@@ -65,14 +65,14 @@ class _CPrinter(Printer):
     def _convert(self, text: str, dtype: DType, lanes: int) -> str:
         return f"__builtin_convertvector({text}, {self.type(dtype, lanes)})"
 
-    def _helper(self, kind: str, value: Value, *args: str, offset: DType = INT32) -> str:
+    def _helper(self, kind: str, value: Node, *args: str, offset: DType = INT32) -> str:
         for dtype in (value.dtype, INT32, offset):
             self.type(dtype, value.lanes)
         name, source = helper_source(kind, value.dtype, value.lanes, offset, self.target)
         self.helpers[name] = source
         return f"{name}({', '.join(args)})"
 
-    def expression(self, value: Value, args: list[str]) -> str:
+    def expression(self, value: Node, args: list[str]) -> str:
         own = self.type(value.dtype, value.lanes)
         match value.code:
             case Code.BEGIN | Code.END:
@@ -98,7 +98,7 @@ class _CPrinter(Printer):
             else super().expression(value, args)
         )
 
-    def _native(self, value: Value, own: str, args: list[str]) -> str:
+    def _native(self, value: Node, own: str, args: list[str]) -> str:
         """As assembly, since the two compilers spell their builtins differently."""
         accumulates = len(args) == 3
         start, output = (f" = {args[0]}", "+v") if accumulates else ("", "=v")
@@ -108,7 +108,7 @@ class _CPrinter(Printer):
         code = f'"{NATIVES[value.attr].mnemonic} {operands}" : "{output}"(r) : {inputs}'
         return f"({{ {own} r{start}; __asm__({code}); r; }})"
 
-    def _vector_expression(self, value: Value, own: str, args: list[str]) -> str:
+    def _vector_expression(self, value: Node, own: str, args: list[str]) -> str:
         integer = INT32 if value.dtype is BOOL else SIGNED[value.dtype.itemsize]
         match value.code:
             case Code.SELECT:
@@ -135,7 +135,7 @@ class _CPrinter(Printer):
         text = super().expression(value, args)
         return self._convert(text, BOOL, value.lanes) if value.code in COMPARISONS else text
 
-    def _access(self, value: Value, own: str, index: str, *rest: str) -> str:
+    def _access(self, value: Node, own: str, index: str, *rest: str) -> str:
         address, kind = f"{value.attr.name} + {index}", value.code.name.lower()
         if value.code in (Code.GATHER, Code.SCATTER):
             return self._helper(kind, value, address, *rest, offset=value.args[1].dtype)

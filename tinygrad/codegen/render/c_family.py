@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 
-from tinygrad.codegen.ir import Block, Code, Value
+from tinygrad.codegen.ir import Block, Code, Node
 from tinygrad.dtype import BOOL, INT64, UINT32, DType, Number
 
 OPERATORS = {
@@ -48,8 +48,8 @@ class Printer(ABC):
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.names: dict[Value, str] = {}
-        self._results: dict[Value, list[str]] = {}
+        self.names: dict[Node, str] = {}
+        self._results: dict[Node, list[str]] = {}
         self._indent = "  "
 
     @abstractmethod
@@ -75,12 +75,12 @@ class Printer(ABC):
     def line(self, text: str) -> None:
         self.lines.append(self._indent + text)
 
-    def name(self, value: Value) -> str:
+    def name(self, value: Node) -> str:
         return (
             self.names[value] if value in self.names else self.literal(value.attr[0], value.dtype)
         )
 
-    def expression(self, value: Value, args: list[str]) -> str:
+    def expression(self, value: Node, args: list[str]) -> str:
         """Dialects add to this what they spell in their own way."""
         match value.code:
             case Code.SELECT:
@@ -108,7 +108,7 @@ class Printer(ABC):
                 else:
                     self.names[value] = self._variable(value, text)
 
-    def _variable(self, like: Value, text: str | None) -> str:
+    def _variable(self, like: Node, text: str | None) -> str:
         name = f"v{len(self.lines)}"
         self.line(f"{self.type(like.dtype, like.lanes)} {name}" + (f" = {text};" if text else ";"))
         return name
@@ -127,7 +127,7 @@ class Printer(ABC):
             self.line(f"{variable} = {result};")
         self._indent = self._indent[:-2]
 
-    def _loop(self, loop: Value) -> None:
+    def _loop(self, loop: Node) -> None:
         (start, stop, *firsts), (block,) = loop.args, loop.attr
         self._results[loop] = [self._variable(first, self.name(first)) for first in firsts]
         i = f"i{len(self.lines)}"
@@ -139,7 +139,7 @@ class Printer(ABC):
         self._nested(block, self._results[loop])
         self.line("}")
 
-    def _branch(self, branch: Value) -> None:
+    def _branch(self, branch: Node) -> None:
         then, otherwise = branch.attr
         self._results[branch] = [self._variable(result, None) for result in then.results]
         self.line(f"if ({self.name(branch.args[0])}) {{")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 
-from tinygrad.codegen.ir import Code, Function, Memory, Space, Value
+from tinygrad.codegen.ir import Code, Function, Memory, Node, Space
 from tinygrad.codegen.render.c_family import OPERATORS, Printer, element_type
 from tinygrad.dtype import BFLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, UNSIGNED, DType, to_bits
 
@@ -89,7 +89,7 @@ class _GpuPrinter(Printer):
         self.prelude[f"#ifndef HAS_{name}\n#define HAS_{name}\n{definition}\n#endif"] = None
         return name
 
-    def _vector_expression(self, value: Value, args: list[str]) -> str:
+    def _vector_expression(self, value: Node, args: list[str]) -> str:
         is_paired = value.dtype.itemsize == 2
         if value.code is Code.EXTRACT:
             lane = value.attr
@@ -111,7 +111,7 @@ class _GpuPrinter(Printer):
         bits = to_bits(math.nan if math.isnan(number) else math.inf, dtype)
         return self.from_bits(self.literal(bits, UNSIGNED[dtype.itemsize]), dtype)
 
-    def expression(self, value: Value, args: list[str]) -> str:
+    def expression(self, value: Node, args: list[str]) -> str:
         dtype, own = value.dtype, self.type(value.dtype)
         if value.code in self.spellings:
             return self.spellings[value.code].format(
@@ -209,7 +209,7 @@ class _CudaPrinter(_GpuPrinter):
     def argument(self, position: int, dtype: DType) -> str:
         return f"args[{position}]"
 
-    def expression(self, value: Value, args: list[str]) -> str:
+    def expression(self, value: Node, args: list[str]) -> str:
         if value.code is Code.MULTIPLY_MATRICES:
             name = "bf16" if value.attr is BFLOAT16 else "f16"
             self.type(FLOAT32, 4)

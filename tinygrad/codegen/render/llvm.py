@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Memory, Space, Value
+from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Memory, Node, Space
 from tinygrad.dtype import BOOL, DType, Number
 
 # By the kind of operand: float, signed, unsigned.
@@ -41,12 +41,12 @@ def _element(dtype: DType) -> str:
     return "i1" if dtype is BOOL else f"i{dtype.bits}"
 
 
-def _type(value: Value) -> str:
+def _type(value: Node) -> str:
     element = _element(value.dtype)
     return element if value.lanes == 1 else f"<{value.lanes} x {element}>"
 
 
-def _suffix(value: Value) -> str:
+def _suffix(value: Node) -> str:
     """A type as it is spelt in the name of an intrinsic."""
     element = f"f{value.dtype.bits}" if value.dtype.is_float else _element(value.dtype)
     return element if value.lanes == 1 else f"v{value.lanes}{element}"
@@ -71,8 +71,8 @@ class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.globals: dict[str, None] = {}
-        self.names: dict[Value, str] = {}
-        self.results: dict[Value, list[str]] = {}
+        self.names: dict[Node, str] = {}
+        self.results: dict[Node, list[str]] = {}
         self.label = "entry"
 
     def function(self, function: Function) -> str:
@@ -105,7 +105,7 @@ class _Printer:
         self.lines.append(f"  {name} = {text}")
         return name
 
-    def _name(self, value: Value) -> str:
+    def _name(self, value: Node) -> str:
         if value not in self.names:  # a constant
             element = _element(value.dtype)
             if value.lanes == 1:
@@ -117,7 +117,7 @@ class _Printer:
             self.names[value] = text
         return self.names[value]
 
-    def _typed(self, value: Value) -> str:
+    def _typed(self, value: Node) -> str:
         return f"{_type(value)} {self._name(value)}"
 
     def _call(self, returns: str, name: str, *args: tuple[str, str]) -> str:
@@ -126,7 +126,7 @@ class _Printer:
         )
         return f"call {returns} @llvm.{name}({', '.join(map(' '.join, args))})"
 
-    def _pair(self, value: Value) -> tuple[str, str]:
+    def _pair(self, value: Node) -> tuple[str, str]:
         return _type(value), self._name(value)
 
     def _block(self, block: Block) -> None:
@@ -146,7 +146,7 @@ class _Printer:
             else:
                 self.names[value] = self._add(self._instruction(value))
 
-    def _instruction(self, value: Value) -> str:
+    def _instruction(self, value: Node) -> str:
         args, own = value.args, _type(value)
         if value.code in _BINARY:
             kind = args[0].dtype.kind if value.code in COMPARISONS else value.dtype.kind
@@ -189,10 +189,10 @@ class _Printer:
                 return f"icmp ne i{args[0].lanes} {word}, 0"
         return self._access(value)
 
-    def _native(self, value: Value) -> str:
+    def _native(self, value: Node) -> str:
         own, first = _type(value), self._pair(value.args[0])
 
-        def halves(arg: Value, element: str) -> tuple[str, str]:
+        def halves(arg: Node, element: str) -> tuple[str, str]:
             kind = f"<{arg.lanes * arg.dtype.itemsize // 2} x {element}>"
             return kind, self._add(f"bitcast {self._typed(arg)} to {kind}")
 
@@ -207,7 +207,7 @@ class _Printer:
                 return self._call(own, "x86.avx512bf16.dpbf16ps.512", first, *pairs)
         return self._call(own, "x86.avx512.vpdpwssd.512", *map(self._pair, value.args))
 
-    def _access(self, value: Value) -> str:
+    def _access(self, value: Node) -> str:
         memory, (index, *rest), own = value.attr, value.args, _type(value)
         element, align = _element(memory.dtype), f"align {memory.dtype.itemsize}"
         address = self._add(f"getelementptr {element}, ptr %{memory.name}, {self._typed(index)}")
@@ -235,10 +235,10 @@ class _Printer:
         self.lines.append(f"{label}:")
         self.label = label
 
-    def _phi(self, value: Value, *arrivals: tuple[str, str]) -> str:
+    def _phi(self, value: Node, *arrivals: tuple[str, str]) -> str:
         return f"phi {_type(value)} " + ", ".join(f"[{name}, %{label}]" for name, label in arrivals)
 
-    def _loop(self, loop: Value) -> None:
+    def _loop(self, loop: Node) -> None:
         """Tested at the bottom, with a test before it unless the bounds are known."""
         (start, stop, *firsts), (block,) = loop.args, loop.attr
         before, body, after = self.label, f"loop{len(self.lines)}", f"after{len(self.lines)}"
@@ -264,7 +264,7 @@ class _Printer:
             for first, last in zip(firsts, lasts[1:], strict=True)
         ]
 
-    def _branch(self, branch: Value) -> None:
+    def _branch(self, branch: Node) -> None:
         labels = [f"{word}{len(self.lines)}" for word in ("then", "else", "join")]
         self.lines.append(
             f"  br {self._typed(branch.args[0])}, label %{labels[0]}, label %{labels[1]}"

@@ -7,7 +7,7 @@ range. All integer types are unsigned, since instructions say how they treat the
 
 from __future__ import annotations
 
-from tinygrad.codegen.ir import Block, Code, Function, Memory, Space, Value
+from tinygrad.codegen.ir import Block, Code, Function, Memory, Node, Space
 from tinygrad.codegen.render.spirv_module import Id, Instruction, Module, Operand, string
 from tinygrad.codegen.render.spirv_types import BUFFER, Types
 from tinygrad.dtype import BOOL, FLOAT32, UINT32, DType, Number, to_bits
@@ -55,8 +55,8 @@ class _Printer:
     def __init__(self, target: GpuTarget) -> None:
         self.target, self.m = target, Module()
         self.types = Types(self.m)
-        self.ids: dict[Value | Memory, Id] = {}
-        self.results: dict[Value, list[Id]] = {}
+        self.ids: dict[Node | Memory, Id] = {}
+        self.results: dict[Node, list[Id]] = {}
         self.interface: list[Id] = []
         self.builtins: dict[str, Id] = {}
         self.maths = self.m.new_id("maths")
@@ -146,7 +146,7 @@ class _Printer:
             value if component is None else self.m.value("CompositeExtract", word, value, component)
         )
 
-    def _id(self, value: Value) -> Id:
+    def _id(self, value: Node) -> Id:
         if value not in self.ids:
             is_zero = value.dtype.is_float and value.attr[0] == 0
             make = self._hidden_zero if is_zero else self.types.constant
@@ -189,7 +189,7 @@ class _Printer:
                     value, self.types.of(value.dtype), [self._id(a) for a in value.args]
                 )
 
-    def _element(self, value: Value) -> tuple[Id, list[Operand]]:
+    def _element(self, value: Node) -> tuple[Id, list[Operand]]:
         memory, index = value.attr, self._id(value.args[0])
         kind = self.types.pointer(_CLASSES[memory.space], self.types.of(memory.dtype))
         if memory.space is not Space.ARGUMENT:
@@ -197,13 +197,13 @@ class _Printer:
         pointer = self.m.value("AccessChain", kind, self.ids[memory], self.types.constant(0), index)
         return pointer, ["Aligned", memory.dtype.itemsize]
 
-    def _exact(self, value: Value, result: Id) -> Id:
+    def _exact(self, value: Node, result: Id) -> Id:
         """Without this a driver may reassociate, or assume that there is no NaN."""
         if value.args[0].dtype.is_float:
             self.m.decorate(result, "NoContraction")
         return result
 
-    def _instruction(self, value: Value, own: Id, args: list[Id]) -> Id:
+    def _instruction(self, value: Node, own: Id, args: list[Id]) -> Id:
         m, constant = self.m, self.types.constant
         if value.code is Code.REM and value.dtype.kind == "int":  # SRem is undefined below zero
             return m.value(
@@ -255,7 +255,7 @@ class _Printer:
             op, own, self._element(value)[0], constant(_DEVICE_SCOPE), constant(0), args[1]
         )
 
-    def _scalar(self, value: Value, own: Id) -> Id:
+    def _scalar(self, value: Node, own: Id) -> Id:
         pair = self._argument(value.attr)
         if value.dtype.itemsize == 8:
             return self.m.value("Bitcast", own, pair)
@@ -285,7 +285,7 @@ class _Printer:
         self.m.statement("Label", result=label)
         self.label = label
 
-    def _loop(self, loop: Value) -> None:
+    def _loop(self, loop: Node) -> None:
         (start, stop, *firsts), (block,), m = loop.args, loop.attr, self.m
         before, (header, body, latch, after) = self.label, (m.new_id() for _ in range(4))
         m.statement("Branch", header)
@@ -311,7 +311,7 @@ class _Printer:
         self._start(after)
         self.results[loop] = [self.ids[param] for param in block.params[1:]]
 
-    def _branch(self, branch: Value) -> None:
+    def _branch(self, branch: Node) -> None:
         m = self.m
         *arms, join = (m.new_id() for _ in range(3))
         m.statement("SelectionMerge", join, "None")

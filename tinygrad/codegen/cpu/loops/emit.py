@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.lanes import fold_lanes
 from tinygrad.codegen.cpu.loops.plan import (
     LoopPlan,
@@ -23,7 +23,7 @@ from tinygrad.codegen.cpu.loops.plan import (
 from tinygrad.codegen.cpu.loops.transpose import emit_transposed
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.ir import Locality, Memory, Value
+from tinygrad.codegen.ir import Locality, Memory
 from tinygrad.codegen.loops import Blocks, Piece, Position, Span, for_items, for_vectors, nest
 from tinygrad.codegen.steps import Pass, accumulate, passes_of, starting_totals
 from tinygrad.dtype import widened
@@ -202,5 +202,4 @@ def _prefetch(site: Site, plan: LoopPlan, current: Pass, vector: int) -> None:
                 site.prefetch(load, plan.prefetch // load.dtype.itemsize, locality)
 
 
-ANCHORS = {Anchor.MAP, Anchor.REDUCE, Anchor.CONTRACT}
-LOOPS = Family(ANCHORS, LoopPlan, plan_loops, loop_neighbours, emit_loops, plain_loops)
+LOOPS = Family(set(Anchor), LoopPlan, plan_loops, loop_neighbours, emit_loops, plain_loops)

@@ -12,11 +12,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.cpu.loops.plan import LoopPlan, is_transposed
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
     Piece,
@@ -50,10 +49,8 @@ class TransposeBuffer:
         return self.em.builder.load(self.after, self.em.index(column * self.rows + row), self.lanes)
 
     def clear(self) -> None:
-        zero, count = (
-            self.em.builder.const(0, self.before.dtype, self.lanes),
-            self.before.size // self.lanes,
-        )
+        zero = self.em.builder.const(0, self.before.dtype, self.lanes)
+        count = self.before.size // self.lanes
         repeat(self.em, count, count, lambda i: self.put(ZERO, i * self.lanes, zero))
 
     def transpose(self) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.sort.ordering import (
     Array,
     Row,
@@ -19,7 +19,6 @@ from tinygrad.codegen.cpu.sort.ordering import (
 from tinygrad.codegen.cpu.sort.plan import SortPlan, cycles, neighbours, plain, plan_sort
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
     Piece,

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tinygrad.codegen.builder import Builder, Values
-from tinygrad.codegen.ir import Memory, Value
+from tinygrad.codegen.builder import Builder, Value, Values
+from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import ceil_div
 from tinygrad.dtype import UINT32, UINT64, DType, Number
 from tinygrad.schedule.sorting import PADDING

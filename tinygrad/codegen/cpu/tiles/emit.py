@@ -16,15 +16,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.epilogue import transposed_epilogue
 from tinygrad.codegen.cpu.microkernel import add_outer_product
 from tinygrad.codegen.cpu.tiles.cost_model import plan_tiles
 from tinygrad.codegen.cpu.tiles.packing import PackedPanels, PackedRows, depth_offset
-from tinygrad.codegen.cpu.tiles.plan import TilePlan, is_flat, main_load, neighbours, tile_cycles
+from tinygrad.codegen.cpu.tiles.plan import TilePlan, cycles, is_flat, main_load, neighbours
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
     Piece,
@@ -260,4 +259,4 @@ class _Product:
         repeat(em, plan.rows, plan.rows, row, start=em.index(tile * plan.rows - first))
 
 
-TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, neighbours, emit, cycles=tile_cycles)
+TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, neighbours, emit, cycles=cycles)

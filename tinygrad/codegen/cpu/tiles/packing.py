@@ -11,11 +11,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.cpu.tiles.plan import TilePlan, is_flat
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
 from tinygrad.dtype import widened
 from tinygrad.schedule.spec import Expr, extent, load

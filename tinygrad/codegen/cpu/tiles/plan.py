@@ -39,11 +39,11 @@ class TilePlan:
     depth: tuple[int, ...]  # the size of a cache block along each inner axis
     pack_a: int  # how many tiles of A are packed at a time; 0 reads A in place
     pack_b: Packing
-    transposed: bool = False  # whether the sums are transposed for the epilogue: see epilogue.py
+    transposed: bool = False  # whether the sums are transposed for the epilogue: cpu/epilogue.py
     prefetch: bool = False  # whether the tiles ask for the next block of B as they multiply
 
 
-def tile_cycles(kernel: Kernel, plan: Plan) -> float:
+def cycles(kernel: Kernel, plan: Plan) -> float:
     """At two FMAs a cycle."""
     return extent(kernel.axes) / 2 / int(plan.lanes)
 

@@ -16,12 +16,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from tinygrad.codegen import bits
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.microkernel import multiply
 from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS
 from tinygrad.codegen.cpu.winograd.plan import WinogradPlan
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, point_of, repeat
 from tinygrad.dtype import FLOAT32, INT32
 from tinygrad.schedule.stencil import TAPS, Stencil

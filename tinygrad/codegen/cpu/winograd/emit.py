@@ -18,9 +18,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 from tinygrad.codegen import bits
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.microkernel import multiply
-from tinygrad.codegen.cpu.tiles.plan import tile_cycles
+from tinygrad.codegen.cpu.tiles.plan import cycles
 from tinygrad.codegen.cpu.winograd.direct import DirectChannels
 from tinygrad.codegen.cpu.winograd.plan import (
     OUTPUTS,
@@ -39,7 +39,6 @@ from tinygrad.codegen.cpu.winograd.transforms import (
 )
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import (
     Blocks,
     Piece,
@@ -318,6 +317,4 @@ class _Convolution:
         return [_is_out_of_range(quick).select(plain, quick)]
 
 
-WINOGRAD = Family(
-    {Anchor.CONTRACT}, WinogradPlan, plan_winograd, neighbours, emit, cycles=tile_cycles
-)
+WINOGRAD = Family({Anchor.CONTRACT}, WinogradPlan, plan_winograd, neighbours, emit, cycles=cycles)

@@ -8,10 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.winograd.plan import PRODUCTS
 from tinygrad.codegen.emitter import Emitter
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import ceil_div, repeat
 from tinygrad.dtype import FLOAT32
 from tinygrad.uop.index import ZERO, Index

@@ -15,11 +15,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tinygrad.codegen import bits
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.gpu.threads import below
 from tinygrad.codegen.gpu.tiles.plan import Product
-from tinygrad.codegen.ir import Code, Value
+from tinygrad.codegen.ir import Code
 from tinygrad.codegen.loops import Position, ceil_div, clamped, point_of
 from tinygrad.schedule.axes import distances
 from tinygrad.schedule.spec import Expr, Kind, extent, walk

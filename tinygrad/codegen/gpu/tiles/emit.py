@@ -6,13 +6,12 @@ reads shared memory a vector at a time, meets no bank twice, and stores coalesce
 
 from __future__ import annotations
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Launch
 from tinygrad.codegen.gpu.tiles.blocks import Blocks, Factor, factors_of
 from tinygrad.codegen.gpu.tiles.plan import TilePlan, plan_tiles, tile_neighbours
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import point_of
 from tinygrad.schedule.spec import Anchor, extent
 from tinygrad.target import GpuTarget

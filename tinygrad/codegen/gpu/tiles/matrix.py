@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import itertools
 
-from tinygrad.codegen.builder import Values
+from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Launch
 from tinygrad.codegen.gpu.tiles.blocks import Blocks, Factor, factors_of
 from tinygrad.codegen.gpu.tiles.plan import WARP, MatrixPlan, matrix_neighbours, plan_matrix
-from tinygrad.codegen.ir import Value
 from tinygrad.codegen.loops import point_of
 from tinygrad.dtype import FLOAT32
 from tinygrad.schedule.spec import Anchor, extent
