@@ -36,7 +36,7 @@ from tinygrad.schedule import make_schedule
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel
 from tinygrad.target import CpuTarget
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 SIZES = (1, 2, 3, 5, 8, 13, 16, 17, 31, 32, 48, 64, 67, 96, 130, 256, 300, 700)
 
@@ -91,8 +91,8 @@ def large_graph(seed: int) -> list[Tensor]:
 
 def kernels_of(outputs: Sequence[Tensor], target: Any) -> list[Kernel]:
     roots = list({t.uop: None for t in outputs if t.uop.buffer is None and t.uop.device})
-    structure, _ = structure_of(pending(roots), roots, {})
-    return list(make_schedule(structure.graph(), structure.inputs, {}, target.limits).kernels)
+    graph_key, _ = key_of(pending(roots), roots, {})
+    return list(make_schedule(graph_key.graph(), graph_key.inputs, {}, target.limits).kernels)
 
 
 @contextlib.contextmanager

@@ -104,14 +104,14 @@ def checkpoint(forward: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) ->
     def is_inside(node: UOp) -> bool:
         is_computed = bool(node.src) and node.op is not Op.EXCHANGE
         is_computed &= node not in history.unrepeatable
-        return node.serial > start and is_computed and not node.leaf and not node.lost
+        return node.serial > start and is_computed and not node.leaf and not node.gradient_error
 
-    tensors = (x._here()._root for x in trees.leaves(results) if isinstance(x, Tensor))
+    tensors = (x._traced()._root for x in trees.leaves(results) if isinstance(x, Tensor))
     behind = {x: toposort([x._node], is_inside) for x in tensors if is_inside(x._node)}
     # A result that another is computed from stays as it is, so that a gradient can find it.
     used = {source for nodes in behind.values() for node in nodes for source in node.src}
     for tensor, nodes in behind.items():
-        if not (tensor._node.cut or tensor._node in used or tensor._home):
+        if not (tensor._node.stops_gradient or tensor._node in used or tensor._storage):
             edge = [node for node in nodes if node.device and not is_inside(node)]
             tensor._hold(recompute.checkpoint(tensor._node, edge))
     return results

@@ -133,7 +133,7 @@ ROUNDED: dict[str, Callable[[int], Any]] = {
     **{f"{kind} rows": partial(_quantized_product, kind, 1) for kind in FORMATS},
 }
 OPTIONS: dict[str, dict[str, Any]] = {
-    "kept weights": {"steady": (1,)},
+    "kept weights": {"constant_inputs": (1,)},
     "packed A": {"forces": "pack_a"},
     "transposed sums": {"forces": "transposed"},
 }

@@ -34,7 +34,7 @@ from tinygrad.compiler.driver import render
 from tinygrad.errors import CompilerError
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Kernel, Slot
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 PLACEMENTS = 3
 TIMEOUT_SECONDS = 600
@@ -45,7 +45,9 @@ class Case:
     name: str
     build: Callable[[], Sequence[Tensor]]
     is_exact: bool = True
-    steady: tuple[int, ...] = ()  # the inputs that are weights, and so may be packed beforehand
+    constant_inputs: tuple[
+        int, ...
+    ] = ()  # the inputs that are weights, and so may be packed beforehand
     forces: str = ""  # a flag of TilePlan that the cost model sets only at some sizes
 
 
@@ -105,12 +107,12 @@ class Harness:
         job = _Job(case, list(outputs.values()))
         if not outputs:
             return job
-        structure, inputs = structure_of(pending(list(outputs)), list(outputs), {})
+        graph_key, inputs = key_of(pending(list(outputs)), list(outputs), {})
         limits = self.target.limits
-        schedule = make_schedule(structure.graph(), len(inputs), {}, limits, case.steady)
+        schedule = make_schedule(graph_key.graph(), len(inputs), {}, limits, case.constant_inputs)
         places: dict[Slot | int, int] = {
             len(inputs) + j: job.add_buffer(nbytes)
-            for j, (_, nbytes) in enumerate(structure.results)
+            for j, (_, nbytes) in enumerate(graph_key.results)
         }
 
         def argument(slot: Slot) -> tuple[int, int]:

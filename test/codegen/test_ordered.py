@@ -13,8 +13,8 @@ from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Anchor
 from tinygrad.target import CPU_TARGETS
 from tinygrad.uop import build
+from tinygrad.uop.graph_key import key_of, pending
 from tinygrad.uop.ops import Op
-from tinygrad.uop.structure import pending, structure_of
 
 TARGETS = [replace(target, threads=2) for target, _ in CPU_TARGETS.values()]
 on_each_target = pytest.mark.parametrize("target", TARGETS, ids=CPU_TARGETS)
@@ -46,8 +46,8 @@ def check_top(x, k, axis=-1, largest=True):
 
 
 def kernel_of(result, anchor):
-    structure, _ = structure_of(pending([result.uop]), [result.uop], {})
-    kernels = make_schedule(structure.graph(), structure.inputs, {}, TARGETS[0].limits).kernels
+    graph_key, _ = key_of(pending([result.uop]), [result.uop], {})
+    kernels = make_schedule(graph_key.graph(), graph_key.inputs, {}, TARGETS[0].limits).kernels
     return next(kernel for kernel in kernels if kernel.anchor is anchor)
 
 

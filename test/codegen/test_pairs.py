@@ -11,7 +11,7 @@ from tinygrad.runtime.host import cpu_target
 from tinygrad.runtime.llvm import compile_assembly
 from tinygrad.schedule import make_schedule
 from tinygrad.target import CPU_TARGETS, EXTENSIONS
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 TARGET = replace(CPU_TARGETS["avx512"][0], cpu="znver4", extensions=EXTENSIONS)
 
@@ -40,8 +40,8 @@ def test_the_product_is_exact(cpu_device, dtype, plain):
 )
 def test_a_cpu_that_has_the_instruction_gets_it(dtype, instruction):
     roots = [product(*operands(dtype)[1]).uop]
-    structure, _ = structure_of(pending(roots), roots, {})
-    kernel = make_schedule(structure.graph(), structure.inputs, {}, TARGET.limits).kernels[-1]
+    graph_key, _ = key_of(pending(roots), roots, {})
+    kernel = make_schedule(graph_key.graph(), graph_key.inputs, {}, TARGET.limits).kernels[-1]
     assert instruction in compile_assembly(generate(kernel, "", "llvm", TARGET)[1].text, TARGET)
 
 

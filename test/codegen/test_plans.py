@@ -17,7 +17,7 @@ from tinygrad.runtime.pool import pool_source
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Anchor, extent
 from tinygrad.target import CPU_TARGETS
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 NEON = CPU_TARGETS["neon"][0]
 
@@ -95,8 +95,8 @@ def reference(name):
 @functools.cache
 def specs(name):
     roots = [output.uop for output in build(name)]
-    structure, _ = structure_of(pending(roots), roots, {})
-    return make_schedule(structure.graph(), structure.inputs, {}, NEON.limits).kernels
+    graph_key, _ = key_of(pending(roots), roots, {})
+    return make_schedule(graph_key.graph(), graph_key.inputs, {}, NEON.limits).kernels
 
 
 def neon_assembly(kernel):

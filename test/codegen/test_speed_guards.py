@@ -11,7 +11,7 @@ from tinygrad.compiler.driver import generate
 from tinygrad.runtime.llvm import compile_assembly
 from tinygrad.schedule import make_schedule
 from tinygrad.target import CPU_TARGETS
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 FMA = {
     "avx512": r"vfmadd\d+ps.*%zmm",
@@ -43,8 +43,8 @@ def sources(name, target_name):
     _, function, *shapes = WORK[name]
     target = replace(CPU_TARGETS[target_name][0], threads=4)
     roots = [function(*(Tensor.empty(shape).realize() for shape in shapes)).uop]
-    structure, _ = structure_of(pending(roots), roots, {})
-    kernels = make_schedule(structure.graph(), structure.inputs, {}, target.limits).kernels
+    graph_key, _ = key_of(pending(roots), roots, {})
+    kernels = make_schedule(graph_key.graph(), graph_key.inputs, {}, target.limits).kernels
     return [generate(kernel, "", "llvm", target)[1].text for kernel in kernels]
 
 

@@ -13,7 +13,7 @@ from tinygrad.compiler.driver import generate
 from tinygrad.schedule import make_schedule
 from tinygrad.target import GpuTarget
 from tinygrad.uop.build import gather, scatter
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 TYPICAL = GpuTarget("typical", 1024, 48 << 10, (65535, 65535), 32)
 PIPELINED = {"is_pipelined": True, "vector_bytes": 16, "units": 1}  # as real GPUs are driven
@@ -142,8 +142,8 @@ def check(*names):
 def specs(name, target):
     with Context(DEV="NUMPY"):
         roots = [output.uop for output in build(name)]
-    structure, _ = structure_of(pending(roots), roots, {})
-    return make_schedule(structure.graph(), structure.inputs, {}, target.limits).kernels
+    graph_key, _ = key_of(pending(roots), roots, {})
+    return make_schedule(graph_key.graph(), graph_key.inputs, {}, target.limits).kernels
 
 
 def sources(name, language, target):

@@ -6,7 +6,7 @@ from tinygrad import Context, Device, Tensor
 from tinygrad.observe.explain import assembly, explain_program, kernel_ir
 from tinygrad.program.cache import program_for
 from tinygrad.runtime.registry import runtime_for
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 
 def two_layers():
@@ -21,13 +21,13 @@ def convolution_gradients():
 
 def explained(tensors):
     roots = [tensor.uop for tensor in tensors]
-    structure, _ = structure_of(pending(roots), roots, {})
+    graph_key, _ = key_of(pending(roots), roots, {})
     target = runtime_for(Device.DEFAULT).target()
-    return structure, target, explain_program(structure, target)
+    return graph_key, target, explain_program(graph_key, target)
 
 
 def test_nodes_name_their_kernels_and_the_reasons_for_their_cuts():
-    structure, _, account = explained(two_layers())
+    graph_key, _, account = explained(two_layers())
     nodes = account["nodes"]
     first, second = (node for node in nodes if node["op"] == "contract")
     relu = next(node for node in nodes if node["op"] == "max")
@@ -36,7 +36,7 @@ def test_nodes_name_their_kernels_and_the_reasons_for_their_cuts():
     assert "a product reads each of its elements" in relu["cut"]
     assert "reduce kernels cannot join contract kernels" in second["cut"]
     assert nodes[-1]["cut"] == "it is a result"
-    assert structure.nodes[relu["origin"]][1][0].name == "relu"
+    assert graph_key.nodes[relu["origin"]][1][0].name == "relu"
 
 
 def test_steps_lead_from_the_graph_to_the_spec():
@@ -59,20 +59,20 @@ def test_a_copy_of_weights_does_not_claim_the_work_of_its_reader():
 
 def test_a_kernel_starts_with_its_main_work_and_a_shared_constant_adds_no_origin():
     x, w = Tensor.ones(40, 32).realize(), Tensor.ones(32, 32).realize()
-    structure, _, account = explained([(x.relu() @ w).relu()])
+    graph_key, _, account = explained([(x.relu() @ w).relu()])
     first, last = account["launches"][0], account["launches"][-1]
-    assert structure.nodes[last["origins"][0]][0].name == "CONTRACT"
+    assert graph_key.nodes[last["origins"][0]][0].name == "CONTRACT"
     assert first is not last and set(first["origins"]).isdisjoint(last["origins"])
     assert [step["subject"] for step in last["steps"] if step["subject"]] == ["relu"]
 
 
 @pytest.mark.parametrize("work", [two_layers, convolution_gradients])
 def test_the_account_is_of_the_kernels_that_run(compiled_device, work):
-    structure, target, account = explained(work())
-    records = [kernel.record for kernel in program_for(structure).kernels]
+    graph_key, target, account = explained(work())
+    records = [kernel.record for kernel in program_for(graph_key).kernels]
     specs = list(dict.fromkeys(launch["spec"] for launch in account["launches"]))
     assert specs == list(dict.fromkeys(record.spec for record in records))
     assert all(launch["origins"] and launch["steps"] for launch in account["launches"])
-    assert kernel_ir(structure, target)[specs[0]].startswith(records[0].name)
+    assert kernel_ir(graph_key, target)[specs[0]].startswith(records[0].name)
     listing = assembly(records[0].source, runtime_for(Device.DEFAULT).language, target)
     assert (listing is not None and "ret" in listing) == (compiled_device in ("CPU", "C"))

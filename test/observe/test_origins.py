@@ -4,8 +4,8 @@ import pytest
 
 from tinygrad import Tensor, Variable, checkpoint, function, nn
 from tinygrad.uop import origins
+from tinygrad.uop.graph_key import key_of, origins_in, pending
 from tinygrad.uop.ops import Op
-from tinygrad.uop.structure import origins_in, pending, structure_of
 
 
 @pytest.fixture
@@ -17,8 +17,8 @@ def noting():
 
 def lines_of(op, tensor):
     nodes = pending([tensor.uop])
-    structure, _ = structure_of(nodes, [tensor.uop], {})
-    pairs = zip(structure.nodes, origins_in(nodes, [tensor.uop]), strict=True)
+    graph_key, _ = key_of(nodes, [tensor.uop], {})
+    pairs = zip(graph_key.nodes, origins_in(nodes, [tensor.uop]), strict=True)
     return {(origin.user.text, origin.is_gradient) for node, origin in pairs if node[0] is op}
 
 

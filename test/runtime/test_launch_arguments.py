@@ -26,13 +26,13 @@ USES = {
 
 @pytest.mark.parametrize("name", USES)
 def test_a_changing_number_compiles_nothing_new(compiled_device, monkeypatch, name):
-    compiled, compile_structure = [], compiler.compile_structure
+    compiled, compile_graph = [], compiler.compile_graph
 
     def counted(*args):
         compiled.append(args)
-        return compile_structure(*args)
+        return compile_graph(*args)
 
-    monkeypatch.setattr(compiler, "compile_structure", counted)
+    monkeypatch.setattr(compiler, "compile_graph", counted)
     programs._program_for.cache_clear()
     with Context(CACHE=0):
         for n in (2, 0, 1, 3, 7, 15):

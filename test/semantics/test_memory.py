@@ -7,7 +7,7 @@ import pytest
 
 from tinygrad import GlobalCounters, Tensor, TinyJit, nn, no_grad
 from tinygrad.lazy import backlog, history
-from tinygrad.uop.structure import pending
+from tinygrad.uop.graph_key import pending
 
 
 def memory_after(step, count):

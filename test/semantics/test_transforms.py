@@ -9,13 +9,13 @@ from tinygrad.errors import GradientError, ShapeError
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.uop import attention
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 
 def schedule_of(*tensors):
     roots = [tensor.uop for tensor in tensors]
-    structure, _ = structure_of(pending(roots), roots, {})
-    return make_schedule(structure.graph(), structure.inputs, {})
+    graph_key, _ = key_of(pending(roots), roots, {})
+    return make_schedule(graph_key.graph(), graph_key.inputs, {})
 
 
 @custom_gradient(lambda grad, result, x, scale: grad * x * scale * 10)

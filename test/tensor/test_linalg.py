@@ -6,8 +6,8 @@ import torch
 
 from tinygrad import Context, Tensor, TinyJit
 from tinygrad.compiler import driver as compiler
+from tinygrad.uop.graph_key import pending
 from tinygrad.uop.ops import Op
-from tinygrad.uop.structure import pending
 
 
 def hard_matrices(size, dtype):

@@ -3,7 +3,7 @@
 import pytest
 
 from tinygrad import Tensor
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 NEW_VALUES = {
     "shrink_to": lambda x: x.shrink_to(2, 2),
@@ -51,4 +51,4 @@ WITH_A_NUMBER = {
 def test_a_new_number_is_the_same_program(name):
     x = Tensor.ones(2, 6).realize()
     results = [WITH_A_NUMBER[name](x, n).uop for n in range(4)]
-    assert len({structure_of(pending([node]), [node], {})[0] for node in results}) == 1
+    assert len({key_of(pending([node]), [node], {})[0] for node in results}) == 1

@@ -3,7 +3,7 @@
 import pytest
 
 from tinygrad import Tensor
-from tinygrad.uop.structure import pending, structure_of
+from tinygrad.uop.graph_key import key_of, pending
 
 USES = {
     **{
@@ -26,14 +26,14 @@ USES = {
 }
 
 
-def structure(use, number):
+def graph_key(use, number):
     """What programs are cached by, for the result and its gradient."""
     y = use(x := Tensor([[0.25, 0.5]]), number)
     results = [y, *(y.sum().gradient(x) if y.dtype.is_float else ())]
     nodes = [result.uop for result in results]
-    return structure_of(pending(nodes), nodes, {})[0]
+    return key_of(pending(nodes), nodes, {})[0]
 
 
 @pytest.mark.parametrize("name", USES)
 def test_a_new_number_gives_the_same_program(name):
-    assert structure(USES[name], 0.3) == structure(USES[name], 0.7)
+    assert graph_key(USES[name], 0.3) == graph_key(USES[name], 0.7)

@@ -18,8 +18,8 @@ from tinygrad.codegen.render.c import render_c
 from tinygrad.codegen.render.gpu_c import render_cuda, render_opencl
 from tinygrad.codegen.render.llvm import render_llvm
 from tinygrad.codegen.render.spirv import render_spirv
-from tinygrad.compiler.kernels import CompiledKernel, Record, compile_kernels, find_kernel
-from tinygrad.compiler.recipe import Recipe
+from tinygrad.compiler.call_list import CallList
+from tinygrad.compiler.kernels import CompiledKernel, KernelInfo, compile_kernels, find_kernel
 from tinygrad.config import settings
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import ARENA, IMMEDIATE, Compiler, Source
@@ -28,17 +28,17 @@ from tinygrad.schedule.cost import bytes_moved, flops
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel, Slot
 from tinygrad.target import CpuTarget
+from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.node import UOp
-from tinygrad.uop.structure import Structure
 
 
-def compile_structure(
-    structure: Structure, compiler: Compiler, target: Any
-) -> tuple[Recipe, dict[str, CompiledKernel]]:
-    schedule = schedule_of(structure, structure.graph(), target, bool(settings().ROUND_ACTIVATIONS))
+def compile_graph(
+    graph_key: GraphKey, compiler: Compiler, target: Any
+) -> tuple[CallList, dict[str, CompiledKernel]]:
+    schedule = schedule_of(graph_key, graph_key.graph(), target, bool(settings().ROUND_ACTIVATIONS))
     kernels: dict[str, CompiledKernel] = {}
-    missing: dict[str, Callable[[], tuple[Record, Source]]] = {}
-    kept = structure.inputs + len(structure.outputs)
+    missing: dict[str, Callable[[], tuple[KernelInfo, Source]]] = {}
+    kept = graph_key.inputs + len(graph_key.outputs)
     calls, specs, is_plain = [], {}, bool(settings().NOOPT)
     for kernel in schedule.preparing + schedule.kernels:
         spec = format_kernel(kernel)
@@ -58,16 +58,16 @@ def compile_structure(
         calls = [(winners[key].key, args) for key, args in calls]
         kernels = {winner.key: winner for winner in winners.values()}
     prepared = len(schedule.preparing), schedule.kept_bytes
-    return Recipe(calls, schedule.arena_bytes, schedule.in_place, *prepared), kernels
+    return CallList(calls, schedule.arena_bytes, schedule.in_place, *prepared), kernels
 
 
 def schedule_of(
-    structure: Structure, graph: list[UOp], target: Any, rounds_activations: bool
+    graph_key: GraphKey, graph: list[UOp], target: Any, rounds_activations: bool
 ) -> Schedule:
     """`graph` is a new one of this structure."""
     limits = replace(target.limits, rounds_activations=rounds_activations)
-    donors, steady = dict(structure.donors), set(structure.steady)
-    return make_schedule(graph, structure.inputs, donors, limits, steady)
+    donors, constant_inputs = dict(graph_key.donors), set(graph_key.constant_inputs)
+    return make_schedule(graph, graph_key.inputs, donors, limits, constant_inputs)
 
 
 def _argument(slot: Slot, schedule: Schedule, kept: int) -> tuple[int, int]:
@@ -80,13 +80,13 @@ def _argument(slot: Slot, schedule: Schedule, kept: int) -> tuple[int, int]:
 
 def generate(
     kernel: Kernel, spec: str, language: str, target: Any, chosen: Any = None, threads: int = 0
-) -> tuple[Record, Source]:
+) -> tuple[KernelInfo, Source]:
     """A search passes the plan that it has `chosen`, and on a CPU perhaps a number of threads."""
     function, plan, items, threads, rounds = emit(kernel, target, chosen, threads)
     source = Source(function.name, *render(function, language, target))
     packed = zlib.compress(source.text.encode(), 1)
     cost = flops(kernel), bytes_moved(kernel)
-    return Record(function.name, spec, plan, packed, items, threads, rounds, *cost), source
+    return KernelInfo(function.name, spec, plan, packed, items, threads, rounds, *cost), source
 
 
 def emit(

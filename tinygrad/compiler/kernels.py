@@ -18,7 +18,7 @@ from tinygrad.runtime.interface import Compiler, Source
 Trial: TypeAlias = tuple[str, float | None, float | None, str]
 
 
-class Record(NamedTuple):
+class KernelInfo(NamedTuple):
     """All that is known about a compiled kernel, as plain data."""
 
     name: str
@@ -38,13 +38,13 @@ class Record(NamedTuple):
         return zlib.decompress(self.compressed_source).decode()
 
 
-searched = Event[[str, Record]]()  # BEAM has kept a kernel for a device
+searched = Event[[str, KernelInfo]]()  # BEAM has kept a kernel for a device
 
 
 @dataclass(eq=False)
 class CompiledKernel:
     key: str
-    record: Record
+    record: KernelInfo
     code: Any
     shown: int = 0  # the highest DEBUG level at which it has been described
 
@@ -60,11 +60,11 @@ def find_kernel(compiler: Compiler, key: str) -> CompiledKernel | None:
         return None
     record, binary = stored
     binary = diskcache.get(binary) if isinstance(binary, str) else binary
-    return None if binary is None else _load(compiler, key, Record(*record), binary)
+    return None if binary is None else _load(compiler, key, KernelInfo(*record), binary)
 
 
 def compile_kernels(
-    compiler: Compiler, target: Any, missing: dict[str, Callable[[], tuple[Record, Source]]]
+    compiler: Compiler, target: Any, missing: dict[str, Callable[[], tuple[KernelInfo, Source]]]
 ) -> list[CompiledKernel]:
     """`missing` holds, by key, the function that generates each kernel."""
     records = []
@@ -101,7 +101,7 @@ def stored_binary(key: str) -> bytes | str | None:
     return None if stored is None else stored[1]
 
 
-def _load(compiler: Compiler, key: str, record: Record, binary: bytes) -> CompiledKernel:
+def _load(compiler: Compiler, key: str, record: KernelInfo, binary: bytes) -> CompiledKernel:
     kernel = CompiledKernel(key, record, compiler.load(binary, record.name))
     _loaded[compiler.name, key] = kernel
     return kernel

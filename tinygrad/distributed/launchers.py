@@ -22,7 +22,7 @@ _USE_SRUN = (
 )
 
 
-class Launch(NamedTuple):
+class LauncherInfo(NamedTuple):
     """Several processes that were started together."""
 
     started: str
@@ -60,16 +60,16 @@ def _slurm_tasks() -> int:
     return _number("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS")
 
 
-def several() -> Launch | None:
+def several() -> LauncherInfo | None:
     """None if nothing says that this process is one of several."""
     if _is_set("RANK", "LOCAL_RANK") and (size := _number("WORLD_SIZE")) > 1:
-        return Launch(f"a launcher like torchrun started {size} processes", _USE_MPIEXEC)
+        return LauncherInfo(f"a launcher like torchrun started {size} processes", _USE_MPIEXEC)
     if (ranks := _number(*_MPI_SIZES)) == 1:
         return None  # mpiexec may have used the scheduler to start helpers of its own
     if (size := _slurm_tasks()) > 1:
-        return Launch(f"srun started {size} tasks", _USE_SRUN)
+        return LauncherInfo(f"srun started {size} tasks", _USE_SRUN)
     if (size := ranks or _number("FLUX_JOB_SIZE", "JSM_NAMESPACE_SIZE", "HOROVOD_SIZE")) > 1:
-        return Launch(f"the launcher started {size} processes", _USE_MPIEXEC)
+        return LauncherInfo(f"the launcher started {size} processes", _USE_MPIEXEC)
     if rank := _number(*_MPI_RANKS, "PBS_VNODENUM"):
-        return Launch(f"the launcher started this process as rank {rank}", _USE_MPIEXEC)
+        return LauncherInfo(f"the launcher started this process as rank {rank}", _USE_MPIEXEC)
     return None

@@ -15,7 +15,7 @@ from tinygrad.uop.recompute import computed_again, inside, is_checkpoint
 
 def history(root: UOp, stop: Callable[[UOp], bool] = lambda node: False) -> list[UOp]:
     """The nodes that a gradient of `root` can reach, in program order."""
-    return toposort([root], lambda node: not (node.cut or stop(node)))
+    return toposort([root], lambda node: not (node.stops_gradient or stop(node)))
 
 
 def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict[UOp, UOp]:
@@ -23,12 +23,12 @@ def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict
     wanted = set(targets)
     on_path = set(wanted)
     for node in nodes:
-        if not node.cut and not on_path.isdisjoint(node.src):
+        if not node.stops_gradient and not on_path.isdisjoint(node.src):
             on_path.add(node)
 
     cotangents = {nodes[-1]: seed}
     for node in reversed(nodes):
-        if node not in cotangents or node.cut or on_path.isdisjoint(node.src):
+        if node not in cotangents or node.stops_gradient or on_path.isdisjoint(node.src):
             continue
         cotangent = cotangents[node] if node in wanted else cotangents.pop(node)
         # A copy of a checkpoint would not hold the targets inside it, so it is not made then.

@@ -15,9 +15,9 @@ from tinygrad.config import Scope
 from tinygrad.dtype import INT64, DType
 from tinygrad.jit import trees
 from tinygrad.lazy import history
-from tinygrad.lazy.cell import Cell, Home, tracing
+from tinygrad.lazy.cell import Cell, SharedStorage, tracing
 from tinygrad.lazy.external import (
-    MemoryHome,
+    MemoryStorage,
     Selection,
     compact,
     selection_of,
@@ -43,9 +43,9 @@ _replaying: ContextVar[tuple[Sequence[Cell], list[Bytes]]] = ContextVar("replayi
 
 def kind_of(cell: Cell) -> str | None:
     """What a trace has to know about where a tensor lies."""
-    if (home := (cell if cell._base is None else cell._base)._home) is None:
+    if (shared := (cell if cell._base is None else cell._base)._storage) is None:
         return None
-    if home.is_frozen:
+    if shared.is_frozen:
         return LOADED
     return IN_PLACE if isinstance(cell._node.buffer, ExternalArray) else SHARED
 
@@ -99,14 +99,14 @@ class _Access:
         base, own = cell._root, selection_of(cell._chain()[::-1])[0].steps
         index = None if access.index is None else shaped(operands[0], *access.index)
         region = Selection(own + steps, picks).region(base._node.shape, index)
-        assert isinstance(base._home, MemoryHome)
+        assert isinstance(base._storage, MemoryStorage)
         if self.is_write:
-            base._home.store(region, shaped(sent, *access.values))
+            base._storage.store(region, shaped(sent, *access.values))
         else:
-            base._home.load(region, shaped(received, *access.values))
+            base._storage.load(region, shaped(received, *access.values))
 
 
-class _TracedHome(Home):
+class _TracedStorage(SharedStorage):
     """The home of the stand-in for an input."""
 
     def __init__(self, accesses: Accesses, number: int, proxy: Cell, kind: str) -> None:
@@ -161,30 +161,32 @@ class Accesses:
     """What one trace does with shared memory."""
 
     def __init__(self) -> None:
-        self._homes: list[_TracedHome] = []
+        self._storages: list[_TracedStorage] = []
         self.reads: list[UOp] = []
         self.is_in_place = True  # whether kernels can read it all where it is
         self.exchanges: list[UOp] = []
 
     def add_input(self, number: int, original: Cell, proxy: Cell) -> None:
         if (kind := kind_of(original)) is not None:
-            proxy._home = home = _TracedHome(self, number, proxy, kind)
-            self._homes.append(home)
+            proxy._storage = shared = _TracedStorage(self, number, proxy, kind)
+            self._storages.append(shared)
 
     def finish(self, exchanges: list[UOp]) -> SharedInputs | None:
         """After the body, when all its gradients have been built. Adds to the trace's exchanges."""
         written = []
-        for home in self._homes:
-            if (proxy := home.proxy)._home is home:
-                if (node := proxy._node) is not home.placeholder:
-                    written.append((home.number, not (node.cut or node.leaf), node.marked))
-                proxy._home, proxy._node = None, home.placeholder
+        for shared in self._storages:
+            if (proxy := shared.proxy)._storage is shared:
+                if (node := proxy._node) is not shared.placeholder:
+                    written.append(
+                        (shared.number, not (node.stops_gradient or node.leaf), node.needs_gradient)
+                    )
+                proxy._storage, proxy._node = None, shared.placeholder
         for node in self.reads:
             source = node.src[0 if self.is_in_place else 1]
             node.op, node.src, node.arg = Op.ALIAS, (source,), None
         if not self.is_in_place:
             exchanges += self.exchanges
-        numbers, self._homes = [home.number for home in self._homes], []
+        numbers, self._storages = [shared.number for shared in self._storages], []
         return None if self.is_in_place else SharedInputs(numbers, written)
 
 
@@ -203,14 +205,14 @@ class SharedInputs(NamedTuple):
         for number, has_history, is_marked in self.written:
             base, old = cells[number]._root, cells[number]._root._node
             node = buffer_node(None, old.shape, old.dtype, old.device)
-            if base is not cells[number] and (old.src or old.lost) and not old.leaf:
-                has_history, is_marked = True, is_marked or old.marked
+            if base is not cells[number] and (old.src or old.gradient_error) and not old.leaf:
+                has_history, is_marked = True, is_marked or old.needs_gradient
             if has_history:
-                node.marked, node.lost = is_marked, history.ACROSS_JIT
-            assert isinstance(base._home, MemoryHome)
-            base._home.attach(node)
+                node.needs_gradient, node.gradient_error = is_marked, history.ACROSS_JIT
+            assert isinstance(base._storage, MemoryStorage)
+            base._storage.attach(node)
             base._install(node)
         for base in (cells[number]._root for number in self.numbers):
-            if isinstance(base._home, MemoryHome):
-                base._home.release(base)
+            if isinstance(base._storage, MemoryStorage):
+                base._storage.release(base)
         return result

@@ -10,7 +10,7 @@ from typing import Any
 from tinygrad.config import settings
 from tinygrad.jit import recapture, results
 from tinygrad.jit.calls import describe_call
-from tinygrad.jit.capture import Recording
+from tinygrad.jit.capture import CaptureBuilder
 from tinygrad.jit.guards.guard import Guards
 from tinygrad.jit.guards.watcher import Watcher
 from tinygrad.jit.obstacle import Obstacle, users_line
@@ -58,8 +58,8 @@ class Attempt:
             except Obstacle as obstacle:
                 self.obstacle = obstacle
         is_repeatable = self.obstacle is None
-        self._recording = Recording(trace, handed, bindings, conditions, is_repeatable)
-        self.capture = self._recording.capture
+        self._builder = CaptureBuilder(trace, handed, bindings, conditions, is_repeatable)
+        self.capture = self._builder.capture
 
     def _run(self, watcher: Watcher, bound: Sequence[object]) -> Any:
         trace = self._trace
@@ -73,7 +73,7 @@ class Attempt:
             raise trace.refusal
         if watcher.obstacle is None:  # here, since a new stand-in may still end the trace
             for cell in results.tensors_in(result, watcher.state):
-                cell._here()
+                cell._traced()
         return result
 
     def _hand_to_threads(self, obstacle: Obstacle) -> None:
@@ -111,7 +111,7 @@ class Attempt:
         """Do to the real tensors what the body did, and give its result."""
         if self.capture is None:
             return self._result
-        made = self.capture.replay(self._recording.inputs, self._recording.stored)
+        made = self.capture.replay(self._builder.inputs, self._builder.stored)
         if self.guards is None:  # its tensors are among those that have just got their values
             return self._result
         return made if self.is_complete else results.complete(made, self._arguments)

@@ -18,12 +18,12 @@ def describe_call(
     # The usual call has distinct tensors of fixed shapes and nothing else, and gets a flat key.
     facts: list[object] = []  # as in `signature`, whose call would cost a tenth of a replay
     for arg in args:
-        if not isinstance(arg, Cell) or arg._home is not None:
+        if not isinstance(arg, Cell) or arg._storage is not None:
             break
         node, base = arg._node, arg._base
-        if (base is not None and base._home) or (Symbol.in_use and is_symbolic(node.shape)):
+        if (base is not None and base._storage) or (Symbol.in_use and is_symbolic(node.shape)):
             break
-        facts += node.shape, node.dtype, node.device, arg._requires_grad, node.marked
+        facts += node.shape, node.dtype, node.device, arg._requires_grad, node.needs_gradient
     else:
         if not kwargs and (len(args) < 2 or len({*map(id, args)}) == len(args)):
             return tuple(facts), [*args], ()

@@ -13,7 +13,7 @@ from weakref import ref
 
 from tinygrad.errors import JitError
 from tinygrad.jit import trees
-from tinygrad.jit.replay import Capture, Effects, Launch, Output, Place
+from tinygrad.jit.replay import BoundProgram, Capture, Effects, Output, Place
 from tinygrad.jit.sources import Source, Sources, signature
 from tinygrad.jit.trace import Draw, Input, Trace
 from tinygrad.lazy.cell import Cell
@@ -21,13 +21,13 @@ from tinygrad.lazy.realize import Job, planned
 from tinygrad.lazy.views import Step
 from tinygrad.program.cache import program_for
 from tinygrad.uop import blocks, build
+from tinygrad.uop.graph_key import key_of, origins_in, pending
 from tinygrad.uop.node import SymbolScalar, UOp, built
 from tinygrad.uop.ops import Op
-from tinygrad.uop.structure import origins_in, pending, structure_of
 from tinygrad.uop.symbol import Binding, Condition
 
 
-class Recording:
+class CaptureBuilder:
     """`inputs` and `stored` are for the replay that follows at once.
 
     `results` holds the body's result, and is emptied. `collect_garbage` keeps tensors that nothing
@@ -70,13 +70,13 @@ class Recording:
     def _output(self, cell: Cell) -> Place:
         node = cell._value
         self._nodes.append(node.alias())  # one value may be two outputs, of which one is in place
-        has_history = bool(node.src) and not (node.cut or node.leaf)
+        has_history = bool(node.src) and not (node.stops_gradient or node.leaf)
         kind = type(cell), node.shape, node.dtype, node.device
-        self._outputs.append(Output(*kind, has_history, node.marked, cell._requires_grad))
+        self._outputs.append(Output(*kind, has_history, node.needs_gradient, cell._requires_grad))
         return Place(False, len(self._outputs) - 1)
 
     def _note(self, trace: Trace, result: Any) -> tuple[list[Source], Effects]:
-        result = trees.map_leaves(result, lambda x: x._here() if isinstance(x, Cell) else x)
+        result = trees.map_leaves(result, lambda x: x._traced() if isinstance(x, Cell) else x)
         self._shared = trace.accesses.finish(trace.exchanges)
         leaves, entries = trees.leaves(result), list(trace.inputs.values())
         self._numbers = {id(entry.proxy): i for i, entry in enumerate(entries)}
@@ -115,7 +115,7 @@ class Recording:
             places[key] = Place(bases[id(cell)].is_input, bases[id(cell)].position, tuple(steps))
         return places
 
-    def _compile(self, trace: Trace, effects: Effects) -> Launch:
+    def _compile(self, trace: Trace, effects: Effects) -> BoundProgram:
         placeholders = self._placeholders
         by_input = {i: node for node, i in placeholders.items()}
         donors = {self._nodes[output]: by_input[i] for i, output in effects.writes}
@@ -124,24 +124,24 @@ class Recording:
             flat = (build.reshape(x, (x.size,)) for x in trace.exchanges if x not in used)
             self._nodes += [build.narrow(x, 0, 0, 0) for x in flat]
         nodes = pending(self._nodes)
-        structure, inputs = structure_of(nodes, self._nodes, donors)
+        graph_key, inputs = key_of(nodes, self._nodes, donors)
         if any(n.op is Op.BUFFER and n.buffer is None and n not in placeholders for n in inputs):
             raise JitError("TinyJit: the body uses a tensor that was made in a call that failed")
         draws = (event for event in trace.random if isinstance(event, Draw))
         words = {node: n for n, node in enumerate(word for draw in draws for word in draw.key)}
         unchanged = self._captured.difference(i for i, _ in effects.writes)
 
-        def is_steady(node: UOp) -> bool:
+        def is_constant(node: UOp) -> bool:
             """Constants, and tensors that the body neither is passed nor changes."""
             if node not in placeholders:
                 return node not in words and not isinstance(node, SymbolScalar)
             return placeholders[node] in unchanged
 
-        steady = tuple(p for p, node in enumerate(inputs) if is_steady(node))
-        program = program_for(structure._replace(steady=steady)).private()
+        constant_inputs = tuple(p for p, node in enumerate(inputs) if is_constant(node))
+        program = program_for(graph_key._replace(constant_inputs=constant_inputs)).private()
         planned.emit(job := Job(program, inputs, nodes, self._nodes, self._nodes))
         program, inputs = job.program, job.inputs
-        return Launch(
+        return BoundProgram(
             program,
             [node.buffer or node.arg for node in inputs],
             {p: placeholders[node] for p, node in enumerate(inputs) if node in placeholders},

@@ -49,14 +49,14 @@ class Output:
     dtype: DType
     device: str | None
     has_history: bool
-    marked: bool
+    needs_gradient: bool
     requires_grad: bool | None
 
     def node(self, buffer: Buffer) -> UOp:
         node = UOp(BUFFER, (), None, (), self.dtype, self.device)
         node.buffer, node.shape = buffer, self.shape  # which the trace has checked
         if self.has_history:
-            node.marked, node.lost = self.marked, history.ACROSS_JIT
+            node.needs_gradient, node.gradient_error = self.needs_gradient, history.ACROSS_JIT
         return node
 
     def tensor(self, buffer: Buffer) -> Cell:
@@ -75,7 +75,7 @@ class Effects:
 
 
 @dataclass(frozen=True)
-class Launch:
+class BoundProgram:
     program: Program
     params: list[Any]  # scalars and the body's own buffers are filled in; the rest come at replay
     reads: dict[int, int]  # parameter -> input
@@ -153,7 +153,7 @@ class Capture:
     sources: Sources
     outputs: list[Output]
     effects: Effects
-    launch: Launch
+    launch: BoundProgram
     bindings: tuple[Binding, ...]  # of the variables in the arguments, when it was traced
     conditions: list[Condition]  # what the body learnt about their values
     shared: SharedInputs | None
@@ -185,7 +185,7 @@ class Capture:
             cells[i]._mark(requires_grad)
         for i, position in self.effects.writes:
             output, node = self.outputs[position], cells[i]._node
-            if node in reused and not (output.has_history or node.lost):
+            if node in reused and not (output.has_history or node.gradient_error):
                 node.buffer, node.serial = buffers[position], next_serial()
             else:
                 cells[i]._install(output.node(buffers[position]))

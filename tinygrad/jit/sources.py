@@ -18,7 +18,14 @@ from tinygrad.uop.node import toposort
 def signature(cell: Cell) -> tuple[object, ...]:
     """What a trace may have learnt about a tensor."""
     node = cell._node
-    return node.shape, node.dtype, node.device, cell._requires_grad, node.marked, kind_of(cell)
+    return (
+        node.shape,
+        node.dtype,
+        node.device,
+        cell._requires_grad,
+        node.needs_gradient,
+        kind_of(cell),
+    )
 
 
 class Source(NamedTuple):
@@ -41,13 +48,13 @@ class Differentiated(NamedTuple):
         """Whether an input was computed from a target, which the trace could not see."""
         reached = [cells[i] for i in self.reached]
         values = [cell._node if cell._base is None else cell._unread for cell in reached]
-        derived = [node for node in values if node.src and not (node.cut or node.leaf)]
+        derived = [node for node in values if node.src and not (node.stops_gradient or node.leaf)]
         if not (derived and self.targets):
             return False
         targets = {cells[i]._unread for i in self.targets}
         oldest = min(target.serial for target in targets)
         sources = (source for node in derived for source in node.src)
-        behind = toposort(sources, lambda node: not node.cut and node.serial > oldest)
+        behind = toposort(sources, lambda node: not node.stops_gradient and node.serial > oldest)
         return not targets.isdisjoint(behind)
 
 

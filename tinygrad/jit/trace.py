@@ -108,8 +108,8 @@ class Trace:
         node = original._node if original._base is None else self._derived(original)
         placeholder = buffer_node(None, node.shape, node.dtype, node.device)
         proxy = original._of(placeholder)
-        if node.marked and not original._requires_grad:
-            placeholder.marked, placeholder.lost = True, history.ACROSS_JIT
+        if node.needs_gradient and not original._requires_grad:
+            placeholder.needs_gradient, placeholder.gradient_error = True, history.ACROSS_JIT
         proxy._set_mark(original._requires_grad)
         self.accesses.add_input(len(self.inputs), original, proxy)
         self.inputs[id(proxy)] = Input(original, proxy, placeholder, argument, grad_of)
@@ -171,7 +171,7 @@ class Trace:
     def check_input(self, node: UOp, check: Callable[[UOp], None]) -> bool:
         """If `node` stands for an input, each replay will first call `check` with its value."""
         for number, entry in enumerate(self.inputs.values()):
-            if entry.placeholder is node and node.op is Op.BUFFER and entry.proxy._home is None:
+            if entry.placeholder is node and node.op is Op.BUFFER and entry.proxy._storage is None:
                 self.checks.append((number, check))
                 return True
         return False
@@ -235,8 +235,8 @@ class Trace:
 def _connect(placeholder: UOp, real: UOp) -> None:
     placeholder.op, placeholder.src, placeholder.arg = Op.ALIAS, (real,), None
     placeholder.leaf = False
-    if placeholder.lost is history.ACROSS_JIT:
-        placeholder.lost = None
+    if placeholder.gradient_error is history.ACROSS_JIT:
+        placeholder.gradient_error = None
     real.readers.append(ref(placeholder))
 
 

@@ -8,7 +8,7 @@ from tinygrad.config import Scope
 from tinygrad.errors import GradientError
 from tinygrad.gradient import gradients, history
 from tinygrad.lazy.cell import Cell, tracing
-from tinygrad.lazy.history import check_history, spend
+from tinygrad.lazy.history import check_history, release_activations
 from tinygrad.lazy.layouts import laid_out_like
 from tinygrad.lazy.views import Step
 from tinygrad.support.interrupts import uninterrupted
@@ -35,12 +35,12 @@ def _ends_trace(nodes: Sequence[UOp], targets: Sequence[UOp]) -> bool:
 def gradient(result: UOp, seed: UOp, cells: Sequence[Cell]) -> list[UOp]:
     """A target that `result` does not depend on gets zeros."""
     active = tracing.active
-    targets, routes = _routes(result, [cell._here() for cell in cells])
+    targets, routes = _routes(result, [cell._traced() for cell in cells])
     oldest = min(targets, key=by_age, default=result)
     nodes = history(result, stop=lambda node: node is oldest)
     if tracing.active is not active or _ends_trace(nodes, targets):
         return gradient(result, seed, cells)
-    nodes = [n for n in nodes if n is not oldest or not n.lost or n is result]
+    nodes = [n for n in nodes if n is not oldest or not n.gradient_error or n is result]
     found = _differentiate("gradient", nodes, seed, targets)
     whole = (found[t] if t in found else build.full_like(t, 0) for t in targets)
     return [_through(steps, g) for steps, g in zip(routes, whole, strict=True)]
@@ -54,7 +54,11 @@ def _routes(result: UOp, cells: Sequence[Cell]) -> tuple[list[UOp], list[list[St
         used = set(history(result, stop=lambda node: node.serial <= first))
         for number in views:
             cell, steps = cells[number], []
-            while cell._node not in used and cell._parent is not None and not cell._node.cut:
+            while (
+                cell._node not in used
+                and cell._parent is not None
+                and not cell._node.stops_gradient
+            ):
                 steps.append(cell._step)
                 cell = cell._parent
             if cell._node in used:
@@ -70,7 +74,14 @@ def _through(steps: Sequence[Step], node: UOp) -> UOp:
 
 def backward(result: UOp, seed: UOp, retain_graph: bool, create_graph: bool) -> None:
     nodes = history(result, stop=lambda node: node.leaf)
-    if lost := next((n.lost for n in nodes if n.lost and (n.marked or not result.marked)), None):
+    if lost := next(
+        (
+            n.gradient_error
+            for n in nodes
+            if n.gradient_error and (n.needs_gradient or not result.needs_gradient)
+        ),
+        None,
+    ):
         raise GradientError(f"backward: cannot compute this gradient: {lost}")
     owners: dict[UOp, Cell] = {
         n: cell for n in nodes if n.owner and (cell := n.owner()) is not None
@@ -88,7 +99,7 @@ def backward(result: UOp, seed: UOp, retain_graph: bool, create_graph: bool) -> 
     found = scope._run(_differentiate, "backward", nodes, seed, targets)
     scope._run(_accumulate, [(owners[node], g) for node, g in found.items()], create_graph)
     if not (retain_graph or create_graph):
-        spend(nodes)
+        release_activations(nodes)
 
 
 @uninterrupted

@@ -17,9 +17,9 @@ from weakref import ref
 from tinygrad.lazy.history import is_held
 from tinygrad.lazy.realize import lock, realize
 from tinygrad.runtime.interface import in_use
+from tinygrad.uop.graph_key import pending
 from tinygrad.uop.node import UOp, by_age, next_serial, toposort
 from tinygrad.uop.ops import BUFFER
-from tinygrad.uop.structure import pending
 
 MAX_BYTES = 64 << 20
 NODE_BYTES = 512  # about what Python takes for a node, with its tuples and links
@@ -70,7 +70,7 @@ os.register_at_fork(after_in_child=lambda: backlog.noted.clear())  # they may be
 
 
 def _has_history(node: UOp) -> bool:
-    return node.marked and not node.leaf
+    return node.needs_gradient and not node.leaf
 
 
 def _is_open(node: UOp) -> bool:

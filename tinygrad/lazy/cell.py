@@ -31,7 +31,7 @@ _new = object.__new__
 _RECORDING, _NOT_RECORDING = Scope(recording=True), Scope(recording=False)
 
 
-class Home(ABC):
+class SharedStorage(ABC):
     """Where the elements of a base cell are, if others can reach them: see external.py."""
 
     is_frozen: bool  # a loaded file: a write takes the tensor out of it
@@ -106,7 +106,7 @@ class Cell:
     _grad: Self | None = None
     _replaced: ref[UOp] | None = None  # the last realized value, whose buffer may be reused
     _pending_writes = 0
-    _home: Home | None = None  # memory that others can reach: see external.py
+    _storage: SharedStorage | None = None  # memory that others can reach: see external.py
     _stamp: int  # changes whenever the cell gets another node or another mark
     _token: object = None  # of the trace in which the cell was made
 
@@ -126,29 +126,29 @@ class Cell:
     def _of(cls, node: UOp) -> Self:
         return _new(cls)._start(node)
 
-    def _here(self) -> Self:
+    def _traced(self) -> Self:
         """The cell that stands for this one: under a trace, cells from outside are left alone."""
         active = tracing.active
         return self if active is None or self._token is active.token else active.stand_in(self)
 
     def _to_change(self) -> Self:
-        """`_here`, for a write or a mark."""
+        """`_traced`, for a write or a mark."""
         if (active := tracing.active) is None:
             return self
-        active.before_change(self._here())  # which may end the trace
-        return self._here()
+        active.before_change(self._traced())  # which may end the trace
+        return self._traced()
 
     @property
     def _value(self) -> UOp:
-        cell = self if tracing.active is None else self._here()
+        cell = self if tracing.active is None else self._traced()
         if (base := cell._base) is None:
-            return cell._node if cell._home is None else cell._home.read(cell)
-        return cell._unread if base._home is None else base._home.read(cell)
+            return cell._node if cell._storage is None else cell._storage.read(cell)
+        return cell._unread if base._storage is None else base._storage.read(cell)
 
     @property
     def _unread(self) -> UOp:
         """`_value` without reading shared memory: for marks and history, never to compute from."""
-        cell = self if tracing.active is None else self._here()
+        cell = self if tracing.active is None else self._traced()
         if cell._base is not None and cell._base._node is not cell._base_node:
             for view in reversed(cell._chain(stop_at_fresh=True)):
                 _RECORDING._run(view._derive)
@@ -156,20 +156,20 @@ class Cell:
 
     @property
     def _is_shared(self) -> bool:
-        return self._here()._root._home is not None
+        return self._traced()._root._storage is not None
 
     def _hold(self, node: UOp) -> None:
         node = node if node.owner is None else node.alias()
         node.owner = ref(self)
         if self._requires_grad:
-            node.leaf = node.marked = True
+            node.leaf = node.needs_gradient = True
         self._stamp = changes.latest = next_serial()
         self._node = node  # last, so that Ctrl-C leaves the old value or the new one
 
     # Views
 
     def _view(self, step: Step) -> Self:
-        parent = self._here()
+        parent = self._traced()
         if (
             not settings().recording
             and parent._node.dtype.is_float
@@ -230,20 +230,20 @@ class Cell:
             return value.alias()
 
         part, value = value, _NOT_RECORDING._run(whole, value) if leaves else whole(value)
-        if base._node.marked and not leaves and (is_detached or not settings().recording):
+        if base._node.needs_gradient and not leaves and (is_detached or not settings().recording):
             # As in PyTorch, gradients do not notice a write that is not recorded.
             value = _RECORDING._run(composite.overwritten, base._node, value.detach())
-        if base._home is not None:
-            base._update_home(base._home, cell, part, value)
-        if base._home is None:
+        if base._storage is not None:
+            base._update_storage(base._storage, cell, part, value)
+        if base._storage is None:
             writes.log(base, value)
         for leaf in leaves:
-            leaf.lost = history.OVERWRITTEN
+            leaf.gradient_error = history.OVERWRITTEN
         if base._node.buffer is not None:
             base._replaced, base._pending_writes = ref(base._node), 0
         base._hold(value)
         base._pending_writes += 1
-        if base._home is None and tracing.active is None:
+        if base._storage is None and tracing.active is None:
             backlog.note(base._node)
         if base._pending_writes > MAX_PENDING_WRITES:
             realize_cells([base])
@@ -257,25 +257,25 @@ class Cell:
         if self._parent is not None:
             self._write(value)
             return
-        if self._home is not None and self._home.is_frozen:
-            self._home = None
+        if self._storage is not None and self._storage.is_frozen:
+            self._storage = None
         if self._requires_grad:
-            self._node.lost = history.OVERWRITTEN
+            self._node.gradient_error = history.OVERWRITTEN
         self._hold(value)
 
-    def _move_to_home(self, home: Home | None) -> Self:
-        """`home` holds the present value, and will hold every later one."""
-        if home is not None:
-            home.attach(self._node)
-        self._home = home
+    def _move_to_storage(self, shared: SharedStorage | None) -> Self:
+        """`shared` holds the present value, and will hold every later one."""
+        if shared is not None:
+            shared.attach(self._node)
+        self._storage = shared
         self._stamp = changes.latest = next_serial()
         return self
 
-    def _update_home(self, home: Home, view: Cell, part: UOp, whole: UOp) -> None:
-        if home.is_frozen or (whole.dtype, whole.device) != (self._node.dtype, self._node.device):
-            self._home = None
+    def _update_storage(self, shared: SharedStorage, view: Cell, part: UOp, whole: UOp) -> None:
+        if shared.is_frozen or (whole.dtype, whole.device) != (self._node.dtype, self._node.device):
+            self._storage = None
         else:
-            home.write(view, part, whole)
+            shared.write(view, part, whole)
 
     def _mark(self, requires_grad: bool | None) -> None:
         self._to_change()._set_mark(requires_grad)
@@ -284,22 +284,22 @@ class Cell:
         node, self._requires_grad = self._unread, requires_grad
         self._stamp = changes.latest = next_serial()
         if requires_grad or node.leaf:
-            node.leaf = node.marked = bool(requires_grad)
+            node.leaf = node.needs_gradient = bool(requires_grad)
 
     # Gradients
 
     def _get_grad(self) -> Self | None:
         if (active := tracing.active) is not None:
-            active.touch_grad(self._here(), is_write=False)
-        return self._here()._grad
+            active.touch_grad(self._traced(), is_write=False)
+        return self._traced()._grad
 
     def _set_grad(self, grad: Self | None) -> None:
         if grad is not None:
-            grad._here()
+            grad._traced()
         cell = self._to_change()  # either may end the trace
         if (active := tracing.active) is not None:
             active.touch_grad(cell, is_write=True)
-        cell._grad = None if grad is None else grad._here()
+        cell._grad = None if grad is None else grad._traced()
 
 
 def realize_cells(cells: Iterable[Cell]) -> None:

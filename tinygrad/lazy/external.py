@@ -16,7 +16,7 @@ import numpy as np
 from tinygrad.config import settings
 from tinygrad.dtype import DType, storage
 from tinygrad.lazy import history, views
-from tinygrad.lazy.cell import Cell, Home
+from tinygrad.lazy.cell import Cell, SharedStorage
 from tinygrad.lazy.realize import buffer_node, buffer_of, lock, realize
 from tinygrad.lazy.regions import Picks, region_of
 from tinygrad.runtime.external import Array, External, Region, Unread
@@ -24,9 +24,9 @@ from tinygrad.runtime.external import ExternalArray as ExternalArray
 from tinygrad.runtime.interface import Buffer, Bytes
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.uop import build, composite
+from tinygrad.uop.graph_key import pending
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
-from tinygrad.uop.structure import pending
 from tinygrad.uop.symbol import is_symbolic, largest
 
 MIN_REUSED_BYTES = 1 << 12  # a smaller snapshot is not worth comparing with the one before
@@ -99,7 +99,7 @@ class _Snapshot(HostBuffer):
     __slots__ = ("__weakref__",)
 
 
-class MemoryHome(Home):
+class MemoryStorage(SharedStorage):
     def __init__(self, memory: External) -> None:
         self.memory, self.is_frozen = memory, memory.is_frozen
         self._snapshots: WeakValueDictionary[object, _Snapshot] = WeakValueDictionary()
@@ -164,7 +164,7 @@ class MemoryHome(Home):
             self.store(region, _computed(values := compact(part)))
             nodes = pending([whole])
             self.attach(whole)
-            history.settle([whole], nodes, [values])
+            history.trim_history([whole], nodes, [values])
 
 
 def have_same_bytes(first: HostBuffer, second: HostBuffer) -> bool:

@@ -15,7 +15,7 @@ from tinygrad.dtype import DType, storage
 from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.lazy import history
 from tinygrad.lazy.cell import Cell, tracing
-from tinygrad.lazy.external import MemoryHome, selection_of
+from tinygrad.lazy.external import MemoryStorage, selection_of
 from tinygrad.lazy.realize import buffer_node, lock, realize
 from tinygrad.lazy.regions import region_of
 from tinygrad.runtime.external import Region
@@ -31,7 +31,7 @@ _waiting: WeakSet[Deferred] = WeakSet()  # the reads that ops have been given
 _independent: WeakSet[UOp] = WeakSet()  # pending nodes that are known to wait for no file
 
 
-class LoadedHome(MemoryHome):
+class LoadedHome(MemoryStorage):
     def attach(self, node: UOp) -> None:
         """A write takes the tensor out of its home, and this is then its old value."""
         node.buffer = Deferred(self.memory, region_of(node.shape, ()), storage(node.dtype))
@@ -54,7 +54,7 @@ def count_elements(op: str, file: object, nbytes: int, dtype: DType) -> int:
     return count
 
 
-def open_shared(path: Path, shape: Shape | None, dtype: DType) -> tuple[UOp, MemoryHome]:
+def open_shared(path: Path, shape: Shape | None, dtype: DType) -> tuple[UOp, MemoryStorage]:
     """With no shape, all of the file. With one, its start, and the file is lengthened to fit."""
     path = Path(os.path.expanduser(path))
     if shape is not None:
@@ -63,15 +63,15 @@ def open_shared(path: Path, shape: Shape | None, dtype: DType) -> tuple[UOp, Mem
     if shape is None:
         shape = (count_elements("Tensor", path, file.size, dtype),)
     node = buffer_node(None, shape, dtype, f"DISK:{path}")
-    return node, MemoryHome(FileBytes(file, 0, node.nbytes))
+    return node, MemoryStorage(FileBytes(file, 0, node.nbytes))
 
 
 def open_loaded(
     file: FrozenFile, offset: int, shape: Shape, dtype: DType
-) -> tuple[UOp, MemoryHome]:
+) -> tuple[UOp, MemoryStorage]:
     node = buffer_node(None, shape, dtype, f"DISK:{file.path}")
-    _loaded[home := LoadedHome(FileBytes(file, offset, node.nbytes))] = file
-    return node, home
+    _loaded[shared := LoadedHome(FileBytes(file, offset, node.nbytes))] = file
+    return node, shared
 
 
 def refuse_loaded(path: str) -> None:
@@ -85,13 +85,15 @@ def refuse_loaded(path: str) -> None:
 
 def place_in_file(cell: Cell) -> tuple[FrozenFile, int] | None:
     """The file and the offset of a tensor of bytes that is one run in a file."""
-    base = cell._here()._root
-    if not (isinstance(home := base._home, MemoryHome) and isinstance(home.memory, FileBytes)):
+    base = cell._traced()._root
+    if not (
+        isinstance(shared := base._storage, MemoryStorage) and isinstance(shared.memory, FileBytes)
+    ):
         return None
     region = selection_of(cell._chain()[::-1])[0].region(base._node.shape, None)
     if region.starts.ndim or region.run != cell._node.size:
         return None
-    file, offset = home.memory.file.frozen(), home.memory.offset + int(region.starts)
+    file, offset = shared.memory.file.frozen(), shared.memory.offset + int(region.starts)
     return (file, offset) if offset + region.run <= file.size else None
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Sequence
+from enum import Enum, auto
 from weakref import WeakSet, ref
 
 from tinygrad.errors import GradientError
@@ -44,17 +45,25 @@ def is_held(node: UOp) -> bool:
 
 def forget(node: UOp, reason: str | None = None) -> None:
     """Make a realized node a plain buffer, which frees all that only it kept alive."""
-    node.op, node.src, node.arg, node.lost = BUFFER, (), None, node.lost or reason
+    node.op, node.src, node.arg, node.gradient_error = (
+        BUFFER,
+        (),
+        None,
+        node.gradient_error or reason,
+    )
 
 
 def check_history(name: str, nodes: Sequence[UOp], targets: Collection[UOp]) -> None:
     """Raise if a part of the gradient of the last node would be missing or wrong."""
     for node in nodes:
-        if node.lost is OVERWRITTEN or (
-            node.lost
-            and any(t.serial < node.serial and (node.marked or not t.marked) for t in targets)
+        if node.gradient_error is OVERWRITTEN or (
+            node.gradient_error
+            and any(
+                t.serial < node.serial and (node.needs_gradient or not t.needs_gradient)
+                for t in targets
+            )
         ):
-            raise GradientError(f"{name}: cannot compute this gradient: {node.lost}")
+            raise GradientError(f"{name}: cannot compute this gradient: {node.gradient_error}")
 
 
 class _Budget:
@@ -86,7 +95,7 @@ class _Budget:
             if (node := link()) is not None and node.buffer is not None:
                 behind = history(node)[:-1]
                 matters = any(
-                    n.lost or (n.dtype.is_float and n.owner and n.owner() is not None)
+                    n.gradient_error or (n.dtype.is_float and n.owner and n.owner() is not None)
                     for n in behind
                 )
                 forget(node, OVER_BUDGET if matters else None)
@@ -94,30 +103,31 @@ class _Budget:
 
 _budget = _Budget()
 
-# What `visits` says of a realized node.
-_CHARGED = -1  # the budget has counted its bytes
-_SPENT = -2  # a backward pass has used it
+
+class Usage(Enum):
+    CHARGED = auto()  # the budget has counted its bytes
+    SPENT = auto()  # a backward pass has used it
 
 
-def spend(nodes: Sequence[UOp]) -> None:
+def release_activations(nodes: Sequence[UOp]) -> None:
     """Have the activations among `nodes` freed, once the gradients that read them are realized."""
     for node in nodes:
         if node.buffer is not None and node.src and node not in unrepeatable:
-            node.visits = _SPENT
+            node.usage = Usage.SPENT
 
 
-def settle(outputs: Sequence[UOp], nodes: Sequence[UOp], inputs: Sequence[UOp]) -> None:
+def trim_history(outputs: Sequence[UOp], nodes: Sequence[UOp], inputs: Sequence[UOp]) -> None:
     """After a schedule has run, decide what its outputs remember."""
     unmarked, pinned = [], 0
     for node in outputs:
-        if node.cut or node.leaf:
+        if node.stops_gradient or node.leaf:
             forget(node)
-        elif not node.marked:
+        elif not node.needs_gradient:
             unmarked.append(node)
     for node in inputs:
-        if node.visits == _SPENT and node.src and not is_held(node):
-            node.buffer, node.visits = None, 0  # it can be computed again
-        elif unmarked and node.visits >= 0:
-            node.visits, pinned = _CHARGED, pinned + node.nbytes
+        if node.usage is Usage.SPENT and node.src and not is_held(node):
+            node.buffer = node.usage = None  # it can be computed again
+        elif unmarked and node.usage is None:
+            node.usage, pinned = Usage.CHARGED, pinned + node.nbytes
     if unmarked:
         _budget.add(unmarked, len(nodes), pinned)

@@ -38,7 +38,9 @@ def plan_overwrites(roots: Collection[UOp], replaced: Mapping[UOp, UOp]) -> Over
 
     stale: set[UOp] = set()
     for node in sorted(reached, key=by_age):
-        if node.lost is OVERWRITTEN or (not node.cut and not stale.isdisjoint(node.src)):
+        if node.gradient_error is OVERWRITTEN or (
+            not node.stops_gradient and not stale.isdisjoint(node.src)
+        ):
             stale.add(node)
     readers, ended, keeping = [], [], []
     for node in sorted(ends, key=by_age):
@@ -49,7 +51,7 @@ def plan_overwrites(roots: Collection[UOp], replaced: Mapping[UOp, UOp]) -> Over
             readers.append(node)
         if node in stale:
             ended.append(node)
-        elif not (node.cut or node.leaf):
+        elif not (node.stops_gradient or node.leaf):
             keeping.append(node)
     behind = (source for node in keeping for source in node.src)
     needed = set(toposort(behind, lambda node: node in reached and node.buffer is None))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad.compiler.kernels import Record
+from tinygrad.compiler.kernels import KernelInfo
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
 from tinygrad.events import Event
 from tinygrad.lazy import history
@@ -25,9 +25,9 @@ from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.support.interrupts import uninterrupted
 from tinygrad.uop import blocks
+from tinygrad.uop.graph_key import key_of, pending
 from tinygrad.uop.node import Shape, UOp, by_age
 from tinygrad.uop.ops import BUFFER, SCALAR, Op
-from tinygrad.uop.structure import pending, structure_of
 from tinygrad.uop.symbol import bindings_in, is_symbolic, largest
 
 # Held while anything is compiled or run. The GIL is free while kernels run.
@@ -126,7 +126,7 @@ def realize(nodes: Sequence[UOp], replaced: Mapping[UOp, UOp] | None = None) -> 
             _run(list(roots), {})
 
 
-def plan(roots: Sequence[UOp]) -> tuple[list[Record], dict[str, int]]:
+def plan(roots: Sequence[UOp]) -> tuple[list[KernelInfo], dict[str, int]]:
     """The kernels that would compute `roots`, and the values of their variables."""
     with lock:
         outputs = list({node: None for node in roots if node.buffer is None})
@@ -135,8 +135,8 @@ def plan(roots: Sequence[UOp]) -> tuple[list[Record], dict[str, int]]:
         values = {b.name: b.value for x in symbols for b in bindings_in(x)}
         if not outputs:
             return [], values
-        structure, inputs = structure_of(nodes, outputs, {})
-        program = program_for(structure).specialized([node.buffer for node in inputs])
+        graph_key, inputs = key_of(nodes, outputs, {})
+        program = program_for(graph_key).specialized([node.buffer for node in inputs])
         return [kernel.record for kernel in program.kernels], values
 
 
@@ -159,7 +159,7 @@ def _share_or_copy(node: UOp) -> bool:
     else:
         node.buffer, source.buffer.is_shared = source.buffer, True
     node.before = None
-    history.settle([node], [node], [source])
+    history.trim_history([node], [node], [source])
     return True
 
 
@@ -168,12 +168,14 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     waiting = [node for node in nodes if node.buffer is None]
     if any(map(_visits, waiting)):
         # A value that is kept would remember its sources, some of which are to be overwritten.
-        kept = [n for n in worth_keeping(waiting).difference(roots) if n.cut or not donors]
+        kept = [
+            n for n in worth_keeping(waiting).difference(roots) if n.stops_gradient or not donors
+        ]
         outputs = roots + sorted(kept, key=by_age)
     for node in waiting:
         node.visits += 1
-    structure, inputs = structure_of(nodes, outputs, donors)
-    program = program_for(structure)
+    graph_key, inputs = key_of(nodes, outputs, donors)
+    program = program_for(graph_key)
     if planned:
         planned.emit(job := Job(program, inputs, nodes, outputs, roots))
         program, inputs = job.program, job.inputs
@@ -186,7 +188,7 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     else:
         program.run(params, buffers)
         _attach(outputs, buffers)
-    history.settle(outputs, nodes, inputs)
+    history.trim_history(outputs, nodes, inputs)
 
 
 @uninterrupted

@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad.dtype import storage
 from tinygrad.lazy.cell import Cell, realize_cells
-from tinygrad.lazy.external import MemoryHome, have_same_bytes, selection_of
+from tinygrad.lazy.external import MemoryStorage, have_same_bytes, selection_of
 from tinygrad.lazy.history import is_held
 from tinygrad.lazy.realize import buffer_of, lock
 from tinygrad.runtime.external import Array, ExternalArray
@@ -26,7 +26,7 @@ class _Kept(np.ndarray[Any, Any]):
     keeps: HostBuffer
 
 
-class LentHome(MemoryHome):
+class LentStorage(MemoryStorage):
     """The borrower may write, so a value that is still needed lends a copy of its buffer."""
 
     def __init__(self, node: UOp) -> None:
@@ -50,7 +50,7 @@ class LentHome(MemoryHome):
         elif self._needed is None or not have_same_bytes(self._needed, self._own):
             self._needed = None  # it has to wait for a write, which gives it a new node
             return False
-        base._move_to_home(None)
+        base._move_to_storage(None)
         return True
 
 
@@ -77,12 +77,12 @@ def lend(cell: Cell) -> Array | None:
         return None
     with lock:
         realize_cells([base])
-        if base._home is None and isinstance(buffer_of(base._node), HostBuffer):
-            base._move_to_home(LentHome(base._node))
-        home = base._home
-        if not (isinstance(home, MemoryHome) and isinstance(home.memory, ExternalArray)):
+        if base._storage is None and isinstance(buffer_of(base._node), HostBuffer):
+            base._move_to_storage(LentStorage(base._node))
+        shared = base._storage
+        if not (isinstance(shared, MemoryStorage) and isinstance(shared.memory, ExternalArray)):
             return None
-        array, _ = region.within(home.memory.array.view(storage(base._node.dtype)))
-        if isinstance(home, LentHome):
-            home.borrowers[id(array)] = array
+        array, _ = region.within(shared.memory.array.view(storage(base._node.dtype)))
+        if isinstance(shared, LentStorage):
+            shared.borrowers[id(array)] = array
         return array

@@ -27,11 +27,14 @@ class Holder(Protocol):
 
 class Before(NamedTuple):
     node: UOp
-    lost: str | None
+    gradient_error: str | None
     is_of_step: bool  # the writes of a training step stand or fall together
 
     def restore(self, cell: Holder) -> None:
-        self.node.owner, self.node.lost = None, self.lost  # with no owner, the very node is held
+        self.node.owner, self.node.gradient_error = (
+            None,
+            self.gradient_error,
+        )  # with no owner, the very node is held
         cell._hold(self.node)
 
 
@@ -45,7 +48,7 @@ def log(cell: Holder, value: UOp) -> None:
     if old.buffer is not None:
         old.before = None  # or a tensor that is only given realized values would keep them all
     if entries is not None or is_of_step or written:
-        before = Before(old, old.lost, is_of_step)
+        before = Before(old, old.gradient_error, is_of_step)
         if entries is not None:
             entries.append((cell, before))
         if is_of_step or written:

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from tinygrad.compiler.kernels import CompiledKernel, Record, searched
+from tinygrad.compiler.kernels import CompiledKernel, KernelInfo, searched
 from tinygrad.config import Scope, settings
 from tinygrad.events import Listeners
 from tinygrad.jit.tinyjit import retraced
@@ -25,7 +25,7 @@ from tinygrad.program.sharded import collected
 from tinygrad.runtime.interface import Compiler
 from tinygrad.support.terminal import colored, printable
 from tinygrad.uop import blocks
-from tinygrad.uop.structure import Structure
+from tinygrad.uop.graph_key import GraphKey
 
 SUMMARY_ROWS = 10
 NAME_WIDTH = 40  # a convolution's name fits, and a line stays near 100 columns
@@ -35,14 +35,14 @@ SLOW_SECONDS, QUICK_SECONDS = 1e-2, 1e-3  # a time is red above the one, and yel
 @dataclass
 class _Total:
     device: str
-    record: Record
+    record: KernelInfo
     first: int  # the number of its first line, since two kernels may have one name
     calls: int = 0
     seconds: float = 0.0
 
 
 _described: set[str] = set()
-_structures_shown: set[int] = set()  # hashes, so that no structure is kept alive
+_graphs_shown: set[int] = set()  # hashes, so that no structure is kept alive
 _totals: dict[tuple[str, str], _Total] = {}  # since the last summary
 _summarizers: list[object] = []  # the open `Context` that will print the next one, if any
 
@@ -76,7 +76,7 @@ def show_reason(function: object, reason: str) -> None:
 
 
 @_from_1.on(searched)
-def show_search(device: str, record: Record) -> None:
+def show_search(device: str, record: KernelInfo) -> None:
     from tqdm import tqdm  # which keeps the search's bar below the lines
 
     for plan, seconds, _, verdict in record.trials if settings().DEBUG >= 3 else ():
@@ -95,7 +95,7 @@ def show_collective(name: str, nbytes: int) -> None:
 @_from_2.on(running)
 def show_interpreted(program: Program, inputs: object, outputs: object) -> Iterator[None]:
     if isinstance(program, InterpretedProgram):
-        show_graph(program.structure)
+        show_graph(program.graph_key)
     yield
 
 
@@ -105,13 +105,13 @@ def show_blocks(names: Sequence[str]) -> None:
         say(_paint(printable(f"in {', '.join(map(str, names))}:"), "magenta"))
 
 
-def show_graph(structure: Structure) -> None:
-    if settings().DEBUG >= 5 and (key := hash(structure)) not in _structures_shown:
+def show_graph(graph_key: GraphKey) -> None:
+    if settings().DEBUG >= 5 and (key := hash(graph_key)) not in _graphs_shown:
         from tinygrad.uop.printer import format_graph
 
-        _structures_shown.add(key)
+        _graphs_shown.add(key)
         with Scope(recording=False):
-            _section("graph", format_graph(structure.graph()))
+            _section("graph", format_graph(graph_key.graph()))
 
 
 @_from_2.on(launched)
@@ -119,7 +119,7 @@ def show_kernels(program: Program, times: Sequence[float]) -> None:
     if settings().DEBUG < 2:
         return
     GlobalCounters.time_sum_s += sum(times)
-    show_graph(program.structure)
+    show_graph(program.graph_key)
     _describe_kernels(program)
     device = program.runtimes[0].name
     for number, (kernel, seconds) in enumerate(
@@ -162,7 +162,7 @@ def _describe_kernels(program: Program) -> None:
         if level >= 6:
             from tinygrad.observe.explain import kernel_ir
 
-            listings = kernel_ir(program.structure, target, bool(settings().ROUND_ACTIVATIONS))
+            listings = kernel_ir(program.graph_key, target, bool(settings().ROUND_ACTIVATIONS))
     for kernel in new:
         _describe_kernel(kernel, range(kernel.shown + 1, level + 1), listings, compiler, target)
         kernel.shown = level
@@ -195,12 +195,12 @@ def _section(title: str, text: str) -> None:
     say(f"{_paint(f'--- {title}', 'blue')}\n{text.rstrip()}")
 
 
-def _label(device: str, number: int, record: Record) -> str:
+def _label(device: str, number: int, record: KernelInfo) -> str:
     name = _paint(_clipped(record.name, NAME_WIDTH), "cyan")
     return f"{_clipped(device, 8)} {number % 10**7:7} {name}"
 
 
-def _rates(record: Record, seconds: float) -> str:
+def _rates(record: KernelInfo, seconds: float) -> str:
     per_nanosecond = 1e-9 / max(seconds, 1e-9)
     flops, moved = record.flops * per_nanosecond, record.bytes_moved * per_nanosecond
     return f"{_figure(flops, 8)} GFLOP/s {_figure(moved, 7)} GB/s"

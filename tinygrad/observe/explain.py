@@ -18,11 +18,11 @@ from tinygrad.schedule import Schedule
 from tinygrad.schedule.fuse import why_apart
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel, Slot
+from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.printer import format_argument, format_part
 from tinygrad.uop.rewrite import Rule, watcher
-from tinygrad.uop.structure import Structure
 
 Data = dict[str, Any]
 
@@ -47,26 +47,28 @@ class _Watcher:
 
 
 @Scope(recording=False)
-def _watch(structure: Structure, target: Any, rounds: bool) -> tuple[Schedule, _Watcher]:
-    outputs = structure.graph()
+def _watch(graph_key: GraphKey, target: Any, rounds: bool) -> tuple[Schedule, _Watcher]:
+    outputs = graph_key.graph()
     token = watcher.set(seen := _Watcher(toposort(outputs)))
     try:
-        return schedule_of(structure, outputs, target, rounds), seen
+        return schedule_of(graph_key, outputs, target, rounds), seen
     finally:
         watcher.reset(token)
 
 
-def explain_program(structure: Structure, target: Any, rounds_activations: bool = False) -> Data:
+def explain_program(graph_key: GraphKey, target: Any, rounds_activations: bool = False) -> Data:
     """The graph as it was lowered, and how each launch came about."""
-    schedule, seen = _watch(structure, target, rounds_activations)
+    schedule, seen = _watch(graph_key, target, rounds_activations)
     kernels = schedule.preparing + schedule.kernels
     launches, computed_in, first_reader = [], defaultdict(list), _first_readers(kernels)
     steps_by_spec: dict[str, list[Data]] = {}  # repeated layers are explained once
     for number, kernel in enumerate(kernels):
-        nodes = dict.fromkeys(node for part in _ancestry(kernel) for node in part.making.nodes)
+        nodes = dict.fromkeys(node for part in _ancestry(kernel) for node in part.provenance.nodes)
         spec, origins = format_kernel(kernel), _origins(nodes, seen)
         packs_for = None
-        if kernel.making.rule == "copy_weights":  # made from its reader, whose work it does not do
+        if (
+            kernel.provenance.rule == "copy_weights"
+        ):  # made from its reader, whose work it does not do
             nodes, origins = {}, origins[:1]
             packs_for = first_reader[kernel.stores[0].slot]
             steps_by_spec.setdefault(spec, [_kernel_step(kernel)])
@@ -93,7 +95,7 @@ def explain_program(structure: Structure, target: Any, rounds_activations: bool 
 def describe_node(
     node: UOp, numbers: Mapping[UOp, int], origin: int | None, launches: list[int], cut: str | None
 ) -> Data:
-    """`launches` compute it, and `cut` says why its value goes to memory."""
+    """`launches` compute it, and `stops_gradient` says why its value goes to memory."""
     return {
         "op": node.op.name.lower(),
         "arg": format_argument(node),
@@ -118,7 +120,7 @@ def _ancestry(kernel: Kernel) -> list[Kernel]:
     found, stack = [], [kernel]
     while stack:
         found.append(stack.pop())
-        stack += found[-1].making.sources
+        stack += found[-1].provenance.sources
     return list(dict.fromkeys(reversed(found)))
 
 
@@ -142,16 +144,18 @@ def _graph_step(rule: Rule, node: UOp, result: UOp) -> Data:
 
 
 def _kernel_step(kernel: Kernel) -> Data:
-    making = kernel.making
-    before = "\n\n".join(map(format_kernel, making.sources))
-    if not making.sources:
-        inputs = {x for node in making.nodes for x in node.src}.difference(making.nodes)
-        before = format_part(sorted({*inputs, *making.nodes}, key=lambda x: x.serial), {}, inputs)
+    provenance = kernel.provenance
+    before = "\n\n".join(map(format_kernel, provenance.sources))
+    if not provenance.sources:
+        inputs = {x for node in provenance.nodes for x in node.src}.difference(provenance.nodes)
+        before = format_part(
+            sorted({*inputs, *provenance.nodes}, key=lambda x: x.serial), {}, inputs
+        )
     return {
-        "pass": making.step,
-        "rule": making.rule,
+        "pass": provenance.step,
+        "rule": provenance.rule,
         "subject": "",
-        "about": _ABOUT[making.step],
+        "about": _ABOUT[provenance.step],
         "before": before,
         "after": format_kernel(kernel),
     }
@@ -190,15 +194,13 @@ def _cuts(
 def _stored_nodes(kernel: Kernel) -> Iterator[tuple[UOp, Slot]]:
     stored = {store.slot for store in kernel.stores}
     for part in _ancestry(kernel):
-        if part.making.nodes and part.stores[0].slot in stored:
-            yield part.making.nodes[-1], part.stores[0].slot
+        if part.provenance.nodes and part.stores[0].slot in stored:
+            yield part.provenance.nodes[-1], part.stores[0].slot
 
 
-def kernel_ir(
-    structure: Structure, target: Any, rounds_activations: bool = False
-) -> dict[str, str]:
+def kernel_ir(graph_key: GraphKey, target: Any, rounds_activations: bool = False) -> dict[str, str]:
     """By the text of each spec, under the plan that it gets without a search."""
-    schedule, _ = _watch(structure, target, rounds_activations)
+    schedule, _ = _watch(graph_key, target, rounds_activations)
     kernels = {format_kernel(kernel): kernel for kernel in schedule.preparing + schedule.kernels}
     return {spec: format_function(emit(kernel, target)[0]) for spec, kernel in kernels.items()}
 

@@ -6,27 +6,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tinygrad.compiler.call_list import CallList
 from tinygrad.compiler.kernels import CompiledKernel
-from tinygrad.compiler.recipe import Recipe
 from tinygrad.config import settings
 from tinygrad.events import Event, Span
 from tinygrad.program.counters import GlobalCounters
 from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Param, next_version
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.registry import runtime_for
-from tinygrad.uop.structure import Structure
+from tinygrad.uop.graph_key import GraphKey
 
 
 class Program(ABC):
-    def __init__(self, structure: Structure, in_place: Mapping[int, int]) -> None:
-        self.structure, self.settings = structure, settings()  # what it was made from
+    def __init__(self, graph_key: GraphKey, in_place: Mapping[int, int]) -> None:
+        self.graph_key, self.settings = graph_key, settings()  # what it was made from
         self.in_place = in_place  # output -> the input whose buffer it takes over
         self.kernels: list[CompiledKernel] = []  # one per launch
         self._must_reserve = False
-        self.runtimes = [runtime_for(device) for device in sorted(structure.devices)]
+        self.runtimes = [runtime_for(device) for device in sorted(graph_key.devices)]
         self._results = [
             (runtime_for(device).allocate, nbytes, in_place.get(j))
-            for j, (device, nbytes) in enumerate(structure.results)
+            for j, (device, nbytes) in enumerate(graph_key.results)
         ]
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
@@ -75,23 +75,23 @@ launched = Event[[Program, list[float]]]()  # each kernel's seconds: listening h
 class CompiledProgram(Program):
     def __init__(
         self,
-        structure: Structure,
+        graph_key: GraphKey,
         compiler: Compiler,
-        recipe: Recipe,
+        call_list: CallList,
         kernels: Mapping[str, CompiledKernel],
     ) -> None:
-        super().__init__(structure, recipe.in_place)
+        super().__init__(graph_key, call_list.in_place)
         calls = []
-        for key, args in recipe.calls:
+        for key, args in call_list.calls:
             code, record = kernels[key].code, kernels[key].record
             for turn in range(record.rounds):
                 extra = ((IMMEDIATE, turn),) * (record.rounds > 1)
                 calls.append(Call(code, record.items, record.threads, args + extra))
                 self.kernels.append(kernels[key])
-        params = structure.inputs + len(structure.outputs) + bool(recipe.preparing)
+        params = graph_key.inputs + len(graph_key.outputs) + bool(call_list.preparing)
         self._calls = calls
-        self._executable = compiler.link(calls, params, recipe.arena_bytes)
-        self._must_reserve = recipe.arena_bytes > 0
+        self._executable = compiler.link(calls, params, call_list.arena_bytes)
+        self._must_reserve = call_list.arena_bytes > 0
         self._flops = sum(kernel.record.flops for kernel in self.kernels)
         self._bytes_moved = sum(kernel.record.bytes_moved for kernel in self.kernels)
 
@@ -100,7 +100,7 @@ class CompiledProgram(Program):
 
     def untouched(self, inputs: Sequence[Any]) -> set[int]:
         begun = self._calls[: self._executable.calls_begun()]
-        used = {place - self.structure.inputs for call in begun for place, _ in call.args}
+        used = {place - self.graph_key.inputs for call in begun for place, _ in call.args}
         return {i for j, i in self.in_place.items() if j not in used}
 
     def reserve(self) -> None:
@@ -125,9 +125,9 @@ class CompiledProgram(Program):
 
 
 class InterpretedProgram(Program):
-    def __init__(self, structure: Structure) -> None:
-        super().__init__(structure, {})
-        self._graph = structure.graph()
+    def __init__(self, graph_key: GraphKey) -> None:
+        super().__init__(graph_key, {})
+        self._graph = graph_key.graph()
 
     def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         from tinygrad.program.interpreter import interpret

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from operator import attrgetter
 
+from tinygrad.compiler.call_list import CallList
 from tinygrad.compiler.kernels import CompiledKernel, find_kernel
-from tinygrad.compiler.recipe import Recipe
 from tinygrad.config import Scope, settings
 from tinygrad.events import Event, Span
 from tinygrad.mesh import Mesh
@@ -17,8 +17,8 @@ from tinygrad.program.stages import StagedProgram
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler
 from tinygrad.runtime.registry import runtime_for
+from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.ops import TRANSFERS
-from tinygrad.uop.structure import Structure
 
 MAX_PROGRAMS = 512
 COMPILING_SETTINGS = ("THREADS", "CPU_TARGET", "NOOPT", "ROUND_ACTIVATIONS")  # beside BEAM's
@@ -27,13 +27,13 @@ _compiling = attrgetter(*COMPILING_SETTINGS)
 
 found = Event[[Program]]()
 # The kernels are in the dict by the end, and True says that they come from the disk cache.
-building = Span[[Structure, Compiler, dict[str, CompiledKernel], bool]]()
+building = Span[[GraphKey, Compiler, dict[str, CompiledKernel], bool]]()
 
 
-def program_for(structure: Structure) -> Program:
+def program_for(graph_key: GraphKey) -> Program:
     current = settings()
     search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
-    program = _program_for(structure, _compiling(current), search)
+    program = _program_for(graph_key, _compiling(current), search)
     if found:
         found.emit(program)
     return program
@@ -41,38 +41,38 @@ def program_for(structure: Structure) -> Program:
 
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
 @Scope(recording=False)
-def _program_for(structure: Structure, *modes: object) -> Program:
-    if any(isinstance(device, Mesh) for device in structure.devices):
-        return ShardedProgram(structure, program_for)
-    if len(structure.devices) != 1 or any(node[0] in TRANSFERS for node in structure.nodes):
-        return StagedProgram(structure, program_for)
-    runtime = runtime_for(*structure.devices)
+def _program_for(graph_key: GraphKey, *modes: object) -> Program:
+    if any(isinstance(device, Mesh) for device in graph_key.devices):
+        return ShardedProgram(graph_key, program_for)
+    if len(graph_key.devices) != 1 or any(node[0] in TRANSFERS for node in graph_key.nodes):
+        return StagedProgram(graph_key, program_for)
+    runtime = runtime_for(*graph_key.devices)
     if not isinstance(runtime, Compiler):
-        return InterpretedProgram(structure)
+        return InterpretedProgram(graph_key)
     target = runtime.target()
-    key = diskcache.make_key(structure, target, runtime.version(), modes)
+    key = diskcache.make_key(graph_key, target, runtime.version(), modes)
     kernels: dict[str, CompiledKernel] = {}
     if (stored := diskcache.get(key)) is not None:
-        recipe = Recipe(*stored)
-        wanted = dict.fromkeys(name for name, _ in recipe.calls)
-        with building.around(structure, runtime, kernels, True):
+        call_list = CallList(*stored)
+        wanted = dict.fromkeys(name for name, _ in call_list.calls)
+        with building.around(graph_key, runtime, kernels, True):
             kernels.update(
                 (name, kernel) for name in wanted if (kernel := find_kernel(runtime, name))
             )
         if len(kernels) == len(wanted):
-            return _link(structure, runtime, recipe, kernels)
+            return _link(graph_key, runtime, call_list, kernels)
 
-    from tinygrad.compiler.driver import compile_structure
+    from tinygrad.compiler.driver import compile_graph
 
-    with building.around(structure, runtime, kernels := {}, False):
-        recipe, compiled = compile_structure(structure, runtime, target)
+    with building.around(graph_key, runtime, kernels := {}, False):
+        call_list, compiled = compile_graph(graph_key, runtime, target)
         kernels.update(compiled)
-    diskcache.put(key, tuple(recipe))
-    return _link(structure, runtime, recipe, kernels)
+    diskcache.put(key, tuple(call_list))
+    return _link(graph_key, runtime, call_list, kernels)
 
 
 def _link(
-    structure: Structure, compiler: Compiler, recipe: Recipe, kernels: dict[str, CompiledKernel]
+    graph_key: GraphKey, compiler: Compiler, call_list: CallList, kernels: dict[str, CompiledKernel]
 ) -> Program:
-    kind = PreparedProgram if recipe.preparing else CompiledProgram
-    return kind(structure, compiler, recipe, kernels)
+    kind = PreparedProgram if call_list.preparing else CompiledProgram
+    return kind(graph_key, compiler, call_list, kernels)

@@ -1,4 +1,4 @@
-"""A program that keeps what it derives from steady inputs, such as packed weights, between runs."""
+"""A program that keeps what it derives from constant inputs, such as packed weights."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from operator import attrgetter
 from typing import Any
 from weakref import WeakSet
 
+from tinygrad.compiler.call_list import CallList
 from tinygrad.compiler.kernels import CompiledKernel
-from tinygrad.compiler.recipe import Recipe
 from tinygrad.program.base import CompiledProgram, Program
 from tinygrad.runtime import pressure
 from tinygrad.runtime.interface import (
@@ -19,7 +19,7 @@ from tinygrad.runtime.interface import (
     Param,
     put_to_use,
 )
-from tinygrad.uop.structure import Structure
+from tinygrad.uop.graph_key import GraphKey
 
 MAX_KEPT_BYTES = 512 << 20  # by all programs together; those that ran longest ago give theirs up
 KEPT_USE = "weights that a jitted function keeps packed"
@@ -33,21 +33,23 @@ class PreparedProgram(Program):
 
     def __init__(
         self,
-        structure: Structure,
+        graph_key: GraphKey,
         compiler: Compiler,
-        recipe: Recipe,
+        call_list: CallList,
         kernels: Mapping[str, CompiledKernel],
     ) -> None:
-        super().__init__(structure, recipe.in_place)
-        first = recipe._replace(calls=recipe.calls[: recipe.preparing], arena_bytes=0, in_place={})
-        rest = recipe._replace(calls=recipe.calls[recipe.preparing :])
+        super().__init__(graph_key, call_list.in_place)
+        first = call_list._replace(
+            calls=call_list.calls[: call_list.preparing], arena_bytes=0, in_place={}
+        )
+        rest = call_list._replace(calls=call_list.calls[call_list.preparing :])
         self._prepare, self._main = (
-            CompiledProgram(structure, compiler, part, kernels) for part in (first, rest)
+            CompiledProgram(graph_key, compiler, part, kernels) for part in (first, rest)
         )
         self.kernels = self._prepare.kernels + self._main.kernels
         read = {place for _, args in first.calls for place, _ in args}
-        self._watched = [place for place in range(structure.inputs) if place in read]
-        self._compiler, self._kept_bytes = compiler, recipe.kept_bytes
+        self._watched = [place for place in range(graph_key.inputs) if place in read]
+        self._compiler, self._kept_bytes = compiler, call_list.kept_bytes
         self._kept: Buffer | None = None
         self._versions: list[int] | None = None
         self._last_run = 0

@@ -15,9 +15,9 @@ from tinygrad.program.counters import GlobalCounters
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.sharded import ShardedBuffer
 from tinygrad.uop import build
+from tinygrad.uop.graph_key import GraphKey, key_of, pending
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import PARAM, SOURCES
-from tinygrad.uop.structure import Structure, pending, structure_of
 
 if TYPE_CHECKING:
     from tinygrad.schedule.partition.values import Collective
@@ -45,13 +45,13 @@ class _Variant(NamedTuple):
 class ShardedProgram(Program):
     """It claims every donor, and reuses those pieces whose layout stays as it is."""
 
-    def __init__(self, structure: Structure, program_for: Callable[[Structure], Program]) -> None:
-        super().__init__(structure, dict(structure.donors))
+    def __init__(self, graph_key: GraphKey, program_for: Callable[[GraphKey], Program]) -> None:
+        super().__init__(graph_key, dict(graph_key.donors))
         self._program_for, self._is_private = program_for, False
         self._variants: dict[tuple[Layout, ...], _Variant] = {}
         self._sharded = [
             arg[0]
-            for op, arg, _, _, device, *_ in structure.nodes
+            for op, arg, _, _, device, *_ in graph_key.nodes
             if op is PARAM and not arg[1] and isinstance(device, Mesh)
         ]
 
@@ -84,7 +84,7 @@ class ShardedProgram(Program):
         from tinygrad.schedule.partition.driver import partition, pieces_of
         from tinygrad.schedule.partition.values import Sharded
 
-        nodes, outputs = self.structure.all_nodes()
+        nodes, outputs = self.graph_key.all_nodes()
         made = partition(nodes, outputs, dict(zip(self._sharded, layouts, strict=True)))
         places = {
             piece: (i, k if isinstance(value, Sharded) else None)
@@ -107,11 +107,11 @@ class ShardedProgram(Program):
             results.append(_Result(span, isinstance(value, Sharded), layout, node.shape))
 
         members = pending(list(flat))
-        structure, inputs = structure_of(members, list(flat), donors)
+        graph_key, inputs = key_of(members, list(flat), donors)
         reads = [places[node] for node in inputs]
-        steady = set(self.structure.steady)
-        steady_pieces = tuple(p for p, (i, _) in enumerate(reads) if i in steady)
-        program = self._program_for(structure._replace(steady=steady_pieces))
+        constant_inputs = set(self.graph_key.constant_inputs)
+        constant_pieces = tuple(p for p, (i, _) in enumerate(reads) if i in constant_inputs)
+        program = self._program_for(graph_key._replace(constant_inputs=constant_pieces))
         positions = [bisect.bisect(made.serials, node.serial) for node in members]
         program = program.private() if self._is_private else program
         return _Variant(program, reads, results, made.collectives, positions)

@@ -19,9 +19,9 @@ from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.runtime.workspace import Workspace, at_once
+from tinygrad.uop.graph_key import GraphKey, key_of, pending
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
-from tinygrad.uop.structure import Structure, pending, structure_of
 
 # Flops and bytes, of some 50 us: less does not repay waking a thread.
 MIN_CONCURRENT_WORK = 1 << 21
@@ -43,7 +43,7 @@ class _Step(NamedTuple):
 
 
 class _Draft(NamedTuple):
-    structure: Structure
+    graph_key: GraphKey
     members: list[UOp]
     reads: list[UOp]
     writes: list[UOp]
@@ -53,24 +53,24 @@ def _drafts(level: Level, donors: Mapping[UOp, UOp]) -> list[_Draft]:
     """To the levels after this one, its results then look like inputs."""
     drafts = []
     for writes in level.stages:
-        structure, reads = structure_of(members := pending(writes), writes, donors)
-        drafts.append(_Draft(structure, members, reads, writes))
+        graph_key, reads = key_of(members := pending(writes), writes, donors)
+        drafts.append(_Draft(graph_key, members, reads, writes))
     for node in itertools.chain(level.transfers, *level.stages):
         node.buffer = _COMPUTED
     return drafts
 
 
 class StagedProgram(Program):
-    def __init__(self, structure: Structure, program_for: Callable[[Structure], Program]) -> None:
-        nodes, outputs = structure.all_nodes()
+    def __init__(self, graph_key: GraphKey, program_for: Callable[[GraphKey], Program]) -> None:
+        nodes, outputs = graph_key.all_nodes()
         self._inputs = [node for node in nodes if node.op is Op.PARAM]
         self._outputs = _with_own_buffers(outputs)
         tidy(toposort([*self._outputs, *self._inputs]))
         levels = levels_of(toposort(self._outputs), self._outputs)
-        donors = {self._outputs[j]: self._inputs[i] for j, i in structure.donors}
+        donors = {self._outputs[j]: self._inputs[i] for j, i in graph_key.donors}
         drafts = [_drafts(level, donors) for level in levels]
-        steady = {self._inputs[i] for i in structure.steady}
-        self._steps = _steps(levels, drafts, steady, program_for)
+        constant_inputs = {self._inputs[i] for i in graph_key.constant_inputs}
+        self._steps = _steps(levels, drafts, constant_inputs, program_for)
         self._lent = _needless_copies(levels, set(self._outputs), set(donors.values()))
         self._begun = -1  # the last step that the latest run has launched
 
@@ -83,7 +83,7 @@ class StagedProgram(Program):
             for program, reads, writes in stages
             for j, i in program.in_place.items()
         }
-        super().__init__(structure, in_place)
+        super().__init__(graph_key, in_place)
         self.kernels = [kernel for stage in stages for kernel in stage.program.kernels]
 
     def positions_for(self, inputs: Sequence[Any]) -> list[list[int]]:
@@ -152,8 +152,8 @@ class StagedProgram(Program):
 def _steps(
     levels: Sequence[Level],
     drafts: Sequence[list[_Draft]],
-    steady: set[UOp],
-    program_for: Callable[[Structure], Program],
+    constant_inputs: set[UOp],
+    program_for: Callable[[GraphKey], Program],
 ) -> list[_Step]:
     """From the last to the first, since a stage overwrites only what nothing uses afterwards."""
     steps, needed, may_fail = [], set[UOp](), False
@@ -161,13 +161,13 @@ def _steps(
         may_fail |= any(getattr(node.arg, "may_refuse", False) for node in level.transfers)
         sent = {x for node in level.transfers for x in (node, *node.src)}
         stages = []
-        for structure, _, reads, writes in own:
-            free = (pair for pair in structure.donors if reads[pair[1]] not in needed)
-            structure = structure._replace(
+        for graph_key, _, reads, writes in own:
+            free = (pair for pair in graph_key.donors if reads[pair[1]] not in needed)
+            graph_key = graph_key._replace(
                 donors=tuple((j, i) for j, i in free if reads[i] not in sent and not may_fail),
-                steady=tuple(i for i, node in enumerate(reads) if node in steady),
+                constant_inputs=tuple(i for i, node in enumerate(reads) if node in constant_inputs),
             )
-            program = Scope(THREADS=_threads_each(level))._run(program_for, structure)
+            program = Scope(THREADS=_threads_each(level))._run(program_for, graph_key)
             stages.append(_Stage(program, reads, writes))
         used = sent.union(*(stage.reads + stage.writes for stage in stages))
         steps.append(_Step(stages, _concurrent(stages), level.transfers, used - needed))

@@ -33,7 +33,7 @@ class Schedule:
     offsets: dict[Slot, int]  # where each temporary lies in the arena
     arena_bytes: int
     in_place: dict[int, int]  # output -> the input whose buffer it takes over
-    preparing: list[Kernel]  # these run first, and again only when a steady input has changed
+    preparing: list[Kernel]  # these run first, and again only when a constant input has changed
     kept: dict[Slot, int]  # where each of their results lies, in a block that outlives a run
     kept_bytes: int
     graph: list[UOp]  # as it was lowered
@@ -45,12 +45,12 @@ def make_schedule(
     inputs: int,
     donors: Mapping[int, int],
     limits: Limits = DEFAULT_LIMITS,
-    steady: Collection[int] = (),
+    constant_inputs: Collection[int] = (),
 ) -> Schedule:
     """Schedule a graph over `inputs` PARAM nodes. Output j becomes parameter `inputs + j`.
 
-    `donors` names, for some outputs, an input that nothing will read afterwards. `steady` names the
-    inputs that are expected to be the same at the next run.
+    `donors` names, for some outputs, an input that nothing will read afterwards. The
+    `constant_inputs` are expected to be the same at the next run.
     """
     if limits.attends:
         outputs = keep_attention_whole(outputs)
@@ -66,8 +66,10 @@ def make_schedule(
     kernels = fuse(small_maps_first(kernels), limits)
     preparing: list[Kernel] = []
     if limits.panel_bytes:
-        steady = steady if can_keep_copies(kernels, steady) else ()
-        preparing, kernels = set_apart(pack_weights(kernels, steady, limits), steady)
+        constant_inputs = constant_inputs if can_keep_copies(kernels, constant_inputs) else ()
+        preparing, kernels = set_apart(
+            pack_weights(kernels, constant_inputs, limits), constant_inputs
+        )
     kernels = split_long_reductions(kernels, limits)
     kernels, taken = donate(kernels, {inputs + output: donor for output, donor in donors.items()})
     for kernel in preparing + kernels:

@@ -85,7 +85,7 @@ def _merge(host: Kernel, guest: Kernel) -> Kernel | str:
         merged = normalize(replace(new_host, stores=stores))
         if not (refusal := _inefficiency(merged)):
             is_reader = any(slot in written for slot, _ in guest.loads)
-            return merged.made(
+            return merged.derived_from(
                 "fuse", "join_producer" if is_reader else "join_sibling", host, guest
             )
     return refusal
@@ -171,7 +171,7 @@ def _drop_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:
             continue
         if len(stores) < len(kernel.stores):
             leaner = normalize(_without_idle_anchor(replace(kernel, stores=stores)))
-            kernel = leaner.made("fuse", "drop_dead_stores", kernel)
+            kernel = leaner.derived_from("fuse", "drop_dead_stores", kernel)
         needed.update(slot for slot, _ in kernel.loads)
         kept.append(kernel)
     return kept[::-1]

@@ -21,7 +21,7 @@ from tinygrad.schedule.spec import (
     Expr,
     Kernel,
     Kind,
-    Making,
+    Provenance,
     Slot,
     Store,
     apply,
@@ -134,8 +134,8 @@ class _Lowering:
         self, anchor: Anchor, outer: Sequence[Var], inner: Sequence[Var], store: Store, *work: Slot
     ) -> None:
         is_pinned, others = self.inliner.has_reread, set(self.inliner.inlined()) - {self.node}
-        making = Making("lower", anchor.name.lower(), nodes=(*others, self.node))
-        kernel = Kernel(anchor, tuple(outer), tuple(inner), (store,), work, is_pinned, making)
+        provenance = Provenance("lower", anchor.name.lower(), nodes=(*others, self.node))
+        kernel = Kernel(anchor, tuple(outer), tuple(inner), (store,), work, is_pinned, provenance)
         self.kernels.append(normalize(kernel))
 
     def _place(self, node: UOp, order: Sequence[int] | None = None) -> Layout:

@@ -17,24 +17,28 @@ from tinygrad.schedule.stencil import find_stencil
 from tinygrad.target import CACHE_LINE, Limits
 from tinygrad.uop.index import Index, Var, dot, row_major
 
-MAX_STEADY_BYTES = 128 << 20  # of one program's copies: a large model must not take twice its size
+MAX_CONSTANT_BYTES = (
+    128 << 20
+)  # of one program's copies: a large model must not take twice its size
 MIN_FEATURES = 16
 MIN_IMAGE_RATIO = 4  # filters are packed if the image is this many times their size
 
 
-def can_keep_copies(kernels: Sequence[Kernel], steady: Collection[int]) -> bool:
-    wanted = {found[0].arg for kernel in kernels if (found := _weights_of(kernel, steady))}
-    return sum(slot.nbytes for slot in wanted if slot.param in steady) <= MAX_STEADY_BYTES
+def can_keep_copies(kernels: Sequence[Kernel], constant_inputs: Collection[int]) -> bool:
+    wanted = {found[0].arg for kernel in kernels if (found := _weights_of(kernel, constant_inputs))}
+    return (
+        sum(slot.nbytes for slot in wanted if slot.param in constant_inputs) <= MAX_CONSTANT_BYTES
+    )
 
 
 def pack_weights(
-    kernels: Sequence[Kernel], steady: Collection[int], limits: Limits
+    kernels: Sequence[Kernel], constant_inputs: Collection[int], limits: Limits
 ) -> list[Kernel]:
-    """`steady` are the parameters that are expected to stay the same."""
+    """`constant_inputs` are the parameters that are expected to stay the same."""
     done = []
     copies: dict[tuple[object, ...], Slot] = {}  # a recurrent layer packs its weights once
     for kernel in kernels:
-        found = _weights_of(kernel, steady)
+        found = _weights_of(kernel, constant_inputs)
         if found is None:
             done.append(kernel)
             continue
@@ -46,9 +50,9 @@ def pack_weights(
         if key not in copies:
             copies[key] = Slot(weights.dtype, index.high + 1)
             copy = Kernel(Anchor.MAP, axes, (), (Store(copies[key], index, weights),))
-            done.append(normalize(copy).made("pack", "copy_weights", kernel))
+            done.append(normalize(copy).derived_from("pack", "copy_weights", kernel))
         reader = _replacing(kernel, weights, load(copies[key], index))
-        done.append(normalize(reader).made("pack", "read_packed_weights", kernel))
+        done.append(normalize(reader).derived_from("pack", "read_packed_weights", kernel))
     return done
 
 
@@ -56,7 +60,7 @@ def _replacing(kernel: Kernel, old: Expr, new: Expr) -> Kernel:
     return kernel.rewritten({}, lambda expr: new if expr is old else expr)
 
 
-def _weights_of(kernel: Kernel, steady: Collection[int]) -> tuple[Expr, Expr, Var] | None:
+def _weights_of(kernel: Kernel, constant_inputs: Collection[int]) -> tuple[Expr, Expr, Var] | None:
     """The factor to pack, the other one, and the axis that is to lie across the lanes."""
     if kernel.anchor is not Anchor.CONTRACT:
         return None
@@ -69,11 +73,13 @@ def _weights_of(kernel: Kernel, steady: Collection[int]) -> tuple[Expr, Expr, Va
         if not features or (stencil and weights is not stencil.filters):
             continue
         feature = min(features, key=lambda axis: abs(kernel.stores[0].index.terms.get(axis, 0)))
-        is_steady = weights.arg.param in steady and other.arg.param not in steady
+        is_constant = (
+            weights.arg.param in constant_inputs and other.arg.param not in constant_inputs
+        )
         is_filter = len(kernel.inner) > 1 and MIN_IMAGE_RATIO * weights.arg.size <= other.arg.size
         is_column = kernel.stores[0].index.stride(feature) == 1 or len(kernel.inner) > 1
         is_whole = extent(kernel.depends[weights]) <= weights.arg.size  # no window repeats it
-        pays = (is_steady or is_filter) and is_column and feature.extent >= MIN_FEATURES
+        pays = (is_constant or is_filter) and is_column and feature.extent >= MIN_FEATURES
         if is_whole and (stencil or pays):
             return weights, other, feature
     return None

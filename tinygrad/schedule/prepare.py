@@ -3,7 +3,7 @@
     scale = gamma / sqrt(variance + eps);  y = conv(x, pack(w)) * scale
     ->   prepare: scale, pack(w)           run: y
 
-Only copies and small maps are set apart. Real work on steady inputs is done again at every run.
+Only copies and small maps are set apart. Real work on constant inputs is done again at every run.
 """
 
 from __future__ import annotations
@@ -25,16 +25,16 @@ def small_maps_first(kernels: Sequence[Kernel]) -> list[Kernel]:
 
 
 def set_apart(
-    kernels: Sequence[Kernel], steady: Collection[int]
+    kernels: Sequence[Kernel], constant_inputs: Collection[int]
 ) -> tuple[list[Kernel], list[Kernel]]:
     """The kernels that prepare, and the rest."""
-    return _divide(kernels, steady) if steady else ([], list(kernels))
+    return _divide(kernels, constant_inputs) if constant_inputs else ([], list(kernels))
 
 
 def _divide(
-    kernels: Sequence[Kernel], steady: Collection[int] | None
+    kernels: Sequence[Kernel], constant_inputs: Collection[int] | None
 ) -> tuple[list[Kernel], list[Kernel]]:
-    """The kernels that can run ahead, and the rest. With no `steady`, every input will do."""
+    """The kernels that can run ahead, and the rest. With None, every input counts as constant."""
     writers: dict[Slot, int] = {}
     for store in (store for kernel in kernels for store in kernel.stores):
         writers[store.slot] = writers.get(store.slot, 0) + 1
@@ -44,13 +44,13 @@ def _divide(
     def is_ready(slot: Slot) -> bool:
         if slot.param is None:
             return slot in ready or slot.immediate is not None
-        return slot not in writers and (steady is None or slot.param in steady)
+        return slot not in writers and (constant_inputs is None or slot.param in constant_inputs)
 
     early, late = [], []
     for kernel in kernels:
         written = {store.slot for store in kernel.stores}
         is_copy = all(store.value.kind is Kind.LOAD for store in kernel.stores)
-        is_packing = steady is not None and is_copy and written <= read_by_products
+        is_packing = constant_inputs is not None and is_copy and written <= read_by_products
         if (
             kernel.anchor is Anchor.MAP
             and (is_packing or extent(kernel.outer) <= MAX_SMALL)

@@ -169,7 +169,7 @@ class Anchor(Enum):
 Access = tuple[Slot, Index]
 
 
-class Making(NamedTuple):
+class Provenance(NamedTuple):
     """The last thing that was done to a kernel. It changes no code, and serves to explain it."""
 
     step: str = ""
@@ -186,7 +186,7 @@ class Kernel:
     stores: tuple[Store, ...]
     workspace: tuple[Slot, ...] = ()  # temporaries that only this kernel uses
     is_pinned: bool = False  # it repeats earlier work to save memory, so it must not run sooner
-    making: Making = Making()  # noqa: RUF009 - a tuple
+    provenance: Provenance = Provenance()  # noqa: RUF009 - a tuple
 
     @property
     def axes(self) -> tuple[Var, ...]:
@@ -246,8 +246,8 @@ class Kernel:
     def passes(self) -> int:
         return max(self.stages[s.value] + self.is_per_element(s) for s in self.stores)
 
-    def made(self, step: str, rule: str, *sources: Kernel) -> Kernel:
-        return replace(self, making=Making(step, rule, sources))
+    def derived_from(self, step: str, rule: str, *sources: Kernel) -> Kernel:
+        return replace(self, provenance=Provenance(step, rule, sources))
 
     def rewritten(
         self,

@@ -103,5 +103,6 @@ def _split(kernel: Kernel, chunk: int) -> list[Kernel]:
     parts.append(final.rewritten({}, combined, anchor=Anchor.REDUCE, inner=(across,)))
     rules = ["partial_results"] * (len(parts) - 1) + ["combine_partial_results"]
     return [
-        normalize(part).made("split", rule, kernel) for part, rule in zip(parts, rules, strict=True)
+        normalize(part).derived_from("split", rule, kernel)
+        for part, rule in zip(parts, rules, strict=True)
     ]

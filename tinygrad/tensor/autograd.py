@@ -23,7 +23,7 @@ class Autograd(Base):
         >>> Tensor([1.0]).requires_grad, (Tensor([1.0], requires_grad=True) * 2).requires_grad
         (None, True)
         """
-        return True if self._unread.marked else self._here()._requires_grad
+        return True if self._unread.needs_gradient else self._traced()._requires_grad
 
     @requires_grad.setter
     def requires_grad(self, mode: bool | None) -> None:
@@ -36,7 +36,7 @@ class Autograd(Base):
         True
         """
         node = self._unread
-        if not node.marked or node.leaf:
+        if not node.needs_gradient or node.leaf:
             self._mark(None if mode is None else bool(mode) and self.dtype.is_float)
         elif not mode:
             raise GradientError(
@@ -52,7 +52,7 @@ class Autograd(Base):
         >>> x.is_leaf, (x * 2).is_leaf
         (True, False)
         """
-        return self._unread.leaf or not self._unread.marked
+        return self._unread.leaf or not self._unread.needs_gradient
 
     def is_param_(self, mode: bool = True) -> Self:
         """Another name for `requires_grad_`: an optimizer leaves a tensor alone after False.

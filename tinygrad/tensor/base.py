@@ -117,7 +117,7 @@ class Base(Cell, metaclass=_Modes):
             self._start(_node_of(data, wanted, name))
         else:
             self._start(buffer_node(None, stored.shape, stored.dtype, stored._device))
-            self._move_to_home(stored._home)
+            self._move_to_storage(stored._storage)
         self._requires_grad = None
         if requires_grad is not None:
             self._marked(requires_grad)
@@ -338,7 +338,7 @@ class Base(Cell, metaclass=_Modes):
     def _in_file(cls, path: Path, shape: Shape | None, dtype: DType) -> Self:
         refuse_in_trace(f"cannot open {path} inside a TinyJit function. Open it outside")
         node, home = open_shared(path, shape, dtype)
-        return cls._of(node)._move_to_home(home)
+        return cls._of(node)._move_to_storage(home)
 
     def _marked(self, requires_grad: bool | None) -> Self:
         """`requires_grad_` for a new tensor."""

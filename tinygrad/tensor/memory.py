@@ -17,7 +17,7 @@ from tinygrad.dtype import BFLOAT16, DType, DTypeLike, dtypes, storage, to_bfloa
 from tinygrad.errors import DeviceError
 from tinygrad.lazy import sharing, views
 from tinygrad.lazy.cell import refuse_in_trace
-from tinygrad.lazy.external import ExternalArray, MemoryHome
+from tinygrad.lazy.external import ExternalArray, MemoryStorage
 from tinygrad.lazy.files import FrozenFile as FrozenFile
 from tinygrad.lazy.files import count_elements, open_loaded, place_in_file
 from tinygrad.lazy.realize import buffer_node
@@ -36,14 +36,14 @@ class Memory(Base):
         if name.partition(":")[0] not in HOST_DEVICES:
             raise DeviceError(f"{op}: {name} cannot share the host's memory. Use to() afterwards")
         refuse_in_trace(f"{op}: cannot share memory inside a TinyJit function. Call it outside")
-        home = MemoryHome(ExternalArray(array.reshape(-1).view(np.uint8)))
-        return cls._of(buffer_node(None, array.shape, dtype, name))._move_to_home(home)
+        home = MemoryStorage(ExternalArray(array.reshape(-1).view(np.uint8)))
+        return cls._of(buffer_node(None, array.shape, dtype, name))._move_to_storage(home)
 
     @classmethod
     def _loaded(cls, file: FrozenFile, offset: int, shape: Sequence[int], dtype: DType) -> Self:
         """A tensor on disk that is read when it is used. No write to it reaches the file."""
         node, home = open_loaded(file, offset, tuple(shape), dtype)
-        return cls._of(node)._move_to_home(home)
+        return cls._of(node)._move_to_storage(home)
 
     def _place_in_file(self) -> tuple[FrozenFile, int] | None:
         return place_in_file(self)

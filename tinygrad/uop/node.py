@@ -32,17 +32,18 @@ by_age = attrgetter("serial")
 class UOp:
     """`op` applied to `src`. The value never changes; what we remember about it does.
 
-    serial   grows with each node, so sorting by it gives program order
-    buffer   the value in memory, once it is realized
-    readers  weak links to the nodes that use this one
-    owner    a weak link to the tensor that holds or held it
-    cut      no gradient flows from this node to its sources
-    marked   it is, or depends on, a leaf with `requires_grad=True`
-    leaf     it is such a leaf itself
-    lost     why a gradient can no longer pass through it, if that is so
-    visits   how many schedules have computed it without keeping it
-    before   while it is a pending write, what it replaced: see lazy/writes.py
-    origin   the line that built it; set only while uop/origins.py watches
+    serial           grows with each node, so sorting by it gives program order
+    buffer           the value in memory, once it is realized
+    readers          weak links to the nodes that use this one
+    owner            a weak link to the tensor that holds or held it
+    stops_gradient   no gradient flows from this node to its sources
+    needs_gradient   it is, or depends on, a leaf with `requires_grad=True`
+    leaf             it is such a leaf itself
+    gradient_error   why a gradient can no longer pass through it, if that is so
+    visits           how many schedules have computed it without keeping it
+    usage            what has become of its buffer: see lazy/history.py
+    before           while it is a pending write, what it replaced: see lazy/writes.py
+    origin           the line that built it; set only while uop/origins.py listens
 
     Users may hold a node and pass it to `Tensor.from_uop`. Its members are internal.
 
@@ -52,7 +53,8 @@ class UOp:
 
     __slots__ = (
         *("op", "src", "arg", "shape", "dtype", "device", "serial", "buffer", "readers"),
-        *("owner", "cut", "marked", "leaf", "lost", "visits", "before", "origin", "__weakref__"),
+        *("owner", "stops_gradient", "needs_gradient", "leaf", "gradient_error", "visits"),
+        *("usage", "before", "origin", "__weakref__"),
     )
     shape: Shape
     origin: Any
@@ -74,16 +76,17 @@ class UOp:
         self.buffer: Any = None
         self.readers: list[ref[UOp]] = []
         self.owner: ref[Any] | None = None
-        self.cut = cut = not (dtype.is_float and settings().recording)
-        self.leaf = self.marked = False
-        self.lost: str | None = None
+        self.stops_gradient = cut = not (dtype.is_float and settings().recording)
+        self.leaf = self.needs_gradient = False
+        self.gradient_error: str | None = None
         self.visits = 0
+        self.usage: Any = None
         self.before: Any = None
         if src:
             link, inherits = ref(self), device is None
             for source in src:
-                if source.marked and not cut:
-                    self.marked = True
+                if source.needs_gradient and not cut:
+                    self.needs_gradient = True
                 if device is None or (type(source.device) is Mesh and inherits):
                     device = source.device  # an unsharded operand joins a mesh
                 source.readers.append(link)
@@ -147,7 +150,7 @@ class UOp:
 
     def detach(self) -> UOp:
         node = self.alias()
-        node.cut, node.marked = True, False
+        node.stops_gradient, node.needs_gradient = True, False
         return node
 
     def exp(self) -> UOp:

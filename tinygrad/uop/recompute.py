@@ -41,5 +41,5 @@ def computed_again(result: UOp, inputs: Sequence[UOp]) -> tuple[UOp, dict[UOp, U
         if node not in fresh and not copies.keys().isdisjoint(node.src):
             with deriving.around(node, False):
                 copy = copies[node] = node.with_sources(copies.get(s, s) for s in node.src)
-            copy.cut, copy.marked = node.cut, node.marked
+            copy.stops_gradient, copy.needs_gradient = node.stops_gradient, node.needs_gradient
     return copies.get(result, result), fresh

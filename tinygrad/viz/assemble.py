@@ -144,8 +144,8 @@ def _live(block: Block, devices: dict[str, int], lines: Lines) -> Live:
     label, origin = block.label, block.origin
     if not isinstance(label, str):
         site, output = label
-        position = site.structure.outputs[output]
-        shape, dtype = site.structure.nodes[position][2:4]
+        position = site.graph_key.outputs[output]
+        shape, dtype = site.graph_key.nodes[position][2:4]
         label = type_name(dtype, shape) + (f", from {site.jit}" if site.jit else "")
         origin = site.origin_at(position) or origin
     line = lines.user(origin)

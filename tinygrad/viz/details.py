@@ -69,7 +69,7 @@ class Details:
         for sites in groups:
             for key, _ in sites[0].kernels:
                 self._made_at.setdefault((sites[0].runtime.name, key), sites[0])
-            if not budget.is_spent and len(sites[0].structure.nodes) <= MAX_NODES:
+            if not budget.is_spent and len(sites[0].graph_key.nodes) <= MAX_NODES:
                 with self._attempt(f"The graph of {self._name(sites[0])}"):
                     self._explain(sites, budget)
             left_out += sites[0] not in self.programs
@@ -82,7 +82,7 @@ class Details:
     def _sites_by_program(self) -> list[list[Site]]:
         totals, groups = self._log.sites, defaultdict(list)
         for site in sorted(filter(None, totals), key=lambda site: -totals[site].seconds):
-            groups[id(site.structure)].append(site)
+            groups[id(site.graph_key)].append(site)
         return sorted(groups.values(), key=lambda sites: -sum(totals[s].seconds for s in sites))
 
     def _explain(self, sites: list[Site], budget: _Budget) -> None:
@@ -136,7 +136,7 @@ class Details:
 
     def _weigh(self, name: tuple[str, str], sites: list[Site], positions: Iterable[int]) -> None:
         """A line counts by how often it ran. Inputs and constants belong to no one line."""
-        computed = [p for p in positions if sites[0].structure.nodes[p][0] not in _GIVEN]
+        computed = [p for p in positions if sites[0].graph_key.nodes[p][0] not in _GIVEN]
         for site in sites:
             for origin in dict.fromkeys(filter(None, map(site.origin_at, computed))):
                 self._weights[name][origin] += self._log.sites[site].count
@@ -147,7 +147,7 @@ class Details:
             names = {(sites[0].runtime.name, key) for key, _ in sites[0].kernels}
             if sites[0] not in self.programs:
                 for name in names if len(names) == 1 else names - explained:
-                    self._weigh(name, sites, range(len(sites[0].structure.nodes)))
+                    self._weigh(name, sites, range(len(sites[0].graph_key.nodes)))
                 vague |= names - explained if len(names) > 1 else set()
         self._say(len(vague), len(self._kernels), "kernels list the lines of their whole program")
         for name, weights in self._weights.items():
@@ -171,7 +171,7 @@ class Details:
         for name, kernel in self._kernels.items():
             if (site := self._made_at.get(name)) is None:
                 continue
-            is_affordable = not budget.is_spent and len(site.structure.nodes) <= MAX_NODES
+            is_affordable = not budget.is_spent and len(site.graph_key.nodes) <= MAX_NODES
             if site not in by_site and is_affordable:
                 by_site[site] = {}
                 with self._attempt(f"The IR of {self._name(site)}"), _as_compiled(site) as given:
@@ -213,11 +213,11 @@ def _as_compiled(site: Site) -> Iterator[tuple[Any, Any, bool]]:
     """Brings back the program's settings, and gives the arguments that `explain` takes."""
     assert isinstance(site.runtime, Compiler)
     with Scope(**{name: getattr(site.settings, name) for name in COMPILING_SETTINGS}):
-        yield site.structure, site.runtime.target(), bool(site.settings.ROUND_ACTIVATIONS)
+        yield site.graph_key, site.runtime.target(), bool(site.settings.ROUND_ACTIVATIONS)
 
 
 def _plain_nodes(site: Site) -> list[dict[str, Any]]:
     """The interpreter runs a graph as it is."""
-    nodes = toposort(site.structure.graph())
+    nodes = toposort(site.graph_key.graph())
     positions = {node: position for position, node in enumerate(nodes)}
     return [explain.describe_node(node, positions, at, [], None) for node, at in positions.items()]

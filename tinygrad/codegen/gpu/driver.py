@@ -10,7 +10,7 @@ from tinygrad.codegen.family import Families, Plan
 from tinygrad.codegen.gpu.legalize import legalize
 from tinygrad.codegen.gpu.maps import MAP, SCATTER, SORT
 from tinygrad.codegen.gpu.rows import REDUCTION, SCAN
-from tinygrad.codegen.gpu.threads import Launch, builtin
+from tinygrad.codegen.gpu.threads import Grid, builtin
 from tinygrad.codegen.gpu.tiles.emit import TILES
 from tinygrad.codegen.gpu.tiles.matrix import MATRIX
 from tinygrad.codegen.ir import Code, Function
@@ -39,7 +39,7 @@ def _index_dtype(kernel: Kernel) -> DType:
     return INT32 if max(sizes) <= NARROW_INDEX_LIMIT else INT64
 
 
-def emit(name: str, kernel: Kernel, plan: Plan, target: GpuTarget) -> tuple[Function, Launch]:
+def emit(name: str, kernel: Kernel, plan: Plan, target: GpuTarget) -> tuple[Function, Grid]:
     if not target.has_float64 and any(expr.dtype is FLOAT64 for expr in kernel.exprs):
         raise DTypeError(f"{target.name} has no float64. Use float32, or another device")
     em = Emitter(kernel, Builder(has_fma=True, index_dtype=_index_dtype(kernel)))

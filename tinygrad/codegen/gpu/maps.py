@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.gpu.threads import Launch, if_below
+from tinygrad.codegen.gpu.threads import Grid, if_below
 from tinygrad.codegen.gpu.tuning import (
     BUSY_THREADS,
     COALESCED,
@@ -59,7 +59,7 @@ def neighbours(kernel: Kernel, plan: MapPlan, target: GpuTarget) -> Iterator[Map
 
 def _for_points(
     em: Emitter, plan: MapPlan, count: int, body: Callable[[Index], object], rounds: int = 1
-) -> Launch:
+) -> Grid:
     size, each = plan.group_size, plan.per_thread
 
     def group(number: Index, thread: Index) -> None:
@@ -67,17 +67,17 @@ def _for_points(
             em, each, each, lambda i: if_below(em, (number * each + i) * size + thread, count, body)
         )
 
-    return Launch(ceil_div(count, size * each), size, group, rounds)
+    return Grid(ceil_div(count, size * each), size, group, rounds)
 
 
-def emit_map(em: Emitter, plan: MapPlan, target: GpuTarget) -> Launch:
+def emit_map(em: Emitter, plan: MapPlan, target: GpuTarget) -> Grid:
     axes, stores = em.kernel.outer, em.kernel.stores
     return _for_points(
         em, plan, extent(axes), lambda point: Site(em, point_of(point, axes)).store(stores)
     )
 
 
-def emit_scatter(em: Emitter, plan: MapPlan, target: GpuTarget) -> Launch:
+def emit_scatter(em: Emitter, plan: MapPlan, target: GpuTarget) -> Grid:
     """A thread walks the inner axis in order. The scheduler keeps it short, or removes it."""
     (store,), outer = em.kernel.stores, em.kernel.outer
     spans = [Span.whole(axis) for axis in em.kernel.inner]
@@ -93,7 +93,7 @@ def emit_scatter(em: Emitter, plan: MapPlan, target: GpuTarget) -> Launch:
     return _for_points(em, plan, extent(outer), row)
 
 
-def emit_sort(em: Emitter, plan: MapPlan, target: GpuTarget) -> Launch:
+def emit_sort(em: Emitter, plan: MapPlan, target: GpuTarget) -> Grid:
     """A stable merge sort, one launch per doubling, between the two halves of the workspace.
 
     Each element finds its rank in the neighbouring run by binary search, and so its new place.

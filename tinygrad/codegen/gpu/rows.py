@@ -14,7 +14,7 @@ from tinygrad.codegen import elementwise
 from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.gpu.threads import Launch, below
+from tinygrad.codegen.gpu.threads import Grid, below
 from tinygrad.codegen.gpu.tuning import (
     BUSY_THREADS,
     COALESCED,
@@ -153,7 +153,7 @@ def _launch(em: Emitter, plan: RowPlan) -> tuple[int, int]:
     return ceil_div(extent(em.kernel.outer), plan.rows), plan.rows * plan.team
 
 
-def emit_reduction(em: Emitter, plan: RowPlan, target: GpuTarget) -> Launch:
+def emit_reduction(em: Emitter, plan: RowPlan, target: GpuTarget) -> Grid:
     b, kernel, length = em.builder, em.kernel, extent(em.kernel.inner)
 
     def group(number: Index, thread: Index) -> None:
@@ -186,10 +186,10 @@ def emit_reduction(em: Emitter, plan: RowPlan, target: GpuTarget) -> Launch:
             team.has_row & member.eq(0), lambda: Site(em, team.position, known=known).store(stores)
         )
 
-    return Launch(*_launch(em, plan), group)
+    return Grid(*_launch(em, plan), group)
 
 
-def emit_scan(em: Emitter, plan: RowPlan, target: GpuTarget) -> Launch:
+def emit_scan(em: Emitter, plan: RowPlan, target: GpuTarget) -> Grid:
     """The team scans one stretch of the row at a time, by doubling, and carries the total on."""
     b, (store,), (axis,) = em.builder, em.kernel.stores, em.kernel.inner
     combiner, dtype = store.value.arg, widened(store.value.dtype)
@@ -219,7 +219,7 @@ def emit_scan(em: Emitter, plan: RowPlan, target: GpuTarget) -> Launch:
 
         b.loop(0, stretches, stretch, [b.const(identity(combiner, dtype), dtype)])
 
-    return Launch(*_launch(em, plan), group)
+    return Grid(*_launch(em, plan), group)
 
 
 REDUCTION = Family(set(Anchor), RowPlan, plan_rows, neighbours, emit_reduction, plain_rows)

@@ -14,7 +14,7 @@ from tinygrad.uop.index import Index
 
 
 @dataclass(frozen=True)
-class Launch:
+class Grid:
     """How to run a kernel, and the code of one workgroup, given its number and the thread's."""
 
     groups: int

@@ -23,7 +23,7 @@ from tinygrad.codegen.cpu import driver as cpu
 from tinygrad.codegen.gpu import driver as gpu
 from tinygrad.compiler.beam.contents import CannotSearch
 from tinygrad.compiler.beam.scratch import Scratch
-from tinygrad.compiler.kernels import CompiledKernel, Record, Trial
+from tinygrad.compiler.kernels import CompiledKernel, KernelInfo, Trial
 from tinygrad.runtime.interface import Compiler, Source
 from tinygrad.schedule.spec import Kernel
 from tinygrad.target import CpuTarget
@@ -38,7 +38,7 @@ MIN_SECONDS = 3e-6  # below this, a kernel's time is mostly that of its launch
 FULL_BUDGET_SECONDS = 1e-4  # a shorter kernel gets a share of the budget, in proportion
 
 Choice: TypeAlias = tuple[Any, int]  # a plan, and its threads on a CPU: 0 for the default rule's
-Generate: TypeAlias = Callable[[Kernel, str, str, Any, Any, int], tuple[Record, Source]]
+Generate: TypeAlias = Callable[[Kernel, str, str, Any, Any, int], tuple[KernelInfo, Source]]
 
 clock = time.monotonic
 
@@ -165,6 +165,6 @@ class Search:
         self.trials.append((self.default.kernel.record.plan, self.seconds, self.seconds, "default"))
 
 
-def _launch_of(record: Record) -> tuple[bytes, int, int]:
+def _launch_of(record: KernelInfo) -> tuple[bytes, int, int]:
     """Different plans may come to the very same thing."""
     return record.compressed_source, record.items, record.threads

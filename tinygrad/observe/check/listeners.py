@@ -16,8 +16,8 @@ from tinygrad.lazy.history import is_held
 from tinygrad.lazy.realize import Job, planned
 from tinygrad.observe.check.program import CheckedProgram
 from tinygrad.uop import origins
+from tinygrad.uop.graph_key import pending
 from tinygrad.uop.node import UOp
-from tinygrad.uop.structure import pending
 
 _listeners = Listeners()
 _written: WeakSet[UOp] = WeakSet()

@@ -21,9 +21,9 @@ from tinygrad.program.cache import program_for
 from tinygrad.program.interpreter import Array, load
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.uop import build
+from tinygrad.uop.graph_key import key_of, pending
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
-from tinygrad.uop.structure import pending, structure_of
 from tinygrad.uop.symbol import Symbol, expression_of, largest
 from tinygrad.uop.watched import Watched
 
@@ -43,7 +43,7 @@ class CheckedProgram(Program):
         results: Sequence[UOp],
         take_back: Callable[[UOp, Collection[UOp]], None],
     ) -> None:
-        super().__init__(real.structure, {})
+        super().__init__(real.graph_key, {})
         self.kernels, self._take_back = real.kernels, take_back
         self._real, self._real_inputs = real, len(inputs)
         self._nodes, self._checked = nodes, list(results)
@@ -57,7 +57,7 @@ class CheckedProgram(Program):
         self._probe_inputs: list[UOp] = []
         if self._watched:
             probed = [build.on_device(x, x.device or settings().DEV) for x in self._watched]
-            probe, self._probe_inputs = structure_of(pending(probed), probed, {})
+            probe, self._probe_inputs = key_of(pending(probed), probed, {})
             self._probe = program_for(probe)
         # True sizes come as scalars, which a replay works out again as it does all others.
         sizes: list[int | Symbol] = [size for node in nodes for size in node.shape]

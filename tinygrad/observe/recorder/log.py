@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tinygrad.compiler.kernels import Record
+from tinygrad.compiler.kernels import KernelInfo
 from tinygrad.observe.recorder.ledger import Ledger
 from tinygrad.observe.recorder.sites import Site
 from tinygrad.program.base import Program
@@ -45,7 +45,7 @@ class Log:
         self.began = perf_counter()
         self.memory = Ledger()
         self.kernels: dict[tuple[str, str], Total] = defaultdict(Total)  # by device and key
-        self.records: dict[tuple[str, str], tuple[Record, Runtime]] = {}
+        self.records: dict[tuple[str, str], tuple[KernelInfo, Runtime]] = {}
         self.sites: dict[Site | None, Total] = defaultdict(Total)
         self.first: list[Event] = []
         self.last: deque[Event] = deque()

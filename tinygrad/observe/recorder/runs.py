@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from tinygrad.compiler.kernels import CompiledKernel
 from tinygrad.config import settings
-from tinygrad.jit.replay import Capture, Launch
+from tinygrad.jit.replay import BoundProgram, Capture
 from tinygrad.jit.tinyjit import replaying, traced
 from tinygrad.lazy import realize
 from tinygrad.observe.check.program import CheckedProgram
@@ -33,7 +33,7 @@ from tinygrad.program.sharded import ShardedProgram
 from tinygrad.program.stages import StagedProgram
 from tinygrad.runtime.interface import Buffer, Compiler
 from tinygrad.uop import origins
-from tinygrad.uop.structure import Structure, origins_in
+from tinygrad.uop.graph_key import GraphKey, origins_in
 
 MAX_CAPTURES = 4096
 
@@ -43,7 +43,7 @@ class _Caller:
 
     def __init__(self) -> None:
         self.sites = Sites()
-        self.realizing: tuple[Structure | None, Origins] = None, ()  # the latest graph
+        self.realizing: tuple[GraphKey | None, Origins] = None, ()  # the latest graph
         self.stages: Iterator[tuple[Origins, str | None]] | None = None
         self.timed: list[Timed] = []
         # By the id of a launch's `reads`, which is held here, and which rebound copies share.
@@ -85,7 +85,7 @@ os.register_at_fork(after_in_child=_detach_all)
 
 @listeners.on(realize.planned)
 def _note_origins(job: realize.Job) -> None:
-    _caller.realizing = job.program.structure, origins_in(job.nodes, job.outputs)
+    _caller.realizing = job.program.graph_key, origins_in(job.nodes, job.outputs)
 
 
 @listeners.on(replaying)
@@ -107,23 +107,23 @@ def _who_runs(program: Program) -> tuple[Origins, str | None]:
     if launch is not None:
         known, jit = launch.origins, now.jit
     else:
-        structure, known = _caller.realizing
-        known = known if structure == program.structure else ()
+        graph_key, known = _caller.realizing
+        known = known if graph_key == program.graph_key else ()
     # For a capture from before the recording, or a probe of CHECK, the calling line stands in.
-    return known or (origins.here(),) * len(program.structure.nodes), jit
+    return known or (origins.here(),) * len(program.graph_key.nodes), jit
 
 
-def _launch_of(program: Program) -> Launch | None:
+def _launch_of(program: Program) -> BoundProgram | None:
     """A replay runs others too, for its inputs. Under CHECK, its own program is a wrapper."""
     launch = now.launch
-    return launch if launch and launch.program.structure is program.structure else None
+    return launch if launch and launch.program.graph_key is program.graph_key else None
 
 
 def _name(jit: object) -> str:
     return getattr(jit, "__qualname__", "a jitted function").rpartition("<locals>.")[2]
 
 
-def _site_of_replay(launch: Launch, program: Program) -> Site | None:
+def _site_of_replay(launch: BoundProgram, program: Program) -> Site | None:
     captures = _caller.captures
     if (found := captures.get(id(launch.reads))) is None:
         if len(captures) > MAX_CAPTURES:
@@ -187,7 +187,7 @@ def _note_trace(function: object, start: float, capture: Capture | None) -> None
 
 @listeners.on(building)
 def _note_compile(
-    structure: Structure, runtime: Compiler, kernels: dict[str, CompiledKernel], is_cached: bool
+    graph_key: GraphKey, runtime: Compiler, kernels: dict[str, CompiledKernel], is_cached: bool
 ) -> Iterator[None]:
     was_busy, now.is_busy = now.is_busy, True  # what a search copies is not the user's doing
     start = perf_counter()
@@ -195,7 +195,7 @@ def _note_compile(
         yield
     finally:
         now.is_busy, count = was_busy, f"{len(kernels)} kernel" + "s" * (len(kernels) != 1)
-        source = "the cache gave" if is_cached else f"{len(structure.nodes)} nodes to"
+        source = "the cache gave" if is_cached else f"{len(graph_key.nodes)} nodes to"
         label = f"{source} {count}"
         if not is_paused():
             note(("compile", runtime.name, start, perf_counter(), label, ()))

@@ -17,13 +17,13 @@ class Site:
     """It does not hold the program, which would keep code loaded and packed weights alive."""
 
     def __init__(self, program: Program, origins: Origins, jit: str | None) -> None:
-        self.structure, self.settings = program.structure, program.settings
+        self.graph_key, self.settings = program.graph_key, program.settings
         self.runtime = program.runtimes[0]
         self.kernels = [(kernel.key, kernel.record) for kernel in program.kernels]
         self.origins = origins
         self.jit = jit  # the name of the jitted function
         self.is_from_earlier = False  # it was captured before the recording began
-        self.fresh = [j for j in range(len(self.structure.outputs)) if j not in program.in_place]
+        self.fresh = [j for j in range(len(self.graph_key.outputs)) if j not in program.in_place]
 
     def origin_at(self, position: int) -> Origin | None:
         return self.origins[position] if position < len(self.origins) else None
@@ -36,7 +36,7 @@ class Sites:
 
     def find(self, program: Program, origins: Origins, jit: str | None) -> Site | None:
         """None once there are too many."""
-        key = (id(program.structure), origins, jit)  # the site keeps the structure alive
+        key = (id(program.graph_key), origins, jit)  # the site keeps the structure alive
         site = self._known.get(key)
         if site is None and len(self._known) < MAX_SITES and self._nodes < MAX_NODES:
             site = self._known[key] = Site(program, origins, jit)

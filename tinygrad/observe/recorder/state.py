@@ -6,7 +6,7 @@ import threading
 
 from tinygrad.config import settings
 from tinygrad.events import Listeners
-from tinygrad.jit.replay import Launch
+from tinygrad.jit.replay import BoundProgram
 from tinygrad.observe.recorder.log import Event, Log
 
 listeners = Listeners()
@@ -14,7 +14,7 @@ logs: list[Log] = []
 
 
 class _Now(threading.local):
-    launch: Launch | None = None  # the replay in progress
+    launch: BoundProgram | None = None  # the replay in progress
     jit = ""  # the name of its function
     is_busy = False  # an event is in progress, and what it does on the way is no event itself
     is_copying = False  # within one device

@@ -9,7 +9,7 @@ from __future__ import annotations
 from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.gpu.threads import Launch
+from tinygrad.codegen.gpu.threads import Grid
 from tinygrad.codegen.gpu.tiles.blocks import Blocks, Factor, factors_of
 from tinygrad.codegen.gpu.tiles.plan import TilePlan, plan_tiles, tile_neighbours
 from tinygrad.codegen.loops import point_of
@@ -18,7 +18,7 @@ from tinygrad.target import GpuTarget
 from tinygrad.uop.index import Index
 
 
-def emit_tiles(em: Emitter, plan: TilePlan, target: GpuTarget) -> Launch:
+def emit_tiles(em: Emitter, plan: TilePlan, target: GpuTarget) -> Grid:
     b, (down, across) = em.builder, plan.threads
     axes = plan.product.row_axes, plan.product.column_axes
     rows, columns = factors = [
@@ -62,7 +62,7 @@ def emit_tiles(em: Emitter, plan: TilePlan, target: GpuTarget) -> Launch:
         )
         blocks.finish(here, blocks.accumulate(here, thread, multiply, zeros), runs[1], place)
 
-    return Launch(extent(blocks.grid), blocks.group_size, group)
+    return Grid(extent(blocks.grid), blocks.group_size, group)
 
 
 TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, tile_neighbours, emit_tiles)

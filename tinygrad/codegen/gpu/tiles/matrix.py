@@ -12,7 +12,7 @@ import itertools
 from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.family import Family
-from tinygrad.codegen.gpu.threads import Launch
+from tinygrad.codegen.gpu.threads import Grid
 from tinygrad.codegen.gpu.tiles.blocks import Blocks, Factor, factors_of
 from tinygrad.codegen.gpu.tiles.plan import WARP, MatrixPlan, matrix_neighbours, plan_matrix
 from tinygrad.codegen.loops import point_of
@@ -22,7 +22,7 @@ from tinygrad.target import GpuTarget
 from tinygrad.uop.index import Index, unravel
 
 
-def emit_matrix(em: Emitter, plan: MatrixPlan, target: GpuTarget) -> Launch:
+def emit_matrix(em: Emitter, plan: MatrixPlan, target: GpuTarget) -> Grid:
     b, axes = em.builder, (plan.product.row_axes, plan.product.column_axes)
     rows, columns = factors = [
         Factor(
@@ -76,7 +76,7 @@ def emit_matrix(em: Emitter, plan: MatrixPlan, target: GpuTarget) -> Launch:
         zeros = [b.const(0, FLOAT32)] * (4 * down * across)
         blocks.finish(here, blocks.accumulate(here, thread, multiply, zeros), 2, place)
 
-    return Launch(extent(blocks.grid), blocks.group_size, group)
+    return Grid(extent(blocks.grid), blocks.group_size, group)
 
 
 MATRIX = Family({Anchor.CONTRACT}, MatrixPlan, plan_matrix, matrix_neighbours, emit_matrix)

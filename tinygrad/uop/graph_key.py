@@ -16,11 +16,13 @@ from tinygrad.uop.padding import pad_to_bounds
 from tinygrad.uop.symbol import Symbol, is_symbolic
 
 
-class Structure(NamedTuple):
+class GraphKey(NamedTuple):
     nodes: tuple[tuple[Any, ...], ...]  # (op, arg, shape, dtype, device, *the sources' positions)
     outputs: tuple[int, ...]
     donors: tuple[tuple[int, int], ...]  # (output, an input that it may overwrite)
-    steady: tuple[int, ...] = ()  # the inputs that will probably be the same at the next run
+    constant_inputs: tuple[
+        int, ...
+    ] = ()  # the inputs that will probably be the same at the next run
 
     @property
     def inputs(self) -> int:
@@ -61,12 +63,12 @@ def pending(roots: Sequence[UOp]) -> list[UOp]:
     return found
 
 
-def structure_of(
+def key_of(
     nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
-) -> tuple[Structure, list[UOp]]:
+) -> tuple[GraphKey, list[UOp]]:
     """Also gives the input nodes. `donors` maps outputs to the nodes that they replace."""
     if Symbol.in_use and is_symbolic([size for node in nodes for size in node.shape]):
-        return _padded_structure(nodes, outputs, donors)
+        return _padded_key(nodes, outputs, donors)
     positions: dict[UOp, int] = {}
     inputs: list[UOp] = []
     entries: list[tuple[Any, ...]] = []
@@ -82,7 +84,7 @@ def structure_of(
             sources = map(position_of, node.src)
             entries.append((op, node.arg, node.shape, node.dtype, node.device, *sources))
     pairs = _donor_pairs(inputs, outputs, donors) if donors else ()
-    return Structure(tuple(entries), tuple(map(positions.__getitem__, outputs)), pairs), inputs
+    return GraphKey(tuple(entries), tuple(map(positions.__getitem__, outputs)), pairs), inputs
 
 
 def _donor_pairs(
@@ -97,9 +99,9 @@ def _donor_pairs(
     )
 
 
-def _padded_structure(
+def _padded_key(
     nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
-) -> tuple[Structure, list[UOp]]:
+) -> tuple[GraphKey, list[UOp]]:
     fixed, results = _padded(nodes, outputs)
     originals = {new: old for old, new in fixed.items() if new.op is BUFFER}
     pairs = {
@@ -107,8 +109,8 @@ def _padded_structure(
         for node, result in zip(outputs, results, strict=True)
         if donors.get(node) in fixed
     }
-    structure, inputs = structure_of(pending(results), results, pairs)
-    return structure, [originals.get(node, node) for node in inputs]
+    graph_key, inputs = key_of(pending(results), results, pairs)
+    return graph_key, [originals.get(node, node) for node in inputs]
 
 
 def _padded(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[dict[UOp, UOp], list[UOp]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
-class Recipe(NamedTuple):
+class CallList(NamedTuple):
     calls: list[tuple[str, tuple[tuple[int, int], ...]]]  # a kernel's cache key, and its arguments
     arena_bytes: int
     in_place: dict[int, int]  # output -> the input whose buffer it takes over
