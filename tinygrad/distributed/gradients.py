@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from tinygrad.config import no_grad
 from tinygrad.distributed import collectives, job
+from tinygrad.distributed.averaged import is_average, note_average
 from tinygrad.distributed.buckets import buckets_of, topic_of
 from tinygrad.dtype import widened
 from tinygrad.lazy.cell import tracing
@@ -16,12 +17,8 @@ from tinygrad.lazy.realize import realize
 from tinygrad.nn import checks
 from tinygrad.nn.optim.clipping import around_clipping
 from tinygrad.tensor import Tensor
-from tinygrad.uop.node import UOp
 
 replicated: WeakValueDictionary[int, Tensor] = WeakValueDictionary()  # parameters, by their ids
-# Values that are the same on every rank. A replay that writes one in place changes its serial.
-# This only saves work: to average an average changes nothing.
-_averages: WeakKeyDictionary[UOp, int] = WeakKeyDictionary()
 
 
 def average_gradients(parameters: Iterable[Tensor]) -> None:
@@ -56,7 +53,7 @@ def average(params: Sequence[Tensor]) -> None:
             end = start + param.numel()
             param.grad = mean if len(bucket) == 1 else mean[start:end].reshape(param.shape).clone()
             start = end
-            _note_average(param)
+            note_average(param)
 
 
 def _packed(grads: Sequence[Tensor]) -> Tensor:
@@ -83,7 +80,7 @@ def unaveraged(params: Sequence[Tensor]) -> dict[int, Tensor]:
     A gradient that only other ranks have counts as zeros here. A trace cannot ask about that,
     since the other ranks may be replaying.
     """
-    numbers = {n for n, p in enumerate(params) if p.grad is not None and not _is_average(p.grad)}
+    numbers = {n for n, p in enumerate(params) if p.grad is not None and not is_average(p.grad)}
     if tracing.active is None:
         asked = f"the averaging of the gradients of {len(params)} parameters"
         numbers = numbers.union(*job.link().share(asked, numbers))
@@ -95,15 +92,6 @@ def unaveraged(params: Sequence[Tensor]) -> dict[int, Tensor]:
     return grads
 
 
-def _is_average(grad: Tensor) -> bool:
-    return _averages.get(grad._value) == grad._value.serial
-
-
-def _note_average(param: Tensor) -> None:
-    if param.grad is not None:
-        _averages[param.grad._value] = param.grad._value.serial
-
-
 @contextlib.contextmanager
 def _averaged_for_clipping(params: list[Tensor]) -> Iterator[None]:
     if shared := [param for param in params if id(param) in replicated]:
@@ -111,7 +99,7 @@ def _averaged_for_clipping(params: list[Tensor]) -> Iterator[None]:
     yield
     if len(shared) == sum(p.grad is not None or id(p) in replicated for p in params):
         for param in shared:  # all ranks scaled them by the same factor
-            _note_average(param)
+            note_average(param)
 
 
 around_clipping.append(_averaged_for_clipping)

@@ -36,7 +36,7 @@ class Role(Enum):
 _OURS = words(
     "codegen compiler config device dtype errors events gradient jit lazy mesh observe program "
     "runtime schedule target tensor transforms uop variable viz support.exiting support.free_list "
-    "support.interrupts support.terminal distributed.calls "
+    "support.interrupts support.terminal distributed.averaged distributed.calls "
     "distributed.collectives distributed.faults distributed.job distributed.link"
 )
 _STATEFUL = frozenset((("tinygrad.config", "getenv"), ("tinygrad.program.counters", "reset")))

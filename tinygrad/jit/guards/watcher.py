@@ -22,8 +22,10 @@ from tinygrad.lazy.cell import Cell
 from tinygrad.uop.symbol import Symbol
 
 UNWATCHED = Obstacle("ran while a debugger had the trace hook")
-# Python calls these by itself, to clean up, to import, to copy or to print.
-_AUTOMATIC_MODULES = ("weakref", "_weakrefset", "importlib", "copyreg", "codecs", "encodings")
+# Python calls these by itself: to clean up, import, copy, print, or make a named tuple.
+_AUTOMATIC_MODULES = (
+    *("weakref", "_weakrefset", "importlib", "copyreg", "codecs", "encodings", "namedtuple_"),
+)
 _AUTOMATIC_NAMES = ("__del__", "write", "flush")
 _THREADS = "hands work to another thread", "Do that outside the function"
 
