@@ -4,13 +4,15 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 EXTRAS ?=
+PART := quick
 WITH_EXTRAS := $(EXTRAS:%=$(VENV)/.installed-%)
 
-.PHONY: help demo test test-ops lint docs bench check-gpu
+.PHONY: help demo test test-all test-ops lint docs bench check-gpu
 
 help:
 	@echo 'make demo [TEXT=file]    train a small transformer and print a sample'
-	@echo 'make test [ARGS=...]     run the tests; EXTRAS="opencl cuda mpi" first installs those'
+	@echo 'make test [ARGS=...]     run a quick sample of the tests; PART=rest runs the others'
+	@echo 'make test-all            run all tests; EXTRAS="opencl cuda mpi" first installs those'
 	@echo 'make test-ops            run the whole table of ops on every device'
 	@echo 'make lint                run ruff, mypy and import-linter'
 	@echo 'make docs                build the manual and the API reference into build/site'
@@ -22,6 +24,9 @@ demo: $(VENV)/.installed
 	@$(BIN)/python examples/train_gpt.py $(ARGS) $(if $(TEXT),-- "$$TEXT")
 
 test: $(VENV)/.installed-test $(WITH_EXTRAS)
+	$(BIN)/python -m pytest -n auto -rfEs --part=$(PART) $(ARGS)
+
+test-all: $(VENV)/.installed-test $(WITH_EXTRAS)
 	$(BIN)/python -m pytest -n auto -rfEs $(ARGS)
 
 test-ops: $(VENV)/.installed-test $(WITH_EXTRAS)

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +19,25 @@ os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 def pytest_addoption(parser):
     explanation = "run the whole table of ops on every device, not a sample of it"
     parser.addoption("--everywhere", action="store_true", help=explanation)
+    explanation = "run only a quick sample of the tests, or only the others"
+    parser.addoption("--part", choices=("quick", "rest"), help=explanation)
 
 
 def pytest_configure(config):
     explanation = "without --everywhere, runs only where is_chosen(**parameters) is true"
     config.addinivalue_line("markers", f"sampled(is_chosen): {explanation}")
+    config.addinivalue_line("markers", "slow: has no case in --part=quick")
+
+
+def quick_sample(items):
+    """About the square root of each test's cases, chosen by a checksum of their names."""
+    cases = defaultdict(list)
+    for item in items:
+        if not item.get_closest_marker("slow"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+    for own in cases.values():
+        own.sort(key=lambda item: zlib.crc32(item.nodeid.encode()))
+        yield from own[: round(len(own) ** 0.5)]
 
 
 def pytest_collection_modifyitems(config, items):
@@ -31,6 +47,9 @@ def pytest_collection_modifyitems(config, items):
 
     if not config.getoption("--everywhere"):
         items[:] = filter(is_wanted, items)
+    if part := config.getoption("--part"):
+        quick = set(quick_sample(items))
+        items[:] = [item for item in items if (item in quick) == (part == "quick")]
 
 
 @pytest.fixture(autouse=True)

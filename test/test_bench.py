@@ -68,6 +68,7 @@ def run_bench(*arguments, **environment):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_a_row_runs_and_agrees_with_numpy_and_a_missing_driver_is_skipped(tmp_path):
     arguments = ["--matmul", "37x41x43", "--engines", "CPU,numpy,CUDA"]
     output = run_bench(*arguments, "--results", tmp_path / "results.json", CUDA_VISIBLE_DEVICES="")
@@ -75,6 +76,7 @@ def test_a_row_runs_and_agrees_with_numpy_and_a_missing_driver_is_skipped(tmp_pa
     assert "CUDA: skipped: device CUDA: " in output
 
 
+@pytest.mark.slow
 def test_the_baseline_has_one_thread_per_output_and_the_same_answer(opencl, monkeypatch, capfd):
     monkeypatch.setenv("DEBUG", "3")
     row = GpuMatmul(64, 48, 80)

@@ -47,6 +47,7 @@ def assert_fails_with_one_line(result, *phrases):
         assert phrase in line
 
 
+@pytest.mark.slow
 def test_gpt_beats_the_bigram_model_and_writes_its_words(tmp_path):
     path = tmp_path / "my text.txt"
     path.write_text(TEXT)
@@ -57,6 +58,7 @@ def test_gpt_beats_the_bigram_model_and_writes_its_words(tmp_path):
     assert np.mean([word in TEXT.split() for word in generated.split()]) > 0.7
 
 
+@pytest.mark.slow
 def test_gpt_repeats_for_a_seed_on_the_shortest_text_allowed(tmp_path):
     path = tmp_path / "short.txt"
     path.write_text(TEXT[: train_gpt.MIN_CHARACTERS])
@@ -117,6 +119,7 @@ def write_stripes(folder, prefix, count):
         (folder / f"{prefix}-{name}-ubyte").write_bytes(header + array.tobytes())
 
 
+@pytest.mark.slow
 def test_cnn_learns_to_tell_stripes_apart(tmp_path):
     write_stripes(tmp_path, "train", 300)
     write_stripes(tmp_path, "t10k", 130)
@@ -130,6 +133,7 @@ def test_cnn_explains_a_missing_folder_in_one_line(tmp_path):
     assert_fails_with_one_line(result, f"no folder {tmp_path / 'absent'}")
 
 
+@pytest.mark.slow
 def test_pinn_finds_the_solution_and_plots_it(tmp_path):
     result = run("pinn.py", "--steps", 1500, "--out", tmp_path / "u.png")
     assert figure(result, "largest error") < 0.01
@@ -145,6 +149,7 @@ def test_the_exact_oscillation_solves_the_equation():
     assert (u[0], velocity[0]) == pytest.approx((1, 0), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_vae_draws_new_stripes_at_the_heights_that_it_saw(tmp_path):
     write_stripes(tmp_path, "train", 300)
     write_stripes(tmp_path, "t10k", 130)
@@ -176,6 +181,7 @@ def call(monkeypatch, example, *arguments):
         pytest.param(pinn, [], id="pinn"),
     ],
 )
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch, example, options):
     Path("text.txt").write_text(TEXT)
     write_stripes(tmp_path, "train", 300)

@@ -15,20 +15,24 @@ def test_collectives(launcher):
     launcher.check(3, "collectives.py")
 
 
+@pytest.mark.slow
 def test_collectives_between_a_gpu_and_a_cpu(launcher, opencl):
     launcher.check(2, "collectives.py", opencl)
 
 
+@pytest.mark.slow
 def test_training(launcher, tmp_path):
     launcher.check(3, "training.py", tmp_path)
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.slow
 def test_steps_equal_those_of_one_process(launcher, ranks, tmp_path):
     status, output = launcher.run(ranks, "training.py", tmp_path, "compiled_steps", "memory")
     assert status == 0 and output.count("passed 2 checks") == ranks, output
 
 
+@pytest.mark.slow
 def test_the_example_resumes_with_another_number_of_ranks(launcher, tmp_path):
     (text := tmp_path / "text").write_text("the cat sat on the mat, and the rat ate it.\n" * 20)
 

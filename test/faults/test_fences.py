@@ -30,6 +30,7 @@ def named(names, tails):
 
 
 @pytest.mark.parametrize(("name", "tail"), [("CPU", 1), ("C", 15), ("CPU-neon", 7)])
+@pytest.mark.slow
 def test_every_kind_of_plan_is_right_and_stays_within_its_buffers(name, tail):
     harness = harness_for(name)
     assert harness.faults(cases(tail)) == []

@@ -43,11 +43,13 @@ FEW_OF_LAZY = {
 
 
 @pytest.mark.parametrize("name", READS)
+@pytest.mark.slow
 def test_a_large_buffer_is_read_exactly(cpu_device, name):
     read, wanted = READS[name]
     assert read(sparse()).tolist() == wanted
 
 
+@pytest.mark.slow
 def test_a_large_matrix_is_reduced_exactly():
     x = sparse()
     assert x.reshape(8, -1).sum(1).tolist() == [3, 0, 0, 0, 0, 0, 0, 11]
@@ -76,6 +78,7 @@ def test_the_sum_of_a_large_lazy_value_is_exact(cpu_device):
     assert Tensor([1, 2, 3], dtype="int8").expand(2**30, 3).sum().item() == 6 * 2**30
 
 
+@pytest.mark.slow
 def test_results_that_fill_a_large_buffer_are_exact():
     """One test, so that its 2 GiB are never needed twice at once."""
     assert Tensor.ones(SIZE, dtype="bool").cumsum().dtype is dtypes.int64

@@ -74,6 +74,7 @@ def test_an_expression_of_a_hundred_inputs(gpu_device):
     assert GlobalCounters.kernel_count - before <= 5
 
 
+@pytest.mark.slow
 def test_a_tensor_of_300_mib(gpu_device):
     a = np.arange(300 << 18, dtype=np.int32)
     result = (Tensor(a) + 1).realize()

@@ -46,6 +46,7 @@ def restrict(monkeypatch):
     ],
     ids=["small integers", "int64", "either", "subgroups"],
 )
+@pytest.mark.slow
 def test_vulkan_does_without_a_feature(vulkan, restrict, changes, names, absent):
     target, calls = restrict(vulkan, **changes)
     kernel_set.check(*names)

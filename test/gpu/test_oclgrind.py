@@ -46,10 +46,12 @@ def log_of(tmp_path):
 
 
 @pytest.mark.parametrize("names", [PLANS, DTYPES], ids=["plans", "dtypes"])
+@pytest.mark.slow
 def test_the_set_is_clean(log_of, names):
     assert log_of(SCRIPT.format(names=list(names))) == ""
 
 
+@pytest.mark.slow
 def test_pipelined_products_are_clean(log_of):
     source = """
         from dataclasses import replace

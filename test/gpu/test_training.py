@@ -34,6 +34,7 @@ def losses(example, device):
 
 
 @pytest.mark.parametrize("example", [cnn, gpt])
+@pytest.mark.slow
 def test_losses_track_those_on_cpu(gpu_device, example):
     found = losses(example, gpu_device)
     np.testing.assert_allclose(found, losses(example, "CPU"), rtol=1e-3)

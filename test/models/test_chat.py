@@ -238,6 +238,7 @@ def test_lora_learns_a_text_and_its_adapters_are_all_that_changed(tmp_path, run,
     assert "has only 3 tokens" in run(lora.main, text, "--model", tmp_path)[0]
 
 
+@pytest.mark.slow
 def test_an_interrupted_lora_run_resumes_to_the_same_bits(tmp_path, run, monkeypatch):
     tiny.save(tmp_path, "gpt2")
     tiny.save_tokenizer(tmp_path)

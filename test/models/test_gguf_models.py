@@ -156,6 +156,7 @@ def test_llama_3s_frequencies_come_from_a_tensor(tmp_path):
     assert_same_logits(from_pretrained(path), twin)
 
 
+@pytest.mark.slow
 def test_generating_matches_transformers_and_leaves_the_weights_packed(tmp_path):
     twin = twin_of("llama", tie_word_embeddings=True)
     model = from_pretrained(path := convert(tmp_path, twin, "Q4_0"), device="CPU")

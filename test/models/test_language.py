@@ -131,6 +131,7 @@ def test_the_check_leaves_the_references_penalties_on(tmp_path):
     assert all(result.passed for result in results), results
 
 
+@pytest.mark.slow
 def test_a_real_model_matches():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:

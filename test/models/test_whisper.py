@@ -205,6 +205,7 @@ GERMAN_TO_ENGLISH = [[1, 43], [2, TRANSLATE], [3, NO_TIMESTAMPS]]
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_settings_are_followed_as_by_transformers(saved, tmp_path, config, generation, options):
     folder = edited(saved, tmp_path, "config.json", forced_decoder_ids=config, suppress_tokens=[3])
     (folder / "generation_config.json").unlink()

@@ -104,7 +104,7 @@ def test_programs_give_up_their_copies_beyond_the_budget(monkeypatch):
 
 
 def test_a_large_model_keeps_no_copies(monkeypatch):
-    monkeypatch.setattr(pack, "MAX_STEADY_BYTES", 1000)
+    monkeypatch.setattr(pack, "MAX_CONSTANT_BYTES", 1000)
     x, filters = Tensor.ones(1, 17, 10, 10).realize(), Tensor.ones(18, 17, 3, 3).realize()
     jitted, before = TinyJit(lambda x: x.conv2d(filters)), GlobalCounters.mem_used
     assert jitted(x).numpy().min() == 17 * 9

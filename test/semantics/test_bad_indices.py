@@ -127,6 +127,7 @@ def training_run(wrap, place, batches):
 
 @pytest.mark.parametrize("wrap", WRAPS.values(), ids=WRAPS)
 @pytest.mark.parametrize("is_sharded", [False, True])
+@pytest.mark.slow
 def test_a_step_that_meets_a_bad_index_is_as_if_it_had_not_run(wrap, is_sharded, device):
     def place(x, axis):
         return x.shard((device, f"{device}:1"), axis) if is_sharded else x.to(device)

@@ -77,6 +77,7 @@ def test_the_interpreter_sums_a_hundred_million_ones():
         assert Tensor.ones(100_000_007).sum().item() == pytest.approx(100_000_007, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_an_argmax_beyond_32_bits_is_exact(compiled_device):
     """The interpreter would need 16 GiB for the positions alone."""
     position = (Tensor.arange(2**31 + 20) == 2**31 + 15).argmax()

@@ -16,6 +16,7 @@ COUNTS = {"NUMPY": 100, "CPU": 80, "C": 10, "CL": 4, "VULKAN": 15, "CUDA": 15}
 
 
 @pytest.mark.parametrize("jit", [False, True], ids=["lazy", "jitted"])
+@pytest.mark.slow
 def test_programs_match_numpy(device, jit):
     search = Search(device)
     seed = 2 * list(COUNTS).index(device) + jit
@@ -88,6 +89,7 @@ def test_a_resumed_run_repeats_no_program(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("device", "seed", "count"), [("NUMPY", 0, 400), ("CPU", 1, 200)])
+@pytest.mark.slow
 def test_programs_with_python_state_match_plain_execution(device, seed, count):
     search = StateSearch(device)
     failure = search.run(seed, count)

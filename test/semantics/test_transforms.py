@@ -89,6 +89,7 @@ def test_a_checkpoint_changes_no_gradient(device):
         np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_checkpoints_keep_one_block_of_activations_at_a_time():
     with_them, without = (
         schedule_of(*deep_gradients(wrap, 4096, 32, 8)).arena_bytes for wrap in (checkpoint, plain)

@@ -100,6 +100,7 @@ def test_rows_of_a_split_table_arrive_bit_for_bit():
     assert [x[i].numpy().tobytes() for i in range(4)] == [row.tobytes() for row in table]
 
 
+@pytest.mark.slow
 def test_random_numbers_equal_the_unsharded_ones():
     def draws(x):
         Tensor.manual_seed(3)

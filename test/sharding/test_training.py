@@ -78,6 +78,7 @@ def assert_trains_as_on_one_device(kind, count, style, optimizer, wrap):
 @pytest.mark.parametrize("device", ["NUMPY"], indirect=True)
 @pytest.mark.parametrize("style", ["data", "tensor", "split"])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.slow
 def test_every_optimizer_trains_as_on_one_device(device, style, optimizer):
     count = 2 + (len(style) + list(OPTIMIZERS).index(optimizer)) % 3
     for wrap in (TinyJit, lambda step: step):
@@ -87,6 +88,7 @@ def test_every_optimizer_trains_as_on_one_device(device, style, optimizer):
 @pytest.mark.parametrize("device", ["CPU"], indirect=True)
 @pytest.mark.parametrize("style", ["data", "tensor"])
 @pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.slow
 def test_compiled_steps_give_the_loss_and_weights_of_one_device(device, count, style):
     assert_trains_as_on_one_device(device, count, style, "SGD", TinyJit)
 

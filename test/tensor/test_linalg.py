@@ -75,6 +75,7 @@ def test_third_derivatives_match_pytorch(name, reduced):
         np.testing.assert_allclose(found.item(), expected.item(), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_factors_and_their_gradients_are_the_same_under_the_jit():
     def step(x):
         q, r = x.qr()

@@ -102,6 +102,7 @@ AVERAGES = {
 
 
 @pytest.mark.parametrize("name", AVERAGES)
+@pytest.mark.slow
 def test_many_equal_halves_share_a_gradient_of_one(device, name):
     y = AVERAGES[name](x := filled(HALVES, 0.5, "float16").realize())
     assert (y.dtype, y.item()) == (dtypes.float16, 0.5)

@@ -1,6 +1,7 @@
 """Rewriting by rules, and walks that never recurse."""
 
 import numpy as np
+import pytest
 
 from tinygrad import Tensor
 from tinygrad.dtype import FLOAT32
@@ -60,6 +61,7 @@ def test_a_long_chain_is_verified_printed_and_rewritten():
     assert ops_of(rewrite([x], rules)) == [Op.IOTA]
 
 
+@pytest.mark.slow
 def test_a_long_chain_is_differentiated_and_run(device):
     y = x = Tensor(np.arange(3, dtype=np.float32))
     step = Tensor(np.ones(3, np.float32))

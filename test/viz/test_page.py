@@ -58,6 +58,7 @@ def open_product(page, stage):
     page.locator("#stages").get_by_role("link", name=stage).click()
 
 
+@pytest.mark.slow
 def test_the_table_sorts_and_searches_and_a_reload_keeps_both(page, expect):
     rows, calls = page.locator("#kernels tbody tr"), page.locator("#kernels td:nth-child(4)")
     expect(rows).to_have_count(3)
