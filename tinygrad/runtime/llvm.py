@@ -72,7 +72,8 @@ def compile_object(source: str, target: CpuTarget) -> bytes:
 
 def compile_meanwhile(sources: Iterable[str], target: CpuTarget) -> list[bytes]:
     """Compile on a second thread, while this one produces the sources. LLVM allows no third."""
-    # The compiling thread needs the GIL a dozen times for each kernel, if only for a moment.
+    # The compiling thread needs the GIL a dozen times for each kernel, if only for a moment. With
+    # Python's own interval, a small CNN's first step takes 1.43 s on two cores instead of 1.29 s.
     interval, collects = sys.getswitchinterval(), gc.isenabled()
     try:
         gc.disable()  # a finalizer on that thread could wait for a lock that this one holds

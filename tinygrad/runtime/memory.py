@@ -26,8 +26,8 @@ HOST = "CPU, C or NUMPY (the host)"  # they share their memory
 ALIGNMENT = 64
 MAX_IDLE_BYTES = 128 << 20
 MAX_IDLE_SIZES = 512
-MAX_SMALL_BYTES = 256
-MAX_SMALL_SPARES = 256  # of each size, so all of them hold 8 MiB at the very most
+MAX_SMALL_BYTES = 512
+MAX_SMALL_SPARES = 128  # of each size, so all of them hold 16 MiB at the very most
 
 T = TypeVar("T")
 Block = tuple[Bytes, int]  # an aligned array and its address
