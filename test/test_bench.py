@@ -103,6 +103,7 @@ def test_each_cost_row_gives_values(row):
             assert np.isfinite(result.numpy()).all() and result.numpy().any()
 
 
+@pytest.mark.slow
 def test_peak_memory_counts_the_result_and_not_the_inputs():
     gather = options.parse(["cost gather"]).scaling_rows[0]
     assert 4_000_000 <= cost.peak(gather, CPU, 1_000_000) < 8_000_000

@@ -80,6 +80,7 @@ def test_gpt_repeats_for_a_seed_on_the_shortest_text_allowed(tmp_path):
         pytest.param(bytes(2000), "not UTF-8", id="binary"),
     ],
 )
+@pytest.mark.slow
 def test_gpt_explains_a_bad_file_in_one_line(tmp_path, content, phrase):
     path = tmp_path / "input.txt"
     if content is not None:

@@ -89,6 +89,7 @@ def site(request, tmp_path_factory):
     return folder / "site"
 
 
+@pytest.mark.slow
 def test_every_source_and_data_file_is_installed(site):
     assert (site / "tinygrad" / "py.typed").is_file()
     assert files_under(site / "tinygrad") == files_under(ROOT / "tinygrad")

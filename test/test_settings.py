@@ -72,6 +72,7 @@ def test_a_bad_value_in_the_environment_is_named():
 
 
 @pytest.mark.parametrize("level", range(5))
+@pytest.mark.slow
 def test_each_debug_level_adds_to_stderr(level):
     done = run(DEBUG=str(level))
     signs = ["device CPU", "costliest kernels", "plan:", "define "]

@@ -7,6 +7,7 @@ from extra import fuzz
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_a_random_graph_agrees_with_the_interpreter(cpu_device, seed):
     assert fuzz.check(seed, DEV=cpu_device) is None
 

@@ -114,6 +114,7 @@ def test_each_kernel_agrees_with_the_interpreter(cpu_target, name):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_thread_count(cpu_target, name):
     results = []
     for threads in (1, 2, 3):

@@ -17,6 +17,7 @@ from tinygrad import Tensor, nn
         ("early_end", ["rank 0 reached all_reduce (sum) of float32 (3,)", "1 reached the end"]),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_ends_the_job_with_its_cause(launcher, fault, phrases):
     status, output = launcher.run(2, "faults.py", fault)
     assert status != 0

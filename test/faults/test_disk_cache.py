@@ -44,6 +44,7 @@ def folder(tmp_path, monkeypatch):
         yield tmp_path
 
 
+@pytest.mark.slow
 def test_a_warm_start_compiles_nothing_and_damage_heals(cpu_device, run_script, tmp_path):
     def start():
         return run_script(SCRIPT, DEV=cpu_device, CACHE="1", CACHE_DIR=str(tmp_path))
@@ -61,6 +62,7 @@ def test_a_folder_that_cannot_be_made_costs_one_warning(run_python, tmp_path):
     assert (done.stdout.split(), done.stderr.count("Warning")) == (COLD, 1)
 
 
+@pytest.mark.slow
 def test_four_processes_fill_one_cache_at_once(run_script, tmp_path):
     def start(_=None):
         return run_script(SCRIPT, quiet=True, DEV="CPU", CACHE="1", CACHE_DIR=tmp_path / "a/b")

@@ -69,6 +69,7 @@ def press_at_call(number, function):
     ],
     ids=["eager", "trace", "replay", "sharded"],
 )
+@pytest.mark.slow
 def test_an_interrupted_step_has_happened_whole_or_not_at_all(wrap, is_first, devices):
     def fresh():
         step, state = trainer(wrap, devices)

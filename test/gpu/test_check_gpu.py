@@ -48,6 +48,7 @@ def test_only_real_gpus_are_checked(machine, arguments, capsys):
     assert "tests on CL: ok: 1 passed" in output and "tests on VULKAN" not in output
 
 
+@pytest.mark.slow
 def test_software_drivers_are_labelled_and_a_failure_fails_the_run(machine, arguments, capsys):
     assert check_gpu.main([*arguments, "--software"]) == 1
     output = capsys.readouterr().out

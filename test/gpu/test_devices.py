@@ -93,6 +93,7 @@ def test_a_missing_package_is_named_and_nothing_falls_back(name, module):
     )
 
 
+@pytest.mark.slow
 def test_gpu_raises_when_there_is_none(no_drivers):
     source = """
         import pytest

@@ -20,6 +20,7 @@ def needs_nvrtc():
 
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize("name", kernel_set.KERNELS)
+@pytest.mark.slow
 def test_each_kernel_compiles(name, architecture):
     for source in kernel_set.sources(name, "cuda", kernel_set.TYPICAL):
         cubin = nvrtc.compile_cubin(source.text, architecture)

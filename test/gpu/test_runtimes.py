@@ -23,6 +23,7 @@ COUNT_COMPILES = """
 COLD, WARM = ["54.0", "True", "True"], ["54.0", "False", "False"]
 
 
+@pytest.mark.slow
 def test_a_warm_start_compiles_nothing_and_damage_heals(gpu_device, tmp_path):
     def start():
         done = run_python(COUNT_COMPILES, DEV=gpu_device, CACHE="1", CACHE_DIR=str(tmp_path))
@@ -92,6 +93,7 @@ def test_running_out_of_memory_raises_and_harms_nothing(gpu_device, is_temporary
     assert (x + 1).tolist() == [2, 3]
 
 
+@pytest.mark.slow
 def test_vulkan_recovers_when_its_heap_fills_up(vulkan):
     source = """
         import numpy as np, pytest

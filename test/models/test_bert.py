@@ -53,6 +53,7 @@ def expected(reference, *inputs):
 
 
 @pytest.mark.parametrize("inputs", [(IDS,), (IDS, MASK), (IDS, MASK, TYPES)], ids=len)
+@pytest.mark.slow
 def test_hidden_states_match_transformers(saved, inputs):
     folder, reference = saved
     states = from_pretrained(folder)(*map(Tensor, inputs))

@@ -218,6 +218,7 @@ def test_the_chat_example_prints_a_reply(tmp_path, reference, run):
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.slow
 def test_lora_learns_a_text_and_its_adapters_are_all_that_changed(tmp_path, run, family):
     tiny.save(tmp_path, family)
     tiny.save_tokenizer(tmp_path)

@@ -202,6 +202,7 @@ SETTINGS = {  # from the tokens that the model gives without any
 
 
 @pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.slow
 def test_the_checkpoints_settings_apply_as_in_transformers(saved, tmp_path, name):
     plain = tiny.greedy(saved[1], PROMPT, 30)
     model = with_settings(saved, tmp_path, SETTINGS[name](plain))
@@ -234,6 +235,7 @@ def test_a_chat_follows_the_settings(saved, tmp_path):
     assert "".join(Chat(tmp_path, device="NUMPY").reply("hi", None)) == "aaa"
 
 
+@pytest.mark.slow
 def test_with_no_temperature_the_checkpoint_says_how_to_draw(saved, tmp_path):
     def draws(model, *sampling):
         Tensor.manual_seed(0)

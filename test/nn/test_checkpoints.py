@@ -60,6 +60,7 @@ def path(tmp_path):
     return tmp_path / "run.safetensors"
 
 
+@pytest.mark.slow
 def test_a_resumed_run_repeats_bit_for_bit(path, wrap):
     unbroken = Run(0, wrap)
     expected = unbroken.train(7)[3:], unbroken.bits()

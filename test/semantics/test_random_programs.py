@@ -111,6 +111,7 @@ def test_stale_python_state_is_shrunk_to_a_script_that_fails_until_it_is_mended(
     assert len(script.splitlines()) <= 30
 
 
+@pytest.mark.slow
 def test_a_jit_that_never_replays_fails(capsys):
     with Context(JIT=0):
         assert main(["--state", "--device", "NUMPY", "--count", "10"]) == 1

@@ -82,6 +82,7 @@ def plain(body, *args):
     return body(*args)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_changes_no_gradient(device):
     got, wanted = deep_gradients(checkpoint, blocks=2), deep_gradients(plain, blocks=2)
     Tensor.realize(*got, *wanted)
@@ -119,6 +120,7 @@ def test_function_names_its_block_under_debug(capsys):
 
 
 @pytest.mark.parametrize("kind", ["plain", "causal", "bias", "mask"])
+@pytest.mark.slow
 def test_attention_in_blocks_matches_pytorch(device, monkeypatch, kind):
     monkeypatch.setattr(attention, "BLOCK_SCORES", 1)
     monkeypatch.setattr(attention, "MIN_BLOCK_ROWS", 8)

@@ -123,6 +123,7 @@ def test_optimizer_state_is_split_like_its_parameter(device):
 
 
 @pytest.mark.parametrize("device", ["NUMPY"], indirect=True)
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_any_other_mesh(device, tmp_path):
     wanted, step = build(device, 3, "split", "AdamW")
     train(step, range(2))
@@ -138,6 +139,7 @@ def test_a_checkpoint_resumes_on_any_other_mesh(device, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "count"), [("CPU", 2), ("NUMPY", 3)])
+@pytest.mark.slow
 def test_a_llama_split_over_devices_gives_the_same_tokens(tmp_path, kind, count):
     reference, prompt = tiny.save(tmp_path, "qwen2", num_key_value_heads=2 * count - 2), [5, 6, 7]
     model = from_pretrained(tmp_path, device=kind).shard_([f"{kind}:{i}" for i in range(count)])

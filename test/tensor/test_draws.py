@@ -150,6 +150,7 @@ def test_the_extreme_words_stay_within_the_bounds(device, stream_gives, dtype, l
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.slow
 def test_narrow_draws_are_unbiased(device, dtype):
     for low, draw in [
         (0, Tensor.rand),

@@ -30,6 +30,7 @@ def assert_orthonormal_columns(q):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.slow
 def test_hard_matrices_are_factored_to_rounding(dtype):
     a = hard_matrices(20, dtype)[..., :19]
     values = np.linalg.svd(a.astype(np.float64))[1][:, None]
@@ -89,6 +90,7 @@ def test_factors_and_their_gradients_are_the_same_under_the_jit():
             np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_steps_of_an_svd_share_their_kernels(monkeypatch):
     generated, generate = [], compiler.generate
     monkeypatch.setattr(compiler, "generate", lambda *a: generated.append(a) or generate(*a))

@@ -46,6 +46,7 @@ def run_script(folder, viz, code):
         ("import signal; signal.raise_signal(signal.SIGINT)", "interrupted"),
     ],
 )
+@pytest.mark.slow
 def test_the_file_is_written_however_the_program_ends(tmp_path, ending, ended):
     done = run_script(tmp_path, "My Trace.JSON", START + ending)
     assert (done.returncode == 0) == (ended == "normally")

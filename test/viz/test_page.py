@@ -121,6 +121,7 @@ def test_the_graph_says_what_was_fused_and_why_it_was_cut(page, expect):
     expect(page.locator("#name")).to_contain_text("map")
 
 
+@pytest.mark.slow
 def test_the_graph_pans_and_zooms_and_a_reload_keeps_the_place(page, expect):
     page.get_by_role("link", name=VIEWS[1]).click()
     graph, pictures = page.locator("#graph"), []
