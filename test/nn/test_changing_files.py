@@ -1,7 +1,9 @@
 """A value that is taken from a file is the file's as it was loaded, or a clear error."""
 
 import copy
+import itertools
 import os
+import tempfile
 
 import gguf
 import numpy as np
@@ -111,6 +113,30 @@ def test_a_file_that_is_renamed_replaced_or_deleted_still_gives_its_values(saved
     assert fourth.tolist() == VALUES.tolist()
 
 
+@pytest.mark.parametrize("folder", [None, *filter(os.path.isdir, ["/dev/shm"])])
+@pytest.mark.parametrize("mapped", ["before", "after"])
+def test_a_write_through_a_map_is_noticed(folder, mapped):
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        nn.state.safe_save({"w": Tensor.zeros(50_000)}, path := f"{scratch}/weights")
+        if mapped == "before":
+            (memory := np.memmap(path, np.uint8, "r+"))[-4:] = 0  # leaves the page dirty
+        w = nn.state.safe_load(path)["w"]
+        if mapped == "after":
+            assert not (memory := np.memmap(path, np.uint8, "r+"))[-1]
+        memory[-4:] = np.float32([7]).view(np.uint8)
+        with pytest.raises(OSError, match="weights has changed"):
+            w.numpy()
+
+
+def test_checked_reads_give_any_run_of_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_make_writes_stamp", lambda number: False)
+    monkeypatch.setattr(files, "CHECKED_BYTES", 8)
+    (path := tmp_path / "x").write_bytes(data := bytes(range(29)))
+    file = files.FrozenFile(path)
+    for start, end in itertools.combinations_with_replacement(range(30), 2):
+        assert file.read(start, end - start) == data[start:end]
+
+
 def test_loading_waits_for_the_clock_to_leave_the_files_last_change(tmp_path):
     (path := tmp_path / "x").write_bytes(b"new")
     files.FrozenFile(path)
@@ -147,6 +173,7 @@ def test_using_a_loaded_tensor_never_writes_its_file(tmp_path):
 
 
 def test_rows_of_a_loaded_tensor_are_read_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_make_writes_stamp", lambda number: True)
     nn.state.safe_save({"w": Tensor.arange(1 << 18).reshape(-1, 64)}, path := tmp_path / "w")
     w, sizes, plain = nn.state.safe_load(path)["w"], [], files.File.read_into
     monkeypatch.setattr(files.File, "read_into", lambda *a: sizes.append(a[2].size) or plain(*a))

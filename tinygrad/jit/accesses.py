@@ -107,7 +107,7 @@ class _Access:
 
 
 class _TracedStorage(SharedStorage):
-    """The home of the stand-in for an input."""
+    """The storage of the stand-in for an input."""
 
     def __init__(self, accesses: Accesses, number: int, proxy: Cell, kind: str) -> None:
         self._accesses, self.is_frozen = accesses, kind == LOADED

@@ -26,14 +26,14 @@ from tinygrad.uop.node import Shape, UOp, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.symbol import is_symbolic
 
-_loaded: WeakKeyDictionary[LoadedHome, FrozenFile] = WeakKeyDictionary()
+_loaded: WeakKeyDictionary[LoadedStorage, FrozenFile] = WeakKeyDictionary()
 _waiting: WeakSet[Deferred] = WeakSet()  # the reads that ops have been given
 _independent: WeakSet[UOp] = WeakSet()  # pending nodes that are known to wait for no file
 
 
-class LoadedHome(MemoryStorage):
+class LoadedStorage(MemoryStorage):
     def attach(self, node: UOp) -> None:
-        """A write takes the tensor out of its home, and this is then its old value."""
+        """A write takes the tensor out of its file, and this is then its old value."""
         node.buffer = Deferred(self.memory, region_of(node.shape, ()), storage(node.dtype))
 
     def read(self, cell: Cell) -> UOp:
@@ -70,7 +70,7 @@ def open_loaded(
     file: FrozenFile, offset: int, shape: Shape, dtype: DType
 ) -> tuple[UOp, MemoryStorage]:
     node = buffer_node(None, shape, dtype, f"DISK:{file.path}")
-    _loaded[shared := LoadedHome(FileBytes(file, offset, node.nbytes))] = file
+    _loaded[shared := LoadedStorage(FileBytes(file, offset, node.nbytes))] = file
     return node, shared
 
 

@@ -45,12 +45,8 @@ def is_held(node: UOp) -> bool:
 
 def forget(node: UOp, reason: str | None = None) -> None:
     """Make a realized node a plain buffer, which frees all that only it kept alive."""
-    node.op, node.src, node.arg, node.gradient_error = (
-        BUFFER,
-        (),
-        None,
-        node.gradient_error or reason,
-    )
+    node.op, node.src, node.arg = BUFFER, (), None
+    node.gradient_error = node.gradient_error or reason
 
 
 def check_history(name: str, nodes: Sequence[UOp], targets: Collection[UOp]) -> None:

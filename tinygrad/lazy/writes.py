@@ -31,10 +31,8 @@ class Before(NamedTuple):
     is_of_step: bool  # the writes of a training step stand or fall together
 
     def restore(self, cell: Holder) -> None:
-        self.node.owner, self.node.gradient_error = (
-            None,
-            self.gradient_error,
-        )  # with no owner, the very node is held
+        self.node.owner = None  # so that the very node is held
+        self.node.gradient_error = self.gradient_error
         cell._hold(self.node)
 
 

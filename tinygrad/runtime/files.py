@@ -5,9 +5,13 @@ Touching a map beyond the end of a file that another program has cut short kills
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import math
 import os
+import sys
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +31,7 @@ MAX_CALL_BYTES = 1 << 30  # macOS refuses to read or write 2 GiB at once
 MAX_SCRATCH_BYTES = 1 << 22
 MAX_KEPT_BYTES = 1 << 22  # reading this much takes less than a tick, and little memory
 MAX_GAP_BYTES = 1 << 12  # reading across a gap of a page costs no more than another call
+CHECKED_BYTES = 1 << 16  # one checksum covers this much, and a read of less reads it all
 TICK_SECONDS = 0.012  # Linux at 100 Hz and exFAT stamp files in steps of 10 ms
 COARSE_TICK_SECONDS = 2.0  # FAT; HFS+ and ext3 take steps of 1 s
 
@@ -37,6 +42,23 @@ def _read_at(number: int, target: memoryview, offset: int) -> int:
     data = os.pread(number, min(len(target), MAX_SCRATCH_BYTES), offset)
     target[: len(data)] = data
     return len(data)
+
+
+def _make_writes_stamp(number: int) -> bool:
+    """Try to ensure that the next write to a file, through a map too, sets its time stamps.
+
+    Linux stamps a file when a clean page of it is written, and a flush makes them all clean.
+    A file in memory, the only kind that has seals, is never flushed.
+    """
+    if sys.platform != "linux":
+        return False
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(number, fcntl.F_GET_SEALS)
+        return False
+    with contextlib.suppress(OSError):
+        os.fdatasync(number)
+        return True
+    return False
 
 
 class File:
@@ -95,24 +117,45 @@ class File:
 
 
 class FrozenFile(File):
-    """Gives the bytes that it had when it was opened, or raises. A small one is read at once."""
+    """Gives the bytes that it had when it was opened, or raises.
+
+    A small one is read at once. Time stamps watch a large one, and checksums where those can miss
+    a write.
+    """
 
     def __init__(self, path: str | os.PathLike[str], number: int | None = None) -> None:
         super().__init__(path, number)
         self._kept: Bytes | None = None
+        self._checksums: list[int] = []
         stamp = self._status.st_ctime_ns
         tick = TICK_SECONDS if stamp % 10**9 else COARSE_TICK_SECONDS
         if self.size <= MAX_KEPT_BYTES:
             self._kept = np.frombuffer(self.read(0, self.size), np.uint8)
-        elif abs(age := time.time() - stamp / 1e9) < tick:
+            return
+        if abs(age := time.time() - stamp / 1e9) < tick:
             # A write in the same tick of the file system's clock as the last would leave no trace.
             time.sleep(tick - age)
+        if not _make_writes_stamp(self._file.fileno()):
+            starts = range(0, self.size, CHECKED_BYTES)
+            self._checksums = [zlib.crc32(self._block(start).data) for start in starts]
+
+    def _block(self, start: int) -> Bytes:
+        super().read_into(start, block := np.empty(min(CHECKED_BYTES, self.size - start), np.uint8))
+        return block
 
     def read_into(self, offset: int, target: Bytes) -> None:
-        if self._kept is None:
+        end = offset + len(target)
+        if self._kept is not None:
+            target[:] = self._kept[offset:end]
+        elif not self._checksums:
             super().read_into(offset, target)
         else:
-            target[:] = self._kept[offset : offset + len(target)]
+            for start in range(offset - offset % CHECKED_BYTES, end, CHECKED_BYTES):
+                block = self._block(start)
+                if zlib.crc32(block.data) != self._checksums[start // CHECKED_BYTES]:
+                    raise self._changed()
+                part = block[max(offset - start, 0) : end - start]
+                target[max(start - offset, 0) :][: len(part)] = part
 
     def frozen(self) -> FrozenFile:
         return self
@@ -127,11 +170,14 @@ class FrozenFile(File):
         is_same = (new.st_size, new.st_mtime_ns) == (old.st_size, old.st_mtime_ns)
         # A writer can set the time of modification back, but not the time of change.
         if not (is_same and (new.st_ctime_ns == old.st_ctime_ns or self._is_relinked(new))):
-            raise OSError(
-                f"{self.path} has changed since it was loaded. Load it again, or move its tensors "
-                "to a device with to() before it is rewritten"
-            )
+            raise self._changed()
         self._status = new
+
+    def _changed(self) -> OSError:
+        return OSError(
+            f"{self.path} has changed since it was loaded. Load it again, or move its tensors "
+            "to a device with to() before it is rewritten"
+        )
 
     def _is_relinked(self, new: os.stat_result) -> bool:
         """Whether a new name, owner or mode explains a new time of change."""

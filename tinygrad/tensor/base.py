@@ -337,8 +337,8 @@ class Base(Cell, metaclass=_Modes):
     @classmethod
     def _in_file(cls, path: Path, shape: Shape | None, dtype: DType) -> Self:
         refuse_in_trace(f"cannot open {path} inside a TinyJit function. Open it outside")
-        node, home = open_shared(path, shape, dtype)
-        return cls._of(node)._move_to_storage(home)
+        node, shared = open_shared(path, shape, dtype)
+        return cls._of(node)._move_to_storage(shared)
 
     def _marked(self, requires_grad: bool | None) -> Self:
         """`requires_grad_` for a new tensor."""

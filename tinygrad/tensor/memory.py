@@ -36,14 +36,14 @@ class Memory(Base):
         if name.partition(":")[0] not in HOST_DEVICES:
             raise DeviceError(f"{op}: {name} cannot share the host's memory. Use to() afterwards")
         refuse_in_trace(f"{op}: cannot share memory inside a TinyJit function. Call it outside")
-        home = MemoryStorage(ExternalArray(array.reshape(-1).view(np.uint8)))
-        return cls._of(buffer_node(None, array.shape, dtype, name))._move_to_storage(home)
+        shared = MemoryStorage(ExternalArray(array.reshape(-1).view(np.uint8)))
+        return cls._of(buffer_node(None, array.shape, dtype, name))._move_to_storage(shared)
 
     @classmethod
     def _loaded(cls, file: FrozenFile, offset: int, shape: Sequence[int], dtype: DType) -> Self:
         """A tensor on disk that is read when it is used. No write to it reaches the file."""
-        node, home = open_loaded(file, offset, tuple(shape), dtype)
-        return cls._of(node)._move_to_storage(home)
+        node, shared = open_loaded(file, offset, tuple(shape), dtype)
+        return cls._of(node)._move_to_storage(shared)
 
     def _place_in_file(self) -> tuple[FrozenFile, int] | None:
         return place_in_file(self)

@@ -20,9 +20,7 @@ class GraphKey(NamedTuple):
     nodes: tuple[tuple[Any, ...], ...]  # (op, arg, shape, dtype, device, *the sources' positions)
     outputs: tuple[int, ...]
     donors: tuple[tuple[int, int], ...]  # (output, an input that it may overwrite)
-    constant_inputs: tuple[
-        int, ...
-    ] = ()  # the inputs that will probably be the same at the next run
+    constant_inputs: tuple[int, ...] = ()  # they will probably be the same at the next run
 
     @property
     def inputs(self) -> int:

@@ -76,9 +76,7 @@ class Op(IntEnum):
     COMPOSITE = auto()  # (a Composite, its parameters): see composite.py
 
     # These never reach the scheduler
-    EXCHANGE = (
-        auto()
-    )  # a function that trades the operand with other processes, or with shared memory
+    EXCHANGE = auto()  # a function that trades the operand with other processes or shared memory
     SHARD = auto()  # a layout over the node's mesh, unless it is to follow a second operand's
 
 
