@@ -122,7 +122,8 @@ def test_a_write_through_a_map_is_noticed(folder, mapped):
             (memory := np.memmap(path, np.uint8, "r+"))[-4:] = 0  # leaves the page dirty
         w = nn.state.safe_load(path)["w"]
         if mapped == "after":
-            assert not (memory := np.memmap(path, np.uint8, "r+"))[-1]
+            memory = np.memmap(path, np.uint8, "r+")
+            assert not memory[-1]  # on tmpfs this maps the page for writing too
         memory[-4:] = np.float32([7]).view(np.uint8)
         with pytest.raises(OSError, match="weights has changed"):
             w.numpy()
