@@ -103,7 +103,7 @@ def test_urls_with_one_name_do_not_share_a_file(server):
 @pytest.mark.parametrize("tail", ["", "%2E%2E", "..%5C..%5Cx", "two words é", "x" * 400])
 def test_any_url_gives_a_plain_name_in_the_cache(server, cache, tail):
     path = fetch(f"{server.url}/{tail}")
-    assert path.resolve().parents[1] == cache / "downloads"
+    assert path.resolve().parents[2] == cache / "downloads"
     assert path.read_bytes() == BODY
 
 
@@ -297,7 +297,7 @@ def test_a_bad_option_is_named_before_any_request(server, options):
 def test_importing_the_library_loads_no_network_code_and_nothing_else_that_can_wait():
     unwanted = {"http.client", "ssl", "urllib3", "tqdm", "gzip", "numpy.polynomial", "tinygrad.nn"}
     program = f"import sys, tinygrad; print(*{unwanted} & set(sys.modules))"
-    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1])
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[2])
     assert loaded.split() == []
 
 

@@ -1,7 +1,7 @@
 """Small inputs that tensor libraries get wrong, on every device.
 
-Those about one value are in tensor/test_edge_values.py, and those about the order of reads and
-writes in test_writes.py, test_views.py and test_gradients.py.
+Those about one value are in test_edge_values.py, and those about the order of reads and writes in
+test/lazy and test/gradient.
 """
 
 import copy
