@@ -103,7 +103,7 @@ def test_urls_with_one_name_do_not_share_a_file(server):
 @pytest.mark.parametrize("tail", ["", "%2E%2E", "..%5C..%5Cx", "two words é", "x" * 400])
 def test_any_url_gives_a_plain_name_in_the_cache(server, cache, tail):
     path = fetch(f"{server.url}/{tail}")
-    assert path.resolve().parents[2] == cache / "downloads"
+    assert path.resolve().parents[1] == cache / "downloads"
     assert path.read_bytes() == BODY
 
 
