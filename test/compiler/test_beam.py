@@ -7,12 +7,15 @@ import re
 import signal
 import sys
 import types
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from checkers import run_python
 
 from tinygrad import Context, GlobalCounters, Tensor, TinyJit
+from tinygrad.codegen.cpu import driver as cpu
+from tinygrad.codegen.gpu import driver as gpu
 from tinygrad.compiler.beam import driver, scratch, search
 from tinygrad.compiler.beam.scratch import Scratch
 from tinygrad.errors import CompilerError
@@ -275,10 +278,35 @@ def test_nothing_of_the_search_is_imported_without_beam():
 import sys
 from tinygrad import Tensor
 (Tensor([1.0]) + 1).realize()
-watched = "tinygrad.compiler.beam", "tinygrad.compiler.driver"
-print(sorted(name for name in sys.modules if name.startswith(watched)))
+watched = "beam", "neighbours", "compiler.driver"
+ours = [name for name in sys.modules if name.startswith("tinygrad")]
+print(sorted(name for name in ours if any(word in name for word in watched)))
 """
     assert run_python(source, CACHE="0", BEAM="0").stdout.strip() == "['tinygrad.compiler.driver']"
+
+
+@pytest.mark.parametrize("beam", [0, 1])
+def test_only_beam_asks_a_family_for_neighbours(bench, compiled_device, beam):
+    """The search's moves are imported with their family, so what counts is that none runs."""
+    asked = []
+
+    def watched(family):
+        def neighbours(kernel, plan, target):
+            asked.append(plan)
+            return family.neighbours(kernel, plan, target)
+
+        return replace(family, neighbours=neighbours)
+
+    originals = [(families, list(families)) for families in (cpu.FAMILIES, gpu.FAMILIES)]
+    try:
+        for families, members in originals:
+            families[:] = map(watched, members)
+        with Context(BEAM=beam, CACHE=0):
+            Tensor(ROWS).sum(1).realize()
+    finally:
+        for families, members in originals:
+            families[:] = members
+    assert bool(asked) == bool(beam)
 
 
 def test_noopt_gives_plain_plans_and_turns_beam_off(bench, compiled_device):
