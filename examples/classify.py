@@ -19,7 +19,7 @@ MODEL = "google/vit-base-patch16-224"
 @no_grad()
 def classify(name: str, images: list[Path], labels_file: Path | None, top: int) -> None:
     for path in images:
-        path.open("rb").close()  # a mistyped path should not wait for a download
+        path.expanduser().open("rb").close()  # a mistyped path should not wait for a download
     given = read_text(labels_file).strip().split("\n") if labels_file else None
     model = from_pretrained(name)
     if not hasattr(model, "labels"):

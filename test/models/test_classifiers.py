@@ -245,6 +245,15 @@ def test_classify_ranks_the_labels_as_the_reference_does(vit, tmp_path, capsys):
     assert capsys.readouterr().out.split()[-1] == "abc"[order[0]]
 
 
+def test_classify_expands_the_home_folder(vit, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Image.fromarray(noise(12, 12, 3)).save(tmp_path / "pet.png")
+    (tmp_path / "names.txt").write_text("a\nb\nc\n")
+    (tmp_path / "vit").symlink_to(vit[0])
+    classify.main(["~/pet.png", "--model=~/vit", "--labels=~/names.txt"])
+    assert sorted(capsys.readouterr().out.split()[2::2]) == ["a", "b", "c"]
+
+
 def half_a_png():
     Image.fromarray(noise(32, 32, 3)).save(file := io.BytesIO(), "png")
     return file.getvalue()[:1500]
