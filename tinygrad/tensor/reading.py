@@ -13,7 +13,7 @@ from tinygrad.lazy.realize import plan
 from tinygrad.tensor.base import Base
 
 
-class Launch(NamedTuple):
+class ScheduledKernel(NamedTuple):
     """One kernel of a schedule."""
 
     name: str
@@ -40,7 +40,7 @@ class Reading(Base):
             realize_cells((self,))
         return self
 
-    def schedule(self, *others: Base) -> list[Launch]:
+    def schedule(self, *others: Base) -> list[ScheduledKernel]:
         """The kernels that would compute this tensor and `others`: each `name` and `source`.
 
         They are compiled, but nothing runs. Device `NUMPY` has none.
@@ -50,7 +50,7 @@ class Reading(Base):
         """
         return self.schedule_with_vars(*others)[0]
 
-    def schedule_with_vars(self, *others: Base) -> tuple[list[Launch], dict[str, int]]:
+    def schedule_with_vars(self, *others: Base) -> tuple[list[ScheduledKernel], dict[str, int]]:
         """`schedule`, and the value of each variable that it uses.
 
         >>> Tensor.ones(8)[: Variable("n", 1, 8).bind(3)].sum().schedule_with_vars()[1]
@@ -58,7 +58,7 @@ class Reading(Base):
         """
         self._check_readable("schedule")
         records, values = plan([x._value for x in _tensors("schedule", (self, *others))])
-        return [Launch(record.name, record.source) for record in records], values
+        return [ScheduledKernel(record.name, record.source) for record in records], values
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A snapshot of the value. bfloat16 comes as float32.
