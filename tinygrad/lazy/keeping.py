@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from tinygrad.lazy import history
 from tinygrad.lazy.overwrite import MAX_UNASKED_BYTES
 from tinygrad.uop.node import UOp
-from tinygrad.uop.ops import SOURCES, VIEWS
+from tinygrad.uop.ops import CALL, SOURCES, VIEWS
 
-_FREE = VIEWS | SOURCES
+_FREE = VIEWS | SOURCES | {CALL}
 
 
 def worth_keeping(nodes: Sequence[UOp]) -> set[UOp]:

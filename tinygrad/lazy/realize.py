@@ -173,7 +173,7 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
         ]
         outputs = roots + sorted(kept, key=by_age)
     for node in waiting:
-        node.visits += 1
+        node.visits += node.op is not SCALAR  # many graphs may share one
     graph_key, inputs = key_of(nodes, outputs, donors)
     program = program_for(graph_key)
     if planned:

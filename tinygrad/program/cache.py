@@ -17,6 +17,7 @@ from tinygrad.program.stages import StagedProgram
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler
 from tinygrad.runtime.registry import runtime_for
+from tinygrad.uop.call import without_calls
 from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.ops import TRANSFERS
 
@@ -42,6 +43,7 @@ def program_for(graph_key: GraphKey) -> Program:
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
 @Scope(recording=False)
 def _program_for(graph_key: GraphKey, *modes: object) -> Program:
+    graph_key = without_calls(graph_key)
     if any(isinstance(device, Mesh) for device in graph_key.devices):
         return ShardedProgram(graph_key, program_for)
     if len(graph_key.devices) != 1 or any(node[0] in TRANSFERS for node in graph_key.nodes):

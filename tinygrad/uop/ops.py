@@ -76,6 +76,8 @@ class Op(IntEnum):
     COMPOSITE = auto()  # (a Composite, its parameters): see composite.py
 
     # These never reach the scheduler
+    CALL = auto()  # a Subgraph, whose inputs are the operands: see call.py
+    OUTPUT = auto()  # which result of its operand, a call
     EXCHANGE = auto()  # a function that trades the operand with other processes or shared memory
     SHARD = auto()  # a layout over the node's mesh, unless it is to follow a second operand's
 
@@ -94,3 +96,4 @@ COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN, Op.LOGADDEXP})
 
 # For the paths that every call takes, since looking up a member of an enum is slow.
 BUFFER, PARAM, SCALAR, COMPOSITE = Op.BUFFER, Op.PARAM, Op.SCALAR, Op.COMPOSITE
+CALL, OUTPUT = Op.CALL, Op.OUTPUT

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from tinygrad.nn import checks
 from tinygrad.nn.optim.base import Optimizer, lengths
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.calls import as_call, row_of
 
 
 class AdamW(Optimizer):
@@ -55,30 +57,45 @@ class AdamW(Optimizer):
         return [old.assign(new), *(row.assign(self._advanced(row)) for row in rows)]
 
     def _advanced(self, old: Tensor) -> Tensor:
-        is_first = Tensor.arange(2, device=old.device) == 0
-        return is_first.where(old * self.b1 + (1 - self.b1), old * self.b2 + (1 - self.b2))
+        return _advance(old, self.b1, self.b2)[0]
 
     def _averages(self, number: int) -> list[Tensor]:
         return [self._state("m", number), self._state("v", number)]
 
-    def _adapted(self, number: int, grad: Tensor, scale: Tensor | float) -> Tensor:
-        """Write both averages, and give `scale` times Adam's step."""
-        m, v = self._averages(number)
+    def _corrections(self, number: int) -> Tensor:
         if number < self._count:
-            weights = [self.corrections[number, i] for i in (0, 1)]
-        else:
-            weights = list(self._state("corrections", number))
-        m_weight, v_weight = (weight.cast(grad.dtype) for weight in weights)
-        m.assign(m * self.b1 + grad * (1 - self.b1))
-        v.assign(v * self.b2 + grad * grad * (1 - self.b2))
-        return m * (scale / m_weight) / (v.sqrt() * v_weight.rsqrt() + self.eps)
+            return row_of(self.corrections, number)
+        return self._state("corrections", number)
 
     def _update(
         self, number: int, value: Tensor, grad: Tensor, lr: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        if self.weight_decay:
-            value = value * (1 - lr * self.weight_decay)
-        return value - self._adapted(number, grad, lr), self._averages(number)
+        (m, v), rates = self._averages(number), (self.b1, self.b2, self.eps, self.weight_decay)
+        new, new_m, new_v = _adamw(value, lr, grad, m, v, self._corrections(number), *rates)
+        return new, [m.assign(new_m), v.assign(new_v)]
+
+
+@as_call
+def _advance(corrections: Tensor, b1: float, b2: float) -> list[Tensor]:
+    is_first = Tensor.arange(2, device=corrections.device) == 0
+    return [is_first.where(corrections * b1 + (1 - b1), corrections * b2 + (1 - b2))]
+
+
+def _adapted(
+    scale: Tensor | float, grad: Tensor, m: Tensor, v: Tensor, corrections: Tensor, *rates: float
+) -> list[Tensor]:
+    """`scale` times Adam's step, and both new averages."""
+    b1, b2, eps = rates
+    m_weight, v_weight = corrections.flatten().cast(grad.dtype).split(1)
+    m, v = m * b1 + grad * (1 - b1), v * b2 + grad * grad * (1 - b2)
+    return [m * (scale / m_weight.reshape()) / (v.sqrt() * v_weight.reshape().rsqrt() + eps), m, v]
+
+
+@as_call
+def _adamw(value: Tensor, lr: Tensor, *rest: Any) -> list[Tensor]:
+    *operands, weight_decay = rest
+    step, m, v = _adapted(lr, *operands)
+    return [(value * (1 - lr * weight_decay) if weight_decay else value) - step, m, v]
 
 
 class Adam(AdamW):
@@ -134,7 +151,9 @@ class LAMB(AdamW):
     ) -> tuple[Tensor, list[Tensor]]:
         if self.adam:
             return super()._update(number, value, grad, lr)
-        step = self._adapted(number, grad, 1.0) + value * self.weight_decay
+        (m, v), rates = self._averages(number), (self.b1, self.b2, self.eps)
+        step, new_m, new_v = _adapted(1.0, grad, m, v, self._corrections(number), *rates)
+        step = step + value * self.weight_decay
         size, stride = self._lengths(value, step)
         trust = ((size > 0) & (stride > 0)).where(size / stride, 1)
-        return value - step * (lr * trust), self._averages(number)
+        return value - step * (lr * trust), [m.assign(new_m), v.assign(new_v)]

@@ -1,0 +1,73 @@
+"""A node that calls a subgraph, and has several outputs.
+
+    a, b = f(x, y)   ->   c = CALL(x, y; f);  a = OUTPUT(c; 0);  b = OUTPUT(c; 1)
+
+A body that is used again and again, such as an optimizer's update, is built once. Each use then
+costs a few nodes to build, to key and to look up. Calls are inlined before anything is scheduled,
+so they fuse with their neighbours as plain ops do.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tinygrad.dtype import FLOAT32
+from tinygrad.uop.graph_key import GraphKey, key_of, pending
+from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import CALL, OUTPUT, PARAM
+
+MAX_SUBGRAPHS = 1024
+
+
+class Subgraph:
+    """The body of a call. It is equal only to itself, so a key that holds it is quick to hash."""
+
+    def __init__(self, key: GraphKey) -> None:
+        self.key, self._results = key, [key.nodes[position][2:5] for position in key.outputs]
+
+    def __repr__(self) -> str:
+        return f"<{len(self.key.nodes)} nodes>"
+
+    def call(self, operands: Sequence[UOp]) -> list[UOp]:
+        """The call itself has no value. It is a float, so that gradients pass through it."""
+        src = (UOp(CALL, tuple(operands), self, (), FLOAT32),)
+        return [UOp(OUTPUT, src, number, *kind) for number, kind in enumerate(self._results)]
+
+    def inlined(self, operands: Sequence[UOp]) -> list[UOp]:
+        return _inlined(self.key, operands)
+
+
+_shared = functools.lru_cache(maxsize=MAX_SUBGRAPHS)(Subgraph)
+
+
+def subgraph_of(outputs: Sequence[UOp]) -> tuple[Subgraph, list[UOp]]:
+    """Also gives the buffers and scalars that it reads, in the order of its operands."""
+    key, inputs = key_of(pending(outputs), outputs, {})
+    return _shared(key), inputs
+
+
+def without_calls(key: GraphKey) -> GraphKey:
+    """The same inputs and outputs, with each call replaced by its body."""
+    if not any(node[0] is CALL for node in key.nodes):
+        return key
+    params = [UOp(PARAM, (), *node[1:5]) for node in key.nodes if node[0] is PARAM]
+    outputs = _inlined(key, params)
+    flat, _ = key_of(pending([*params, *outputs]), outputs, {})  # unused inputs keep their places
+    return key._replace(nodes=flat.nodes, outputs=flat.outputs)
+
+
+def _inlined(key: GraphKey, operands: Sequence[UOp]) -> list[UOp]:
+    values: list[Any] = []
+    for op, arg, shape, dtype, device, *positions in key.nodes:
+        src = tuple(values[position] for position in positions)
+        if op is PARAM:
+            values.append(operands[arg[0]])
+        elif op is CALL:
+            values.append(arg.inlined(src))
+        elif op is OUTPUT:
+            values.append(src[0][arg].alias())
+        else:
+            values.append(UOp(op, src, arg, shape, dtype, device))
+    return [values[position] for position in key.outputs]
