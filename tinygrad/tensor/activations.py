@@ -15,10 +15,6 @@ from tinygrad.uop.ops import Op
 SOFTPLUS_IS_LINEAR = 40  # from here on, log1p(exp(-x)) is below half an ulp of x in float64
 
 
-def _sigmoid(x: UOp) -> UOp:
-    return composite.sigmoid(x)
-
-
 def _cut_below(x: UOp, low: UOp) -> UOp:
     """Unlike `clamp`, it passes no gradient at the bound itself."""
     return (x <= low).where(low, x)
@@ -117,7 +113,7 @@ class Activations(Base):
         >>> Tensor([-1.0, 0.0, 2.0]).sigmoid().numpy()
         array([0.2689, 0.5   , 0.8808], dtype=float32)
         """
-        return self._in_float(_sigmoid)
+        return self._in_float(composite.sigmoid)
 
     def logsigmoid(self) -> Self:
         """`log(sigmoid(x))`, precise in both tails.
@@ -144,7 +140,7 @@ class Activations(Base):
         >>> Tensor([-1.0, 0.0, 2.0]).silu().numpy()
         array([-0.2689,  0.    ,  1.7616], dtype=float32)
         """
-        return self._in_float(lambda x: x * _sigmoid(x))
+        return self._in_float(lambda x: x * composite.sigmoid(x))
 
     def swish(self) -> Self:
         """The same as `silu`.
@@ -169,7 +165,7 @@ class Activations(Base):
         array([-0.1588,  0.    ,  1.9546], dtype=float32)
         """
         if choice("gelu", approximate, "approximation", ("tanh", "none")) == "tanh":
-            return self._in_float(lambda x: composite.gelu(x))
+            return self._in_float(composite.gelu)
         return self._in_float(lambda x: x * 0.5 * (1 + (x * math.sqrt(0.5)).apply(Op.ERF)))
 
     def quick_gelu(self) -> Self:
@@ -178,7 +174,7 @@ class Activations(Base):
         >>> Tensor([-1.0, 0.0, 2.0]).quick_gelu().numpy()
         array([-0.1542,  0.    ,  1.9357], dtype=float32)
         """
-        return self._in_float(lambda x: x * _sigmoid(x * 1.702))
+        return self._in_float(lambda x: x * composite.sigmoid(x * 1.702))
 
     def mish(self) -> Self:
         """`x * tanh(softplus(x))`.

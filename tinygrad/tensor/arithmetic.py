@@ -199,11 +199,8 @@ class Arithmetic(Base):
         >>> Tensor([-5, 1, 5]).clamp(0, 3).tolist()
         [0, 1, 3]
         """
-        result = self
-        for name, limit, spellings in (
-            ("min", at_least, (min_, min)),
-            ("max", at_most, (max_, max)),
-        ):
+        result, sides = self, (("min", at_least, (min_, min)), ("max", at_most, (max_, max)))
+        for name, limit, spellings in sides:
             bounds = [bound for bound in spellings if bound is not None]
             if len(bounds) > 1:
                 raise TypeError(f"clamp: got both {name}_ and {name}")

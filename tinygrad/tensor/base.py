@@ -238,9 +238,8 @@ class Base(Cell, metaclass=_Modes):
         >>> Tensor.zeros(2, 3).size(-1)
         3
         """
-        return (
-            self.shape if dim is None else self.shape[arguments.one_axis("size", dim, self.shape)]
-        )
+        shape = self.shape
+        return shape if dim is None else shape[arguments.one_axis("size", dim, shape)]
 
     def numel(self) -> int:
         """The number of elements.
@@ -413,3 +412,10 @@ class Base(Cell, metaclass=_Modes):
         if int(self.numel()) != 1:
             raise ShapeError(f"{op}: expected one element, but the shape is {self.shape}")
         return self._read(op).item()
+
+
+def checked_tensors(op: str, values: Sequence[Any]) -> Sequence[Base]:
+    for value in values:
+        if not isinstance(value, Base):
+            raise TypeError(f"{op}: expected tensors, got {type(value).__name__}")
+    return values

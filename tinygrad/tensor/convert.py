@@ -8,19 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tinygrad.dtype import (
-    BFLOAT16,
-    BOOL,
-    INT32,
-    UINT64,
-    DType,
-    DTypeLike,
-    Number,
-    dtypes,
-    storage,
-    to_bfloat16,
-    to_dtype,
-)
+from tinygrad.dtype import DType, DTypeLike, Number, dtypes, storage, to_bfloat16, to_dtype
 from tinygrad.errors import DTypeError, RangeError, ShapeError
 from tinygrad.jit.trees import map_leaves
 from tinygrad.uop.symbol import Symbol, is_symbolic
@@ -82,10 +70,10 @@ def as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTyp
         if len(data) % dtype.itemsize:
             raise ShapeError(f"Tensor: {len(data)} bytes are not a whole number of {dtype} values")
         array = np.frombuffer(data, np.uint8)
-        return (array != 0 if dtype is BOOL else array.view(storage(dtype))), dtype
+        return (array != 0 if dtype is dtypes.bool else array.view(storage(dtype))), dtype
     array = _read(data, dtype)
     if array.dtype.name == "bfloat16":  # as JAX has it
-        array, dtype = array.astype(np.float32), dtype or BFLOAT16
+        array, dtype = array.astype(np.float32), dtype or dtypes.bfloat16
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         found = {"U": "text", "S": "text", "c": "complex numbers"}.get(array.dtype.kind)
         raise DTypeError(
@@ -94,8 +82,9 @@ def as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTyp
     if dtype is None:
         dtype = to_dtype(array.dtype)
         if not isinstance(data, np.generic) and _is_python(data):
-            fits = dtype.is_int and array.min() >= INT32.min and array.max() <= INT32.max
-            dtype = dtypes.default_float if dtype.is_float else INT32 if fits else dtype
+            usual = dtypes.int32
+            fits = dtype.is_int and array.min() >= usual.min and array.max() <= usual.max
+            dtype = dtypes.default_float if dtype.is_float else usual if fits else dtype
     elif dtype.is_int and array.size and not isinstance(data, np.generic) and _is_python(data):
         is_rounded = dtype.itemsize == 8 and array.dtype.kind == "f"  # large ints among floats
         exact = np.array(data, object) if is_rounded and np.isfinite(array).all() else array
@@ -103,9 +92,9 @@ def as_array(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTyp
             representable("Tensor", extreme, dtype)
         array = exact if exact.min() >= dtype.min else array
     with np.errstate(all="ignore"):
-        return (
-            to_bfloat16(array) if dtype is BFLOAT16 else array.astype(storage(dtype), copy=False)
-        ), dtype
+        if dtype is dtypes.bfloat16:
+            return to_bfloat16(array), dtype
+        return array.astype(storage(dtype), copy=False), dtype
 
 
 def _read(data: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
@@ -138,7 +127,7 @@ def _with_huge_ints(
         return array
     if (dtype and dtype.is_float) or any(isinstance(item, float) for item in items.flat):
         return items.astype(np.float64)
-    if not 0 <= items.min() <= items.max() <= UINT64.max:
+    if not 0 <= items.min() <= items.max() <= dtypes.uint64.max:
         raise RangeError(f"Tensor: no integer dtype holds all of {items.min()} to {items.max()}")
     return items.astype(np.uint64)
 

@@ -54,10 +54,8 @@ class Convolution(Base):
             )
         if arguments.integer(op, groups, "groups") < 1 or w.shape[0] % groups:
             raise ShapeError(f"{problem}: its first axis does not make {groups} groups")
-        channels, wanted = (
-            self.shape[-rank - 1],
-            w.shape[0] if is_transposed else w.shape[1] * groups,
-        )
+        channels = self.shape[-rank - 1]
+        wanted = w.shape[0] if is_transposed else w.shape[1] * groups
         if channels != wanted:
             raise ShapeError(
                 f"{problem}: in {groups} group(s) it takes {wanted} channels, not {channels}"

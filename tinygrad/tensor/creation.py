@@ -172,9 +172,7 @@ class Creation(Base):
         ([0, 1, 2], [1.0, 0.5])
         """
         start, stop = (0, start) if stop is None else (start, stop)
-        start, stop, step = (
-            real("arange", number, "each argument") for number in (start, stop, step)
-        )
+        start, stop, step = (real("arange", x, "each argument") for x in (start, stop, step))
         floats = [number for number in (start, stop, step) if isinstance(number, float)]
         if step == 0 or not all(map(math.isfinite, floats)):
             raise ShapeError(f"arange: cannot go from {start} to {stop} in steps of {step}")

@@ -36,7 +36,7 @@ def _corner(x: UOp, shape: Shape) -> UOp:
     return build.take(x, [(0, 1)] * len(shape), shape)
 
 
-def _spread(index: UOp, shape: Shape, axis: int) -> UOp:
+def spread_index(index: UOp, shape: Shape, axis: int) -> UOp:
     """A list of positions along `axis`, repeated along the other axes of `shape`."""
     line = build.reshape(index, build.replaced((1,) * len(shape), axis, index.size))
     return build.expand(line, build.replaced(shape, axis, index.size))
@@ -140,7 +140,7 @@ class Gathering(Base):
         if not self.shape and (count := self._operand("index_select", index).size) != 1:
             raise ShapeError(f"index_select: shape () takes one index, not {count}")
         picks = self._positions_operand("index_select", index, axis)
-        result = self._picked("index_select", x, _spread(picks, x.shape, axis), axis)
+        result = self._picked("index_select", x, spread_index(picks, x.shape, axis), axis)
         return self._of(result if self.shape else build.reshape(result, ()))
 
     @either_spelling
@@ -152,7 +152,7 @@ class Gathering(Base):
         """
         op = "index_add"
         axis, (base, values) = one_axis(op, dim, self.shape), self._with_source(op, source)
-        picks = _spread(self._positions_operand(op, index, axis), base.shape, axis)
+        picks = spread_index(self._positions_operand(op, index, axis), base.shape, axis)
         if (values.shape or (1,)) != picks.shape:
             raise ShapeError(
                 f"{op}: along axis {dim} of {self.shape}, the index needs a source of shape "

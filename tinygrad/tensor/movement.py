@@ -10,8 +10,9 @@ from tinygrad.dtype import INT64, index_dtype, promote
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Sizes, either_spelling, integer, one_axis
-from tinygrad.tensor.base import Base, Operand
+from tinygrad.tensor.base import Base, Operand, checked_tensors
 from tinygrad.tensor.convert import choice
+from tinygrad.tensor.gathering import spread_index
 from tinygrad.tensor.rearrange import rearranged
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, const
@@ -23,13 +24,17 @@ def tensors_of(op: str, args: Sequence[Any]) -> tuple[Any, list[UOp]]:
     tensors = [x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg])]
     if not tensors:
         raise ShapeError(f"{op}: expected at least one tensor")
-    for tensor in tensors:
-        if not isinstance(tensor, Base):
-            raise TypeError(f"{op}: expected tensors, got {type(tensor).__name__}")
-    nodes = [tensor._value for tensor in tensors]
+    nodes = [tensor._value for tensor in checked_tensors(op, tensors)]
     arguments.same_device(op, *nodes)
     dtype = functools.reduce(promote, (node.dtype for node in nodes))
     return tensors[0], [node.cast(dtype) for node in nodes]
+
+
+def each_repeated(x: UOp, axis: int, count: int) -> UOp:
+    """[a, b] -> [a, a, b, b] along `axis`."""
+    before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
+    copies = build.expand(build.reshape(x, (*before, 1, *after)), (*before, count, *after))
+    return build.reshape(copies, build.replaced(x.shape, axis, x.shape[axis] * count))
 
 
 def _with_positional_axis(args: Sequence[Any], dim: int) -> tuple[Sequence[Any], int]:
@@ -110,17 +115,13 @@ class Movement(Base):
         size = x.shape[axis]
         if isinstance(repeats, Base | list | tuple) or getattr(repeats, "shape", None):
             sources = self._repeated_positions(op, self._operand(op, repeats), size, output_size)
-            line = build.reshape(sources, build.replaced((1,) * len(x.shape), axis, sources.size))
-            index = build.expand(line, build.replaced(x.shape, axis, sources.size))
-            return self._of(build.gather(x, index, axis))
+            return self._of(build.gather(x, spread_index(sources, x.shape, axis), axis))
         count = integer(op, repeats, "the count")
         if count < 0 or output_size not in (None, size * count):
             wanted = "" if output_size is None else f" to make {output_size}"
             raise ShapeError(f"{op}: cannot repeat {size} elements {count} times{wanted}")
-        before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-        copies = build.expand(build.reshape(x, (*before, 1, *after)), (*before, count, *after))
-        shape = arguments.new_shape(op, [build.replaced(x.shape, axis, size * count)])
-        return self._of(build.reshape(copies, shape))
+        arguments.new_shape(op, [build.replaced(x.shape, axis, size * count)])
+        return self._of(each_repeated(x, axis, count))
 
     def _repeated_positions(self, op: str, counts: UOp, size: int, total: int | None) -> UOp:
         """Each position below `size`, as often as its count says."""
@@ -149,10 +150,8 @@ class Movement(Base):
         >>> Tensor.arange(5).unfold(0, 3, 2).tolist()
         [[0, 1, 2], [2, 3, 4]]
         """
-        axis, x = (
-            one_axis("unfold", dim, self.shape),
-            build.reshape(self._value, self.shape or (1,)),
-        )
+        axis = one_axis("unfold", dim, self.shape)
+        x = build.reshape(self._value, self.shape or (1,))
         size, step = integer("unfold", size, "the size"), integer("unfold", step, "the step")
         if not 0 <= size <= x.shape[axis] or step < 1:
             raise ShapeError(

@@ -143,10 +143,8 @@ class Padding(Base):
         if len(given) > 1:
             raise TypeError("roll: give only one of dims, dim and axis")
         x = self._value if given else build.reshape(self._value, (self.numel(),))
-        amounts, axes = (
-            arguments.sizes("roll", [shifts], "a shift"),
-            arguments.unpacked(given or [0]),
-        )
+        amounts = arguments.sizes("roll", [shifts], "a shift")
+        axes = arguments.unpacked(given or [0])
         if len(amounts) != len(axes):
             raise ShapeError(f"roll: the shifts {amounts} do not pair with the axes {tuple(axes)}")
         for shift, along in zip(amounts, axes, strict=True):

@@ -15,6 +15,7 @@ from tinygrad.tensor.arguments import either_spelling
 from tinygrad.tensor.base import NUMBERS, Base, Operand
 from tinygrad.tensor.convert import real
 from tinygrad.tensor.elementwise import binary
+from tinygrad.tensor.movement import each_repeated
 from tinygrad.uop import build
 from tinygrad.uop.attention import attention, attention_weights
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
@@ -76,9 +77,8 @@ class Products(Base):
         [[11]]
         """
         a, b = self._value, self._operand("matmul", x)
-        return (
-            self._matmul("matmul", b, a, dtype) if reverse else self._matmul("matmul", a, b, dtype)
-        )
+        a, b = (b, a) if reverse else (a, b)
+        return self._matmul("matmul", a, b, dtype)
 
     @either_spelling
     def dot(self, w: Operand, dtype: DTypeLike | None = None) -> Self:
@@ -110,11 +110,10 @@ class Products(Base):
         [1, 2, 13]
         """
         w = self._operand("linear", weight)
-        result = (
-            binary(self, "linear", Op.MUL, weight)
-            if len(w.shape) == 1
-            else self._matmul("linear", self._value, w)
-        )
+        if len(w.shape) == 1:
+            result = binary(self, "linear", Op.MUL, weight)
+        else:
+            result = self._matmul("linear", self._value, w)
         return result if bias is None else binary(result, "linear", Op.ADD, bias)
 
     def scaled_dot_product_attention(
@@ -142,11 +141,8 @@ class Products(Base):
             raise ShapeError(f"{problem}: each needs at least {2 + bool(enable_gqa)} axes")
         if enable_gqa:
             k, v = (_repeat_heads(x, q.shape[-3]) for x in (k, v))
-        if (
-            q.shape[-1] != k.shape[-1]
-            or k.shape[-2] != v.shape[-2]
-            or (batch := _batch_shape(q, k, v)) is None
-        ):
+        batch = _batch_shape(q, k, v)
+        if batch is None or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
             raise ShapeError(problem)
         dtype, rank = as_float(promote(promote(q.dtype, k.dtype), v.dtype)), len(batch) + 2
         q, k, v = (_with_rank(x.cast(widened(dtype)), rank) for x in (q, k, v))
@@ -176,13 +172,9 @@ class Products(Base):
 
 
 def _repeat_heads(x: UOp, heads: int) -> UOp:
-    *lead, own, length, width = x.shape
+    own = x.shape[-3]
     if not own or heads % own:
         raise ShapeError(
             f"scaled_dot_product_attention: {heads} query heads cannot share {own} key heads"
         )
-    spread = build.reshape(x, (*lead, own, 1, length, width))
-    return build.reshape(
-        build.expand(spread, (*lead, own, heads // own, length, width)),
-        (*lead, heads, length, width),
-    )
+    return each_repeated(x, len(x.shape) - 3, heads // own)

@@ -109,9 +109,10 @@ class Random(Base):
         """
         return cls._draw("randn", shape, options, lambda *place: draws.normal("randn", *place))
 
-    def _like_in_float(self, options: Options) -> Options:
+    def _draw_like(self, op: str, draw: Callable[..., UOp], options: Options) -> Self:
         dtype = options.get("dtype") or as_float(self.dtype)
-        return options_like(self, {**options, "dtype": dtype})
+        like = options_like(self, {**options, "dtype": dtype})
+        return in_own_layout(self, self._draw(op, (self.shape,), like, functools.partial(draw, op)))
 
     def rand_like(self, contiguous: bool = True, **options: Unpack[Options]) -> Self:
         """`rand` with this tensor's shape, and by default its device and its float dtype.
@@ -119,9 +120,7 @@ class Random(Base):
         >>> Tensor.zeros(3).rand_like().numpy()
         array([0.5334, 0.6702, 0.7631], dtype=float32)
         """
-        op, like = "rand_like", self._like_in_float(options)
-        drawn = self._draw(op, (self.shape,), like, lambda *place: draws.unit(op, *place))
-        return in_own_layout(self, drawn)
+        return self._draw_like("rand_like", draws.unit, options)
 
     def randn_like(self, **options: Unpack[Options]) -> Self:
         """`randn` with this tensor's shape, and by default its device and its float dtype.
@@ -129,9 +128,7 @@ class Random(Base):
         >>> Tensor.zeros(3).randn_like().numpy()
         array([-0.367 ,  1.1843,  0.7324], dtype=float32)
         """
-        op, like = "randn_like", self._like_in_float(options)
-        drawn = self._draw(op, (self.shape,), like, lambda *place: draws.normal(op, *place))
-        return in_own_layout(self, drawn)
+        return self._draw_like("randn_like", draws.normal, options)
 
     @classmethod
     def _draw_uniform(

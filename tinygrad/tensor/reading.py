@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad.jit.trees import map_leaves
 from tinygrad.lazy.cell import Cell, realize_cells
 from tinygrad.lazy.realize import plan
-from tinygrad.tensor.base import Base
+from tinygrad.tensor.base import Base, checked_tensors
 
 
 class ScheduledKernel(NamedTuple):
@@ -18,13 +18,6 @@ class ScheduledKernel(NamedTuple):
 
     name: str
     source: str
-
-
-def _tensors(op: str, values: tuple[Base, ...]) -> tuple[Base, ...]:
-    for value in values:
-        if not isinstance(value, Base):
-            raise TypeError(f"{op}: expected tensors, got {type(value).__name__}")
-    return values
 
 
 class Reading(Base):
@@ -35,7 +28,7 @@ class Reading(Base):
         []
         """
         if others or not isinstance(self, Cell):
-            realize_cells(_tensors("realize", (self, *others)))
+            realize_cells(checked_tensors("realize", (self, *others)))
         elif self._node.buffer is None or self._base is not None:
             realize_cells((self,))
         return self
@@ -57,7 +50,7 @@ class Reading(Base):
         {'n': 3}
         """
         self._check_readable("schedule")
-        records, values = plan([x._value for x in _tensors("schedule", (self, *others))])
+        records, values = plan([x._value for x in checked_tensors("schedule", (self, *others))])
         return [ScheduledKernel(record.name, record.source) for record in records], values
 
     def numpy(self) -> np.ndarray[Any, Any]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Self
 
-from tinygrad.dtype import BOOL, DTypeLike, as_float, widened
+from tinygrad.dtype import BOOL, DType, DTypeLike, as_float, widened
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
 from tinygrad.tensor.base import Base
@@ -55,12 +55,12 @@ def _logsumexp(x: UOp, axes: tuple[int, ...]) -> UOp:
     return build.total((x - top).exp(), axes).log() + top
 
 
-def _softmax(x: UOp, axes: tuple[int, ...]) -> UOp:
-    return composite.softmax(x, axes=axes)
+def _combined(combiner: Op, dtype: DType | None = None) -> Formula:
+    return lambda x, axes: build.reduce(x.cast(dtype or x.dtype), combiner, axes)
 
 
-def _log_softmax(x: UOp, axes: tuple[int, ...]) -> UOp:
-    return composite.log_softmax(x, axes=axes)
+def _position(combiner: Op) -> Formula:
+    return lambda x, axes: composite.position_of_best(no_nan(x), combiner, axes)
 
 
 class Reductions(Base):
@@ -121,9 +121,7 @@ class Reductions(Base):
         >>> Tensor([[1, 2], [3, 4]]).max(1, keepdim=True).tolist()
         [[2], [4]]
         """
-        return self._reduce(
-            "max", axis, keepdim, lambda x, axes: build.reduce(x, Op.MAX, axes), True
-        )
+        return self._reduce("max", axis, keepdim, _combined(Op.MAX), needs_elements=True)
 
     @either_spelling
     def min(self, axis: Axes = None, keepdim: bool = False) -> Self:
@@ -132,9 +130,7 @@ class Reductions(Base):
         >>> Tensor([[1, 2], [3, 4]]).min().item()
         1
         """
-        return self._reduce(
-            "min", axis, keepdim, lambda x, axes: build.reduce(x, Op.MIN, axes), True
-        )
+        return self._reduce("min", axis, keepdim, _combined(Op.MIN), needs_elements=True)
 
     @either_spelling
     def any(self, axis: Axes = None, keepdim: bool = False) -> Self:
@@ -143,9 +139,7 @@ class Reductions(Base):
         >>> Tensor([[0, 1], [0, 0]]).any(1).tolist()
         [True, False]
         """
-        return self._reduce(
-            "any", axis, keepdim, lambda x, axes: build.reduce(x.cast(BOOL), Op.MAX, axes)
-        )
+        return self._reduce("any", axis, keepdim, _combined(Op.MAX, BOOL))
 
     @either_spelling
     def all(self, axis: Axes = None, keepdim: bool = False) -> Self:
@@ -154,9 +148,7 @@ class Reductions(Base):
         >>> Tensor([[0, 1], [1, 1]]).all(1).tolist()
         [False, True]
         """
-        return self._reduce(
-            "all", axis, keepdim, lambda x, axes: build.reduce(x.cast(BOOL), Op.MIN, axes)
-        )
+        return self._reduce("all", axis, keepdim, _combined(Op.MIN, BOOL))
 
     @either_spelling
     def argmax(self, axis: Axes = None, keepdim: bool = False) -> Self:
@@ -165,13 +157,7 @@ class Reductions(Base):
         >>> Tensor([1, 5, 5]).argmax().item()
         1
         """
-        return self._reduce(
-            "argmax",
-            axis,
-            keepdim,
-            lambda x, axes: composite.position_of_best(no_nan(x), Op.MAX, axes),
-            True,
-        )
+        return self._reduce("argmax", axis, keepdim, _position(Op.MAX), needs_elements=True)
 
     @either_spelling
     def argmin(self, axis: Axes = None, keepdim: bool = False) -> Self:
@@ -180,13 +166,7 @@ class Reductions(Base):
         >>> Tensor([4, 1, 1]).argmin().item()
         1
         """
-        return self._reduce(
-            "argmin",
-            axis,
-            keepdim,
-            lambda x, axes: composite.position_of_best(no_nan(x), Op.MIN, axes),
-            True,
-        )
+        return self._reduce("argmin", axis, keepdim, _position(Op.MIN), needs_elements=True)
 
     @either_spelling
     def mean(
@@ -264,9 +244,11 @@ class Reductions(Base):
         """
         return self._reduce("logsumexp", axis, keepdim, _in_float(_logsumexp))
 
-    def _along(self, op: str, axis: Axes, dtype: DTypeLike | None, formula: Formula) -> Self:
+    def _along(
+        self, op: str, axis: Axes, dtype: DTypeLike | None, body: Callable[..., UOp]
+    ) -> Self:
         axes = tuple(sorted(many_axes(op, axis, self.shape)))
-        return self._as_float(op, dtype)._in_float(lambda x: formula(x, axes))
+        return self._as_float(op, dtype)._in_float(lambda x: body(x, axes=axes))
 
     @either_spelling
     def softmax(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
@@ -275,7 +257,7 @@ class Reductions(Base):
         >>> Tensor([1.0, 2.0]).softmax().numpy()
         array([0.2689, 0.7311], dtype=float32)
         """
-        return self._along("softmax", axis, dtype, _softmax)
+        return self._along("softmax", axis, dtype, composite.softmax)
 
     @either_spelling
     def softmin(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
@@ -284,7 +266,7 @@ class Reductions(Base):
         >>> Tensor([1.0, 2.0]).softmin().numpy()
         array([0.7311, 0.2689], dtype=float32)
         """
-        return self._along("softmin", axis, dtype, lambda x, axes: _softmax(-x, axes))
+        return self._along("softmin", axis, dtype, lambda x, axes: composite.softmax(-x, axes=axes))
 
     @either_spelling
     def log_softmax(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
@@ -293,4 +275,4 @@ class Reductions(Base):
         >>> Tensor([1.0, 2.0]).log_softmax().numpy()
         array([-1.3133, -0.3133], dtype=float32)
         """
-        return self._along("log_softmax", axis, dtype, _log_softmax)
+        return self._along("log_softmax", axis, dtype, composite.log_softmax)

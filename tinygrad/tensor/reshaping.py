@@ -233,10 +233,8 @@ class Reshaping(Base):
         >>> [part.tolist() for part in Tensor.arange(5).split(2)]
         [[0, 1], [2, 3], [4]]
         """
-        axis, lengths = (
-            self._axis("split", dim),
-            list(arguments.sizes("split", [sizes], "each size")),
-        )
+        axis = self._axis("split", dim)
+        lengths = list(arguments.sizes("split", [sizes], "each size"))
         total = self.shape[axis]
         if not isinstance(sizes, Sequence) and lengths[0] > 0:
             whole, rest = total // lengths[0], total % lengths[0]

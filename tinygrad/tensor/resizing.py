@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tinygrad.dtype import FLOAT32, FLOAT64, index_dtype
+from tinygrad.tensor.movement import each_repeated
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
@@ -19,11 +20,7 @@ def nearest(x: UOp, axis: int, size: int, from_centres: bool) -> UOp:
     """Each element takes the old one under its start, or with `from_centres` under its centre."""
     old, shape = x.shape[axis], build.replaced(x.shape, axis, size)
     if size % old == 0:
-        before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-        copies = build.expand(
-            build.reshape(x, (*before, 1, *after)), (*before, size // old, *after)
-        )
-        return build.reshape(copies, shape)
+        return each_repeated(x, axis, size // old)
     # PyTorch scales in floats, and their rounding decides at the border between two elements.
     real = FLOAT64 if x.dtype is FLOAT64 or max(old, size) > FLOAT32_HALVES else FLOAT32
     places = (build.positions(shape, axis).cast(real) + 0.5 * from_centres) * (old / size)

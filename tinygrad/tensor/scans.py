@@ -34,6 +34,9 @@ def accumulated(
 
 
 class Scans(Base):
+    def _in_own_shape(self, x: UOp) -> Self:
+        return self._of(build.reshape(x, self.shape))
+
     def _with_an_axis(self, op: str, axis: int) -> tuple[UOp, int]:
         return build.reshape(self._value, self.shape or (1,)), one_axis(op, axis, self.shape)
 
@@ -48,7 +51,7 @@ class Scans(Base):
         result = accumulated(
             "cumsum", x, x.shape[axis], dtype, lambda y: build.scan(y, Op.ADD, axis)
         )
-        return self._of(build.reshape(result, self.shape))
+        return self._in_own_shape(result)
 
     @either_spelling
     def cumprod(self, axis: int = 0, dtype: DTypeLike | None = None) -> Self:
@@ -59,7 +62,7 @@ class Scans(Base):
         """
         x, axis = self._with_an_axis("cumprod", axis)
         result = accumulated("cumprod", x, None, dtype, lambda y: build.scan(y, Op.MUL, axis))
-        return self._of(build.reshape(result, self.shape))
+        return self._in_own_shape(result)
 
     @either_spelling
     def logcumsumexp(self, axis: int = 0) -> Self:
@@ -71,16 +74,12 @@ class Scans(Base):
         x, axis = self._with_an_axis("logcumsumexp", axis)
         dtype = as_float(x.dtype)
         result = build.scan(x.cast(widened(dtype)), Op.LOGADDEXP, axis).cast(dtype)
-        return self._of(build.reshape(result, self.shape))
+        return self._in_own_shape(result)
 
     def _running_best(self, op: str, combiner: Op, axis: int) -> tuple[Self, Self]:
         x, axis = self._with_an_axis(op, axis)
         best = build.scan(x, combiner, axis)
-        values, places = (
-            self._of(build.reshape(y, self.shape))
-            for y in (best, composite.latest_best(x, best, axis))
-        )
-        return values, places
+        return self._in_own_shape(best), self._in_own_shape(composite.latest_best(x, best, axis))
 
     @either_spelling
     def cummax(self, axis: int = 0) -> tuple[Self, Self]:
