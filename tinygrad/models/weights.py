@@ -42,22 +42,18 @@ def read_weights(source: Source) -> State:
     raise source.lacks("neither model.safetensors nor pytorch_model.bin")
 
 
-def rename(state: Mapping[str, Tensor], new_name: Callable[[str], str | None]) -> State:
-    """`state` under other names, without the tensors whose new name is None."""
+def rename(state: Mapping[str, Tensor], patterns: Mapping[str, str], unused: str = "") -> State:
+    """`state` with each regular expression replaced in turn, less the new names `unused` finds."""
     renamed: State = {}
     for name, tensor in state.items():
-        if (new := new_name(name)) in renamed:
+        new = name
+        for theirs, ours in patterns.items():
+            new = re.sub(theirs, ours, new)
+        if new in renamed:
             raise ValueError(f"the checkpoint holds {new} twice, once as {name}")
-        if new is not None:
+        if not (unused and re.search(unused, new)):
             renamed[new] = tensor
     return renamed
-
-
-def substituted(name: str, patterns: Mapping[str, str]) -> str:
-    """`name` with each regular expression replaced in turn."""
-    for theirs, ours in patterns.items():
-        name = re.sub(theirs, ours, name)
-    return name
 
 
 def load_weights(

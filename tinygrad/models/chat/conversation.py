@@ -57,11 +57,8 @@ class Chat:
         model = from_pretrained(name_or_path, dtype, device)
         if not isinstance(model, LanguageModel):
             raise ValueError(f"{name_or_path} is a {type(model).__name__}, not a language model")
-        self._model, self._settings, self._decoder = (
-            model,
-            model._generation(),
-            model._take_decoder(),
-        )
+        self._model, self._settings = model, model._generation()
+        self._decoder = model._take_decoder()
         self._tokenizer = load_tokenizer(tokenizer or name_or_path)
         self._tokenizer.encode_special_tokens = False  # a template's are not text
         if path := gguf_path(tokenizer or name_or_path):

@@ -9,7 +9,7 @@ from tinygrad.errors import ShapeError
 from tinygrad.models.config import Config
 from tinygrad.models.layers.attention import Attention, head_count
 from tinygrad.models.layers.inputs import as_tensor, check_range, token_ids
-from tinygrad.models.weights import State, rename, substituted
+from tinygrad.models.weights import State, rename
 
 # A checkpoint's names and ours, replaced in this order.
 NAMES = {
@@ -26,7 +26,7 @@ NAMES = {
     r"output\.dense": "down",
     r"output\.LayerNorm": "output_norm",
 }
-UNUSED = ("cls.", "pooler.", "position_ids")  # the heads of pretraining, and a saved arange
+UNUSED = r"^(cls\.|pooler\.|position_ids)"  # the heads of pretraining, and a saved arange
 
 
 class Layer:
@@ -85,11 +85,7 @@ class Bert:
         return x
 
     def _adapt(self, state: State) -> State:
-        def new_name(name: str) -> str | None:
-            name = substituted(name, NAMES)
-            return None if name.startswith(UNUSED) else name
-
-        return rename(state, new_name)
+        return rename(state, NAMES, UNUSED)
 
 
 def _per_token(what: str, value: Any, ids: Tensor) -> Tensor:

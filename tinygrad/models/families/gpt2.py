@@ -11,7 +11,7 @@ from tinygrad.models.layers.attention import Cache, attend, split_heads
 from tinygrad.models.weights import State, rename
 
 _GELUS = {"gelu_new": "tanh", "gelu_pytorch_tanh": "tanh", "gelu": "none"}
-_STORED_MASKS = (".attn.bias", ".attn.masked_bias")
+_STORED_MASKS = r"\.attn\.(masked_)?bias$"
 
 
 class Projection:
@@ -91,16 +91,12 @@ class GPT2(LanguageModel):
 
     def _logits(self, ids: Tensor, caches: Sequence[Cache | None], at: int) -> Tensor:
         # The padding of a prompt's last chunk may run past the table.
-        positions = (Tensor.arange(ids.shape[1], device=ids.device) + at).minimum(
-            self._positions - 1
-        )
+        last = self._positions - 1
+        positions = (Tensor.arange(ids.shape[1], device=ids.device) + at).minimum(last)
         x = (self.wte(ids).float() + self.wpe(positions)).dropout(self.dropout)
         for block, cache in zip(self.h, caches, strict=True):
             x = block(x, cache, at)
         return self.lm_head(self.ln_f(x))
 
     def _adapt(self, state: State) -> State:
-        def new_name(name: str) -> str | None:
-            return None if name.endswith(_STORED_MASKS) else name.removeprefix("transformer.")
-
-        return rename(state, new_name)
+        return rename(state, {r"^transformer\.": ""}, unused=_STORED_MASKS)

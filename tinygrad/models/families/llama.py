@@ -106,9 +106,7 @@ class Llama(LanguageModel):
 
     def _adapt(self, state: State) -> State:
         # Old checkpoints also hold the frequencies, which follow from the config.
-        return rename(
-            state, lambda name: None if name.endswith(".inv_freq") else name.removeprefix("model.")
-        )
+        return rename(state, {r"^model\.": ""}, unused=r"\.inv_freq$")
 
 
 def _refuse_variants(config: Config) -> None:

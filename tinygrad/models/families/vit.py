@@ -11,7 +11,7 @@ from tinygrad.models.layers.attention import Attention, head_count
 from tinygrad.models.layers.inputs import float_batch
 from tinygrad.models.media.image import Preprocessor, no_settings
 from tinygrad.models.source import Source
-from tinygrad.models.weights import State, rename, substituted
+from tinygrad.models.weights import State, rename
 
 # A checkpoint's names and ours, replaced in this order.
 NAMES = {
@@ -76,7 +76,7 @@ class ViT:
             self.preprocess = Preprocessor.of_transformers(options, self.input_shape)
 
     def _adapt(self, state: State) -> State:
-        return rename(state, lambda name: substituted(name, NAMES))
+        return rename(state, NAMES)
 
 
 def _labels(config: Config) -> list[str]:

@@ -232,7 +232,7 @@ class Whisper:
         sound.finish()
 
     def _adapt(self, state: State) -> State:
-        state = rename(state, lambda name: name.removeprefix("model."))
+        state = rename(state, {r"^model\.": ""})
         if (head := state.pop("proj_out.weight", None)) is not None:
             table = state.setdefault("decoder.embed_tokens.weight", head)
             if head.shape != table.shape:

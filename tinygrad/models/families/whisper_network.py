@@ -85,9 +85,8 @@ class Decoder:
 
         def room() -> Tensor:
             shape = (1, self.heads, length, width // self.heads)
-            return (
-                Tensor.zeros(shape, dtype=table.dtype, device=table.device).contiguous().realize()
-            )
+            zeros = Tensor.zeros(shape, dtype=table.dtype, device=table.device)
+            return zeros.contiguous().realize()
 
         return [(room(), room()) for _ in self.layers]
 

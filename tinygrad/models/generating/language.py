@@ -126,9 +126,7 @@ class LanguageModel:
             return
         decoder = self._take_decoder()
         try:
-            for count, token in enumerate(
-                decoder.generate(prompt, sampling, settings, ends), start=1
-            ):
+            for count, token in enumerate(decoder.generate(prompt, sampling, settings, ends), 1):
                 yield token
                 if count == limit or token in ends:
                     return

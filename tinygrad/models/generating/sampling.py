@@ -23,9 +23,8 @@ class Sampling:
     def __post_init__(self) -> None:
         if not (isinstance(self.temperature, numbers.Real) and 0 <= self.temperature < math.inf):
             raise ValueError(f"temperature must be 0 or more, not {self.temperature!r}")
-        if not (
-            self.top_k is None or (isinstance(self.top_k, numbers.Integral) and self.top_k > 0)
-        ):
+        is_count = isinstance(self.top_k, numbers.Integral) and self.top_k > 0
+        if not (self.top_k is None or is_count):
             raise ValueError(f"top_k must be a whole number above 0, not {self.top_k!r}")
         if not (isinstance(self.top_p, numbers.Real) and 0 < self.top_p <= 1):
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p!r}")

@@ -74,7 +74,8 @@ class Attention:
 
     def keys_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each is (batch, heads, length, width of a head)."""
-        return self._split(self.k_proj(x)), self._split(self.v_proj(x))
+        width = x.shape[2] // self.heads
+        return split_heads(self.k_proj(x), width), split_heads(self.v_proj(x), width)
 
     def attend(
         self,
@@ -84,9 +85,6 @@ class Attention:
         mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        queries = self._split(self.q_proj(x))
+        queries = split_heads(self.q_proj(x), keys.shape[3])
         mixed = queries.scaled_dot_product_attention(keys, values, mask, self.dropout, is_causal)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
-
-    def _split(self, x: Tensor) -> Tensor:
-        return x.unflatten(2, (self.heads, -1)).transpose(1, 2)

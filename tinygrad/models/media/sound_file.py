@@ -89,11 +89,8 @@ def _with_whole_samples(content: bytes) -> tuple[bytes, int, int]:
         width = frame // max(channels, 1)
         if tag in _INTEGER_TAGS and 8 < bits <= 8 * (width - 1) and width <= 4:
             end = at + _WAV_FORMAT.size
-            return (
-                content[: end - 2] + struct.pack("<H", 8 * width) + content[end:],
-                bits,
-                8 * width,
-            )
+            mended = content[: end - 2] + struct.pack("<H", 8 * width) + content[end:]
+            return mended, bits, 8 * width
     return content, 0, 0
 
 

@@ -85,10 +85,8 @@ class Template:
             self._aliases = _Aliases(tokenizer, special)
         parts, at = [], 0
         for number, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-            if (
-                number in special
-                and (found := prompt.find(special[number].content, start, end)) >= 0
-            ):
+            found = prompt.find(special[number].content, start, end) if number in special else -1
+            if found >= 0:
                 parts += [prompt[at:found], self._aliases.spellings[number]]
                 at = found + len(special[number].content)
         text = "".join(parts) + prompt[at:]
@@ -105,14 +103,11 @@ class _Aliases:
         self.spellings = {number: f"<{uuid.uuid4().hex}>" for number in special}
         added_token = need("tokenizers", "a chat template").AddedToken
         flags = ("lstrip", "normalized", "rstrip", "single_word")
-        self._copy.add_tokens(
-            [
-                added_token(
-                    self.spellings[number], **{flag: getattr(token, flag) for flag in flags}
-                )
-                for number, token in special.items()
-            ]
-        )
+        aliases = [
+            added_token(self.spellings[number], **{flag: getattr(token, flag) for flag in flags})
+            for number, token in special.items()
+        ]
+        self._copy.add_tokens(aliases)
         self._copy.encode_special_tokens = True  # which means: as plain text
         self._ids = {self._copy.token_to_id(text): n for n, text in self.spellings.items()}
 
@@ -136,13 +131,12 @@ def read_template(source: Source) -> Template | None:
         text = named.get("default")
     if not isinstance(text, str):
         raise ValueError(f"{source.name}: tokenizer_config.json has no default chat template")
-    return Template(text, _special_tokens(options))
+    tokens = {name: spelling(value) for name, value in options.items() if name.endswith("_token")}
+    return Template(text, {name: x for name, x in tokens.items() if isinstance(x, str)})
 
 
-def _special_tokens(options: dict[str, Any]) -> dict[str, str]:
-    tokens = {
-        name: value.get("content") if isinstance(value, dict) else value
-        for name, value in options.items()
-        if name.endswith("_token")
-    }
-    return {name: text for name, text in tokens.items() if isinstance(text, str)}
+def spelling(value: Any) -> Any:
+    """A token is text, or an object with flags. `add_bos_token` and its like are neither."""
+    if isinstance(value, dict):
+        return value.get("content")
+    return value if isinstance(value, str) else None

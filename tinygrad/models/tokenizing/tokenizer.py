@@ -15,6 +15,7 @@ from tinygrad.models.extras import need
 from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.text import read_text
 from tinygrad.models.tokenizing.gguf_tokenizer import pre_tokenizer, read_gguf_tokenizer
+from tinygrad.models.tokenizing.template import spelling
 from tinygrad.models.tokenizing.whisper_languages import language_code
 
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")  # SentencePiece's token for a byte that no other holds
@@ -123,7 +124,7 @@ def _from_vocabulary(library: Any, source: Source, options: Config, kind: str) -
     if kind in ("bert", "") and (path := source.find("vocab.txt")):
         words = read_text(path).removesuffix("\n").split("\n")
         ids = {word.rstrip(): number for number, word in enumerate(words)}
-        if (unknown := _spelling(options.get("unk_token", "[UNK]"))) not in ids:
+        if (unknown := spelling(options.get("unk_token", "[UNK]"))) not in ids:
             raise ValueError(f"{path} lacks {unknown}, the token for unknown words")
         tokenizer = library.Tokenizer(library.models.WordPiece(ids, unk_token=unknown))
         tokenizer.pre_tokenizer = library.pre_tokenizers.BertPreTokenizer()
@@ -178,7 +179,7 @@ def _add_tokens(library: Any, tokenizer: Any, source: Source, options: Config) -
     """Those that are listed by id, in that order, and then the special ones that are only named."""
 
     def token(name: str, value: Any, **flags: bool) -> Any:
-        if not isinstance(content := _spelling(value), str):
+        if not isinstance(content := spelling(value), str):
             options.refuse(name, "expected tokens")
         given = value if isinstance(value, dict) else {}
         return library.AddedToken(
@@ -189,17 +190,9 @@ def _add_tokens(library: Any, tokenizer: Any, source: Source, options: Config) -
     if not isinstance(extra, list | dict):
         options.refuse("additional_special_tokens", "expected tokens")
     roles = [*_ROLES, *(name for name in options.values if name.endswith("_token"))]
-    named = [
-        *(
-            token(name, value, special=True)
-            for name in roles
-            if _spelling(value := options.get(name))
-        ),
-        *(
-            token("additional_special_tokens", value, special=True)
-            for value in (extra.values() if isinstance(extra, dict) else extra)
-        ),
-    ]
+    named = [token(x, options.get(x), special=True) for x in roles if spelling(options.get(x))]
+    for value in extra.values() if isinstance(extra, dict) else extra:
+        named.append(token("additional_special_tokens", value, special=True))
     name, special = "added_tokens_decoder", {each.content for each in named}
     listed = tokenizer.get_added_tokens_decoder()
     if name in options.values:
@@ -214,28 +207,17 @@ def _add_tokens(library: Any, tokenizer: Any, source: Source, options: Config) -
             listed.setdefault(number, token(name, content, special=content in special))
     tokens = [listed[number] for number in sorted(listed)]
     for each in tokens:
-        if each.content in (_spelling(options.get(role)) for role in roles):
+        if each.content in (spelling(options.get(role)) for role in roles):
             each.special = True
     known = {each.content for each in tokens}
     tokenizer.add_tokens(tokens + [each for each in named if each.content not in known])
-
-
-def _spelling(value: Any) -> Any:
-    """A token is text, or an object with flags. `add_bos_token` and its like are neither."""
-    return (
-        value.get("content")
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, str)
-        else None
-    )
 
 
 def _frame(options: Config, kind: str, is_bare: bool) -> tuple[list[str], list[str]] | None:
     """The tokens before and after a text, or None for those of tokenizer.json."""
 
     def role(name: str, is_on: bool = True) -> list[str]:
-        return [text] if is_on and (text := _spelling(options.get(f"{name}_token"))) else []
+        return [text] if is_on and (text := spelling(options.get(f"{name}_token"))) else []
 
     if kind == "bert":
         return role("cls"), role("sep")
