@@ -85,17 +85,10 @@ def _add_chat_options(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default: %(default)s)"
     where = "a Hugging Face name, a folder or a .gguf file"
     add("model", nargs="?", default=CHAT_MODEL, help=where + default)
-    add(
-        "--temperature",
-        type=float,
-        help="0 takes the likeliest token (default: the model's, or 0.6)",
-    )
-    add(
-        "--top-k",
-        type=int,
-        help="draw from this many of the likeliest (default: the model's, or all)",
-    )
-    add("--top-p", type=float, help="and from this share of them (default: the model's, or 0.9)")
+    own = " (default: the model's, or {})".format
+    add("--temperature", type=float, help="0 takes the likeliest token" + own(0.6))
+    add("--top-k", type=int, help="draw from this many of the likeliest" + own("all"))
+    add("--top-p", type=float, help="and from this share of them" + own(0.9))
     add("--max-new-tokens", type=int, default=512, help="in one reply" + default)
     add("--system", help="a system message, in place of the template's own")
     add("--dtype", help="of the weights: float32 (the default), bfloat16 or float16")

@@ -234,9 +234,8 @@ def to_bfloat16(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     bits = single.view(np.uint32).astype(np.uint64)
     rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     top = bits >> 16  # a NaN keeps the payload that fits, and must not become inf
-    return np.where(np.isnan(single), np.where(top & 0x7F, top, top | 0x40), rounded).astype(
-        np.uint16
-    )
+    nan = np.where(top & 0x7F, top, top | 0x40)
+    return np.where(np.isnan(single), nan, rounded).astype(np.uint16)
 
 
 def from_bfloat16(bits: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

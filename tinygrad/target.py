@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 KIB = 1024
 CACHE_LINE = 64
@@ -94,40 +95,16 @@ class CpuTarget:
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_avx = partial(CpuTarget, triple=_X86, features="", has_fma=True, has_masks=True)
+_AVX512 = _avx("avx512", cpu="x86-64-v4", vector_bytes=64, registers=32, extensions=EXTENSIONS[:2])
+_AVX2 = _avx("avx2", cpu="x86-64-v3", vector_bytes=32, registers=16, extensions=EXTENSIONS[:1])
+_SSE2 = CpuTarget("x86-64", _X86, "x86-64", "", 16, 16, has_fma=False, has_masks=False)
+_NEON = CpuTarget("neon", _ARM, "generic", "+neon", 16, 32, has_fma=True, has_masks=False)
 
 # Best first. Each comes with the features that a host needs in order to run it.
 CPU_TARGETS: dict[str, tuple[CpuTarget, tuple[str, ...]]] = {
-    "avx512": (
-        CpuTarget(
-            "avx512",
-            _X86,
-            "x86-64-v4",
-            "",
-            64,
-            32,
-            has_fma=True,
-            has_masks=True,
-            extensions=EXTENSIONS[:2],
-        ),
-        ("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"),
-    ),
-    "avx2": (
-        CpuTarget(
-            "avx2",
-            _X86,
-            "x86-64-v3",
-            "",
-            32,
-            16,
-            has_fma=True,
-            has_masks=True,
-            extensions=EXTENSIONS[:1],
-        ),
-        ("avx2", "fma", "bmi2", "f16c", "movbe", "lzcnt"),
-    ),
-    "x86-64": (CpuTarget("x86-64", _X86, "x86-64", "", 16, 16, has_fma=False, has_masks=False), ()),
-    "neon": (
-        CpuTarget("neon", _ARM, "generic", "+neon", 16, 32, has_fma=True, has_masks=False),
-        (),
-    ),
+    "avx512": (_AVX512, ("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd")),
+    "avx2": (_AVX2, ("avx2", "fma", "bmi2", "f16c", "movbe", "lzcnt")),
+    "x86-64": (_SSE2, ()),
+    "neon": (_NEON, ()),
 }

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from tinygrad.distributed import job
-from tinygrad.distributed.link import Link
+from tinygrad.distributed.link import Link, cut
 from tinygrad.mesh import even_bounds
 from tinygrad.runtime.interface import Bytes
 
@@ -56,7 +56,7 @@ class AllGather(Call):
     sizes: tuple[int, ...]  # of each rank's part, in bytes
 
     def _move(self, link: Link, sent: Bytes, received: Bytes) -> None:
-        _own(link, received, self.sizes)[:] = sent
+        cut(received, self.sizes)[link.rank][:] = sent
         link.gather(received, self.sizes)
 
 
@@ -76,10 +76,5 @@ class ReduceScatter(Call):
 @dataclass(frozen=True)
 class AllReduce(ReduceScatter):
     def _move(self, link: Link, sent: Bytes, received: Bytes) -> None:
-        super()._move(link, sent, _own(link, received, self.sizes))
+        super()._move(link, sent, cut(received, self.sizes)[link.rank])
         link.gather(received, self.sizes)
-
-
-def _own(link: Link, whole: Bytes, sizes: tuple[int, ...]) -> Bytes:
-    start = sum(sizes[: link.rank])
-    return whole[start : start + sizes[link.rank]]

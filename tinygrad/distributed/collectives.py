@@ -17,6 +17,7 @@ from tinygrad.errors import DeviceError, ShapeError
 from tinygrad.lazy.exchange import exchange
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor, arguments
+from tinygrad.tensor.convert import choice
 from tinygrad.transforms import custom_gradient
 from tinygrad.uop.build import replaced
 from tinygrad.uop.symbol import is_symbolic
@@ -47,7 +48,7 @@ def all_reduce(x: Tensor, op: str = "sum") -> Tensor:
     [1, 2]
     """
     check("all_reduce", x)
-    _check_op("all_reduce", op)
+    choice("all_reduce", op, "op", _OPS)
     return _alone(x, op) if world_size() == 1 else reduced(x, op, _USERS)
 
 
@@ -64,7 +65,7 @@ def reduce_scatter(
     """
     name = "reduce_scatter"
     check(name, x)
-    _check_op(name, op)
+    choice(name, op, "op", _OPS)
     if not x.ndim:
         raise ShapeError(f"{name}: a tensor of shape () has no axis to cut. Use all_reduce")
     axis = arguments.one_axis(name, axis, x.shape)
@@ -126,11 +127,6 @@ def check(name: str, x: Tensor) -> None:
         raise DeviceError(f"{name}: the tensor is on {x.device}. Move it to one device, with `to`")
     if is_symbolic(x.shape):
         raise ShapeError(f"{name}: the shape {x.shape} is symbolic. Pad it to a fixed size")
-
-
-def _check_op(name: str, op: str) -> None:
-    if not isinstance(op, str) or op not in _OPS:
-        raise ValueError(f"{name}: unknown op {op!r}. Choose from: {', '.join(_OPS)}")
 
 
 def _checked_sizes(name: str, sizes: Sequence[int]) -> tuple[int, ...]:

@@ -38,7 +38,7 @@ def offsets(sizes: Sequence[int]) -> list[int]:
     return [0, *itertools.accumulate(sizes)]
 
 
-def _cut(whole: Bytes, sizes: Sequence[int]) -> list[Bytes]:
+def cut(whole: Bytes, sizes: Sequence[int]) -> list[Bytes]:
     return [whole[start:end] for start, end in itertools.pairwise(offsets(sizes))]
 
 
@@ -112,7 +112,7 @@ class Link:
         own, lengths = np.frombuffer(pickle.dumps(value), np.uint8), np.empty(self.size, np.int64)
         self._wait(self._comm.Iallgather(np.array([len(own)], np.int64), lengths))
         whole, sizes = np.empty(lengths.sum(), np.uint8), lengths.tolist()
-        parts = _cut(whole, sizes)
+        parts = cut(whole, sizes)
         parts[self.rank][:] = own
         self.gather(whole, sizes)
         return [pickle.loads(part.data) for part in parts]
@@ -124,7 +124,7 @@ class Link:
     def gather(self, whole: Bytes, sizes: Sequence[int]) -> None:
         """Fill in the others' parts of `whole`, which holds this rank's. Sizes are in bytes."""
         if sum(sizes) > MAX_MESSAGE_BYTES:
-            parts = _cut(whole, sizes)
+            parts = cut(whole, sizes)
             self._swap([parts[self.rank]] * self.size, parts)
         else:
             layout = [whole, (sizes, offsets(sizes)[:-1]), self._byte]
@@ -141,9 +141,9 @@ class Link:
             scratch = np.empty(places[-1], np.uint8)
             if len(scratch) <= MAX_KEPT_SCRATCH_BYTES:
                 self._scratch = scratch
-        parts = _cut(scratch, back)
+        parts = cut(scratch, back)
         if max(sizes) * self.size > MAX_MESSAGE_BYTES:  # all ranks must decide alike
-            self._swap(_cut(whole, sizes), parts)
+            self._swap(cut(whole, sizes), parts)
         else:
             sent = [whole, (out, starts[:-1]), self._byte]
             self._wait(self._comm.Ialltoallv(sent, [scratch, (back, places[:-1]), self._byte]))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.arguments import integer
 
 
 def _name(owner: object) -> str:
@@ -26,11 +26,7 @@ def number(owner: object, what: str, value: Any, below: float = math.inf) -> flo
 
 
 def count(owner: object, what: str, value: Any, least: int = 0) -> int:
-    try:
-        whole = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{_name(owner)}: {what} must be an int, not {value!r}") from None
-    if whole < least:
+    if (whole := integer(_name(owner), value, what)) < least:
         raise ShapeError(f"{_name(owner)}: {what} must be at least {least}, not {value}")
     return whole
 

@@ -8,6 +8,7 @@ from tinygrad.errors import ShapeError
 from tinygrad.nn import checks
 from tinygrad.nn.layers import initial
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.convert import choice
 
 Sizes = int | Sequence[int]
 
@@ -76,10 +77,8 @@ class Conv2d(_Convolution):
 
     def _named_padding(self, name: str) -> Sizes:
         layer = type(self).__name__
-        if name == "valid":
+        if choice(layer, name, "padding", ("same", "valid")) == "valid":
             return 0
-        if name != "same":
-            raise ValueError(f"{layer}: unknown padding {name!r}. Choose from: same, valid")
         if set(self.stride) != {1}:
             raise ValueError(f'{layer}: padding "same" needs a stride of 1, not {self.stride}')
         totals = [d * (k - 1) for k, d in zip(self.kernel_size, self.dilation, strict=True)]
@@ -132,15 +131,8 @@ class ConvTranspose2d(_Convolution):
 
     def __call__(self, x: Tensor) -> Tensor:
         checks.tensor(self, x)
-        return x.conv_transpose2d(
-            self.weight,
-            self.bias,
-            self.groups,
-            self.stride,
-            self.dilation,
-            self.padding,
-            self.output_padding,
-        )
+        geometry = self.stride, self.dilation, self.padding, self.output_padding
+        return x.conv_transpose2d(self.weight, self.bias, self.groups, *geometry)
 
 
 class ConvTranspose1d(ConvTranspose2d):

@@ -108,14 +108,10 @@ def cifar(
                 )
             _download("cifar", "cifar-10", archive.name, parse_cifar_archive, "that file")
         batches = _read("cifar", archive, parse_cifar_archive)
-    *training, (test_images, test_labels) = batches
-    images, labels = (np.concatenate(parts) for parts in zip(*training, strict=True))
-    return (
-        Tensor(images, device),
-        Tensor(labels, device),
-        Tensor(test_images, device),
-        Tensor(test_labels, device),
-    )
+    *training, test = batches
+    images, labels = (Tensor(np.concatenate(x), device) for x in zip(*training, strict=True))
+    test_images, test_labels = (Tensor(x, device) for x in test)
+    return images, labels, test_images, test_labels
 
 
 def _cache(dataset: str) -> Path:

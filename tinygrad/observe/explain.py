@@ -66,9 +66,8 @@ def explain_program(graph_key: GraphKey, target: Any, rounds_activations: bool =
         nodes = dict.fromkeys(node for part in _ancestry(kernel) for node in part.provenance.nodes)
         spec, origins = format_kernel(kernel), _origins(nodes, seen)
         packs_for = None
-        if (
-            kernel.provenance.rule == "copy_weights"
-        ):  # made from its reader, whose work it does not do
+        if kernel.provenance.rule == "copy_weights":
+            # It is made from its reader, whose work it does not do.
             nodes, origins = {}, origins[:1]
             packs_for = first_reader[kernel.stores[0].slot]
             steps_by_spec.setdefault(spec, [_kernel_step(kernel)])
@@ -128,17 +127,14 @@ def _graph_step(rule: Rule, node: UOp, result: UOp) -> Data:
     after = toposort([result], lambda x: x.serial > node.serial)
     inputs = {x for x in after if x.serial < node.serial}
     inputs |= {x for x in node.src if inputs.isdisjoint(x.src) or x in inputs}
+    before = toposort([node], lambda x: x is node or (x in node.src and x not in inputs))
     names: dict[UOp, str] = {}
     return {
         "pass": rule.__module__.rpartition(".")[2],
         "rule": rule.__name__,
         "subject": node.arg[0].name if node.op is Op.COMPOSITE else node.op.name.lower(),
         "about": (rule.__doc__ or rule.__name__.replace("_", " ").capitalize()).split("\n")[0],
-        "before": format_part(
-            toposort([node], lambda x: x is node or (x in node.src and x not in inputs)),
-            names,
-            inputs,
-        ),
+        "before": format_part(before, names, inputs),
         "after": format_part(after, names, inputs),
     }
 

@@ -80,9 +80,8 @@ def load_checkpoint(parts: Mapping[str, Any], path: Source) -> dict[str, Any]:
 
     load = Load(found, saved)
     homeless = [name for name in load.spare if part_of(name) in parts]
-    problems = load.misfits(load.missing, homeless) + _other_misfits(
-        load, set(map(id, saved.values()))
-    )
+    problems = load.misfits(load.missing, homeless)
+    problems += _other_misfits(load, set(map(id, saved.values())))
     if problems := problems or load.overwrites():
         raise StateError(f"load_checkpoint: {path} does not fit: {'; '.join(problems)}")
     if left_out := ", ".join(dict.fromkeys(map(part_of, load.spare))):

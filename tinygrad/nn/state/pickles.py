@@ -34,17 +34,12 @@ def key(value: Any) -> Any:
     return value
 
 
-def as_dict(pairs: Iterable[Any] = ()) -> dict[Any, Any]:
-    made: dict[Any, Any] = {}
-    _set_items(made, pairs.items() if isinstance(pairs, dict) else pairs)
-    return made
-
-
-def _set_items(target: dict[Any, Any], pairs: Iterable[Any]) -> None:
+def with_items(target: dict[Any, Any], pairs: Iterable[Any]) -> dict[Any, Any]:
     for name, value in map(_pair, pairs):
         if key(name) in target:
             raise FileFormatError(f"the name {shown(name)} appears twice")
         target[name] = value
+    return target
 
 
 def _pair(item: Any) -> tuple[Any, Any]:
@@ -93,7 +88,7 @@ class _Machine:
                 self._top(list).extend(items)
             case "SETITEM" | "SETITEMS":
                 items = self._last(2) if opcode == "SETITEM" else self._since_mark()
-                _set_items(self._top(dict), zip(items[::2], items[1::2], strict=True))
+                with_items(self._top(dict), zip(items[::2], items[1::2], strict=True))
             case "ADDITEMS":
                 items = self._since_mark()
                 self._top(set).update(map(key, items))

@@ -133,7 +133,7 @@ def _sequence(items: Any) -> tuple[Any, ...]:
 
 
 def _dict(pairs: Any = ()) -> dict[Any, Any]:
-    return pickles.as_dict(pairs if isinstance(pairs, dict) else _sequence(pairs))
+    return pickles.with_items({}, pairs.items() if isinstance(pairs, dict) else _sequence(pairs))
 
 
 def _set(items: Any = ()) -> set[Any]:

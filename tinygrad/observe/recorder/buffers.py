@@ -12,23 +12,10 @@ from typing import Any
 
 from tinygrad.observe.recorder.ledger import HOST, Block, Ledger
 from tinygrad.observe.recorder.sites import Site
-from tinygrad.observe.recorder.state import (
-    is_paused,
-    listeners,
-    logs,
-    note,
-    now,
-)
+from tinygrad.observe.recorder.state import is_paused, listeners, logs, note, now
 from tinygrad.program import prepared
 from tinygrad.runtime.gpu import GpuBuffer
-from tinygrad.runtime.interface import (
-    ARENA_USE,
-    Buffer,
-    allocated,
-    copying,
-    freed,
-    put_to_use,
-)
+from tinygrad.runtime.interface import ARENA_USE, Buffer, allocated, copying, freed, put_to_use
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.workspace import Workspace, workspaces
 from tinygrad.uop import origins

@@ -20,13 +20,7 @@ from tinygrad.observe.check.program import CheckedProgram
 from tinygrad.observe.recorder import buffers
 from tinygrad.observe.recorder.log import Calls, Log, Timed
 from tinygrad.observe.recorder.sites import Origins, Site, Sites
-from tinygrad.observe.recorder.state import (
-    is_paused,
-    listeners,
-    logs,
-    note,
-    now,
-)
+from tinygrad.observe.recorder.state import is_paused, listeners, logs, note, now
 from tinygrad.program.base import Program, launched, running
 from tinygrad.program.cache import building
 from tinygrad.program.sharded import ShardedProgram
