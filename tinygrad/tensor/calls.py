@@ -41,7 +41,7 @@ def as_call(formula: Callable[..., list[C]]) -> Callable[..., list[C]]:
                 nodes[position], kinds[position] = node, (node.shape, node.dtype, node.device)
             elif type(arg) not in (int, float, bool):
                 return formula(*args)
-        body, operands = traced(type(args[0]), *kinds)
+        body, operands = traced(args[0].__class__, *kinds)
         return list(map(args[0]._of, body.call([nodes.get(x, x) for x in operands])))  # type: ignore[arg-type]
 
     return call
