@@ -7,6 +7,8 @@ A seed picks one of three kinds of graph, so that rounding never passes for a bu
     bits     every dtype and extreme values, with ops that have one right answer; compared exactly
     whole    small whole numbers, whose sums are exact in any order, so ties fall the same way
     smooth   normal floats, with continuous ops only
+
+With `--turns`, each graph runs at so many sizes in a row, so that it is generalised.
 """
 
 from __future__ import annotations
@@ -38,12 +40,21 @@ MAX_PRODUCTS = 1 << 27
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}
 
 
+class _Choices(random.Random):
+    """Each choice takes one draw, so other sizes do not shift the choices that follow."""
+
+    def _randbelow(self, n: int) -> int:
+        return int(self.random() * n)
+
+
 class Graph:
     """Builds the graph of one seed on the default device. No choice depends on a computed value."""
 
-    def __init__(self, seed: int, shards: int = 0) -> None:
-        self.shards, self.layouts = shards, random.Random(seed)
-        self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
+    def __init__(self, seed: int, shards: int = 0, turn: int | None = None) -> None:
+        self.shards, self.layouts, self.turn = shards, random.Random(seed), turn
+        self.changing, self.changes = random.Random(-seed), random.Random(f"{seed} {turn}")
+        self.rng = random.Random(seed) if turn is None else _Choices(seed)
+        self.data = np.random.default_rng(seed)
         self.kind = ("bits", "whole", "smooth")[seed % 3]
         choices = {"bits": DTYPES, "whole": ("float32",) * 4 + ("float64", "int32")}
         self.dtype = self.pick(*choices.get(self.kind, ("float32",) * 3 + ("float64",)))
@@ -53,6 +64,17 @@ class Graph:
 
     def pick(self, *options: Any) -> Any:
         return self.rng.choice(options)
+
+    def size(self, *options: int) -> int:
+        """In the first turns equal sizes stay equal. In later ones they part, and go far."""
+        n: int = self.pick(*options)
+        if not self.turn or n < 2 or self.changing.random() < 0.35:
+            return n
+        if self.turn < 3:
+            return n + self.turn * self.turn - 3 * (n > 5)
+        return int(
+            n * self.changes.choice([0.1, 0.5, 0.8, 1, 1, 1.1, 1.4])
+        ) + self.changes.randrange(1, 4)
 
     def chance(self, odds: float = 0.5) -> bool:
         return self.rng.random() < odds
@@ -127,13 +149,13 @@ class Graph:
     # First steps
 
     def small(self) -> Tensor:
-        shape = [self.pick(*SIZES) for _ in range(self.rng.randint(1, 4))]
+        shape = [self.size(*SIZES) for _ in range(self.rng.randint(1, 4))]
         if self.chance(0.06):
             shape[self.rng.randrange(len(shape))] = 0
         return self.operand(shape if math.prod(shape) < 1 << 16 else shape[:2])
 
     def long(self) -> Tensor:
-        shape = [self.pick(*LONG_SIZES), self.pick(1, 2, 3, 5), self.pick(1, 1, 3)]
+        shape = [self.size(*LONG_SIZES), self.size(1, 2, 3, 5), self.pick(1, 1, 3)]
         self.rng.shuffle(shape)
         y: Tensor = self.pick(self.reduce, self.reduce, self.rowwise)(self.operand(shape))
         return y
@@ -145,6 +167,7 @@ class Graph:
             count = math.prod(batch)
             if count * m * n * k <= MAX_PRODUCTS and count * max(m * n, m * k, n * k) <= 1 << 20:
                 break
+        m, n, k = map(self.size, (m, n, k)) if self.turn is not None else (m, n, k)
         a = self.operand((*batch, m, k))
         b = self.operand((*self.pick(batch, batch[1:], ()), k, n))
         return self.scaled(self.call(a, "matmul", b), k)
@@ -157,16 +180,17 @@ class Graph:
             for options in ((1, 2, 3, 3, 5), (1, 1, 2, 3), (1, 1, 1, 2), (0, 1, 2))
         )
         image = [
-            d * (k - 1) + self.pick(1, 2, 6, 13, 20) for k, d in zip(kernel, dilation, strict=True)
+            d * (k - 1) + self.size(1, 2, 6, 13, 20) for k, d in zip(kernel, dilation, strict=True)
         ]
-        x = self.operand((self.pick(1, 2, 5), groups * ins, *image))
+        x = self.operand((self.size(1, 2, 5), groups * ins, *image))
         weight = self.operand((groups * outs, ins, *kernel))
         bias = self.leaf((groups * outs,)) if self.chance() else None
         y = self.call(x, "conv2d", weight, bias, groups, stride, dilation, padding)
         return self.scaled(y, ins * math.prod(kernel))
 
     def attention(self) -> Tensor:
-        heads, queries, keys, width = (self.pick(*SIZES) for _ in range(4))
+        heads, queries, keys = (self.size(*SIZES) for _ in range(3))
+        width = self.pick(*SIZES)
         q, k, v = (self.operand((2, heads % 4 + 1, n, width)) for n in (queries, keys, keys))
         mask = self.leaf((queries, keys)) if self.chance(0.3) else None
         causal = mask is None and self.chance()
@@ -263,7 +287,7 @@ class Graph:
         return self.call(x, name, *parts, dim=axis)
 
     def index(self, x: Tensor) -> Any:
-        axis, count = self.axis(x), self.pick(1, 3, 9)
+        axis, count = self.axis(x), self.size(1, 3, 9)
         if not x.numel() or count * x.numel() // x.shape[axis] > MAX_ELEMENTS:
             return x
         if self.chance():
@@ -344,13 +368,15 @@ def difference(got: Array, want: Array, exact: bool) -> str | None:
     return f"{count}, first at {first}: {got[first]} instead of {want[first]}"
 
 
-def check(seed: int, shards: int = 0, **settings: object) -> str | None:
+def check(seed: int, shards: int = 0, turns: int = 0, **settings: object) -> str | None:
     """What went wrong under `settings`, and the steps that led to it, or None if all agrees."""
-    graph = Graph(seed, shards)
-    wanted = evaluate(Graph(seed), DEV="NUMPY")
-    for number, (got, want) in enumerate(zip(evaluate(graph, **settings), wanted, strict=True)):
-        if problem := difference(got, want, graph.kind == "bits"):
-            return "\n  ".join([f"seed {seed}, output {number}: {problem}", *graph.log])
+    for turn in range(turns) or [None]:
+        graph = Graph(seed, shards, turn)
+        wanted = evaluate(Graph(seed, turn=turn), DEV="NUMPY")
+        for number, (got, want) in enumerate(zip(evaluate(graph, **settings), wanted, strict=True)):
+            if problem := difference(got, want, graph.kind == "bits"):
+                where = f"seed {seed}, turn {turn or 0}, output {number}"
+                return "\n  ".join([f"{where}: {problem}", *graph.log])
     return None
 
 
@@ -360,6 +386,7 @@ def main() -> int:
     parser.add_argument("--target", default="native")
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--shards", type=int, default=0, help="spread inputs over so many devices")
+    parser.add_argument("--turns", type=int, default=0, help="run each graph at so many sizes")
     parser.add_argument("--seeds", default="0:100", metavar="FIRST:STOP")
     parser.add_argument("--verbose", action="store_true", help="name each seed before it runs")
     options = parser.parse_args()
@@ -372,6 +399,7 @@ def main() -> int:
             problem = check(
                 seed,
                 options.shards,
+                options.turns,
                 DEV=options.device,
                 CPU_TARGET=options.target,
                 THREADS=options.threads,

@@ -18,6 +18,9 @@ from checkers import missing, validating  # noqa: E402
 from tinygrad import Context, Device  # noqa: E402
 from tinygrad.config import DEVICES, GPU_DEVICES  # noqa: E402
 from tinygrad.errors import DeviceError  # noqa: E402
+from tinygrad.events import Listeners  # noqa: E402
+from tinygrad.program import sizes  # noqa: E402
+from tinygrad.program.cache import found  # noqa: E402
 from tinygrad.runtime.host import runnable_targets  # noqa: E402
 from tinygrad.runtime.registry import try_starting  # noqa: E402
 from tinygrad.runtime.vulkan.runtime import VulkanRuntime  # noqa: E402
@@ -65,6 +68,20 @@ def target_fixture(pairs):
 CPU_PAIRS = [(name, target) for name in ("CPU", "C") for target in runnable_targets()]
 cpu_target = target_fixture(CPU_PAIRS)
 any_target = target_fixture(CPU_PAIRS + [(n, "native") for n in TESTED if n in GPU_DEVICES])
+
+
+@pytest.fixture(autouse=True)
+def no_sizes_from_other_tests():
+    sizes.restore({})
+
+
+@pytest.fixture
+def keys_asked_for():
+    """The graphs that programs have been looked up for. No cache can hide a compile from this."""
+    keys, listeners = set(), Listeners()
+    listeners.on(found)(lambda program: keys.add(program.graph_key))
+    with listeners:
+        yield keys
 
 
 @pytest.fixture

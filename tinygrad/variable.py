@@ -37,6 +37,8 @@ class Variable:
         number = _whole("the value", value)
         if not self.min <= number <= self.max:
             raise ValueError(f"bind: {number} is out of range for {self}")
+        if not Symbol.in_use:  # each write to a class makes Python forget its lookups in it
+            Symbol.in_use = True
         symbol = Symbol({(Binding(self.name, self.min, self.max, number),): 1})
         pin(symbol)  # in a jitted body this value is fixed, even if an argument happens to equal it
         return symbol

@@ -33,7 +33,7 @@ def faster_with(text):
 
 
 def forget_programs():
-    programs._program_for.cache_clear()
+    programs.clear()
     gc.collect()
 
 
@@ -70,10 +70,10 @@ def bench(monkeypatch, tmp_path):
     monkeypatch.setattr(diskcache, "folder", lambda: tmp_path)
     # Winners are found by their settings, so those of other tests must not be.
     monkeypatch.setattr(diskcache, "_our_version", lambda: bytes(tmp_path))
-    programs._program_for.cache_clear()
+    programs.clear()
     with Context(DEV="CPU", THREADS=1, CACHE=1, BEAM_SECONDS=2):
         yield bench
-    programs._program_for.cache_clear()
+    programs.clear()
     driver._unclaimed.clear()
 
 

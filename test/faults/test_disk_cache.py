@@ -78,7 +78,7 @@ def test_four_processes_fill_one_cache_at_once(run_script, tmp_path):
 @pytest.mark.parametrize("other", ["cpu", "features", "llvm", "library"])
 def test_code_from_another_cpu_or_version_is_not_used(folder, monkeypatch, other):
     def compiles():
-        programs._program_for.cache_clear()
+        programs.clear()
         gc.collect()  # and the kernels go with their programs
         before = set(folder.iterdir())
         assert (Tensor([1.0] * 1237, "CPU") * 3).tolist() == [3.0] * 1237

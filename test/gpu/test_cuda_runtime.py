@@ -138,7 +138,7 @@ def test_a_steady_loop_allocates_nothing(driver, name):
 def test_code_is_destroyed_with_its_program_once_the_stream_is_idle(driver, name):
     for _ in range(3):
         two_products(Tensor(numbers(8, 8), name)).realize()
-    programs._program_for.cache_clear()
+    programs.clear()
     gc.collect()
     assert driver.pending and driver.live()["module"] and driver.live()["executable"]
     Device[name].synchronize()

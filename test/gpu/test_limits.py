@@ -29,11 +29,11 @@ def restrict(monkeypatch):
         link = runtime.link
         monkeypatch.setattr(runtime, "gpu", replace(runtime.gpu, **changes))
         monkeypatch.setattr(runtime, "link", lambda new, *r: calls.extend(new) or link(new, *r))
-        programs._program_for.cache_clear()
+        programs.clear()
         return runtime.gpu, calls
 
     yield change
-    programs._program_for.cache_clear()
+    programs.clear()
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ SCRIPT = f"""
 
     (total * 2).realize()  # in flight while its pipeline, its commands and its memory are dropped
     del step, sums, total, twin
-    programs._program_for.cache_clear()
+    programs.clear()
     gc.collect()
     assert (Tensor([1, 2]) + 1).tolist() == [2, 3]
     Device["VULKAN"].synchronize()

@@ -4,7 +4,6 @@ import copy
 import json
 import pickle
 import shutil
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ import transformers
 from tinygrad import GlobalCounters, Tensor, is_grad_enabled, nn, no_grad
 from tinygrad.models import Chat, from_config, from_pretrained
 from tinygrad.models.generating.sampling import chances
-from tinygrad.program import cache as programs
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +27,9 @@ def model(saved):
     return from_pretrained(saved[0], device="CPU")
 
 
-def test_after_warm_up_nothing_is_traced_or_compiled_and_memory_is_flat(model, monkeypatch):
+def test_after_warm_up_nothing_is_traced_or_compiled_and_memory_is_flat(
+    model, monkeypatch, keys_asked_for
+):
     def run(length, temperature, top_k, top_p):
         prompt = list(range(length))
         assert len(list(model.generate(prompt, 5))) == 5
@@ -37,15 +37,13 @@ def test_after_warm_up_nothing_is_traced_or_compiled_and_memory_is_flat(model, m
 
     for parameter in nn.state.get_parameters(model):
         parameter.requires_grad = True  # any history would then be kept, and show in the memory
-    structures = mock.Mock(wraps=programs._program_for)  # no cache can hide a compile from this
-    monkeypatch.setattr(programs, "_program_for", structures)
     run(3, 0.7, 5, 0.9)
-    warm = {call.args for call in structures.call_args_list}
+    warm = set(keys_asked_for)
     used = GlobalCounters.mem_used
     monkeypatch.setattr("tinygrad.jit.tinyjit.Attempt", lambda *_: pytest.fail("traced"))
     for length in (1, 2, 17, 32, 33, 34, 65, 90):
         run(length, 1 / length, length, 0.5 + length / 200)
-    assert warm and {call.args for call in structures.call_args_list} == warm
+    assert warm and keys_asked_for == warm
     assert GlobalCounters.mem_used <= used
 
 

@@ -10,7 +10,6 @@ from torch.optim import lr_scheduler
 from tinygrad import Tensor, TinyJit, nn
 from tinygrad.nn import optim
 from tinygrad.nn.state import get_parameters, get_state_dict, load_state_dict
-from tinygrad.program import cache as programs
 
 STEPS = 12
 
@@ -104,12 +103,12 @@ class Run:
 
 
 @pytest.mark.parametrize("name", ["warm step", "warm cosine", "one cycle"])
-def test_later_steps_compile_nothing(name, wrap):
+def test_later_steps_compile_nothing(name, wrap, keys_asked_for):
     run = Run(0, wrap=wrap, name=name)
     run.after(3)
-    compiled = programs._program_for.cache_info().misses
+    compiled = set(keys_asked_for)
     assert run.after(STEPS)["steps"] == 3 + STEPS
-    assert programs._program_for.cache_info().misses == compiled
+    assert compiled and keys_asked_for == compiled
 
 
 @pytest.mark.parametrize("kind", [optim.AdamW, optim.LARS])

@@ -33,7 +33,7 @@ def test_a_changing_number_compiles_nothing_new(compiled_device, monkeypatch, na
         return compile_graph(*args)
 
     monkeypatch.setattr(compiler, "compile_graph", counted)
-    programs._program_for.cache_clear()
+    programs.clear()
     with Context(CACHE=0):
         for n in (2, 0, 1, 3, 7, 15):
             array = np.arange(20, dtype=np.float32)

@@ -126,16 +126,16 @@ def test_attention_in_blocks_takes_symbols(monkeypatch, name):
     monkeypatch.setattr(attention, "BLOCK_SCORES", 1)
     monkeypatch.setattr(attention, "MIN_BLOCK_ROWS", 2)
     with Context(DEV="NUMPY"):
-        programs._program_for.cache_clear()
+        programs.clear()
         check_one_trace(name)
 
 
-def test_a_new_value_compiles_nothing():
+def test_a_new_value_compiles_nothing(keys_asked_for):
     x = Tensor.arange(7.0).realize()
     x[: N.bind(2)].softmax().numpy()
-    misses = programs._program_for.cache_info().misses
+    warm = set(keys_asked_for)
     assert [len(x[: N.bind(i)].softmax().tolist()) for i in range(1, 8)] == list(range(1, 8))
-    assert programs._program_for.cache_info().misses == misses
+    assert warm and keys_asked_for == warm
 
 
 def test_a_growing_cache_is_traced_once(device, capsys):

@@ -7,6 +7,7 @@ loop, and the compilers behind us need not optimise.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from typing import Any, TypeAlias
 from tinygrad.codegen.ir import COMPARISONS, Block, Code, Function, Locality, Memory, Node, Space
 from tinygrad.codegen.natives import NATIVES
 from tinygrad.dtype import BOOL, FLOAT32, INT32, INT64, UINT32, DType, Number, from_bits, to_bits
+from tinygrad.uop.extent import Extent
+from tinygrad.uop.symbol import Atom, Binding, bounds
 
 Operand: TypeAlias = "Value | Number"
 Values: TypeAlias = Sequence["Value"]
@@ -137,6 +140,7 @@ class Builder:
         self.has_fma, self.index_dtype, self.extensions = has_fma, index_dtype, extensions
         self.memories: list[Memory] = []
         self.scratch_bytes = 0
+        self.sizes: dict[Binding, int] = {}  # the position of each among the arguments
         self._blocks = [Block(0)]
         self._floor = self._blocks[0]  # nothing moves out of a branch, or it would always run
         self._known: dict[Hashable, Value] = {}
@@ -147,13 +151,31 @@ class Builder:
     # Values
 
     def const(self, value: Number, dtype: DType, lanes: int = 1) -> Value:
+        if isinstance(value, Extent):
+            return self.splat(self._extent(value).to(dtype), lanes)
         return self._constant((to_bits(value, dtype),) * lanes, dtype)
+
+    def _extent(self, extent: Extent) -> Value:
+        products = (math.prod(map(self._size, a), start=c) for a, c in extent.terms.items())
+        return self.index(sum(products))
+
+    def _size(self, atom: Atom) -> Any:
+        if isinstance(atom, Binding):
+            return self.pure(Code.ARGUMENT, self.index_dtype, 1, attr=self.sizes[atom])
+        top, bottom = self.index(atom.top), self.index(atom.bottom)  # type: ignore[arg-type]
+        bottom = bottom if bounds(atom.bottom)[0] > 0 else bottom.max(1)
+        whole = top / bottom
+        if bounds(atom.top)[0] < 0:
+            whole -= (whole * bottom > top).to(whole.dtype)
+        return top - whole * bottom if atom.is_remainder else whole
 
     def lane_numbers(self, lanes: int, dtype: DType = INT32) -> Value:
         return self._constant(tuple(range(lanes)), dtype)
 
-    def first_lanes(self, count: int, lanes: int) -> Value:
+    def first_lanes(self, count: Value | int, lanes: int) -> Value:
         """The mask of the first `count` lanes."""
+        if isinstance(count, Value):
+            return self.lane_numbers(lanes) < count.to(INT32)
         return self._constant(tuple(int(lane < count) for lane in range(lanes)), BOOL)
 
     def _constant(self, bits: tuple[int, ...], dtype: DType) -> Value:

@@ -9,15 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import cast
+from typing import TypeAlias, cast
 
 from tinygrad.codegen import bits, elementwise
 from tinygrad.codegen.builder import Builder, Value
 from tinygrad.codegen.ir import Code, Locality, Memory, Space
 from tinygrad.dtype import FLOAT16, FLOAT32, INT32, UINT32, UNSIGNED, DType, from_bits, widened
-from tinygrad.schedule.spec import TRUE, Expr, Kernel, Kind, Slot, Store, data_in, walk
+from tinygrad.schedule.spec import FALSE, TRUE, Expr, Kernel, Kind, Slot, Store, data_in, walk
+from tinygrad.uop.extent import always, at_most
 from tinygrad.uop.index import Atom, Data, Div, Index, Mod, Var
 from tinygrad.uop.ops import Op
+
+Count: TypeAlias = Value | int  # of the lanes that are in use, which is at least one
 
 
 class Emitter:
@@ -33,7 +36,11 @@ class Emitter:
             for position, slot in enumerate(kernel.slots)
             if not slot.by_value
         }
+        builder.sizes = {size: i for i, size in enumerate(kernel.sizes, len(kernel.slots))}
         self.counters: dict[Var, Value] = {}
+        # Under padding, whether an index stays inside may change from one size to the next.
+        is_padded = any(e.kind is Kind.WITHIN or e is FALSE for e in kernel.exprs)
+        self._is_ordered = always if is_padded else at_most
         # Hardware that widens a float16 sets a bit of a NaN, which a copy or a bitcast would show.
         is_copied = any(
             s.slot.dtype is FLOAT16 and not kernel.stages[s.value] for s in kernel.stores
@@ -49,6 +56,9 @@ class Emitter:
         self.counters[counter] = value
         return Index.of(counter)
 
+    def may_miss(self, slot: Slot, index: Index) -> bool:
+        return not (self._is_ordered(0, index.low) and self._is_ordered(index.high + 1, slot.size))
+
     def index(self, index: Index) -> Value:
         """The value of an index over bound variables."""
         return Site(self, {}).compute(index, self.builder.index_dtype)
@@ -63,14 +73,15 @@ class Site:
         position: Mapping[Var, Index],
         across: Var | None = None,
         lanes: int = 1,
-        count: int | None = None,
+        count: Count | None = None,
         known: Mapping[Expr, Value] | None = None,
     ) -> None:
         self.emitter, self.b = emitter, emitter.builder
-        self.lanes, self.count = lanes, count or lanes
-        self.mask = self.b.first_lanes(self.count, lanes) if self.count < lanes else None
+        self.lanes, self.count = lanes, lanes if count is None else count
+        self._lane = Var(lanes if isinstance(self.count, Value) else self.count)
+        is_whole = lanes == 1 or self.count == lanes
+        self.mask = None if is_whole else self.b.first_lanes(self.count, lanes)
         self.known = dict(known or {})
-        self._lane = Var(self.count)
         self.position = dict(position)
         if across is not None:
             self.position[across] = position[across] + Index.of(self._lane)
@@ -133,8 +144,10 @@ class Site:
 
     def _number(self, index: Index, bound: int = 0) -> Value:
         """Vectors of indices are 32 bits wide where the bounds prove that safe."""
-        reach = max(bound, *(max(part.high, -part.low) for part in index.sums()))
-        is_narrow = reach <= INT32.max and any(map(self._varies, index.terms))
+        reach = [bound, *(end for part in index.sums() for end in (part.high, -part.low))]
+        is_narrow = any(map(self._varies, index.terms)) and all(
+            at_most(x, INT32.max) for x in reach
+        )
         return self.compute(index, INT32 if is_narrow else self.b.index_dtype)
 
     def compute(self, index: Index, dtype: DType) -> Value:
@@ -156,7 +169,8 @@ class Site:
             return self.emitter.counters[atom].to(dtype)
         value = self.compute(atom.value, dtype).bitcast(UNSIGNED[dtype.itemsize])
         # 64-bit division is slow, and NVIDIA's Vulkan driver gets some of it wrong.
-        is_narrowed = dtype.itemsize == 8 and atom.value.high <= UINT32.max
+        sides = atom.value.high, atom.divisor
+        is_narrowed = dtype.itemsize == 8 and all(at_most(side, UINT32.max) for side in sides)
         value = value.to(UINT32) if is_narrowed else value
         result = value / atom.divisor if isinstance(atom, Div) else value % atom.divisor
         return result.to(dtype) if is_narrowed else result.bitcast(dtype)
@@ -183,7 +197,7 @@ class Site:
     def load_bits(self, slot: Slot, index: Index) -> Value:
         b, memory = self.b, self.emitter.memory[slot]
         base, spread, stride = self._address(index)
-        may_miss = index.low < 0 or index.high >= slot.size
+        may_miss = self.emitter.may_miss(slot, index)
         if stride == 0:
             stored = b.load(memory, _below(base, slot.size).select(base, 0) if may_miss else base)
         elif may_miss:
@@ -212,9 +226,15 @@ class Site:
         if self.mask is None and stride == 2:  # the second load ends on the last element wanted
             halves = b.load(memory, base, lanes), b.load(memory, base + (lanes - 1), lanes)
             return b.shuffle(*halves, [2 * i + (2 * i >= lanes) for i in range(lanes)])
-        elements = [b.load(memory, base + stride * lane) for lane in range(self.count)]
-        elements += [b.const(0, memory.dtype)] * (lanes - self.count)
+        elements = [b.load(memory, place) for place in self._places(base, stride)]
+        elements += [b.const(0, memory.dtype)] * (lanes - len(elements))
         return b.pure(Code.PACK, memory.dtype, lanes, *elements)
+
+    def _places(self, base: Value, stride: int) -> list[Value]:
+        """Lanes beyond a count that is known only at run time repeat the last one."""
+        if isinstance(self.count, Value):
+            return [base + (self.count - 1).min(lane) * stride for lane in range(self.lanes)]
+        return [base + stride * lane for lane in range(self.count)]
 
     def _guarded_load(
         self, memory: Memory, size: int, index: Index, base: Value, stride: int | None
@@ -230,7 +250,7 @@ class Site:
                 return [b.load(memory, base, self.lanes, inside)]
             return [b.gather(memory, b.index(0), places, inside)]
 
-        if stride != 1 or size < self.lanes:
+        if stride != 1 or not always(self.lanes, size):
             return masked()[0]
         is_inside = _below(base, size - self.lanes + 1)
         return b.branch(is_inside, lambda: [b.load(memory, base, self.lanes)], masked)[0]
@@ -268,8 +288,10 @@ class Site:
                 memory, base, self._number(spread), stored, b.first_lanes(self.count, self.lanes)
             )
         else:
-            for lane in range(self.count):
-                b.store(memory, base + stride * lane, b.extract(stored, lane))
+            stores = list(enumerate(self._places(base, stride)))
+            # Where lanes repeat the last place, the one that is in use has to come last.
+            for lane, place in stores[:: -1 if isinstance(self.count, Value) else 1]:
+                b.store(memory, place, b.extract(stored, lane))
 
 
 def _below(value: Value, size: int) -> Value:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, TypeAlias, TypeVar
 
 from tinygrad.codegen.emitter import Emitter
+from tinygrad.codegen.typical import typical_kernel
+from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import Anchor, Kernel
 
 Plan: TypeAlias = Any  # a frozen dataclass, of some family's `plan_type`
@@ -29,15 +31,24 @@ class Family(Generic[P]):
     emit: Callable[Concatenate[Emitter, P, ...], Any]  # gives the work items, or a GPU's Launch
     plain: Callable[[Kernel, Any], P] | None = None  # for NOOPT=1, unless a later family has that
     cycles: Callable[[Kernel, P], float] | None = None  # on a CPU, if unlike those of plain loops
+    # Sizes that come at launch are planned for at typical values. This makes that plan suit all.
+    fit: Callable[[Kernel, P], P | None] = lambda kernel, plan: plan
 
 
 class Families(list[Family[Any]]):
     def default_plan(self, kernel: Kernel, target: Any) -> Plan:
-        plans = (family.plan(kernel, target) for family in self if kernel.anchor in family.match)
-        return next(filter(None, plans))
+        return self._first(kernel, target, [(family, family.plan) for family in self])
 
     def plain_plan(self, kernel: Kernel, target: Any) -> Plan:
-        return next(f.plain(kernel, target) for f in self if f.plain and kernel.anchor in f.match)
+        return self._first(kernel, target, [(f, f.plain) for f in self if f.plain])
+
+    def _first(self, kernel: Kernel, target: Any, planners: list[tuple[Family[Any], Any]]) -> Plan:
+        model = typical_kernel(kernel) if kernel.sizes else kernel
+        for family, planner in planners:
+            plan = planner(model, target) if kernel.anchor in family.match else None
+            if plan := family.fit(kernel, plan) if plan and kernel.sizes else plan:
+                return plan
+        raise CompilerError(f"no family can run this {kernel.anchor.name.lower()} kernel")
 
     def owner(self, kernel: Kernel, plan: Plan) -> Family[Any]:
         return next(f for f in self if kernel.anchor in f.match and type(plan) is f.plan_type)

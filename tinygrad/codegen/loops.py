@@ -6,18 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tinygrad.codegen.builder import Value, Values
-from tinygrad.codegen.emitter import Emitter
+from tinygrad.codegen.emitter import Count, Emitter
 from tinygrad.codegen.ir import Code
+from tinygrad.codegen.typical import typical_length
 from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import extent
+from tinygrad.uop.extent import always, is_fixed
 from tinygrad.uop.index import ZERO, Index, Var, unravel
 
 Position = dict[Var, Index]
-Piece = tuple[Index, int]  # a vector's offset in its span, and how many of its lanes are used
+Piece = tuple[Index, Count]  # a vector's offset in its span, and how many of its lanes are used
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    return (a + b - 1) // b
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,28 @@ def block_sizes(axes: Sequence[Var], points: int, multiple: int = 1) -> tuple[in
     return tuple(reversed(sizes))
 
 
+def fitted_block(
+    axes: Sequence[Var], block: Sequence[int], steps: Sequence[int]
+) -> tuple[int, ...]:
+    """A block that was planned for typical sizes, made to suit any.
+
+    An axis that was whole stays so, but for the first, which has to keep the threads busy. Along
+    any other the block is a multiple of the step.
+    """
+    return tuple(
+        size
+        if is_fixed(axis.extent)
+        else axis.extent
+        if place and size >= typical_length(axis)
+        else round_up(size, step)
+        for place, (axis, size, step) in enumerate(zip(axes, block, steps, strict=True))
+    )
+
+
+def round_up(size: int, step: int) -> int:
+    return ceil_div(size, step) * step
+
+
 def even_parts(count: int) -> list[int]:
     """The sizes that cut `count` into near-equal parts, largest first and not too many."""
     parts = [
@@ -99,7 +123,11 @@ def point_of(number: Index, axes: Sequence[Var]) -> Position:
 
 def clamped(em: Emitter, number: Index, count: int) -> Index:
     """What lies past the end reads what the last one does, so that reads need no branch."""
-    return number if number.high < count else em.bind(em.index(number).min(count - 1), count)
+    return (
+        number
+        if always(number.high + 1, count)
+        else em.bind(em.index(number).min(count - 1), count)
+    )
 
 
 def for_items(em: Emitter, count: int, body: Callable[[Index], object]) -> int:
@@ -155,7 +183,7 @@ def nest(
     if not spans:
         return body(known, carried) or ()
     span = spans[0]
-    if len(spans) == 1 and span.size <= unroll_up_to and not span.is_ragged:
+    if len(spans) == 1 and is_fixed(span.size) and span.size <= unroll_up_to and not span.is_ragged:
         for i in range(span.size):
             carried = body(known | {span.axis: span.start + i}, carried) or ()
         return carried
@@ -177,10 +205,11 @@ def for_vectors(
 ) -> Values:
     """Walk a span `unroll` vectors at a time. The rest of the axis gets a call of its own.
 
-    A span is its whole axis, or a multiple of `lanes * unroll` long.
+    A span is its whole axis, or a multiple of `lanes * unroll` long. A rest whose length comes at
+    launch is taken a vector at a time, under a mask.
     """
     b, stride = em.builder, lanes * unroll
-    if span.size % stride and span.size != span.axis.extent:
+    if span.size % stride != 0 and span.size != span.axis.extent:
         raise CompilerError(
             f"a block of {span.size} points is no whole number of steps of {stride}"
         )
@@ -191,8 +220,21 @@ def for_vectors(
 
     steps = span.length(em) / stride if span.is_ragged else span.size // stride
     results = _loop(em, 0, steps, span.size // stride, step, carried)
-    if not (left := span.axis.extent % stride):
+    if (left := span.axis.extent % stride) == 0:
         return results
+    if not is_fixed(left):
+        length, most = span.length(em), ceil_div(span.size, lanes)
+
+        def last_step(vector: Value, values: Values) -> Values | None:
+            count = lanes if span.axis.extent % lanes == 0 else (length - vector * lanes).min(lanes)
+            return body([(em.bind(vector, most) * lanes, count)], values)
+
+        stop = (length + (lanes - 1)) / lanes
+        return _loop(
+            em, b.index(steps) * unroll, stop, 1 if unroll == 1 else most, last_step, results
+        )
     done = (span.axis.extent - 1) % span.size + 1 - left
-    pieces = [(Index(const=done + i), min(lanes, left - i)) for i in range(0, left, lanes)]
+    pieces: list[Piece] = [
+        (Index(const=done + i), min(lanes, left - i)) for i in range(0, left, lanes)
+    ]
     return b.branch(span.is_last(em), lambda: body(pieces, results), lambda: results)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class CallList(NamedTuple):
-    calls: list[tuple[str, tuple[tuple[int, int], ...]]]  # a kernel's cache key, and its arguments
+    calls: list[tuple[str, tuple[tuple[int, Any], ...]]]  # a kernel's cache key, and its arguments
     arena_bytes: int
     in_place: dict[int, int]  # output -> the input whose buffer it takes over
     preparing: int = 0  # so many of the first calls only fill the kept block: see prepared.py
     kept_bytes: int = 0
+    # Where sizes come at launch, a number may be the text of an expression in them. An argument in
+    # the arena then names a temporary, which has its bytes, and its first and last call.
+    temporaries: tuple[tuple[Any, int, int], ...] = ()
+    conditions: tuple[str, ...] = ()

@@ -24,41 +24,54 @@ from tinygrad.config import settings
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import ARENA, IMMEDIATE, Compiler, Source
 from tinygrad.schedule import Schedule, make_schedule
+from tinygrad.schedule.arena import lifetimes
 from tinygrad.schedule.cost import bytes_moved, flops
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel, Slot
 from tinygrad.target import CpuTarget
+from tinygrad.uop.extent import is_fixed, noting_conditions, stored
 from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.node import UOp
+from tinygrad.uop.symbol import Binding
 
 
 def compile_graph(
     graph_key: GraphKey, compiler: Compiler, target: Any
 ) -> tuple[CallList, dict[str, CompiledKernel]]:
-    schedule = schedule_of(graph_key, graph_key.graph(), target, bool(settings().ROUND_ACTIVATIONS))
+    with noting_conditions() as conditions:
+        rounds = bool(settings().ROUND_ACTIVATIONS)
+        schedule = schedule_of(graph_key, graph_key.graph(), target, rounds)
+        launches = schedule.preparing + schedule.kernels
+        texts = list(map(format_kernel, launches))
+        lives = lifetimes(schedule.kernels, schedule.kept) if graph_key.sizes else {}
+        temporaries = tuple((stored(slot.nbytes), *life) for slot, life in lives.items())
     kernels: dict[str, CompiledKernel] = {}
     missing: dict[str, Callable[[], tuple[KernelInfo, Source]]] = {}
+    places = {slot: number for number, slot in enumerate(lives)} or schedule.offsets
     kept = graph_key.inputs + len(graph_key.outputs)
     calls, specs, is_plain = [], {}, bool(settings().NOOPT)
-    for kernel in schedule.preparing + schedule.kernels:
-        spec = format_kernel(kernel)
-        key = diskcache.make_key(spec, target, compiler.language, compiler.version(), is_plain)
+    for kernel, spec in zip(launches, texts, strict=True):
+        key = diskcache.make_key(
+            spec, kernel.sizes, target, compiler.language, compiler.version(), is_plain
+        )
         specs[key] = kernel
         if key not in kernels and key not in missing:
             if found := find_kernel(compiler, key):
                 kernels[key] = found
             else:
                 missing[key] = partial(generate, kernel, spec, compiler.language, target)
-        calls.append((key, tuple(_argument(slot, schedule, kept) for slot in kernel.slots)))
+        calls.append((key, tuple(_argument(x, schedule, places, kept) for x in kernel.arguments)))
     kernels.update((kernel.key, kernel) for kernel in compile_kernels(compiler, target, missing))
     if settings().BEAM and not is_plain:
         from tinygrad.compiler.beam.driver import tune
 
-        winners = tune(compiler, target, specs, kernels, generate)
+        fixed = {key: kernel for key, kernel in specs.items() if not kernel.sizes}
+        winners = kernels | tune(compiler, target, fixed, {k: kernels[k] for k in fixed}, generate)
         calls = [(winners[key].key, args) for key, args in calls]
         kernels = {winner.key: winner for winner in winners.values()}
-    prepared = len(schedule.preparing), schedule.kept_bytes
-    return CallList(calls, schedule.arena_bytes, schedule.in_place, *prepared), kernels
+    conditions += (text for key in dict(calls) for text in kernels[key].record.conditions)
+    layout = schedule.arena_bytes, schedule.in_place, len(schedule.preparing), schedule.kept_bytes
+    return CallList(calls, *layout, temporaries, tuple(dict.fromkeys(conditions))), kernels
 
 
 def schedule_of(
@@ -70,23 +83,29 @@ def schedule_of(
     return make_schedule(graph, graph_key.inputs, donors, limits, constant_inputs)
 
 
-def _argument(slot: Slot, schedule: Schedule, kept: int) -> tuple[int, int]:
+def _argument(
+    slot: Slot | Binding, schedule: Schedule, places: dict[Slot, int], kept: int
+) -> tuple[int, Any]:
+    if isinstance(slot, Binding):
+        return IMMEDIATE, slot.name
     if slot in schedule.kept:
         return kept, schedule.kept[slot]
     if slot.immediate is not None:
-        return IMMEDIATE, slot.immediate
-    return (ARENA, schedule.offsets[slot]) if slot.param is None else (slot.param, 0)
+        return IMMEDIATE, stored(slot.immediate)
+    return (ARENA, places[slot]) if slot.param is None else (slot.param, 0)
 
 
 def generate(
     kernel: Kernel, spec: str, language: str, target: Any, chosen: Any = None, threads: int = 0
 ) -> tuple[KernelInfo, Source]:
     """A search passes the plan that it has `chosen`, and on a CPU perhaps a number of threads."""
-    function, plan, items, threads, rounds = emit(kernel, target, chosen, threads)
+    with noting_conditions() as conditions:
+        function, plan, items, threads, rounds = emit(kernel, target, chosen, threads)
     source = Source(function.name, *render(function, language, target))
     packed = zlib.compress(source.text.encode(), 1)
-    cost = flops(kernel), bytes_moved(kernel)
-    return KernelInfo(function.name, spec, plan, packed, items, threads, rounds, *cost), source
+    numbers = map(stored, (items, threads, rounds, flops(kernel), bytes_moved(kernel)))
+    record = KernelInfo(function.name, spec, plan, packed, *numbers)
+    return record._replace(conditions=tuple(conditions)), source
 
 
 def emit(
@@ -96,11 +115,15 @@ def emit(
     driver = cpu if isinstance(target, CpuTarget) else gpu
     choose = driver.plain_plan if settings().NOOPT else driver.default_plan
     plan = chosen or choose(kernel, target)
-    outer, inner = ("x".join(str(x.extent) for x in axes) for axes in (kernel.outer, kernel.inner))
+    outer, inner = (
+        "x".join(str(x.extent) if is_fixed(x.extent) else "n" for x in axes)
+        for axes in (kernel.outer, kernel.inner)
+    )
     name = f"{kernel.anchor.name.lower()}_{outer or 1}" + f"_over_{inner}" * bool(inner)
     if isinstance(target, CpuTarget):
         function, items = cpu.emit(name, kernel, plan, target)
-        threads = min(items, threads or cpu.useful_threads(kernel, plan, target))
+        threads = threads or cpu.useful_threads(kernel, plan, target)
+        threads = threads if kernel.sizes else min(items, threads)
         return function, f"{plan}: {items} work items on {threads} threads", items, threads, 1
     function, launch = gpu.emit(name, kernel, plan, target)
     words = f"{plan}: {launch.groups} workgroups of {launch.group_size} threads"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -19,7 +19,10 @@ Trial: TypeAlias = tuple[str, float | None, float | None, str]
 
 
 class KernelInfo(NamedTuple):
-    """All that is known about a compiled kernel, as plain data."""
+    """All that is known about a compiled kernel, as plain data.
+
+    Where its sizes come at launch, the work items, threads and costs are the texts of expressions.
+    """
 
     name: str
     spec: str
@@ -32,6 +35,7 @@ class KernelInfo(NamedTuple):
     bytes_moved: int
     search: str = ""  # what came of BEAM, in words
     trials: tuple[Trial, ...] = ()  # in order, and the default plan first
+    conditions: tuple[str, ...] = ()  # on its sizes
 
     @property
     def source(self) -> str:
@@ -46,7 +50,13 @@ class CompiledKernel:
     key: str
     record: KernelInfo
     code: Any
-    shown: int = 0  # the highest DEBUG level at which it has been described
+    shown: set[int] = field(default_factory=set)  # the DEBUG levels at which it has been described
+
+    def with_counts(self, items: int, threads: int, flops: int, moved: int) -> CompiledKernel:
+        """The same code, for a launch with sizes that give these."""
+        own = self.record
+        record = KernelInfo(*own[:4], items, threads, own.rounds, flops, moved, *own[9:])
+        return CompiledKernel(self.key, record, self.code, self.shown)
 
 
 # Programs keep their kernels alive, so compiled code is unloaded along with the last of them.

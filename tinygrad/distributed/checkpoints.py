@@ -16,9 +16,10 @@ from tinygrad.distributed.replicas import check_alike, copy_from_first
 from tinygrad.dtype import dtypes
 from tinygrad.errors import DistributedError
 from tinygrad.nn import state
+from tinygrad.nn.state.checkpoints import load_for_ranks, save_for_ranks
 from tinygrad.nn.state.files import Source
 from tinygrad.nn.state.walk import find
-from tinygrad.tensor import Tensor
+from tinygrad.tensor import Tensor, sizes
 
 T = TypeVar("T")
 
@@ -46,7 +47,8 @@ def save_checkpoint(
         return whole.to("CPU").realize() if job.rank() == 0 else piece
 
     wholes = _with_wholes(parts, gather)
-    _on_first("save_checkpoint", lambda: state.save_checkpoint(wholes, path, values))
+    histories = job.link().share("save_checkpoint", sizes.snapshot())
+    _on_first("save_checkpoint", lambda: save_for_ranks(wholes, path, values, list(histories)))
 
 
 def load_checkpoint(parts: Mapping[str, Any], path: Source) -> dict[str, Any]:
@@ -64,22 +66,23 @@ def load_checkpoint(parts: Mapping[str, Any], path: Source) -> dict[str, Any]:
     if job.world_size() == 1 or not isinstance(parts, Mapping):
         return state.load_checkpoint(parts, path)
 
-    def load() -> tuple[dict[str, Any], Any, list[list[tuple[int, list[str]]]]]:
-        values = state.load_checkpoint(parts, path)
+    def load() -> tuple[Any, Any, list[list[tuple[int, list[str]]]]]:
+        loaded = load_for_ranks(parts, path)
         unfrozen = [[(n, list(held)) for n, held in o.unfrozen.items()] for o in optimizers]
-        return values, Tensor.get_rng_state().tolist(), unfrozen
+        return loaded, Tensor.get_rng_state().tolist(), unfrozen
 
     optimizers = list(find(dict(parts)).optimizers.values())
     with shards.room_for_wholes(optimizers):
         check_alike("load_checkpoint", state.get_state_dict(dict(parts)))
-        values, stream, unfrozen = _on_first("load_checkpoint", load)
+        (values, histories), stream, unfrozen = _on_first("load_checkpoint", load)
         for optimizer, entries in zip(optimizers, unfrozen, strict=True):
             for late, names in entries:  # the file may have given rank 0 more state
                 optimizer._add_unfrozen(late, names, optimizer._others()[late])
         sources = state.get_state_dict(dict(parts))
     copy_from_first(state.get_state_dict(dict(parts)), sources)
     Tensor.set_rng_state(Tensor(stream, dtype=dtypes.uint32))
-    return values
+    sizes.restore(histories[job.rank() % len(histories)])
+    return dict(values)
 
 
 def _with_wholes(

@@ -18,6 +18,7 @@ from tinygrad.jit.replay import Capture
 from tinygrad.jit.trace import Trace
 from tinygrad.lazy.realize import lock
 from tinygrad.program.cache import COMPILING_SETTINGS
+from tinygrad.program.sizes import History
 from tinygrad.uop.symbol import Condition
 
 # The settings that a trace or its program depends on.
@@ -37,6 +38,7 @@ class Attempt:
         args: Any,
         kwargs: Any,
         is_watched: bool,
+        sizes: History,
     ) -> None:
         self._function, self._arguments = function, (args, kwargs)
         self._described, self._cells, bindings = describe_call(args, kwargs)
@@ -58,7 +60,7 @@ class Attempt:
             except Obstacle as obstacle:
                 self.obstacle = obstacle
         is_repeatable = self.obstacle is None
-        self._builder = CaptureBuilder(trace, handed, bindings, conditions, is_repeatable)
+        self._builder = CaptureBuilder(trace, handed, bindings, conditions, is_repeatable, sizes)
         self.capture = self._builder.capture
 
     def _run(self, watcher: Watcher, bound: Sequence[object]) -> Any:

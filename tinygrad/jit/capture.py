@@ -20,6 +20,7 @@ from tinygrad.lazy.cell import Cell
 from tinygrad.lazy.realize import Job, planned
 from tinygrad.lazy.views import Step
 from tinygrad.program.cache import program_for
+from tinygrad.program.sizes import History
 from tinygrad.uop import blocks, build
 from tinygrad.uop.graph_key import key_of, origins_in, pending
 from tinygrad.uop.node import SymbolScalar, UOp, built
@@ -41,6 +42,7 @@ class CaptureBuilder:
         bindings: tuple[Binding, ...],
         conditions: list[Condition],
         collect_garbage: bool,
+        sizes: History,
     ) -> None:
         self._nodes: list[UOp] = []
         self._outputs: list[Output] = []
@@ -61,7 +63,7 @@ class CaptureBuilder:
             if (cell := link()) is not None and cell._parent is None
         ]
         changed = [i for i, _ in (*effects.writes, *effects.grads, *effects.marks)]
-        launch = self._compile(trace, effects)
+        launch = self._compile(trace, effects, sizes)
         found = Sources(sources, changed, trace.gradients)
         self.capture = Capture(
             found, self._outputs, effects, launch, bindings, conditions, self._shared, trace.checks
@@ -115,7 +117,7 @@ class CaptureBuilder:
             places[key] = Place(bases[id(cell)].is_input, bases[id(cell)].position, tuple(steps))
         return places
 
-    def _compile(self, trace: Trace, effects: Effects) -> BoundProgram:
+    def _compile(self, trace: Trace, effects: Effects, sizes: History) -> BoundProgram:
         placeholders = self._placeholders
         by_input = {i: node for node, i in placeholders.items()}
         donors = {self._nodes[output]: by_input[i] for i, output in effects.writes}
@@ -138,7 +140,7 @@ class CaptureBuilder:
             return placeholders[node] in unchanged
 
         constant_inputs = tuple(p for p, node in enumerate(inputs) if is_constant(node))
-        program = program_for(graph_key._replace(constant_inputs=constant_inputs)).private()
+        program = program_for(graph_key._replace(constant_inputs=constant_inputs), sizes).private()
         planned.emit(job := Job(program, inputs, nodes, self._nodes, self._nodes))
         program, inputs = job.program, job.inputs
         return BoundProgram(

@@ -33,6 +33,7 @@ from tinygrad.jit.streak import Streak
 from tinygrad.jit.trace import abandoned
 from tinygrad.lazy.cell import Cell, tracing
 from tinygrad.lazy.realize import lock
+from tinygrad.program.sizes import History
 from tinygrad.uop.symbol import Binding
 
 P = ParamSpec("P")
@@ -63,8 +64,6 @@ class _Variant(NamedTuple):
 class _Captures:
     """The captures of one function, least recently used first. A copy or pickle starts empty."""
 
-    __slots__ = ("by_key", "dropped", "has_warned", "is_stuck", "last_obstacle", "misses", "notes")
-
     def __init__(self) -> None:
         self.by_key: OrderedDict[Hashable, list[_Variant]] = OrderedDict()
         self.notes: dict[Hashable, recapture.Note] = {}  # under the same keys
@@ -72,6 +71,7 @@ class _Captures:
         self.is_stuck = self.has_warned = False
         self.last_obstacle: Obstacle | None = None  # of the last trace that was watched
         self.misses = 0  # traces since the last replay of an earlier one
+        self.sizes = History()
 
     def should_watch(self) -> bool:
         uses_threads = self.last_obstacle is not None and self.last_obstacle.uses_threads
@@ -189,7 +189,9 @@ class TinyJit(Generic[P, R]):
                         and guards.hold(cells)
                         and (own := bound.sources.find(cells)) is not None
                     ):
-                        capture, inputs, captures.misses = bound, own, 0
+                        capture, inputs = bound, own
+                        if captures.misses:
+                            captures.misses, captures.sizes.is_repeated = 0, True
                         if len(captures.by_key) > 1:
                             captures.by_key.move_to_end(key)
                         break
@@ -230,7 +232,9 @@ class TinyJit(Generic[P, R]):
         is_watched, captures.misses = captures.should_watch(), captures.misses + 1
         start, capture = perf_counter(), None
         try:
-            attempt = Attempt(self._function, self._instance, args, kwargs, is_watched)
+            attempt = Attempt(
+                self._function, self._instance, args, kwargs, is_watched, captures.sizes
+            )
             capture = attempt.capture
         finally:
             traced.emit(self._function, start, capture)

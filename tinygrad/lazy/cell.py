@@ -310,7 +310,7 @@ def realize_cells(cells: Iterable[Cell]) -> None:
     if tracing.active is not None:
         return
     with lock:
-        nodes, replaced = [], {}
+        nodes, replaced, first_values = [], {}, {}
         for cell in cells:
             base = cell._root
             if base._node.buffer is not None:
@@ -319,4 +319,8 @@ def realize_cells(cells: Iterable[Cell]) -> None:
             nodes.append(cell._value if is_part and not base._pending_writes else base._node)
             if base._replaced is not None and (old := base._replaced()) is not None:
                 replaced[base._node] = old
-        realize(nodes, replaced)
+            elif (before := base._node.before) and before.is_of_step:
+                first_values[base._node] = before.node
+        if first_values:  # such as random weights, so that a first step is like all others
+            realize(list(first_values.values()))
+        realize(nodes, replaced | first_values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from tinygrad.lazy import history
@@ -24,14 +25,25 @@ def worth_keeping(nodes: Sequence[UOp]) -> set[UOp]:
             kept.add(node)
         elif node.visits < 2:
             kept.update(_computed(s) for s in node.src if s.visits >= 2 and s.buffer is None)
-    return {
-        node
-        for node in kept
-        if node.buffer is None
-        and node.op not in _FREE
-        and node.device
-        and node.nbytes <= MAX_UNASKED_BYTES
-    }
+    return set(filter(_can_keep, kept))
+
+
+def ahead_of_step(nodes: Sequence[UOp], roots: Sequence[UOp]) -> list[UOp]:
+    """Of a training step: the tensors from before its forward pass, such as a model's tables.
+
+    Computed ahead, they leave every step the same graph. So it is compiled once, and the first step
+    of a resumed run rounds as that of an unbroken one does.
+    """
+    if not any(root.before and root.before.is_of_step for root in roots):
+        return []
+    earlier = itertools.takewhile(lambda node: node.leaf or not node.needs_gradient, nodes)
+    held = (node for node in earlier if history.is_held(node) and node not in roots)
+    return [node for node in held if _can_keep(node)]
+
+
+def _can_keep(node: UOp) -> bool:
+    is_computed = node.buffer is None and node.op not in _FREE
+    return is_computed and bool(node.device) and node.nbytes <= MAX_UNASKED_BYTES
 
 
 def _computed(node: UOp) -> UOp:

@@ -15,7 +15,7 @@ from tinygrad.compiler.kernels import KernelInfo
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
 from tinygrad.events import Event
 from tinygrad.lazy import history
-from tinygrad.lazy.keeping import worth_keeping
+from tinygrad.lazy.keeping import ahead_of_step, worth_keeping
 from tinygrad.lazy.overwrite import plan_overwrites
 from tinygrad.mesh import Mesh
 from tinygrad.program.base import Program
@@ -165,7 +165,10 @@ def _share_or_copy(node: UOp) -> bool:
 
 def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     nodes, outputs = pending(roots), roots
-    waiting = [node for node in nodes if node.buffer is None]
+    waiting = [node for node in nodes if node.buffer is None and node.op is not SCALAR]
+    if donors and (early := ahead_of_step(waiting, roots)):
+        realize(early)
+        return _run(roots, donors)
     if any(map(_visits, waiting)):
         # A value that is kept would remember its sources, some of which are to be overwritten.
         kept = [
@@ -173,7 +176,7 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
         ]
         outputs = roots + sorted(kept, key=by_age)
     for node in waiting:
-        node.visits += node.op is not SCALAR  # many graphs may share one
+        node.visits += 1
     graph_key, inputs = key_of(nodes, outputs, donors)
     program = program_for(graph_key)
     if planned:

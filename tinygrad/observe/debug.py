@@ -19,7 +19,7 @@ from tinygrad.config import Scope, settings
 from tinygrad.events import Listeners
 from tinygrad.jit.tinyjit import retraced
 from tinygrad.program.base import InterpretedProgram, Program, launched, running
-from tinygrad.program.cache import found
+from tinygrad.program.cache import found, recompiling
 from tinygrad.program.counters import GlobalCounters
 from tinygrad.program.sharded import collected
 from tinygrad.runtime.interface import Compiler
@@ -73,6 +73,12 @@ def show_reason(function: object, reason: str) -> None:
     if settings().DEBUG:
         name = getattr(function, "__qualname__", type(function).__name__)
         say(printable(f"TinyJit {name}: traced again, since {reason}"))
+
+
+@_from_1.on(recompiling)
+def show_recompile(graph_key: GraphKey, reason: str) -> None:
+    if settings().DEBUG:
+        say(f"a graph of {len(graph_key.nodes)} nodes is compiled again, since {reason}")
 
 
 @_from_1.on(searched)
@@ -153,7 +159,7 @@ def show_summary() -> None:
 def _describe_kernels(program: Program) -> None:
     """All that the level asks for about each kernel appears once, ahead of its first line."""
     level, compiler = settings().DEBUG, program.runtimes[0]
-    new = [kernel for kernel in dict.fromkeys(program.kernels) if kernel.shown < level]
+    new = [kernel for kernel in dict.fromkeys(program.kernels) if level not in kernel.shown]
     if not (new and isinstance(compiler, Compiler)):
         return
     listings: dict[str, str] = {}
@@ -162,15 +168,16 @@ def _describe_kernels(program: Program) -> None:
         if level >= 6:
             from tinygrad.observe.explain import kernel_ir
 
-            listings = kernel_ir(program.graph_key, target, bool(settings().ROUND_ACTIVATIONS))
+            listings = kernel_ir(program.scheduled_key, target, bool(settings().ROUND_ACTIVATIONS))
     for kernel in new:
-        _describe_kernel(kernel, range(kernel.shown + 1, level + 1), listings, compiler, target)
-        kernel.shown = level
+        levels = set(range(level + 1)) - kernel.shown
+        _describe_kernel(kernel, levels, listings, compiler, target)
+        kernel.shown |= levels
 
 
 def _describe_kernel(
     kernel: CompiledKernel,
-    levels: range,
+    levels: set[int],
     listings: dict[str, str],
     compiler: Compiler,
     target: object,

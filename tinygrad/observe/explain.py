@@ -18,6 +18,7 @@ from tinygrad.schedule import Schedule
 from tinygrad.schedule.fuse import why_apart
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel, Slot
+from tinygrad.uop.extent import stored
 from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
@@ -98,7 +99,7 @@ def describe_node(
     return {
         "op": node.op.name.lower(),
         "arg": format_argument(node),
-        "shape": list(node.shape),
+        "shape": list(map(stored, node.shape)),
         "dtype": node.dtype.name,
         "src": [numbers[source] for source in node.src],
         "origin": origin,

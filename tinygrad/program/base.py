@@ -20,6 +20,7 @@ from tinygrad.uop.graph_key import GraphKey
 class Program(ABC):
     def __init__(self, graph_key: GraphKey, in_place: Mapping[int, int]) -> None:
         self.graph_key, self.settings = graph_key, settings()  # what it was made from
+        self.scheduled_key = graph_key  # a template's, if that has linked it
         self.in_place = in_place  # output -> the input whose buffer it takes over
         self.kernels: list[CompiledKernel] = []  # one per launch
         self._must_reserve = False
@@ -28,6 +29,10 @@ class Program(ABC):
             (runtime_for(device).allocate, nbytes, in_place.get(j))
             for j, (device, nbytes) in enumerate(graph_key.results)
         ]
+
+    @property
+    def is_linked(self) -> bool:
+        return self.scheduled_key is not self.graph_key
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         """The outputs' buffers. Apart from `run`, so that running out of memory harms nothing."""

@@ -1,19 +1,26 @@
-"""Find the program for a graph structure: in memory, then on disk, else by compiling."""
+"""Find the program for a graph's key: in memory, then on disk, else by compiling."""
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
+from weakref import WeakValueDictionary
 
 from tinygrad.compiler.call_list import CallList
 from tinygrad.compiler.kernels import CompiledKernel, find_kernel
 from tinygrad.config import Scope, settings
+from tinygrad.errors import CompilerError
 from tinygrad.events import Event, Span
 from tinygrad.mesh import Mesh
+from tinygrad.program import sizes
 from tinygrad.program.base import CompiledProgram, InterpretedProgram, Program
 from tinygrad.program.prepared import PreparedProgram
 from tinygrad.program.sharded import ShardedProgram
+from tinygrad.program.sizes import History, Samples, Variant
 from tinygrad.program.stages import StagedProgram
+from tinygrad.program.template import Template
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler
 from tinygrad.runtime.registry import runtime_for
@@ -22,6 +29,7 @@ from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.ops import TRANSFERS
 
 MAX_PROGRAMS = 512
+MAX_LINKED_NODES = 50_000  # in the programs of templates, which are quick to make again
 COMPILING_SETTINGS = ("THREADS", "CPU_TARGET", "NOOPT", "ROUND_ACTIVATIONS")  # beside BEAM's
 
 _compiling = attrgetter(*COMPILING_SETTINGS)
@@ -29,28 +37,109 @@ _compiling = attrgetter(*COMPILING_SETTINGS)
 found = Event[[Program]]()
 # The kernels are in the dict by the end, and True says that they come from the disk cache.
 building = Span[[GraphKey, Compiler, dict[str, CompiledKernel], bool]]()
+recompiling = Event[[GraphKey, str]]()  # one that has been compiled for other sizes, and why
 
 
-def program_for(graph_key: GraphKey) -> Program:
+@dataclass(slots=True)
+class _Entry:
+    program: Program
+    samples: Samples | None
+    is_used: bool = False  # since room was last made
+
+
+_entries: dict[Hashable, _Entry] = {}
+_exact: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()  # shared by all histories
+_lazy, _stages = History("lazy"), History("stages", is_repeated=True)
+
+
+def program_for(graph_key: GraphKey, history: History = _lazy) -> Program:
     current = settings()
-    search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)
-    program = _program_for(graph_key, _compiling(current), search)
+    modes = _compiling(current), current.BEAM and (current.BEAM, current.BEAM_SECONDS)
+    if (entry := _entries.get((graph_key, modes, history.token))) is None:
+        entry = _new_entry(graph_key, modes, history)
+        _entries[graph_key, modes, history.token] = entry
+        _make_room()
+    elif not entry.is_used:
+        entry.is_used = True
+        if entry.samples:
+            entry.samples.is_repeated = True
     if found:
-        found.emit(program)
-    return program
+        found.emit(entry.program)
+    return entry.program
 
 
-@functools.lru_cache(maxsize=MAX_PROGRAMS)
+def clear() -> None:
+    """Forget every program in memory, and all the sizes that graphs have had."""
+    _entries.clear()
+    _exact.clear()
+    sizes.restore({})
+
+
+def _make_room() -> None:
+    """The oldest go first, but one that has been used again gets a second chance."""
+    linked = (entry.program for entry in _entries.values() if entry.program.is_linked)
+    nodes = sum(len(program.graph_key.nodes) for program in linked)
+    if len(_entries) <= MAX_PROGRAMS and nodes <= MAX_LINKED_NODES:
+        return
+    for key, entry in list(_entries.items())[:-1]:
+        is_crowded = len(_entries) > MAX_PROGRAMS * 7 // 8
+        if is_crowded or (entry.program.is_linked and nodes > MAX_LINKED_NODES // 2):
+            if not entry.is_used:
+                nodes -= len(_entries.pop(key).program.graph_key.nodes) * entry.program.is_linked
+            entry.is_used = False
+
+
 @Scope(recording=False)
-def _program_for(graph_key: GraphKey, *modes: object) -> Program:
+def _new_entry(graph_key: GraphKey, modes: Hashable, history: History) -> _Entry:
     graph_key = without_calls(graph_key)
-    if any(isinstance(device, Mesh) for device in graph_key.devices):
-        return ShardedProgram(graph_key, program_for)
-    if len(graph_key.devices) != 1 or any(node[0] in TRANSFERS for node in graph_key.nodes):
-        return StagedProgram(graph_key, program_for)
-    runtime = runtime_for(*graph_key.devices)
-    if not isinstance(runtime, Compiler):
-        return InterpretedProgram(graph_key)
+    devices, of_stages = graph_key.devices, partial(program_for, history=_stages)
+    of_stages = of_stages if history is _lazy else partial(program_for, history=history)
+    if any(isinstance(device, Mesh) for device in devices):
+        return _Entry(ShardedProgram(graph_key, of_stages), None)
+    if len(devices) != 1 or not TRANSFERS.isdisjoint([node[0] for node in graph_key.nodes]):
+        return _Entry(StagedProgram(graph_key, of_stages), None)
+    if not isinstance(runtime := runtime_for(*devices), Compiler):
+        return _Entry(InterpretedProgram(graph_key), None)
+
+    samples, numbers = history.samples_of(graph_key)
+    reason = "its sizes have changed"
+    for variant in history.candidates(graph_key, samples, numbers):
+        if variant is None:
+            break
+        if (values := variant.pattern.match(numbers)) is None:
+            reason = variant.pattern.mismatch(numbers)
+        elif isinstance(template := _template(variant, runtime, modes, reason), str):
+            reason = template
+            break
+        elif condition := template.unmet(values):
+            reason = f"its last program needs {condition}"
+        else:
+            return _Entry(template.link(graph_key, values), samples)
+    if (program := _exact.get((graph_key, modes))) is None:
+        if samples.numbers[0] != numbers:
+            recompiling.emit(graph_key, reason)
+        call_list, kernels = _compiled(graph_key, runtime, modes)
+        kind = PreparedProgram if call_list.preparing else CompiledProgram
+        program = _exact[graph_key, modes] = kind(graph_key, runtime, call_list, kernels)
+    return _Entry(program, samples)
+
+
+def _template(variant: Variant, runtime: Compiler, modes: Hashable, reason: str) -> Template | str:
+    """Or why there can be none."""
+    if modes not in variant.templates:
+        key = variant.pattern.key
+        recompiling.emit(key, f"{reason}. It now takes {variant.pattern} at launch")
+        try:
+            variant.templates[modes] = Template(key, runtime, *_compiled(key, runtime, modes))
+        except CompilerError as error:
+            variant.templates[modes] = f"its sizes cannot come at launch: {error}"
+    template: Template | str = variant.templates[modes]
+    return template
+
+
+def _compiled(
+    graph_key: GraphKey, runtime: Compiler, modes: Hashable
+) -> tuple[CallList, dict[str, CompiledKernel]]:
     target = runtime.target()
     key = diskcache.make_key(graph_key, target, runtime.version(), modes)
     kernels: dict[str, CompiledKernel] = {}
@@ -62,7 +151,7 @@ def _program_for(graph_key: GraphKey, *modes: object) -> Program:
                 (name, kernel) for name in wanted if (kernel := find_kernel(runtime, name))
             )
         if len(kernels) == len(wanted):
-            return _link(graph_key, runtime, call_list, kernels)
+            return call_list, kernels
 
     from tinygrad.compiler.driver import compile_graph
 
@@ -70,11 +159,4 @@ def _program_for(graph_key: GraphKey, *modes: object) -> Program:
         call_list, compiled = compile_graph(graph_key, runtime, target)
         kernels.update(compiled)
     diskcache.put(key, tuple(call_list))
-    return _link(graph_key, runtime, call_list, kernels)
-
-
-def _link(
-    graph_key: GraphKey, compiler: Compiler, call_list: CallList, kernels: dict[str, CompiledKernel]
-) -> Program:
-    kind = PreparedProgram if call_list.preparing else CompiledProgram
-    return kind(graph_key, compiler, call_list, kernels)
+    return call_list, kernels

@@ -37,8 +37,9 @@ def keep_attention_whole(outputs: Sequence[UOp]) -> list[UOp]:
             return None
         (q, k, v, *bias), options = src, dict(node.arg[1])
         has_lengths = node.arg[0] is attention_of_prefixes
-        pays = is_blocked(q.shape, k.shape) or not is_trained
-        if not (has_lengths or pays) or max(q.shape[-1], v.shape[-1]) > MAX_WIDTH:
+        pays = not is_trained or is_blocked(q.shape, k.shape)
+        widths = q.shape[-1], v.shape[-1]
+        if not (has_lengths or pays) or max(map(int, widths)) > MAX_WIDTH:
             return None
         dtype = index_dtype(q.shape[-2] + k.shape[-2])
         query = build.positions((q.shape[-2], 1), 0, dtype)

@@ -10,6 +10,7 @@ import itertools
 from dataclasses import replace
 
 from tinygrad.schedule.spec import Anchor, Kernel, axes_in, extent
+from tinygrad.uop.extent import typical
 from tinygrad.uop.index import ZERO, Div, Index, Mod, Var
 
 # Each inner axis of these has a meaning of its own, so it stays as it is.
@@ -23,7 +24,7 @@ def normalize(kernel: Kernel) -> Kernel:
         kernel = _swap(kernel, axis, (high, low), {axis: Index({high: low_extent, low: 1})})
     steps = axis_steps(kernel)
     outer, inner = (
-        tuple(sorted((axis for axis in axes if axis.extent > 1), key=lambda a: -steps[a]))
+        tuple(sorted((axis for axis in axes if axis.extent != 1), key=lambda a: -steps[a]))
         for axes in (kernel.outer, kernel.inner)
     )
     if kernel.anchor in _ORDERED:
@@ -45,14 +46,16 @@ def distances(index: Index) -> dict[Var, float]:
     result = {}
     for axis in axes_in(index):
         end = index.evaluate(lambda leaf, axis=axis: leaf.high if leaf is axis else leaf.low)  # type: ignore[misc]
-        result[axis] = abs(end - origin) / axis.high or 1
+        result[axis] = abs(typical(end - origin)) / max(1, typical(axis.high)) or 1
     return result
 
 
 def axis_steps(kernel: Kernel) -> dict[Var, float]:
     """Each axis's distance in the access that covers the most points, among those that use it."""
     steps: dict[Var, float] = {}
-    for _, index in sorted(kernel.accesses, key=lambda access: -extent(axes_in(access[1]))):
+    for _, index in sorted(
+        kernel.accesses, key=lambda access: -typical(extent(axes_in(access[1])))
+    ):
         steps = distances(index) | steps
     return dict.fromkeys(kernel.axes, 0.0) | steps
 
@@ -81,10 +84,10 @@ def _find_split(kernel: Kernel) -> tuple[Var, int] | None:
     for atom in (a for index in kernel.indices for part in index.sums() for a in part.terms):
         if isinstance(atom, Div | Mod):
             for axis, factor in atom.value.terms.items():
-                digit, rest = divmod(atom.divisor, abs(factor))
-                if not isinstance(axis, Var) or axis in fixed or rest:
+                if not isinstance(axis, Var) or axis in fixed or atom.divisor % abs(factor) != 0:
                     continue
-                if 1 < digit < axis.extent and axis.extent % digit == 0:
+                digit = atom.divisor // abs(factor)
+                if digit not in (1, axis.extent) and axis.extent % digit == 0:
                     return axis, digit
     return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tinygrad.schedule.spec import Anchor, Kernel, Kind, extent
+from tinygrad.uop.extent import typical
 from tinygrad.uop.ops import Op
 
 
@@ -24,5 +25,5 @@ def bytes_moved(kernel: Kernel) -> int:
     """The least that has to cross between memory and the core."""
     touched = dict.fromkeys(kernel.slots, 0)
     for slot, _ in kernel.accesses:
-        touched[slot] = min(slot.size, touched[slot] + extent(kernel.axes))
+        touched[slot] = min(slot.size, touched[slot] + extent(kernel.axes), key=typical)
     return sum(count * slot.dtype.itemsize for slot, count in touched.items())

@@ -9,6 +9,7 @@ import math
 
 from tinygrad.dtype import FLOAT32
 from tinygrad.uop import build
+from tinygrad.uop.extent import is_fixed
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
@@ -28,6 +29,8 @@ def is_depthwise(node: UOp, innermost: int) -> bool:
             windows = windows.src[0]
         if windows.op is Op.WINDOW and len(windows.arg) <= 2:
             counts, taps = build.window_sizes(windows.shape, windows.arg)
+            if not is_fixed(*counts, *taps, filters.size):
+                return False
             steps = zip(windows.arg, taps, strict=True)
             is_plain = all(dilation == 1 and stride <= n for (stride, dilation, _), n in steps)
             has_rows = windows.arg[-1][0] == 1 and innermost == counts[-1] >= MIN_ROW

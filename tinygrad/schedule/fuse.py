@@ -15,9 +15,10 @@ from dataclasses import replace
 
 from tinygrad.schedule.axes import normalize, runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, axes_in, extent
-from tinygrad.schedule.split import longest_unsplit
+from tinygrad.schedule.split import is_long, longest_unsplit
 from tinygrad.schedule.stencil import find_stencil
 from tinygrad.target import Limits
+from tinygrad.uop.extent import always, typical
 from tinygrad.uop.index import Div, Index, Mod, Var
 
 # Larger kernels compile slowly, spill registers and outrun the hardware's prefetchers.
@@ -44,7 +45,9 @@ def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
         floor = len(groups) if kernel.is_pinned else floor
         siblings = {place for slot in read for place in readers[slot][-MAX_SIBLINGS:]}
         for place in sorted(p for p in siblings | {latest} if p >= max(floor, 0)):
-            fits = len({*groups[place].slots, *kernel.slots}) <= limits.arguments
+            fits = (
+                len({x for k in (groups[place], kernel) for x in k.arguments}) <= limits.arguments
+            )
             if fits and isinstance(merged := _merge(groups[place], kernel), Kernel):
                 groups[place] = merged
                 break
@@ -143,8 +146,8 @@ def _line_up(fixed: Kernel, moving: Kernel, target: Index, index: Index) -> dict
 
 def _is_one_to_one(index: Index) -> bool:
     reach = 0
-    for axis, stride in sorted(index.terms.items(), key=lambda term: term[1]):
-        if not isinstance(axis, Var) or stride <= reach:
+    for axis, stride in sorted(index.terms.items(), key=lambda term: typical(term[1])):
+        if not isinstance(axis, Var) or not always(reach + 1, stride):
             return False
         reach += stride * axis.high
     return True
@@ -157,7 +160,7 @@ def _inefficiency(kernel: Kernel) -> str:
         features = kernel.depends[stencil.filters] - kernel.depends[stencil.image]
         if not all(any(s.index.stride(axis) == 1 for axis in features) for s in kernel.stores):
             return "a Winograd convolution stores its channels innermost"
-    if kernel.passes > 1 and extent(kernel.inner) > longest_unsplit(runs_along_rows(kernel)):
+    if kernel.passes > 1 and is_long(kernel, longest_unsplit(runs_along_rows(kernel))):
         return "a reduction that feeds a second pass cannot be split, and this one is long"
     return ""
 

@@ -69,6 +69,8 @@ class Inliner:
         if node.op is Op.IMMEDIATE:
             slot = Slot(node.dtype, 1, by_value=True, immediate=node.arg)
             return Expr(Kind.SCALAR, node.dtype, arg=slot)
+        if node.op is Op.SIZE:
+            return constant(node.arg, node.dtype)
         if node.op is Op.IOTA:
             return Expr(Kind.POSITION, node.dtype, index=point[0])
         if node.op in ELEMENTWISE:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from tinygrad.schedule.axes import distances
 from tinygrad.schedule.spec import Expr, Kind, axes_in, walk
 from tinygrad.uop import build
+from tinygrad.uop.extent import typical
 from tinygrad.uop.index import Var, row_major
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
@@ -25,28 +26,33 @@ def strides_for(shape: Shape, order: Sequence[int]) -> list[int]:
 
 
 def order_of_reads(value: Expr, axes: Sequence[Var]) -> list[int]:
-    moving = {axis for axis in axes if axis.extent > 1}
+    moving = {axis for axis in axes if axis.extent != 1}
     loads = [e for e in walk([value]) if e.kind is Kind.LOAD and axes_in(e.index) >= moving]
     if not loads:
         return list(range(len(axes)))
-    steps = distances(max(loads, key=lambda expr: expr.arg.nbytes).index)
+    steps = distances(max(loads, key=lambda expr: typical(expr.arg.nbytes)).index)
     return sorted(range(len(axes)), key=lambda axis: -steps.get(axes[axis], 0))
 
 
 def order_of_contraction(node: UOp) -> list[int]:
     axes = list(range(len(node.shape)))
     is_window = [(x.src[0] if x.op is Op.CAST else x).op is Op.WINDOW for x in node.src]
-    if node.shape[-1] >= MIN_VECTOR_AXIS and not any(is_window):
+    if typical(node.shape[-1]) >= MIN_VECTOR_AXIS and not any(is_window):
         return axes
     # The axes that only the smaller operand has go last, as a convolution's channels do.
-    larger = max((0, 1), key=lambda i: (is_window[i], node.src[i].size))
-    return sorted(axes, key=lambda a: 0 if node.arg[2][a] in node.arg[larger] else node.shape[a])
+    larger = max((0, 1), key=lambda i: (is_window[i], typical(node.src[i].size)))
+    return sorted(
+        axes, key=lambda a: typical(node.shape[a]) * (node.arg[2][a] not in node.arg[larger])
+    )
 
 
 def has_whole_rows(pad: UOp, strides: Sequence[int]) -> bool:
     """Whether the axis that is innermost in memory is long, and gets no padding."""
     sizes = zip(pad.shape, pad.src[0].shape, strides, strict=True)
-    return any(stride == 1 and size == own >= 2 * MIN_VECTOR_AXIS for size, own, stride in sizes)
+    return any(
+        stride == 1 and size == own and typical(own) >= 2 * MIN_VECTOR_AXIS
+        for size, own, stride in sizes
+    )
 
 
 def flattened_for_products(nodes: Sequence[UOp]) -> set[UOp]:
@@ -55,7 +61,7 @@ def flattened_for_products(nodes: Sequence[UOp]) -> set[UOp]:
     for x in (
         x for node in nodes if node.op is Op.CONTRACT for x in node.src if x.op is Op.RESHAPE
     ):
-        sizes = [size for size in x.src[0].shape if size > 1]
-        if len(sizes) > 1 and x.shape[-1] >= sizes[-1] * sizes[-2]:
+        sizes = [typical(size) for size in x.src[0].shape if size != 1]
+        if len(sizes) > 1 and typical(x.shape[-1]) >= sizes[-1] * sizes[-2]:
             found.add(x.src[0])
     return found

@@ -34,6 +34,7 @@ from tinygrad.schedule.stencil import image_of
 from tinygrad.schedule.views import Point
 from tinygrad.target import Limits
 from tinygrad.uop import build
+from tinygrad.uop.extent import is_fixed
 from tinygrad.uop.index import Index, Var, row_major
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
@@ -192,9 +193,9 @@ class _Lowering:
             return self.inliner.element(source, tuple(at.get(a, i) for a, i in enumerate(point)))
 
         body, count = term([Index.of(axis) for axis in inner]), extent(inner)
-        is_short = count <= MAX_UNROLLED_TERMS
+        is_short = is_fixed(count) and count <= MAX_UNROLLED_TERMS
         if is_short and self.limits.panel_bytes:
-            sizes = [node.shape[a] for a in layout.order_of_reads(body, axes) if node.shape[a] > 1]
+            sizes = [node.shape[a] for a in layout.order_of_reads(body, axes) if node.shape[a] != 1]
             is_short = not (sizes and is_depthwise(node, sizes[-1]))
         if is_short and count * len(walk([body])) <= MAX_UNROLLED_SIZE:
             places = itertools.product(*(range(axis.extent) for axis in inner))
@@ -241,7 +242,7 @@ class _Lowering:
     def _concat(self, node: UOp) -> Layout:
         axes, point = _axes_for(node.src[0].shape)
         order = layout.order_of_reads(self.inliner.element(node.src[0], point), axes)
-        place = self._place(node, order if axes[node.arg].extent > 1 else None)
+        place = self._place(node, order if axes[node.arg].extent != 1 else None)
         starts = build.starts_of([part.shape[node.arg] for part in node.src])
         for part, start in zip(node.src, starts, strict=True):
             region = [(start if a == node.arg else 0, 1) for a in range(len(node.shape))]

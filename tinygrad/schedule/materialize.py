@@ -12,6 +12,7 @@ from collections.abc import Collection, Hashable, Sequence
 from tinygrad.schedule.halves import is_widened_half
 from tinygrad.schedule.stencil import image_of
 from tinygrad.target import Limits
+from tinygrad.uop.extent import typical
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import ELEMENTWISE, SOURCES, TRANSCENDENTALS, VIEWS, Op
 
@@ -64,7 +65,9 @@ def _required(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Limits) -> d
             is_half = limits.multiplies_halves and all(map(is_widened_half, node.src))
             operands = [_operand_in_memory(x.src[0] if is_half else x) for x in node.src]
             if limits.unpacks and not any(x.op is Op.WINDOW for x in node.src):
-                unpacked = max(filter(_is_compressed, operands), key=lambda x: x.size, default=None)
+                unpacked = max(
+                    filter(_is_compressed, operands), key=lambda x: typical(x.size), default=None
+                )
                 operands = [x for x in operands if x is not unpacked or operands[0] is operands[1]]
             for operand in operands:
                 chosen.setdefault(operand, "a product reads each of its elements many times")
@@ -98,8 +101,8 @@ def _add_costly(nodes: Sequence[UOp], chosen: dict[UOp, str], limits: Limits) ->
         elif max(own_cost, own_depth) > MAX_INLINED and node not in repeated:
             chosen.setdefault(node, "its expression has grown too long for one kernel")
         elif not _only_reads(node, own_cost) and (node in shared or node in repeated):
-            read_bytes = sum(source.nbytes for source in own_reads if source.shape)
-            is_cheap = own_cost <= CHEAP and read_bytes <= MAX_REREAD * node.nbytes
+            read_bytes = sum(typical(source.nbytes) for source in own_reads if source.shape)
+            is_cheap = own_cost <= CHEAP and read_bytes <= MAX_REREAD * typical(node.nbytes)
             if node.size == 1 or (
                 limits.multiplies_halves and is_widened_half(node) and own_cost == 1
             ):
@@ -127,9 +130,11 @@ def _only_reads(node: UOp, cost: int) -> bool:
 
 def _holds_many_terms(node: UOp, reads: frozenset[UOp]) -> bool:
     """Inlining a long sum, such as a shared weight's gradient, keeps each term until the last."""
-    if node.op is not Op.ADD or node.nbytes < LARGE_BYTES:
+    if node.op is not Op.ADD or typical(node.nbytes) < LARGE_BYTES:
         return False
-    return sum(x.size for x in reads if x.op is not Op.PARAM) >= MAX_HELD_TERMS * node.size
+    return sum(typical(x.size) for x in reads if x.op is not Op.PARAM) >= MAX_HELD_TERMS * typical(
+        node.size
+    )
 
 
 def _can_inline(node: UOp) -> bool:
@@ -141,11 +146,13 @@ def _is_compressed(node: UOp) -> bool:
 
     A contraction then unpacks it a block at a time, and it never exists as a whole.
     """
-    if node.op not in ELEMENTWISE or node.nbytes < LARGE_BYTES:
+    if node.op not in ELEMENTWISE or typical(node.nbytes) < LARGE_BYTES:
         return False
     parts = toposort([node], lambda x: x.op in ELEMENTWISE or x.op in VIEWS)
     is_cheap = all(x.op in _UNPACKING for x in parts) and len(parts) <= MAX_INLINED
-    return is_cheap and 0 < sum(x.nbytes for x in parts if x.op is Op.PARAM) < node.nbytes
+    return is_cheap and 0 < sum(typical(x.nbytes) for x in parts if x.op is Op.PARAM) < typical(
+        node.nbytes
+    )
 
 
 def _operand_in_memory(node: UOp) -> UOp:
@@ -156,7 +163,9 @@ def _operand_in_memory(node: UOp) -> UOp:
     # Windows that skip most of an input are copied, which makes the rows of their image one run.
     return (
         node
-        if node.op is Op.WINDOW and source.op is Op.PARAM and 2 * node.size < source.size
+        if node.op is Op.WINDOW
+        and source.op is Op.PARAM
+        and 2 * typical(node.size) < typical(source.size)
         else source
     )
 
@@ -179,6 +188,8 @@ def _find_reuse(nodes: Sequence[UOp], chosen: Collection[UOp]) -> tuple[set[UOp]
         for source in node.src:
             place[source] = here if place.get(source, here) is here else _SHARED
             repeats = node.op in ELEMENTWISE or node.op in (Op.EXPAND, Op.WINDOW, Op.GATHER)
-            if (repeats and source.size < node.size) or (passes_on and node in repeated):
+            if (repeats and typical(source.size) < typical(node.size)) or (
+                passes_on and node in repeated
+            ):
                 repeated.add(source)
     return shared, repeated

@@ -15,11 +15,10 @@ from tinygrad.schedule.axes import normalize
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, Store, extent, load
 from tinygrad.schedule.stencil import find_stencil
 from tinygrad.target import CACHE_LINE, Limits
+from tinygrad.uop.extent import is_fixed, typical
 from tinygrad.uop.index import Index, Var, dot, row_major
 
-MAX_CONSTANT_BYTES = (
-    128 << 20
-)  # of one program's copies: a large model must not take twice its size
+MAX_CONSTANT_BYTES = 128 << 20  # of a program's copies: a large model must not take twice its size
 MIN_FEATURES = 16
 MIN_IMAGE_RATIO = 4  # filters are packed if the image is this many times their size
 
@@ -70,13 +69,19 @@ def _weights_of(kernel: Kernel, constant_inputs: Collection[int]) -> tuple[Expr,
     for weights, other in (factors, factors[::-1]):
         own = kernel.depends[weights].difference(kernel.depends[other], kernel.inner)
         features = [axis for axis in kernel.outer if axis in own]
+        if not is_fixed(weights.arg.size, extent(kernel.depends[weights])):
+            continue
         if not features or (stencil and weights is not stencil.filters):
             continue
-        feature = min(features, key=lambda axis: abs(kernel.stores[0].index.terms.get(axis, 0)))
+        feature = min(
+            features, key=lambda axis: abs(typical(kernel.stores[0].index.terms.get(axis, 0)))
+        )
         is_constant = (
             weights.arg.param in constant_inputs and other.arg.param not in constant_inputs
         )
-        is_filter = len(kernel.inner) > 1 and MIN_IMAGE_RATIO * weights.arg.size <= other.arg.size
+        is_filter = len(kernel.inner) > 1 and MIN_IMAGE_RATIO * weights.arg.size <= typical(
+            other.arg.size
+        )
         is_column = kernel.stores[0].index.stride(feature) == 1 or len(kernel.inner) > 1
         is_whole = extent(kernel.depends[weights]) <= weights.arg.size  # no window repeats it
         pays = (is_constant or is_filter) and is_column and feature.extent >= MIN_FEATURES
@@ -92,7 +97,7 @@ def _packed_index(
     if stencil := find_stencil(kernel):
         terms = [stencil.channel, *stencil.taps]
     else:
-        terms = sorted(kernel.inner, key=lambda axis: -abs(other.index.terms.get(axis, 0)))
+        terms = sorted(kernel.inner, key=lambda axis: -abs(typical(other.index.terms.get(axis, 0))))
     terms = [axis for axis in terms if axis in kernel.depends[weights]]
     batch = [x for x in kernel.outer if x in kernel.depends[weights] and x is not feature]
     if feature.extent % width:

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from tinygrad.dtype import BFLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32, DType
 from tinygrad.target import Limits
 from tinygrad.uop import build
+from tinygrad.uop.extent import is_fixed
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import VIEWS, Op
 from tinygrad.uop.rewrite import Rules, rewrite
@@ -36,6 +37,7 @@ def multiply_in_pairs(outputs: Sequence[UOp], limits: Limits) -> list[UOp]:
         return (
             min(build.product_sizes(node)) >= MIN_SIZE
             and len(summed) == 1
+            and is_fixed(node.src[0].shape[node.arg[0].index(min(summed))])
             and is_narrow
             and not any(x.op is Op.WINDOW for x in node.src)
         )

@@ -16,6 +16,7 @@ from tinygrad.uop import build
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import Rules, rewrite
+from tinygrad.uop.symbol import bounds
 
 RADIX = 8  # elements that one step of the segmented scan combines; lowering unrolls that many
 
@@ -65,7 +66,7 @@ def _from_last(x: UOp, axis: int) -> UOp:
 
 def _chunked_scan(x: UOp, combiner: Op, chunk: int) -> UOp:
     (*lead, length), neutral = x.shape, build.identity(combiner, x.dtype)
-    count, last = -(-length // chunk), len(lead)
+    count, last = (length + chunk - 1) // chunk, len(lead)
     chunks = build.reshape(
         build.pad(x, [(0, count * chunk - length)], neutral), (*lead, count, chunk)
     )
@@ -85,9 +86,9 @@ def _runs(index: UOp, values: UOp, size: int, combiner: Op | None) -> tuple[UOp,
     keys = _kept(build.gather(keys, order, last))
     values = build.gather(values, build.expand(order, values.shape), last)
 
-    distance = 1
-    while combiner is not None and distance < length:
-        taps = min(RADIX, -(-length // distance))
+    distance, longest = 1, bounds(length)[1]
+    while combiner is not None and distance < longest:
+        taps = min(RADIX, -(-longest // distance))
         earlier_keys, earlier = (
             build.window(
                 build.pad(x, [((taps - 1) * distance, 0)], fill),

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from tinygrad.schedule.spec import Anchor, Kernel, Kind, Slot, extent
+from tinygrad.uop.extent import typical
 
 MAX_SMALL = 1 << 13  # elements, such as one for each channel
 
@@ -43,7 +44,7 @@ def _divide(
 
     def is_ready(slot: Slot) -> bool:
         if slot.param is None:
-            return slot in ready or slot.immediate is not None
+            return slot in ready or isinstance(slot.immediate, int)
         return slot not in writers and (constant_inputs is None or slot.param in constant_inputs)
 
     early, late = [], []
@@ -53,7 +54,8 @@ def _divide(
         is_packing = constant_inputs is not None and is_copy and written <= read_by_products
         if (
             kernel.anchor is Anchor.MAP
-            and (is_packing or extent(kernel.outer) <= MAX_SMALL)
+            and (is_packing or typical(extent(kernel.outer)) <= MAX_SMALL)
+            and not (constant_inputs and kernel.sizes)
             and not kernel.is_pinned
             and all(slot.is_temporary and writers[slot] == 1 for slot in written)
             and all(is_ready(slot) for slot in kernel.slots if slot not in written)

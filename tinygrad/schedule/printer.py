@@ -42,7 +42,8 @@ def format_kernel(kernel: Kernel) -> str:
                 return f"{expr.kind.name.lower()}({operands})"
         return f"{expr.kind.name.lower()}_{expr.arg.name.lower()}({operands})"
 
-    arguments = (f"{names[s]}: {s.dtype}" + f"[{s.size}]" * (not s.by_value) for s in kernel.slots)
+    arguments = [f"{names[s]}: {s.dtype}" + f"[{s.size}]" * (not s.by_value) for s in kernel.slots]
+    arguments += [f"{size.name}: {size.low}..{size.high}" for size in kernel.sizes]
     axes = ", ".join(f"{names[axis]} < {axis.extent}" for axis in kernel.axes)
     lines = [f"{kernel.anchor.name.lower()}({', '.join(arguments)}) for {axes or 'once'}:"]
     for number, expr in enumerate(kernel.exprs):

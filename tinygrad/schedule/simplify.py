@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from tinygrad.dtype import from_bits
 from tinygrad.uop import build, composite
+from tinygrad.uop.extent import is_fixed, present, typical
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import SOURCES, Op
 from tinygrad.uop.rewrite import Rules, rewrite
@@ -77,7 +78,7 @@ def adjacent_pads_as_concat(node: UOp, a: UOp, b: UOp) -> UOp | None:
     """The gradient of a split adds up its parts, each padded with zeros to the whole."""
     if not all(x.op is Op.PAD and len(x.src) == 1 and x.shape == node.shape for x in (a, b)):
         return None
-    first, second = sorted((a, b), key=lambda x: x.arg)
+    first, second = sorted((a, b), key=lambda x: [present(start) for start, _ in x.arg[0]])
     (region, fill), shape = first.arg, first.src[0].shape
     axes = [axis for axis, size in enumerate(shape) if size != node.shape[axis]]
     if fill or len(axes) != 1 or any(step != 1 for _, step in region):
@@ -106,11 +107,18 @@ def pad_before_window(node: UOp, x: UOp) -> UOp | None:
         x.shape[-len(kernel) :], counts, kernel, node.arg, strict=True
     ):
         reach = (count - 1) * stride + (k - 1) * dilation + 1
-        amounts.append((before, max(0, reach - before - size)))
+        missing = reach - before - size
+        amounts.append((before, max(0, missing) if is_fixed(missing) else _room(missing, before)))
     if not any(before or after for before, after in amounts):
         return None
     steps = tuple((stride, dilation, 0) for stride, dilation, _ in node.arg)
     return build.window(build.pad(x, amounts), counts, kernel, steps)
+
+
+def _room(missing: int, before: int) -> int:
+    """With a stride, what is missing at the end goes up and down with the size."""
+    after = max(0, before, present(missing))
+    return after if missing <= after else int(missing)
 
 
 @rules.on(Op.FOLD)
@@ -181,7 +189,7 @@ def sum_of_products_as_contraction(node: UOp, x: UOp) -> UOp | None:
     if not (set(summed) <= in_a & in_b and set(labels) <= in_a | in_b):
         return None
     if (
-        min(math.prod(x.shape[i] for i in s) for s in (in_a - in_b, in_b - in_a, summed))
+        min(typical(math.prod(x.shape[i] for i in s)) for s in (in_a - in_b, in_b - in_a, summed))
         < MIN_TILED
     ):
         return None

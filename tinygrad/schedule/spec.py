@@ -18,9 +18,11 @@ from typing import Any, ClassVar, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from tinygrad.dtype import BOOL, DType, Number, to_bits
+from tinygrad.uop.extent import Extent, always, sizes_in
 from tinygrad.uop.index import Data, Index, Leaf, Var
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import COMPARISONS, Op
+from tinygrad.uop.symbol import Binding
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +103,8 @@ def data_in(index: Index) -> tuple[Expr, ...]:
 
 
 def constant(value: Number, dtype: DType) -> Expr:
+    if isinstance(value, Extent):
+        return Expr(Kind.POSITION, dtype, index=Index(const=value))
     return Expr(Kind.CONST, dtype, arg=to_bits(value, dtype))
 
 
@@ -112,9 +116,9 @@ def load(slot: Slot, index: Index) -> Expr:
 
 
 def within(index: Index, size: int) -> Expr:
-    if index.low >= 0 and index.high < size:
+    if always(0, index.low) and always(index.high + 1, size):
         return TRUE
-    if index.high < 0 or index.low >= size:
+    if always(index.high, -1) or always(size, index.low):
         return FALSE
     return Expr(Kind.WITHIN, BOOL, arg=size, index=index)
 
@@ -211,10 +215,25 @@ class Kernel:
 
     @cached_property
     def slots(self) -> list[Slot]:
-        """The kernel's arguments, in the order in which they are passed."""
+        """In the order in which they are passed."""
         scalars = [expr.arg for expr in self.exprs if expr.kind is Kind.SCALAR]
         buffers = [slot for slot, _ in self.accesses]
         return list(dict.fromkeys([*buffers, *self.workspace, *scalars]))
+
+    @cached_property
+    def sizes(self) -> list[Binding]:
+        """What its extents are made of."""
+        numbers = [axis.extent for axis in self.axes] + [slot.size for slot in self.slots]
+        numbers += [expr.arg for expr in self.exprs if expr.kind is Kind.WITHIN]
+        for part in (part for index in self.indices for part in index.sums()):
+            numbers += part.const, *part.terms.values()
+            for atom in part.terms:
+                numbers += atom.low, atom.high, getattr(atom, "divisor", 0)
+        return sorted(sizes_in(numbers))
+
+    @property
+    def arguments(self) -> list[Slot | Binding]:
+        return [*self.slots, *self.sizes]
 
     @property
     def reductions(self) -> list[Expr]:

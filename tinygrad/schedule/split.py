@@ -9,6 +9,7 @@ the length. The cuts depend on shapes alone, so results do not depend on the num
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,7 +17,9 @@ from tinygrad.schedule.axes import distances, normalize, runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, Store, extent, load
 from tinygrad.schedule.stencil import find_stencil
 from tinygrad.target import Limits
+from tinygrad.uop.extent import SPREAD, at_most, is_fixed, typical
 from tinygrad.uop.index import Index, Var, dot, row_major
+from tinygrad.uop.symbol import terms_of
 
 # Along a row some 64 lanes share the terms; down a column one accumulator takes them all.
 ROW_CHUNK = 4096
@@ -30,6 +33,12 @@ MAX_CONTRACT_SPLITS = 64  # unless the result is tiny
 def longest_unsplit(along_rows: bool) -> int:
     """For a kernel of several passes, which cannot be split. Its row should stay in cache."""
     return 8 * ROW_CHUNK if along_rows else 2 * COLUMN_CHUNK
+
+
+def is_long(kernel: Kernel, limit: int) -> bool:
+    """Sizes that come at launch may make a kernel a few times longer than it typically is."""
+    length = extent(kernel.inner)
+    return typical(length) > limit or not at_most(length, SPREAD * limit)
 
 
 def split_long_reductions(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
@@ -46,35 +55,49 @@ def split_long_reductions(kernels: Sequence[Kernel], limits: Limits) -> list[Ker
 
 
 def _chunk_size(kernel: Kernel, limits: Limits) -> int | None:
-    length = extent(kernel.inner)
+    length = typical(extent(kernel.inner))
     if limits.panel_bytes and find_stencil(kernel):
         return None
     if kernel.anchor is Anchor.CONTRACT:
-        room = MAX_CONTRACT_PARTIALS // extent(kernel.outer)
+        room = MAX_CONTRACT_PARTIALS // max(1, typical(extent(kernel.outer)))
         splits = min(length // CONTRACT_CHUNK, room, max(MAX_CONTRACT_SPLITS, room // 8))
-        chunk = min(-(-length // splits) if splits >= 4 else length, limits.terms or length)
-        return chunk if chunk < length else None
+        if splits >= 4:
+            return min(-(-length // splits), limits.terms or length)
+        return (
+            None
+            if not limits.terms or at_most(extent(kernel.inner), limits.terms)
+            else limits.terms
+        )
     if kernel.anchor is Anchor.REDUCE and kernel.passes == 1 and kernel.reductions:
         chunk = ROW_CHUNK if runs_along_rows(kernel) else COLUMN_CHUNK
-        return chunk if length > 2 * chunk else None
+        return chunk if is_long(kernel, 2 * chunk) else None
     return None
+
+
+def _divisor(size: int, most: int) -> int:
+    """One near `most`, or else `most`."""
+    unit = size if is_fixed(size) else math.gcd(*terms_of(size).values())
+    return next((n for n in range(most, most // 2, -1) if unit % n == 0), most)
 
 
 def _split(kernel: Kernel, chunk: int) -> list[Kernel]:
     """The kernel for whole chunks, one for the remainder if there is any, and the final one."""
     place = len(kernel.inner) - 1
-    while extent(kernel.inner[place:]) <= chunk:
+    while place and typical(extent(kernel.inner[place:])) <= chunk:
         place -= 1
     lifted, axis, kept = kernel.inner[:place], kernel.inner[place], kernel.inner[place + 1 :]
-    most = chunk // extent(kept)
-    step = next((n for n in range(most, most // 2, -1) if axis.extent % n == 0), most)
+    most = max(1, chunk // typical(extent(kept)))
+    step = _divisor(axis.extent, most)
     whole, rest = divmod(axis.extent, step)
+    if not is_fixed(rest):  # which may then not be empty
+        whole, rest = (axis.extent - 1) // step, (axis.extent - 1) % step + 1
+    turns = whole + (rest != 0)
 
     # Partial results lie as the result does.
     steps = distances(kernel.stores[0].index)
     ordered = sorted(kernel.outer, key=lambda a: -steps.get(a, 0))
-    shape = [*(a.extent for a in lifted), whole + bool(rest), *(a.extent for a in ordered)]
-    count = extent(lifted) * (whole + bool(rest))
+    shape = [*(a.extent for a in lifted), turns, *(a.extent for a in ordered)]
+    count = extent(lifted) * turns
     slots = {e: Slot(e.dtype, count * extent(kernel.outer)) for e in kernel.reductions}
     outer = [Index.of(a) for a in ordered]
 
@@ -99,7 +122,7 @@ def _split(kernel: Kernel, chunk: int) -> list[Kernel]:
         return Expr(Kind.REDUCE, expr.dtype, [load(slots[expr], source)], expr.arg)
 
     final = replace(kernel, stores=tuple(s for s in kernel.stores if not kernel.is_per_element(s)))
-    parts = [partial(whole, 0, step), *([partial(1, whole, rest)] if rest else [])]
+    parts = [partial(*part) for part in ((whole, 0, step), (1, whole, rest)) if 0 not in part[::2]]
     parts.append(final.rewritten({}, combined, anchor=Anchor.REDUCE, inner=(across,)))
     rules = ["partial_results"] * (len(parts) - 1) + ["combine_partial_results"]
     return [

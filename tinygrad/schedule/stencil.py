@@ -7,11 +7,13 @@ keeps it in one kernel. The code generator finds the same pattern again in that 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tinygrad.dtype import FLOAT32
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, extent
 from tinygrad.uop import build
+from tinygrad.uop.extent import is_fixed, typical
 from tinygrad.uop.index import Var
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
@@ -45,10 +47,14 @@ def image_of(node: UOp) -> tuple[UOp, int] | None:
             continue
         sizes = zip(node.arg[2], node.shape, strict=True)
         features = math.prod(size for label, size in sizes if label not in labels)
-        is_wide = min(windows.shape[summed[0]], features) >= MIN_CHANNELS
-        if is_wide and min(counts) >= MIN_SIDE and node.size >= MIN_PLACES * features:
+        if _pays(windows.shape[summed[0]], features, counts, node.size // features):
             return windows.src[0], summed[0]
     return None
+
+
+def _pays(channels: int, features: int, sides: Iterable[int], places: int) -> bool:
+    is_wide = is_fixed(channels, features) and min(channels, features) >= MIN_CHANNELS
+    return is_wide and min(map(typical, sides)) >= MIN_SIDE and typical(places) >= MIN_PLACES
 
 
 def find_stencil(kernel: Kernel) -> Stencil | None:
@@ -58,15 +64,16 @@ def find_stencil(kernel: Kernel) -> Stencil | None:
     if not all(x.kind is Kind.LOAD and x.dtype is FLOAT32 and x.index.is_affine for x in factors):
         return None
     for image, filters in (factors, factors[::-1]):
-        *taps, channel = sorted(kernel.inner, key=lambda axis: -image.index.terms.get(axis, 0))
+        *taps, channel = sorted(
+            kernel.inner, key=lambda axis: -typical(image.index.terms.get(axis, 0))
+        )
         rows = [axis for axis in kernel.outer if axis not in kernel.depends[filters]]
         features = [axis for axis in kernel.outer if axis not in kernel.depends[image]]
         stride = image.index.stride
         places = tuple(axis for tap in taps for axis in rows if stride(axis) == stride(tap))
         if len(set(places)) != 2 or any(tap.extent != TAPS for tap in taps) or stride(channel) != 1:
             continue
-        is_wide = min(channel.extent, extent(features)) >= MIN_CHANNELS
-        is_large = min(axis.extent for axis in places) >= MIN_SIDE and extent(rows) >= MIN_PLACES
-        if is_wide and is_large and list(map(stride, places)) == list(map(stride, taps)):
+        pays = _pays(channel.extent, extent(features), (x.extent for x in places), extent(rows))
+        if pays and list(map(stride, places)) == list(map(stride, taps)):
             return Stencil(image, filters, places, tuple(taps), channel)
     return None

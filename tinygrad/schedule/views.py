@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinygrad.uop import build
+from tinygrad.uop.extent import present
 from tinygrad.uop.index import ZERO, Index, dot, row_major, unravel
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
@@ -57,11 +58,14 @@ def _reshape(point: Point, shape: Shape, source: Shape) -> Point:
         first, sizes = taken, [source[len(result)]]
         have, want = 1, sizes[0]
         while have != want:
-            if have < want:
+            has_more = len(result) + len(sizes) < len(source)
+            if taken < len(own) and (present(have) <= present(want) or not has_more):
                 have, taken = have * own[taken][1], taken + 1
-            else:
+            elif has_more:
                 sizes.append(source[len(result) + len(sizes)])
                 want *= sizes[-1]
+            else:  # extents that are equal, though their expressions do not show it
+                break
         run = own[first:taken]
         flat = dot([index for index, _ in run], row_major([size for _, size in run]))
         result += unravel(flat, sizes)

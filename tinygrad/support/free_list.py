@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import heapq
+from collections.abc import Iterable
+
+PAGE = 4096
+STAGGER = 320  # keeps the elements of large, equal buffers out of the same cache sets
 
 
 class Holes:
@@ -27,3 +32,21 @@ class Holes:
             place -= 1
             start = holes.pop(place)[0]
         holes.insert(place, (start, end))
+
+
+def footprint(nbytes: int, alignment: int) -> int:
+    return -(-(nbytes + STAGGER * (nbytes % PAGE == 0)) // alignment) * alignment
+
+
+def first_fit(blocks: Iterable[tuple[int, int, int]], alignment: int) -> tuple[list[int], int]:
+    """Offsets for (bytes, first use, last use), in order of first use, and the total room."""
+    holes, offsets, peak = Holes(2**64), [], 0
+    alive: list[tuple[int, int, int]] = []
+    for nbytes, first, last in blocks:
+        while alive and alive[0][0] < first:
+            holes.give(*heapq.heappop(alive)[1:])
+        size = footprint(nbytes, alignment)
+        offsets.append(offset := holes.take(size) or 0)
+        heapq.heappush(alive, (last, offset, size))
+        peak = max(peak, offset + size)
+    return offsets, peak

@@ -11,8 +11,10 @@ from __future__ import annotations
 import math
 
 from tinygrad.dtype import index_dtype
+from tinygrad.errors import CompilerError
 from tinygrad.uop import build
 from tinygrad.uop.composite import Composite, softmax
+from tinygrad.uop.extent import at_most, is_fixed
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.recompute import checkpoint
 from tinygrad.uop.symbol import is_symbolic, largest
@@ -32,7 +34,11 @@ def _block_rows(q: Shape, k: Shape) -> int:
 
 
 def is_blocked(q: Shape, k: Shape) -> bool:
-    return q[-2] >= 2 * _block_rows(q, k)
+    if is_fixed(*q, *k):
+        return q[-2] >= 2 * _block_rows(q, k)
+    batch = math.prod(a if b == 1 else b for a, b in zip(q[:-2], k[:-2], strict=True))
+    scores = batch * q[-2] * k[-2]
+    return not (at_most(scores, 2 * BLOCK_SCORES) or at_most(q[-2] + 1, 2 * MIN_BLOCK_ROWS))
 
 
 @Attention
@@ -52,6 +58,8 @@ def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) ->
     most_q, most_k = largest(q.shape), largest(k.shape)
     if not is_blocked(most_q, most_k):
         return build.matmul(attention_weights(q, k, *bias, scale=scale, causal=causal), v)
+    if not is_fixed(*q.shape, *k.shape):
+        raise CompilerError("the blocks of a long attention are counted as it is compiled")
     if is_symbolic([queries]):
         q, *terms = (_with_rows(x, queries, most_q[-2]) for x in (q, *bias))
         result = attention.body(q, k, v, *terms, scale=scale, causal=causal)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from tinygrad.dtype import INT64, DType, Number, index_dtype, to_bits
+from tinygrad.uop.extent import typical
 from tinygrad.uop.node import Shape, UOp, const, scalar
 from tinygrad.uop.ops import Op
 from tinygrad.uop.symbol import Symbol, bounds, is_symbolic
@@ -94,7 +95,8 @@ def flip(x: UOp, axes: Iterable[int]) -> UOp:
 
 
 def _offset(start: Any) -> Any:
-    return scalar(start, index_dtype(start.high)) if isinstance(start, Symbol) else start
+    is_variable = isinstance(start, Symbol) and start.is_padded
+    return scalar(start, index_dtype(start.high)) if is_variable else start
 
 
 def _split_region(region: Region) -> tuple[tuple[tuple[int | None, int], ...], list[UOp]]:
@@ -229,12 +231,12 @@ def contract(a: UOp, b: UOp, a_labels: Labels, b_labels: Labels, labels: Labels)
 
 
 def product_sizes(node: UOp) -> tuple[int, int, int]:
-    """The rows, columns and terms of a CONTRACT, seen as a batch of matrix products."""
+    """The typical rows, columns and terms of a CONTRACT, seen as a batch of matrix products."""
     a_labels, b_labels, labels = node.arg
     sizes = dict(zip(a_labels + b_labels, node.src[0].shape + node.src[1].shape, strict=True))
 
     def size_without(absent: Labels) -> int:
-        return math.prod(size for label, size in sizes.items() if label not in absent)
+        return math.prod(typical(size) for label, size in sizes.items() if label not in absent)
 
     return size_without(b_labels), size_without(a_labels), size_without(labels)
 

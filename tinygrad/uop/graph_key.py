@@ -13,7 +13,7 @@ from tinygrad.uop import build
 from tinygrad.uop.node import UOp, by_age
 from tinygrad.uop.ops import BUFFER, PARAM, SCALAR
 from tinygrad.uop.padding import pad_to_bounds
-from tinygrad.uop.symbol import Symbol, is_symbolic
+from tinygrad.uop.symbol import Binding, Symbol, is_symbolic
 
 
 class GraphKey(NamedTuple):
@@ -21,6 +21,7 @@ class GraphKey(NamedTuple):
     outputs: tuple[int, ...]
     donors: tuple[tuple[int, int], ...]  # (output, an input that it may overwrite)
     constant_inputs: tuple[int, ...] = ()  # they will probably be the same at the next run
+    sizes: tuple[Binding, ...] = ()  # those that come at launch: see generalize.py
 
     @property
     def inputs(self) -> int:
@@ -49,16 +50,23 @@ class GraphKey(NamedTuple):
 
 
 def pending(roots: Sequence[UOp]) -> list[UOp]:
-    """What has to be computed for `roots`, and the realized nodes that it reads."""
+    """The buffers and scalars that `roots` read, and then in program order what has to be computed.
+
+    The first come in the order in which they are found, so their ages are no part of a key.
+    """
     found, seen = list(dict.fromkeys(roots)), set(roots)
+    inputs, computed = [], []
     for node in found:  # it grows on the way
-        if node.buffer is None:
-            for source in node.src:
-                if source not in seen:
-                    seen.add(source)
-                    found.append(source)
-    found.sort(key=by_age)
-    return found
+        if node.buffer is not None or node.op is SCALAR or node.op is BUFFER:
+            inputs.append(node)
+            continue
+        computed.append(node)
+        for source in node.src:
+            if source not in seen:
+                seen.add(source)
+                found.append(source)
+    computed.sort(key=by_age)
+    return inputs + computed
 
 
 def key_of(

@@ -4,15 +4,16 @@
     x // 4 * 4 + x % 4  ->  x
 
 `//` and `%` floor, as in Python. Inside a `Div` or `Mod` the numerator is never negative, so code
-generators may use unsigned division.
+generators may use unsigned division. Any of the numbers may be an `Extent`.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+from tinygrad.uop.extent import always, common_factor, split, typical
 
 
 class Var:
@@ -74,8 +75,8 @@ class Index:
         self.terms: dict[Atom, int] = terms or {}
         self.const = self.low = self.high = const
         for atom, factor in self.terms.items():
-            self.low += factor * (atom.low if factor > 0 else atom.high)
-            self.high += factor * (atom.high if factor > 0 else atom.low)
+            self.low += factor * (atom.low if factor >= 0 else atom.high)
+            self.high += factor * (atom.high if factor >= 0 else atom.low)
         self._hash = hash((frozenset(self.terms.items()), const))
 
     @staticmethod
@@ -89,8 +90,8 @@ class Index:
         return isinstance(other, Index) and self.const == other.const and self.terms == other.terms
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
-            return Index(self.terms, self.const + other) if other else self
+        if not isinstance(other, Index):
+            return self if other == 0 else Index(self.terms, self.const + other)
         return dot((self, other), (1, 1))
 
     def __sub__(self, other: Index | int) -> Index:
@@ -103,8 +104,8 @@ class Index:
         if divisor == 1:
             return self
         whole, rest = self._split(divisor)
-        if rest.low // divisor == rest.high // divisor:
-            return whole + rest.low // divisor
+        if (carry := rest._quotient(divisor)) is not None:
+            return whole + carry
         if found := rest._coarsen(divisor):
             unit, coarse, _ = found
             return whole + coarse // (divisor // unit)
@@ -115,32 +116,44 @@ class Index:
         match rest.sole_atom():
             case Mod(value, modulus) if modulus % divisor == 0:
                 return whole + value // divisor % (modulus // divisor)
-        shift = rest.low // divisor
+        shift = rest._shift(divisor)
         return whole + Index.of(Div(rest - shift * divisor, divisor)) + shift
 
     def __mod__(self, divisor: int) -> Index:
         _, rest = self._split(divisor)
-        if rest.low // divisor == rest.high // divisor:
-            return rest - rest.low // divisor * divisor
+        if (carry := rest._quotient(divisor)) is not None:
+            return rest - carry * divisor
         if found := rest._coarsen(divisor):
             unit, coarse, fine = found
             return coarse % (divisor // unit) * unit + fine
         match rest.sole_atom():
             case Mod(value, modulus) if modulus % divisor == 0:
                 return value % divisor
-        return Index.of(Mod(rest - rest.low // divisor * divisor, divisor))
+        return Index.of(Mod(rest - rest._shift(divisor) * divisor, divisor))
+
+    def _quotient(self, divisor: int) -> int | None:
+        """Its quotient, if that is the same for all its values."""
+        low = self.low // divisor
+        return low if not self.terms or always(self.high + 1, (low + 1) * divisor) else None
+
+    def _shift(self, divisor: int) -> int:
+        """How many times to take `divisor` away, so that what is left is not negative."""
+        times = self.low // divisor
+        return times if isinstance(times, int) or not always(0, self.low) else 0
 
     def _split(self, unit: int) -> tuple[Index, Index]:
         """(a, b) with self = a * unit + b, where no coefficient of b is a multiple of `unit`."""
         whole = {atom: c // unit for atom, c in self.terms.items() if c % unit == 0}
-        rest = {atom: c for atom, c in self.terms.items() if c % unit}
-        return Index(whole, self.const // unit), Index(rest, self.const % unit)
+        rest = {atom: c for atom, c in self.terms.items() if atom not in whole}
+        times, left = split(self.const, unit)
+        return Index(whole, times), Index(rest, left)
 
     def _coarsen(self, divisor: int) -> tuple[int, Index, Index] | None:
         """(u, a, b) with self = a * u + b and 0 <= b < u, for some u > 1 that divides `divisor`."""
-        for unit in sorted({math.gcd(c, divisor) for c in self.terms.values()} - {1}, reverse=True):
+        units = dict.fromkeys(common_factor(c, divisor) for c in self.terms.values())
+        for unit in sorted((unit for unit in units if unit != 1), key=typical, reverse=True):
             coarse, fine = self._split(unit)
-            if (carry := fine.low // unit) == fine.high // unit:
+            if (carry := fine._quotient(unit)) is not None:
                 return unit, coarse + carry, fine - carry * unit
         return None
 
@@ -203,8 +216,8 @@ class Index:
                 text = f"(({atom.value.format(name)}) {sign} {atom.divisor})"
             else:
                 text = name(atom)
-            parts.append((-abs(factor), text if factor == 1 else f"{factor}*{text}"))
-        words = [text for _, text in sorted(parts)] + [str(self.const)] * bool(self.const)
+            parts.append((-abs(typical(factor)), text if factor == 1 else f"{factor}*{text}"))
+        words = [text for _, text in sorted(parts)] + [str(self.const)] * (self.const != 0)
         return " + ".join(words).replace("+ -", "- ") or "0"
 
 
@@ -218,7 +231,7 @@ def dot(indices: Iterable[Index], factors: Iterable[int], const: int = 0) -> Ind
         const += index.const * factor
         for atom, own in index.terms.items():
             terms[atom] = terms.get(atom, 0) + own * factor
-    result = Index({atom: factor for atom, factor in terms.items() if factor}, const)
+    result = Index({atom: factor for atom, factor in terms.items() if factor != 0}, const)
     return _recombine(result) if len(result.terms) > 1 else result
 
 

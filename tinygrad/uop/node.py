@@ -227,13 +227,15 @@ class SymbolScalar(UOp):
 
 def const(value: Number | Symbol, dtype: DType) -> UOp:
     if isinstance(value, Symbol):
-        return SymbolScalar(value, dtype, None)
+        return scalar(value, dtype)
     return UOp(Op.CONST, (), to_bits(value, dtype), (), dtype)
 
 
 def scalar(value: Number | Symbol, dtype: DType, device: str | None = None) -> UOp:
     if isinstance(value, Symbol):
-        return SymbolScalar(value, dtype, device)
+        if value.is_padded:
+            return SymbolScalar(value, dtype, device)
+        return UOp(Op.SIZE, (), value, (), dtype, device)
     return UOp(Op.SCALAR, (), to_bits(value, dtype), (), dtype, device)
 
 

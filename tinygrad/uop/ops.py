@@ -10,6 +10,7 @@ class Op(IntEnum):
     CONST = auto()  # bits: a number that is compiled into kernels
     SCALAR = auto()  # bits: a number that is passed at launch
     IMMEDIATE = auto()  # bits: a constant that is passed at launch, so that kernels can be shared
+    SIZE = auto()  # an Extent, whose value it has
     IOTA = auto()  # 0, 1, 2, ...
 
     # Elementwise. Operands broadcast, and share a dtype unless noted.

@@ -28,7 +28,8 @@ def format_part(nodes: Sequence[UOp], names: dict[UOp, str], inputs: Collection[
 
 
 def format_argument(node: UOp) -> str:
-    arg: Any = node.value if node.op in (Op.CONST, Op.SCALAR, Op.IMMEDIATE) else node.arg
+    is_number = node.op in (Op.CONST, Op.SCALAR, Op.IMMEDIATE) and isinstance(node.arg, int)
+    arg: Any = node.value if is_number else node.arg
     if node.op in (Op.REDUCE, Op.SCAN):
         return f"{node.arg[0].name.lower()}, {node.arg[1]}"
     return "" if arg is None else str(arg)

@@ -65,11 +65,10 @@ class Symbol:
     """An integer whose value is passed at launch. It compares by value, as an int does."""
 
     __slots__ = ("high", "low", "terms", "value")
-    in_use = False  # until there is one, no graph has to be searched for symbols
+    in_use = False  # until a variable is bound, no graph has to be searched for symbols
+    is_padded = True  # whether memory is laid out for its largest value
 
     def __init__(self, terms: Terms) -> None:
-        if not Symbol.in_use:  # each write to a class makes Python forget its lookups in it
-            Symbol.in_use = True
         self.terms, self.low, self.high = terms, 0, 0
         for atoms, coefficient in terms.items():
             ends = [coefficient]
@@ -82,7 +81,7 @@ class Symbol:
         if not _is_whole(other):
             return self._by_value(operator.add, other)
         terms = dict(self.terms)
-        for atoms, coefficient in _terms(other).items():
+        for atoms, coefficient in terms_of(other).items():
             terms[atoms] = terms.get(atoms, 0) + coefficient
         return self._like(terms, other)
 
@@ -91,7 +90,7 @@ class Symbol:
             return self._by_value(operator.mul, other)
         terms: Terms = {}
         for left, a in self.terms.items():
-            for right, b in _terms(other).items():
+            for right, b in terms_of(other).items():
                 atoms = tuple(sorted(left + right, key=_order))
                 terms[atoms] = terms.get(atoms, 0) + a * b
         return self._like(terms, other)
@@ -153,7 +152,8 @@ class Symbol:
             return NotImplemented
         if isinstance(other, float):
             return operation(*(x if x is other else int(x) for x in (top, bottom)))
-        if (whole := _exact_quotient(_terms(top), _terms(bottom))) is not None and bottom:
+        whole, rest = long_division(terms_of(top), terms_of(bottom))
+        if not rest and bottom:
             return 0 if is_remainder else self._like(whole, other)
         if bottom <= 0:
             return operation(int(top), int(bottom))
@@ -211,7 +211,7 @@ class Size(Symbol):
         return hash(frozenset(self.terms.items()))
 
     def __eq__(self, other: Any) -> bool:
-        return self.terms == _terms(other) if _is_whole(other) else NotImplemented
+        return self.terms == terms_of(other) if _is_whole(other) else NotImplemented
 
 
 _DIVISIONS: dict[bool, Callable[[Any, Any], Any]] = {False: operator.floordiv, True: operator.mod}
@@ -227,10 +227,9 @@ def as_size(x: Any) -> Any:
 
 
 def is_symbolic(sizes: Iterable[object]) -> bool:
-    if Symbol.in_use:
-        for size in sizes:
-            if isinstance(size, Symbol):
-                return True
+    for size in sizes:  # noqa: SIM110 - a generator takes three times as long
+        if type(size) is not int and isinstance(size, Symbol):
+            return True
     return False
 
 
@@ -240,7 +239,9 @@ def bounds(x: Symbol | int) -> tuple[int, int]:
 
 def largest(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that memory is laid out for."""
-    return tuple(max(0, bounds(size)[1]) for size in shape) if Symbol.in_use else shape
+    if not Symbol.in_use:
+        return shape
+    return tuple(max(0, x.high) if isinstance(x, Symbol) and x.is_padded else x for x in shape)
 
 
 def value_of(x: Symbol | int, rebinding: Rebinding) -> int:
@@ -252,7 +253,7 @@ def value_of(x: Symbol | int, rebinding: Rebinding) -> int:
         if isinstance(atom, Binding):
             return rebinding.get(atom, atom).value
         top, bottom = value_of(atom.top, rebinding), value_of(atom.bottom, rebinding)
-        return int(_DIVISIONS[atom.is_remainder](top, bottom))
+        return int(_DIVISIONS[atom.is_remainder](top, max(1, bottom)))
 
     return sum(c * math.prod(map(value, atoms)) for atoms, c in x.terms.items())
 
@@ -303,7 +304,7 @@ def _is_number(x: object) -> bool:
     return isinstance(x, int | float | Symbol)
 
 
-def _terms(x: Symbol | int) -> Terms:
+def terms_of(x: Symbol | int) -> Terms:
     return x.terms if isinstance(x, Symbol) else {(): int(x)} if x else {}
 
 
@@ -333,24 +334,27 @@ def _atom_bounds(atom: Atom) -> tuple[int, int]:
     return min(ends), max(ends)
 
 
-def _exact_quotient(top: Terms, bottom: Terms) -> Terms | None:
-    """Long division of polynomials, or None if it leaves a remainder."""
+def long_division(top: Terms, bottom: Terms) -> tuple[Terms, Terms]:
+    """Of polynomials: the quotient, and the terms that are left."""
 
     def leading(terms: Terms) -> tuple[Atom, ...]:
         return max(terms, key=lambda atoms: (len(atoms), [_order(atom) for atom in atoms]))
 
-    quotient: Terms = {}
+    top, quotient, rest = dict(top), Terms(), Terms()
     while top and bottom:
         first, divisor = leading(top), leading(bottom)
         if top[first] % bottom[divisor] or any(divisor.count(a) > first.count(a) for a in divisor):
-            return None
+            rest[first] = top.pop(first)
+            continue
         atoms = list(first)
         for atom in divisor:
             atoms.remove(atom)
-        term = {tuple(atoms): top[first] // bottom[divisor]}
-        quotient |= term
-        top = _terms(_simplest(Size, top) - _simplest(Size, term) * _simplest(Size, bottom))
-    return quotient
+        quotient[tuple(atoms)] = factor = top[first] // bottom[divisor]
+        for others, coefficient in bottom.items():
+            term = tuple(sorted((*atoms, *others), key=_order))
+            top[term] = top.get(term, 0) - factor * coefficient
+        top = {term: coefficient for term, coefficient in top.items() if coefficient}
+    return quotient, rest | top
 
 
 def _order(atom: Atom) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tinygrad.dtype import BOOL, UINT32
 from tinygrad.errors import CompilerError
 from tinygrad.uop.build import replaced
+from tinygrad.uop.extent import present
 from tinygrad.uop.node import UOp, broadcast, broadcast_shapes, toposort
 from tinygrad.uop.ops import COMBINERS, COMPARISONS, ELEMENTWISE, SOURCES, TRANSCENDENTALS, Op
 
@@ -47,7 +48,7 @@ def _shapes_agree(node: UOp) -> bool:
         return node.shape == broadcast(node.src)
     match node.op:
         case Op.RESHAPE:
-            return node.size == node.src[0].size
+            return present(node.size) == present(node.src[0].size)
         case Op.EXPAND:
             return node.shape == broadcast_shapes(node.shape, shapes[0])
         case Op.REDUCE | Op.SCAN:
@@ -61,4 +62,4 @@ def _shapes_agree(node: UOp) -> bool:
             labels = sum(node.arg, ())
             sizes = set(zip(labels, (*shapes[0], *shapes[1], *node.shape), strict=True))
             return len(sizes) == len(set(labels)) and all(labels.count(x) > 1 for x in labels)
-    return min(node.shape, default=0) >= 0
+    return min(map(present, node.shape), default=0) >= 0

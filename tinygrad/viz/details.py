@@ -213,7 +213,7 @@ def _as_compiled(site: Site) -> Iterator[tuple[Any, Any, bool]]:
     """Brings back the program's settings, and gives the arguments that `explain` takes."""
     assert isinstance(site.runtime, Compiler)
     with Scope(**{name: getattr(site.settings, name) for name in COMPILING_SETTINGS}):
-        yield site.graph_key, site.runtime.target(), bool(site.settings.ROUND_ACTIVATIONS)
+        yield site.scheduled_key, site.runtime.target(), bool(site.settings.ROUND_ACTIVATIONS)
 
 
 def _plain_nodes(site: Site) -> list[dict[str, Any]]:

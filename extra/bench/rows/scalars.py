@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -100,16 +99,18 @@ def new_programs(use: Use, values: tuple[float, ...], jit: bool) -> int:
     It counts the graph structures asked for, so that no cache can hide a compile.
     """
     from tinygrad import Tensor, TinyJit
+    from tinygrad.events import Listeners
     from tinygrad.program import cache as programs
 
     x = Tensor(np.linspace(1, 9, 256, dtype=np.float32).reshape(16, 16))
     step = TinyJit(use) if jit else use
     counts = []
-    spying = mock.patch.object(programs, "_program_for", wraps=programs._program_for)
-    with spying as spy, Tensor.train():
+    keys, spying = set(), Listeners()
+    spying.on(programs.found)(lambda program: keys.add(program.graph_key))
+    with spying, Tensor.train():
         for value in values:
             step(x, value).numpy()
-            counts.append(len({call.args for call in spy.call_args_list}))
+            counts.append(len(keys))
     return counts[-1] - counts[0]
 
 

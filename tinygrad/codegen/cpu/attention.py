@@ -22,7 +22,7 @@ from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.loops.transpose import TransposeBuffer
 from tinygrad.codegen.cpu.microkernel import multiply
 from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS, register_tiles, scaled
-from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.emitter import Count, Emitter, Site
 from tinygrad.codegen.family import Family, Plan
 from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import (
@@ -39,6 +39,7 @@ from tinygrad.codegen.loops import (
 from tinygrad.codegen.steps import attention_parts
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import CpuTarget
+from tinygrad.uop.extent import is_fixed
 from tinygrad.uop.index import ZERO, Index, Var
 from tinygrad.uop.ops import Op
 
@@ -102,7 +103,8 @@ class _Attention:
         self.score, self.dot, self.value, self.visible = attention_parts(kernel)
         self.key, self.depth, self.column = kernel.inner
         self.across = Var(1) if plan.across is None else kernel.axes[plan.across]
-        self.width = min(plan.vectors * plan.lanes, self.across.extent)
+        self.width, self.is_fixed = plan.vectors * plan.lanes, is_fixed(self.across.extent)
+        self.width = min(self.width, self.across.extent) if self.is_fixed else self.width
         batch = [axis for axis in kernel.outer if axis is not self.across]
         self.items = Blocks([*batch, self.across], [*[1] * len(batch), self.width])
         self.columns = ceil_div(self.column.extent, plan.rows) * plan.rows
@@ -126,12 +128,20 @@ class _Attention:
         return [self.b.const(number, self.dot.dtype, self.plan.lanes)] * self.plan.vectors
 
     def _sites(self, position: Position) -> list[Site]:
-        lanes, first = self.plan.lanes, position[self.across]
-        return [
-            Site(self.em, position | {self.across: first + i}, self.across, lanes, count)
-            for i in range(0, self.width, lanes)
-            for count in [min(lanes, self.width - i)]
-        ]
+        em, lanes, size, sites = self.em, self.plan.lanes, self.across.extent, []
+        for i in range(0, self.width, lanes):
+            first = position[self.across] + i
+            count: Count = min(lanes, self.width - i)
+            if not self.is_fixed:  # a vector beyond the end repeats the last query
+                first = clamped(em, first, size)
+                count = (size - em.index(first)).min(lanes)
+            sites.append(Site(em, position | {self.across: first}, self.across, lanes, count))
+        return sites
+
+    def _present(self, here: Position) -> Count:
+        """How many queries the block has."""
+        left = self.across.extent - self.em.index(here[self.across])
+        return self.width if self.is_fixed else left.min(self.width)
 
     def _clamped(self, index: Index, stop: Value | int, axis: Var) -> Index:
         """A tile that hangs over the end repeats the last row, and those results go unused."""
@@ -141,14 +151,17 @@ class _Attention:
         em, b, plan = self.em, self.b, self.plan
         here = {span.axis: span.start for span in self.items.spans(number)}
         own_first, last_first = here[self.across], self.across.extent - self.width
-        if self.across.extent % self.width:  # the last block moves up, so that it is whole
+        if (
+            self.is_fixed and self.across.extent % self.width
+        ):  # the last block moves up, to be whole
             here[self.across] = em.bind(em.index(own_first).min(last_first), last_first + 1)
 
         self._pack_queries(here)
         zeros = self._filled(0)
         repeat(em, self.columns, self.columns, lambda e: self._store(self.results, e, zeros))
-        seen = [(site.value(self.visible), site.count) for site in self._sites(here)]
-        counts = {b.extract(vector, i): None for vector, count in seen for i in range(count)}
+        seen = [(site.value(self.visible), site.mask) for site in self._sites(here)]
+        used = (x if mask is None or x.lanes == 1 else mask.select(x, 0) for x, mask in seen)
+        counts = {b.extract(vector, i): None for vector in used for i in range(vector.lanes)}
         most = reduce(Value.max, counts).to(b.index_dtype)
 
         def block(turn: Value, carried: Values) -> Values:
@@ -174,9 +187,9 @@ class _Attention:
 
             for_vectors(em, Span.whole(self.depth), lanes, 1, read)
 
-        if self.width < table.rows:  # stale bits in the idle lanes could be slow subnormals
-            table.clear()
-        repeat(em, self.width, self.width, query)
+        # Stale bits in the idle lanes could be slow subnormals.
+        self.b.branch(self.b.index(self._present(here)) < table.rows, table.clear)
+        repeat(em, self._present(here), self.width, query)
         table.transpose()
 
     def _tile(
@@ -270,7 +283,7 @@ class _Attention:
 
         repeat(em, size, size, scale)
         self.outputs.transpose()
-        repeat(em, self.width, self.width, query, start=em.index(own_first - here[self.across]))
+        repeat(em, self._present(here), self.width, query, em.index(own_first - here[self.across]))
 
 
 ATTENTION = Family({Anchor.ATTEND}, AttentionPlan, plan_attention, neighbours, emit, plain, cycles)

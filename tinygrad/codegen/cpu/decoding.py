@@ -32,6 +32,7 @@ from tinygrad.codegen.loops import (
 from tinygrad.codegen.steps import attention_parts
 from tinygrad.schedule.spec import Anchor, Kernel
 from tinygrad.target import CpuTarget
+from tinygrad.uop.extent import is_fixed
 from tinygrad.uop.index import ZERO, Index, Var
 from tinygrad.uop.ops import Op
 
@@ -55,6 +56,10 @@ def plan_decoding(kernel: Kernel, target: CpuTarget) -> DecodingPlan | None:
         return None
     vectors = min(target.registers // 2 // queries, 4)
     return DecodingPlan(plan.across, plan.lanes, vectors, DECODING_KEYS)
+
+
+def fit(kernel: Kernel, plan: DecodingPlan) -> DecodingPlan | None:
+    return plan if plan.across is None or is_fixed(kernel.axes[plan.across].extent) else None
 
 
 def neighbours(kernel: Kernel, plan: DecodingPlan, target: CpuTarget) -> list[Plan]:
@@ -98,7 +103,8 @@ class _Decoding:
 
         def block(turn: Value, carried: Values) -> Values:
             first = em.bind(turn, ceil_div(self.key.extent, plan.keys)) * plan.keys
-            keys = Span(self.key, first, min(plan.keys, self.key.extent))
+            size = min(plan.keys, self.key.extent) if is_fixed(self.key.extent) else plan.keys
+            keys = Span(self.key, first, size)
             count = (most - em.index(first)).min(plan.keys)
             repeat(em, count, keys.size, partial(self._multiply_key, queries, keys))
             states = [
@@ -203,4 +209,6 @@ class _Decoding:
         for_vectors(em, Span.whole(self.column), lanes, 1, write)
 
 
-DECODING = Family({Anchor.ATTEND}, DecodingPlan, plan_decoding, neighbours, emit, cycles=cycles)
+DECODING = Family(
+    {Anchor.ATTEND}, DecodingPlan, plan_decoding, neighbours, emit, cycles=cycles, fit=fit
+)

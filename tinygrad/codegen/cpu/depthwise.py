@@ -18,7 +18,7 @@ from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.epilogue import is_one_run, transposed_epilogue
 from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.cpu.tuning import MAX_SEARCHED_UNROLL
-from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.emitter import Count, Emitter, Site
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import (
@@ -38,6 +38,7 @@ from tinygrad.dtype import FLOAT32, widened
 from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, extent, walk
 from tinygrad.target import CpuTarget
+from tinygrad.uop.extent import is_fixed, typical
 from tinygrad.uop.index import ZERO, Index, Var, dot, row_major
 from tinygrad.uop.ops import Op
 
@@ -85,7 +86,9 @@ def find_windows(kernel: Kernel) -> Windows | None:
             continue
         strides = [_stride(indices, *pair) for pair in zip(places, kernel.inner, strict=True)]
         if all(strides) and not any(map(kernel.is_per_element, kernel.stores)):
-            return Windows(image, filters, max(shared, key=lambda x: x.extent), places, strides)
+            return Windows(
+                image, filters, max(shared, key=lambda x: typical(x.extent)), places, strides
+            )
     return None
 
 
@@ -127,6 +130,15 @@ def plan_depthwise(kernel: Kernel, target: CpuTarget) -> DepthwisePlan | None:
     return (
         DepthwisePlan(lanes, band, tile) if fits and kernel.inner[-1].extent <= MAX_TAPS else None
     )
+
+
+def fit(kernel: Kernel, plan: DepthwisePlan) -> DepthwisePlan | None:
+    """Scratch memory holds whole rows of the image, so only the batch may change."""
+    if not is_fixed(*(x for index in kernel.indices for x in index.terms.values())):
+        return None
+    windows = find_windows(kernel)
+    own = windows and extent([windows.channel, *windows.places, *kernel.inner])
+    return plan if windows and is_fixed(own) else None
 
 
 def neighbours(kernel: Kernel, plan: DepthwisePlan, target: CpuTarget) -> list[DepthwisePlan]:
@@ -209,7 +221,7 @@ class _Convolution:
         return memory
 
     def _stage(
-        self, corner: Position, rows: Value, count: int, transposed: dict[Expr, Memory]
+        self, corner: Position, rows: Value, count: Count, transposed: dict[Expr, Memory]
     ) -> None:
         """A point of the patch is reached by letting the taps run on beyond their ends."""
         em, b, lanes, windows = self.em, self.b, self.plan.lanes, self.windows
@@ -276,4 +288,4 @@ class _Convolution:
         for_vectors(em, channels, self.plan.lanes, 1, store)
 
 
-DEPTHWISE = Family({Anchor.REDUCE}, DepthwisePlan, plan_depthwise, neighbours, emit)
+DEPTHWISE = Family({Anchor.REDUCE}, DepthwisePlan, plan_depthwise, neighbours, emit, fit=fit)

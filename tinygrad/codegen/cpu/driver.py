@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from tinygrad.codegen.builder import Builder
 from tinygrad.codegen.cpu.attention import ATTENTION
 from tinygrad.codegen.cpu.decoding import DECODING
@@ -16,10 +19,12 @@ from tinygrad.codegen.cpu.winograd.emit import WINOGRAD
 from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.family import Families, Plan
 from tinygrad.codegen.ir import Function
+from tinygrad.codegen.typical import typical_kernel
 from tinygrad.codegen.verify import verify_function
 from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import Kernel, extent
 from tinygrad.target import SCRATCH_BYTES, CpuTarget
+from tinygrad.uop.extent import stored
 
 # A thread's share has to outlast handing it over, which takes about a microsecond.
 CYCLES_PER_THREAD = 6000
@@ -30,10 +35,15 @@ default_plan, plain_plan = FAMILIES.default_plan, FAMILIES.plain_plan
 neighbours = FAMILIES.neighbours
 
 
-def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> int:
-    own = FAMILIES.owner(kernel, plan).cycles
-    cycles = own(kernel, plan) if own else extent(kernel.axes) * body_cost(kernel) / plan.lanes
-    return max(1, min(target.threads, int(cycles / CYCLES_PER_THREAD)))
+def useful_threads(kernel: Kernel, plan: Plan, target: CpuTarget) -> Any:
+    """An int, or the text of an expression in the kernel's sizes."""
+    model, own = typical_kernel(kernel) if kernel.sizes else kernel, FAMILIES.owner(kernel, plan)
+    points = extent(model.axes)
+    cycles = own.cycles(model, plan) if own.cycles else points * body_cost(model) / plan.lanes
+    if not kernel.sizes:
+        return max(1, min(target.threads, int(cycles / CYCLES_PER_THREAD)))
+    each = math.ceil(CYCLES_PER_THREAD * points / max(cycles, 1))
+    return f"max(1, min({target.threads}, {stored(extent(kernel.axes))} // {each}))"
 
 
 def emit(name: str, kernel: Kernel, plan: Plan, target: CpuTarget) -> tuple[Function, int]:

@@ -13,12 +13,13 @@ from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.loops.emit import SiteMaker, for_outputs
 from tinygrad.codegen.cpu.loops.plan import (
     LoopPlan,
+    fit_loops,
     loop_neighbours,
     plain_loops,
     running_dtype,
     vector_axes,
 )
-from tinygrad.codegen.cpu.strips import Strip, StripPlan, for_strips, strip_neighbours
+from tinygrad.codegen.cpu.strips import Strip, StripPlan, fit_strips, for_strips, strip_neighbours
 from tinygrad.codegen.cpu.tuning import (
     ITEM_COST,
     LINE_ELEMENTS,
@@ -180,7 +181,11 @@ def emit_scatter_strips(em: Emitter, plan: StripPlan) -> int:
     return for_strips(em, plan, down)
 
 
-SCAN = Family({Anchor.SCAN}, LoopPlan, plan_ordered, loop_neighbours, emit_scan, plain_loops)
-SCAN_STRIPS = Family({Anchor.SCAN}, StripPlan, plan_strips, strip_neighbours, emit_scan_strips)
+SCAN = Family(
+    {Anchor.SCAN}, LoopPlan, plan_ordered, loop_neighbours, emit_scan, plain_loops, fit=fit_loops
+)
+SCAN_STRIPS = Family(
+    {Anchor.SCAN}, StripPlan, plan_strips, strip_neighbours, emit_scan_strips, fit=fit_strips
+)
 SCATTER = replace(SCAN, match={Anchor.SCATTER}, emit=emit_scatter)
 SCATTER_STRIPS = replace(SCAN_STRIPS, match={Anchor.SCATTER}, emit=emit_scatter_strips)

@@ -22,14 +22,17 @@ from tinygrad.codegen.loops import (
     Position,
     Span,
     block_sizes,
+    fitted_block,
     for_items,
     for_vectors,
     nest,
+    round_up,
 )
 from tinygrad.codegen.steps import accumulate, starting_totals
 from tinygrad.dtype import BOOL, widened
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import CpuTarget
+from tinygrad.uop.extent import is_fixed
 from tinygrad.uop.index import Index
 
 WIDEST_BAND = 4096  # totals, which stay in L1
@@ -55,6 +58,13 @@ def strip_neighbours(kernel: Kernel, plan: StripPlan, target: CpuTarget) -> Iter
         yield from (replace(plan, band=n) for n in scaled(plan.band, MAX_SEARCHED_UNROLL))
     if plan.lanes > 1:
         yield from (replace(plan, lanes=n) for n in lane_widths(kernel, plan.lanes, target))
+
+
+def fit_strips(kernel: Kernel, plan: StripPlan) -> StripPlan:
+    """A strip's totals lie in scratch memory, so its width is fixed."""
+    (*axes, last), (*block, width) = [kernel.axes[i] for i in plan.order], plan.block
+    width = width if is_fixed(last.extent) else round_up(width, LINE_ELEMENTS)
+    return replace(plan, block=(*fitted_block(axes, block, [1] * len(axes)), width))
 
 
 @dataclass(frozen=True)
@@ -135,4 +145,6 @@ def emit_columns(em: Emitter, plan: StripPlan) -> int:
     return for_strips(em, plan, reduce)
 
 
-COLUMNS = Family({Anchor.REDUCE}, StripPlan, plan_columns, strip_neighbours, emit_columns)
+COLUMNS = Family(
+    {Anchor.REDUCE}, StripPlan, plan_columns, strip_neighbours, emit_columns, fit=fit_strips
+)

@@ -19,6 +19,7 @@ from tinygrad.dtype import FLOAT64, INT32, INT64, UINT32, DType
 from tinygrad.errors import DeviceError, DTypeError
 from tinygrad.schedule.spec import Kernel, extent
 from tinygrad.target import GpuTarget
+from tinygrad.uop.extent import at_most, is_fixed
 
 NARROW_INDEX_LIMIT = 1 << 30  # leaves room for the threads past the end of an axis
 
@@ -27,16 +28,16 @@ default_plan, plain_plan = FAMILIES.default_plan, FAMILIES.plain_plan
 neighbours = FAMILIES.neighbours
 
 
-def _reach(kernel: Kernel) -> int:
-    """The largest number in its indices."""
-    sums = [max(part.high, -part.low) for index in kernel.indices for part in index.sums()]
-    return max(extent(kernel.outer), extent(kernel.inner), *sums)
+def _reaches(kernel: Kernel, limit: float) -> bool:
+    """Whether a number in its indices is beyond the limit."""
+    sums = [x for index in kernel.indices for part in index.sums() for x in (part.high, -part.low)]
+    return not all(at_most(x, limit) for x in (extent(kernel.outer), extent(kernel.inner), *sums))
 
 
 def _index_dtype(kernel: Kernel) -> DType:
     """Drivers may turn an index into a byte offset within the index's own width."""
-    sizes = [_reach(kernel), *(slot.nbytes for slot in kernel.slots)]
-    return INT32 if max(sizes) <= NARROW_INDEX_LIMIT else INT64
+    are_small = all(at_most(slot.nbytes, NARROW_INDEX_LIMIT) for slot in kernel.slots)
+    return INT32 if are_small and not _reaches(kernel, NARROW_INDEX_LIMIT) else INT64
 
 
 def emit(name: str, kernel: Kernel, plan: Plan, target: GpuTarget) -> tuple[Function, Grid]:
@@ -44,12 +45,11 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: GpuTarget) -> tuple[Func
         raise DTypeError(f"{target.name} has no float64. Use float32, or another device")
     em = Emitter(kernel, Builder(has_fma=True, index_dtype=_index_dtype(kernel)))
     launch = FAMILIES.owner(kernel, plan).emit(em, plan, target)
-    grid = target.grid(launch.groups)
+    most = min(math.prod(target.max_groups), INT32.max - target.max_groups[1])
     if (
-        grid[1] > target.max_groups[1]
-        or math.prod(grid) > INT32.max
+        not at_most(launch.groups, most)
         or (em.builder.index_dtype is INT64 and not target.has_int64)
-        or (not target.divides_long_indices and _reach(kernel) > UINT32.max)
+        or (not target.divides_long_indices and _reaches(kernel, UINT32.max))
     ):
         raise DeviceError(
             f"{target.name}: the kernel {name} is too large for this device. Split its tensors"
@@ -59,15 +59,15 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: GpuTarget) -> tuple[Func
 
     def body() -> None:
         launch.body(
-            em.bind(number if launch.groups > 1 else em.builder.index(0), launch.groups),
+            em.bind(number if launch.groups != 1 else em.builder.index(0), launch.groups),
             em.bind(builtin(em, Code.THREAD), launch.group_size),
         )
 
-    if math.prod(grid) > launch.groups:
+    if not is_fixed(launch.groups) or math.prod(target.grid(launch.groups)) > launch.groups:
         em.builder.branch(number < launch.groups, body)
     else:
         body()
-    arguments = len(kernel.slots) + (launch.rounds > 1)
+    arguments = len(kernel.arguments) + (launch.rounds > 1)
     function = legalize(em.builder.finish(name, launch.group_size, arguments), target)
     verify_function(function)
     return function, launch

@@ -24,6 +24,7 @@ from tinygrad.dtype import INT32
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import GpuTarget
 from tinygrad.uop.index import Index
+from tinygrad.uop.symbol import bounds
 
 MAX_PER_THREAD = 8
 MAX_SEARCHED_PER_THREAD = 32
@@ -101,10 +102,14 @@ def emit_sort(em: Emitter, plan: MapPlan, target: GpuTarget) -> Grid:
     b, kernel = em.builder, em.kernel
     (store,), (axis,) = kernel.stores, kernel.inner
     keys, places = (em.memory[slot] for slot in kernel.workspace)
-    size, count, merges = axis.extent, extent(kernel.axes), (axis.extent - 1).bit_length()
+    size, count, merges = (
+        axis.extent,
+        extent(kernel.axes),
+        (bounds(axis.extent)[1] - 1).bit_length(),
+    )
 
     def element(point: Index) -> None:
-        turn = b.pure(Code.ARGUMENT, INT32, 1, attr=len(kernel.slots)).to(b.index_dtype)
+        turn = b.pure(Code.ARGUMENT, INT32, 1, attr=len(kernel.arguments)).to(b.index_dtype)
         own, row = em.index(point % size), em.index(point // size * size)
 
         def fill() -> None:

@@ -32,6 +32,7 @@ from tinygrad.schedule.axes import runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, extent
 from tinygrad.target import GpuTarget
 from tinygrad.uop.build import identity
+from tinygrad.uop.extent import at_most
 from tinygrad.uop.index import Index
 
 MAX_SERIAL_TERMS = 1024  # in one thread's sum, which bounds its rounding error
@@ -71,6 +72,10 @@ def plain_rows(kernel: Kernel, target: GpuTarget) -> RowPlan:
     return replace(plan, rows=rows, team=team)
 
 
+def fit_rows(kernel: Kernel, plan: RowPlan) -> RowPlan | None:
+    return plan if at_most(_turns(kernel, plan), MAX_TURNS) else None
+
+
 def neighbours(kernel: Kernel, plan: RowPlan, target: GpuTarget) -> list[RowPlan]:
     return [other for other in _row_moves(kernel, plan) if _rows_fit(kernel, other, target)]
 
@@ -88,15 +93,17 @@ def _row_moves(kernel: Kernel, plan: RowPlan) -> Iterator[RowPlan]:
         yield replace(plan, team_is_adjacent=not plan.team_is_adjacent)
 
 
-def _rows_fit(kernel: Kernel, plan: RowPlan, target: GpuTarget) -> bool:
-    threads, thread_bytes = plan.rows * plan.team, _thread_bytes(kernel)
+def _turns(kernel: Kernel, plan: RowPlan) -> int:
     stretches, levels = ceil_div(extent(kernel.inner), plan.team), plan.team.bit_length()
     if kernel.anchor is Anchor.SCAN:
-        turns = stretches * (levels + 1)
-    else:
-        turns = (stretches + 1) * kernel.passes + levels * len(kernel.reductions)
-    fits_memory = threads * thread_bytes <= target.shared_bytes
-    return threads <= target.group_size and fits_memory and turns <= MAX_TURNS
+        return stretches * (levels + 1)
+    return (stretches + 1) * kernel.passes + levels * len(kernel.reductions)
+
+
+def _rows_fit(kernel: Kernel, plan: RowPlan, target: GpuTarget) -> bool:
+    threads = plan.rows * plan.team
+    fits_memory = threads * _thread_bytes(kernel) <= target.shared_bytes
+    return threads <= target.group_size and fits_memory and _turns(kernel, plan) <= MAX_TURNS
 
 
 class _Team:
@@ -222,5 +229,7 @@ def emit_scan(em: Emitter, plan: RowPlan, target: GpuTarget) -> Grid:
     return Grid(*_launch(em, plan), group)
 
 
-REDUCTION = Family(set(Anchor), RowPlan, plan_rows, neighbours, emit_reduction, plain_rows)
+REDUCTION = Family(
+    set(Anchor), RowPlan, plan_rows, neighbours, emit_reduction, plain_rows, fit=fit_rows
+)
 SCAN = replace(REDUCTION, match={Anchor.SCAN}, emit=emit_scan)

@@ -10,6 +10,7 @@ from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.ir import Code
 from tinygrad.codegen.loops import clamped
 from tinygrad.dtype import BOOL, INT32
+from tinygrad.uop.extent import always
 from tinygrad.uop.index import Index
 
 
@@ -28,7 +29,9 @@ def builtin(em: Emitter, code: Code) -> Value:
 
 
 def below(em: Emitter, number: Index, count: int) -> Value:
-    return em.builder.const(True, BOOL) if number.high < count else em.index(number) < count
+    return (
+        em.builder.const(True, BOOL) if always(number.high + 1, count) else em.index(number) < count
+    )
 
 
 def if_below(em: Emitter, number: Index, count: int, body: Callable[[Index], object]) -> None:

@@ -2,7 +2,8 @@
 
     tensors:   each under its first dotted name, and the random stream's state under `__rng__`
     metadata:  `checkpoint_version`; `full_walk`, unless the first release wrote it;
-               as JSON, the user's `values`, and `aliases`: {name: first name}
+               as JSON, the user's `values`, and `aliases`: {name: first name}, and from some
+               releases `sizes`: for each rank, the sizes that its graphs have been compiled for
 
 Every later release must open these files, so the names of the optimizers' and the schedules'
 tensors are part of the format.
@@ -25,7 +26,7 @@ from tinygrad.nn.state.files import Source, opened, shown
 from tinygrad.nn.state.loading import Load, part_of
 from tinygrad.nn.state.safe import Contents, safe_save
 from tinygrad.nn.state.walk import Found, find
-from tinygrad.tensor import Tensor
+from tinygrad.tensor import Tensor, sizes
 
 VERSION = 1
 _RNG = "__rng__"
@@ -46,6 +47,15 @@ def save_checkpoint(
     ...     nn.state.safe_load(f"{folder}/run")["model.weight"].shape
     (3, 2)
     """
+    save_for_ranks(parts, path, values, [sizes.snapshot()])
+
+
+def save_for_ranks(
+    parts: Mapping[str, Any],
+    path: str | os.PathLike[str],
+    values: Mapping[str, Any] | None,
+    histories: list[Any],
+) -> None:
     named = _find_in("save_checkpoint", parts).tensors
     if not isinstance(values, Mapping | None):
         raise TypeError(f"save_checkpoint: values must be a dict, not {type(values).__name__}")
@@ -59,6 +69,7 @@ def save_checkpoint(
         _FULL_WALK: "1",
         "values": json.dumps(_plain(values or {}, "values")),
         "aliases": json.dumps(aliases),
+        "sizes": json.dumps(dict(enumerate(histories)), separators=(",", ":")),
     }
     safe_save(tensors | {_RNG: Tensor.get_rng_state()}, path, metadata)
 
@@ -74,9 +85,21 @@ def load_checkpoint(parts: Mapping[str, Any], path: Source) -> dict[str, Any]:
     ...     nn.state.load_checkpoint({"model": nn.Linear(2, 3)}, f"{folder}/run")
     {'step': 7}
     """
+    values, histories = load_for_ranks(parts, path)
+    sizes.restore(histories[0])
+    return values
+
+
+def load_for_ranks(parts: Mapping[str, Any], path: Source) -> tuple[dict[str, Any], list[Any]]:
+    """Also gives each rank's history of sizes, which is still to be restored."""
     found = _find_in("load_checkpoint", parts)
     with opened("load_checkpoint", path) as file:
-        saved, rng_state, values = _read(Contents(file))
+        saved, rng_state, values = _read(contents := Contents(file))
+        histories = (
+            list(_json_field(contents, "sizes").values()) if "sizes" in contents.metadata else []
+        )
+        if not all(map(sizes.is_snapshot, histories)):
+            raise FileFormatError("its sizes are damaged")
 
     load = Load(found, saved)
     homeless = [name for name in load.spare if part_of(name) in parts]
@@ -88,7 +111,7 @@ def load_checkpoint(parts: Mapping[str, Any], path: Source) -> dict[str, Any]:
         load.warnings.append(f"{path} also holds {left_out}")
     load.write("load_checkpoint", verbose=False)
     Tensor.set_rng_state(rng_state)
-    return values
+    return values, histories or [{}]
 
 
 def _other_misfits(load: Load, from_file: set[int]) -> list[str]:

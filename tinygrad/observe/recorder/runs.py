@@ -22,7 +22,7 @@ from tinygrad.observe.recorder.log import Calls, Log, Timed
 from tinygrad.observe.recorder.sites import Origins, Site, Sites
 from tinygrad.observe.recorder.state import is_paused, listeners, logs, note, now
 from tinygrad.program.base import Program, launched, running
-from tinygrad.program.cache import building
+from tinygrad.program.cache import building, recompiling
 from tinygrad.program.sharded import ShardedProgram
 from tinygrad.program.stages import StagedProgram
 from tinygrad.runtime.interface import Buffer, Compiler
@@ -37,6 +37,7 @@ class _Caller:
 
     def __init__(self) -> None:
         self.sites = Sites()
+        self.reason = ""  # why the next graph is compiled again
         self.realizing: tuple[GraphKey | None, Origins] = None, ()  # the latest graph
         self.stages: Iterator[tuple[Origins, str | None]] | None = None
         self.timed: list[Timed] = []
@@ -179,6 +180,11 @@ def _note_trace(function: object, start: float, capture: Capture | None) -> None
         note(("trace", device, start, perf_counter(), _name(function), ()))
 
 
+@listeners.on(recompiling)
+def _note_recompile(graph_key: GraphKey, reason: str) -> None:
+    _caller.reason = f", since {reason}"
+
+
 @listeners.on(building)
 def _note_compile(
     graph_key: GraphKey, runtime: Compiler, kernels: dict[str, CompiledKernel], is_cached: bool
@@ -190,6 +196,6 @@ def _note_compile(
     finally:
         now.is_busy, count = was_busy, f"{len(kernels)} kernel" + "s" * (len(kernels) != 1)
         source = "the cache gave" if is_cached else f"{len(graph_key.nodes)} nodes to"
-        label = f"{source} {count}"
+        label, _caller.reason = f"{source} {count}{_caller.reason}", ""
         if not is_paused():
             note(("compile", runtime.name, start, perf_counter(), label, ()))

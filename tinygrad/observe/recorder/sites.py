@@ -18,6 +18,7 @@ class Site:
 
     def __init__(self, program: Program, origins: Origins, jit: str | None) -> None:
         self.graph_key, self.settings = program.graph_key, program.settings
+        self.scheduled_key = program.scheduled_key
         self.runtime = program.runtimes[0]
         self.kernels = [(kernel.key, kernel.record) for kernel in program.kernels]
         self.origins = origins

@@ -15,6 +15,7 @@ from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.lanes import fold_lanes
 from tinygrad.codegen.cpu.loops.plan import (
     LoopPlan,
+    fit_loops,
     loop_neighbours,
     plain_loops,
     plan_loops,
@@ -28,8 +29,10 @@ from tinygrad.codegen.loops import Blocks, Piece, Position, Span, for_items, for
 from tinygrad.codegen.steps import Pass, accumulate, passes_of, starting_totals
 from tinygrad.dtype import widened
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, extent, walk
+from tinygrad.schedule.split import longest_unsplit
 from tinygrad.target import CACHE_LINE
 from tinygrad.uop.ops import TRANSCENDENTALS
+from tinygrad.uop.symbol import bounds
 
 Known = dict[Expr, Value]
 # Makes the site of one vector of outputs, given where the inner axes stand and what is known.
@@ -106,10 +109,9 @@ def emit_loops(em: Emitter, plan: LoopPlan) -> int:
     passes = passes_of(kernel)
     row_stores = [store for store in kernel.stores if not kernel.is_per_element(store)]
     is_along_rows = plan.across is not None and plan.across not in plan.order
-    costly = (
-        _share_costly_values(kernel, passes) if is_along_rows and len(kernel.inner) == 1 else []
-    )
-    length = extent(kernel.inner) + plan.lanes
+    longest = bounds(extent(kernel.inner))[1]
+    has_room = is_along_rows and len(kernel.inner) == 1 and longest <= longest_unsplit(True)
+    costly, length = _share_costly_values(kernel, passes) if has_room else [], longest + plan.lanes
     kept = [
         {expr: em.builder.scratch(widened(expr.dtype), length) for expr in costly}
         for _ in range(math.prod(plan.jam))
@@ -202,4 +204,6 @@ def _prefetch(site: Site, plan: LoopPlan, current: Pass, vector: int) -> None:
                 site.prefetch(load, plan.prefetch // load.dtype.itemsize, locality)
 
 
-LOOPS = Family(set(Anchor), LoopPlan, plan_loops, loop_neighbours, emit_loops, plain_loops)
+LOOPS = Family(
+    set(Anchor), LoopPlan, plan_loops, loop_neighbours, emit_loops, plain_loops, fit=fit_loops
+)

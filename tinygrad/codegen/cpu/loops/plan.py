@@ -21,11 +21,12 @@ from tinygrad.codegen.cpu.tuning import (
     scaled,
     widest_lanes,
 )
-from tinygrad.codegen.loops import block_sizes, ceil_div
+from tinygrad.codegen.loops import block_sizes, ceil_div, fitted_block, round_up
 from tinygrad.dtype import BOOL, FLOAT64, DType, widened
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, axes_in, data_in, extent, walk
 from tinygrad.target import CpuTarget
 from tinygrad.uop.build import replaced
+from tinygrad.uop.extent import is_fixed, typical
 from tinygrad.uop.index import Index, Var
 from tinygrad.uop.ops import Op
 
@@ -102,12 +103,27 @@ def plan_loops(kernel: Kernel, target: CpuTarget) -> LoopPlan:
     return _with_rows_together(kernel, plan, target) if kernel.reductions else plan
 
 
+def fit_loops(kernel: Kernel, plan: LoopPlan) -> LoopPlan:
+    axes = [kernel.axes[i] for i in plan.order]
+    if plan.transposed:  # the last two are the sides of a block in scratch memory
+        sides = zip(axes[-2:], plan.block[-2:], strict=True)
+        last = (size if is_fixed(x.extent) else round_up(size, plan.lanes) for x, size in sides)
+        first = fitted_block(axes[:-2], plan.block[:-2], [1] * len(axes[:-2]))
+        return replace(plan, block=(*first, *last))
+    steps = list(plan.jam or [1] * len(axes))
+    if plan.across in plan.order:
+        if not is_fixed(axes[-1].extent):  # whose rest is not unrolled
+            plan = replace(plan, unroll=min(plan.unroll, MAX_UNROLL))
+        steps[-1] = plan.lanes * plan.unroll
+    return replace(plan, block=fitted_block(axes, plan.block, steps))
+
+
 def streams(kernel: Kernel) -> list[Expr]:
     """A reduction's largest operands, if they are too large to be in a core's own cache."""
     terms = walk(reduction.src[0] for reduction in kernel.reductions)
     loads = [e for e in terms if e.kind is Kind.LOAD and kernel.depends[e] >= set(kernel.inner)]
-    largest = max((extent(kernel.depends[e]) for e in loads), default=0)
-    return [e for e in loads if extent(kernel.depends[e]) == largest >= MIN_STREAM]
+    sizes = {e: typical(extent(kernel.depends[e])) for e in loads}
+    return [e for e, size in sizes.items() if size == max(sizes.values()) >= MIN_STREAM]
 
 
 def _with_rows_together(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> LoopPlan:

@@ -16,7 +16,7 @@ from tinygrad.codegen.cpu.sort.ordering import (
     order_by_rank,
     place_bits,
 )
-from tinygrad.codegen.cpu.sort.plan import SortPlan, cycles, neighbours, plain, plan_sort
+from tinygrad.codegen.cpu.sort.plan import SortPlan, cycles, fit, neighbours, plain, plan_sort
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.loops import (
@@ -35,6 +35,7 @@ from tinygrad.dtype import BOOL, UINT64
 from tinygrad.schedule.sorting import PADDING, kept_by, key_dtype
 from tinygrad.schedule.spec import Anchor
 from tinygrad.uop.index import Index, Var, dot, row_major
+from tinygrad.uop.symbol import bounds
 
 
 def emit(em: Emitter, plan: SortPlan) -> int:
@@ -75,6 +76,7 @@ def _make_row(em: Emitter, plan: SortPlan, position: Position) -> Row:
         start = em.index(dot(list(position.values()), strides) * room)
         keys, entries = (em.memory[slot] for slot in kernel.workspace)
     else:
+        room = bounds(room)[1]
         start, dtype = b.index(0), key_dtype(kernel.stores[0].value.src[0].dtype)
         keys, entries = b.scratch(dtype, room), b.scratch(UINT64, 2 * room)
     front, back = Array(entries, start * 2), Array(entries, start * 2 + room)
@@ -179,4 +181,4 @@ def _order(row: Row, count: Value, plan: SortPlan) -> Array:
     return Array(row.front.memory, start)
 
 
-SORT = Family({Anchor.SORT}, SortPlan, plan_sort, neighbours, emit, plain, cycles)
+SORT = Family({Anchor.SORT}, SortPlan, plan_sort, neighbours, emit, plain, cycles, fit)

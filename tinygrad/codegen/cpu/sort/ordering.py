@@ -13,6 +13,8 @@ from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import ceil_div
 from tinygrad.dtype import UINT32, UINT64, DType, Number
 from tinygrad.schedule.sorting import PADDING
+from tinygrad.uop.extent import capped
+from tinygrad.uop.symbol import bounds
 
 RANKED_VECTORS = 4  # that each broadcast key is compared with; they have to fit in PADDING
 MOVED_AT_ONCE, TALLIED_AT_ONCE = 8, 4  # entries: about as many as the integer registers hold
@@ -70,7 +72,7 @@ class Row:
 
 def place_bits(size: int) -> int:
     """An ordered list has a place in this many low bits of each entry."""
-    return max(32, size.bit_length())
+    return max(32, bounds(size)[1].bit_length())
 
 
 def _in_batches(count: Value, size: int, body: Callable[[list[Value]], None]) -> None:
@@ -101,7 +103,7 @@ def _distribute(
 def order_by_rank(row: Row, keys: Array, count: Value, most: int) -> Array:
     """An entry goes after as many others as have a smaller key. `keys` has one for each entry."""
     b, lanes, dtype = row.b, row.lanes, keys.memory.dtype
-    most = min(most, row.size)
+    most = capped(most, row.size)
     ranks, free = (Array.scratch(b, dtype, most + PADDING) for _ in range(2))
     vectors = min(RANKED_VECTORS, ceil_div(most, lanes))
 

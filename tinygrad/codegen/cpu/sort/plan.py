@@ -14,6 +14,7 @@ from tinygrad.schedule.axes import runs_along_rows
 from tinygrad.schedule.sorting import kept_by, key_dtype
 from tinygrad.schedule.spec import Kernel, extent
 from tinygrad.target import CpuTarget
+from tinygrad.uop.extent import is_fixed
 
 SORT_CYCLES = 16  # for one element, roughly
 RANKED_PER_LANE = 24  # up to here, comparing all pairs takes fewer instructions than four digits
@@ -62,6 +63,11 @@ def plan_sort(kernel: Kernel, target: CpuTarget) -> SortPlan:
 def plain(kernel: Kernel, target: CpuTarget) -> SortPlan:
     block = plain_loops(kernel, target).block
     return SortPlan(block, 1, "all", sample=0, most_ranked=0, digit_bits=NARROW_DIGIT)
+
+
+def fit(kernel: Kernel, plan: SortPlan) -> SortPlan:
+    is_top = plan.choice == "top" and not is_fixed(kept_by(kernel))
+    return replace(plan, choice="all", sample=0) if is_top else plan
 
 
 def cycles(kernel: Kernel, plan: SortPlan) -> int:

@@ -21,7 +21,7 @@ from tinygrad.codegen.cpu.epilogue import transposed_epilogue
 from tinygrad.codegen.cpu.microkernel import add_outer_product
 from tinygrad.codegen.cpu.tiles.cost_model import plan_tiles
 from tinygrad.codegen.cpu.tiles.packing import PackedPanels, PackedRows, depth_offset
-from tinygrad.codegen.cpu.tiles.plan import TilePlan, cycles, is_flat, main_load, neighbours
+from tinygrad.codegen.cpu.tiles.plan import TilePlan, cycles, fit, is_flat, main_load, neighbours
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.loops import (
@@ -30,6 +30,7 @@ from tinygrad.codegen.loops import (
     Position,
     Span,
     ceil_div,
+    clamped,
     for_items,
     for_vectors,
     nest,
@@ -38,6 +39,7 @@ from tinygrad.codegen.loops import (
 )
 from tinygrad.schedule.spec import Anchor, extent
 from tinygrad.target import CACHE_LINE
+from tinygrad.uop.extent import always, is_fixed, typical
 from tinygrad.uop.index import Index, Var, dot, row_major
 
 MAX_UNROLLED_TAPS = 3  # a loop this short, such as a row of a 3x3 kernel, costs more than its code
@@ -60,17 +62,24 @@ class _Product:
         self.width = plan.vectors * plan.lanes
         batch = [x for x in kernel.outer if x not in self.row_axes and x is not self.column]
         tiles = Var(ceil_div(extent(self.row_axes), plan.rows))
-        columns = min(plan.panels * self.width, self.column.extent)
-        self.items = Blocks([*batch, tiles, self.column], [*[1] * len(batch), plan.tiles, columns])
+        height, columns = plan.tiles, self._columns(plan.panels * self.width)
+        if plan.parts:
+            height = ceil_div(
+                tiles.extent, ceil_div(tiles.extent, height * plan.parts) * plan.parts
+            )
+        self.items = Blocks([*batch, tiles, self.column], [*[1] * len(batch), height, columns])
         self.depths = Blocks(kernel.inner, plan.depth)
 
         dtype = self.total.dtype
-        live_tiles = plan.tiles * plan.panels if self.depths.count > 1 or plan.transposed else 1
+        live_tiles = plan.tiles * plan.panels if self.depths.count != 1 or plan.transposed else 1
         # A transposed item keeps its rows in order: the last tile may start ahead of the first.
         spare_rows = (plan.rows + plan.lanes) * plan.transposed
         self.sums = b.scratch(dtype, (live_tiles * plan.rows + spare_rows) * self.width)
         self.panels = None if plan.pack_b == "direct" else PackedPanels(em, plan, self.wide)
         self.packed_a = PackedRows(em, plan, self.narrow) if plan.pack_a else None
+
+    def _columns(self, most: int) -> int:
+        return min(most, self.column.extent) if is_fixed(self.column.extent) else most
 
     def item(self, number: Index) -> None:
         em = self.em
@@ -81,7 +90,7 @@ class _Product:
             if columns.is_ragged
             else self.plan.panels
         )
-        group = self.plan.pack_a or tiles.size
+        group = self.plan.pack_a or self.plan.tiles
 
         def block(turn: Index) -> None:
             spans = self.depths.spans(turn)
@@ -99,7 +108,7 @@ class _Product:
             def tile_row(local: Index, top: Index) -> None:
                 def panel(p: Index) -> None:
                     tile = tiles.start + local
-                    place = (local * self.plan.panels + p) * (self.depths.count > 1)
+                    place = (local * self.plan.panels + p) * (self.depths.count != 1)
                     start = columns.start + p * self.width
                     self._prefetch(batch, spans, start, local)
                     sums = self._multiply(batch, spans, tile, top, start, p)
@@ -112,7 +121,7 @@ class _Product:
 
                 repeat(em, panels, self.plan.panels, panel)
 
-            groups = ceil_div(tiles.size, group)
+            groups = ceil_div(self.plan.tiles, group)
             repeat(
                 em,
                 (tiles.length(em) + (group - 1)) / group if groups > 1 else 1,
@@ -128,19 +137,25 @@ class _Product:
         rows, size = self.plan.rows, extent(self.row_axes)
         if size % rows == 0:
             return tile * rows
-        return self.em.bind(self.em.index(tile * rows).min(size - rows), size - rows + 1)
+        first = self.em.index(tile * rows).min(size - rows)
+        if always(rows, size):
+            return self.em.bind(first, size - rows + 1)
+        return self.em.bind(first.max(0), size)
 
     def _prefetch(self, batch: Position, spans: Sequence[Span], start: Index, tile: Index) -> None:
         """The tiles of a work item share out the cache lines of the block of B that comes next."""
         em, plan, load = self.em, self.plan, main_load(self.wide)
         if not plan.prefetch or load is None:
             return
-        down, across = (load.index.stride(x) or 0 for x in (em.kernel.inner[-1], self.column))
+        down, across = (load.index.stride(x) for x in (em.kernel.inner[-1], self.column))
+        down, across = (0 if stride is None else stride for stride in (down, across))
         if across != 1 and not is_flat(load, em.kernel.inner):
             return
         terms, line = math.prod(plan.depth), CACHE_LINE // load.dtype.itemsize
         ahead = em.builder.index(terms * down)
-        if self.column.extent > plan.panels * self.width:  # after the last block come other columns
+        if (
+            typical(self.column.extent) > plan.panels * self.width
+        ):  # after the last block come other columns
             sideways = plan.panels * self.width * across - em.index(
                 dot([s.start for s in spans], row_major([s.axis.extent for s in spans])) * down
             )
@@ -170,7 +185,11 @@ class _Product:
         """The microkernel. Gives the tile's vectors row by row."""
         em, b, plan = self.em, self.b, self.plan
         first = self._first_row(tile)
-        rows = [point_of(first + row, self.row_axes) for row in range(plan.rows)]
+        size = extent(self.row_axes)
+        rows = [first + row for row in range(plan.rows)]
+        if not always(plan.rows, size):  # a lone tile may hang over the end
+            rows = [clamped(em, row, size) for row in rows]
+        points = [point_of(row, self.row_axes) for row in rows]
 
         def wide(position: Position, offset: int) -> Value:
             if self.panels:
@@ -178,7 +197,7 @@ class _Product:
                     depth_offset(spans, position), panel * self.width + offset
                 )
                 return b.load(self.panels.memory, address, plan.lanes)
-            count = min(plan.lanes, self.column.extent - offset)
+            count = self._columns(offset + plan.lanes) - offset
             return Site(
                 em, position | {self.column: start + offset}, self.column, plan.lanes, count
             ).vector(self.wide)
@@ -186,7 +205,7 @@ class _Product:
         def narrow(position: Position, row: int) -> Value:
             if self.packed_a:
                 return self.packed_a.load(depth_offset(spans, position), first - top + row)
-            return Site(em, position | rows[row]).value(self.narrow)
+            return Site(em, position | points[row]).value(self.narrow)
 
         def step(position: Position, sums: Values) -> Values:
             vectors = [wide(position, offset) for offset in range(0, self.width, plan.lanes)]
@@ -204,7 +223,7 @@ class _Product:
         for i, value in enumerate(sums):
             row = top - first * plan.rows + plan.rows + i // plan.vectors
             address = em.index(row * self.width + i % plan.vectors * plan.lanes)
-            if self.depths.count > 1:
+            if self.depths.count != 1:
                 old = self.b.load(self.sums, address, plan.lanes)
                 value = is_first.select(
                     value, (shared > i // plan.vectors).select(old, old + value)
@@ -219,7 +238,8 @@ class _Product:
                 self.sums, em.index((row + rows) * self.width + column), self.plan.lanes
             )
 
-        places = Span(Var(size), tiles.start * rows, min(size, tiles.size * rows))
+        most = tiles.size * rows
+        places = Span(Var(size), tiles.start * rows, min(size, most) if is_fixed(size) else most)
         transposed_epilogue(em, sums, batch, self.row_axes, places, columns, self.plan.lanes)
 
     def _save(self, sums: Values, row: Index, turn: Index) -> None:
@@ -239,7 +259,7 @@ class _Product:
         """A loop over the saved tile, so that its size does not multiply that of the code."""
         em, plan = self.em, self.plan
         first = self._first_row(tile)
-        columns = Span(self.column, start, min(self.width, self.column.extent))
+        columns = Span(self.column, start, self._columns(self.width))
         is_light = len(em.kernel.exprs) <= 12 and all(
             s.index.stride(self.column) == 1 for s in em.kernel.stores
         )
@@ -256,7 +276,9 @@ class _Product:
 
             for_vectors(em, columns, plan.lanes, plan.vectors if is_light else 1, vectors)
 
-        repeat(em, plan.rows, plan.rows, row, start=em.index(tile * plan.rows - first))
+        size = extent(self.row_axes)
+        stop = plan.rows if always(plan.rows, size) else em.builder.index(size).min(plan.rows)
+        repeat(em, stop, plan.rows, row, start=em.index(tile * plan.rows - first))
 
 
-TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, neighbours, emit, cycles=cycles)
+TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, neighbours, emit, cycles=cycles, fit=fit)

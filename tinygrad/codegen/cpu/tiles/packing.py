@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.lanes import transpose
@@ -54,17 +55,21 @@ class PackedPanels:
         fill = self._transposed if self.plan.pack_b == "transpose" else self._copied
         fill(batch, spans, columns)
         em, lanes, size = self.em, self.plan.lanes, columns.axis.extent
-        first = ceil_div((size - 1) % columns.size + 1, lanes) * lanes
-        zero = em.builder.const(0, self.memory.dtype, lanes)
+        if self.plan.vectors == 1 or ceil_div(size, lanes) % self.plan.vectors == 0:
+            return
+        used, zero = (
+            (columns.length(em) + (lanes - 1)) / lanes,
+            em.builder.const(0, self.memory.dtype, lanes),
+        )
+        terms = (spans[0].length(em) * (self.depth // spans[0].size)).min(self.depth)
 
-        def clear(depth: Index) -> None:
-            for column in range(first, ceil_div(first, self.width) * self.width, lanes):
-                em.builder.store(self.memory, self.address(depth, Index(const=column)), zero)
+        def clear(vector: Index) -> None:
+            """Stale bits in the rest of the last panel could be subnormals, which are slow."""
+            store = partial(em.builder.store, self.memory, value=zero)
+            repeat(em, terms, self.depth, lambda depth: store(self.address(depth, vector * lanes)))
 
-        if first % self.width:  # stale bits there could be subnormals, which are slow
-            em.builder.branch(
-                columns.is_last(em), lambda: repeat(em, self.depth, self.depth, clear)
-            )
+        stop = (used + (self.plan.vectors - 1)) / self.plan.vectors * self.plan.vectors
+        repeat(em, stop, self.plan.panels * self.plan.vectors, clear, used)
 
     def _copied(self, batch: Position, spans: Sequence[Span], columns: Span) -> None:
         em, lanes = self.em, self.plan.lanes
@@ -91,7 +96,7 @@ class PackedPanels:
 
         def strip(number: Index) -> None:
             places = [columns.start + number * lanes + i for i in range(lanes)]
-            if size % lanes:
+            if size % lanes != 0:
                 places = [em.bind(em.index(place).min(size - 1), size) for place in places]
 
             def square(position: Position, piece: Piece) -> None:
@@ -101,7 +106,8 @@ class PackedPanels:
                     for p in places
                 )
                 transposed = transpose([site.vector(factor) for site in sites])
-                for i, vector in enumerate(transposed[: piece[1]]):
+                count = lanes if isinstance(piece[1], Value) else piece[1]  # the block has room
+                for i, vector in enumerate(transposed[:count]):
                     address = self.address(depth_offset(spans, position) + i, number * lanes)
                     em.builder.store(self.memory, address, vector)
 

@@ -7,15 +7,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+from tinygrad.codegen.cpu.epilogue import is_one_run
 from tinygrad.codegen.cpu.tuning import lane_widths, register_tiles, scaled
 from tinygrad.codegen.family import Plan
-from tinygrad.codegen.loops import block_sizes, ceil_div
+from tinygrad.codegen.loops import block_sizes, ceil_div, round_up
+from tinygrad.codegen.typical import typical_length
 from tinygrad.schedule.spec import Expr, Kernel, Kind, extent, walk
-from tinygrad.target import CpuTarget
+from tinygrad.target import SCRATCH_BYTES, CpuTarget
+from tinygrad.uop.extent import always, is_fixed, typical
 from tinygrad.uop.index import Var, row_major
+from tinygrad.uop.symbol import bounds
 
 # Terms in one cache block, which also bounds how rounding error adds up.
 DEPTHS = (1152, 576, 288, 144)
+MAX_PARTS = 4  # enough for the threads to share, and each packs B again
 MAX_GROUP = 32  # tiles of A that are packed together
 Packing: TypeAlias = Literal["direct", "copy", "transpose"]
 
@@ -41,11 +46,39 @@ class TilePlan:
     pack_b: Packing
     transposed: bool = False  # whether the sums are transposed for the epilogue: cpu/epilogue.py
     prefetch: bool = False  # whether the tiles ask for the next block of B as they multiply
+    parts: int = 0  # rows that come at launch are cut evenly, into a multiple of so many items
 
 
 def cycles(kernel: Kernel, plan: Plan) -> float:
     """At two FMAs a cycle."""
     return extent(kernel.axes) / 2 / int(plan.lanes)
+
+
+def fit(kernel: Kernel, plan: TilePlan) -> TilePlan | None:
+    row_axes, column = [kernel.axes[i] for i in plan.row_axes], kernel.axes[plan.column_axis]
+    m, width = extent(row_axes), plan.vectors * plan.lanes
+    if plan.transposed and not (is_one_run(kernel, row_axes) and always(plan.rows, m)):
+        plan = replace(plan, transposed=False)
+    if not is_fixed(column.extent) and plan.pack_b == "direct" and column.extent % width != 0:
+        plan = replace(plan, pack_b="copy")
+    depth = list(plan.depth)
+    for i, axis in reversed(list(enumerate(kernel.inner))):
+        if not is_fixed(axis.extent):  # a block that was the whole axis gets room to grow
+            spare = max(DEPTHS) // math.prod(depth) if depth[i] >= typical_length(axis) else 1
+            depth[i] = min(depth[i] * max(1, min(spare, 4)), bounds(axis.extent)[1])
+            depth[i] = round_up(depth[i], plan.lanes if axis is kernel.inner[-1] else 1)
+    tiles, parts = plan.tiles, 0
+    if not is_fixed(m) and plan.transposed:
+        tiles = round_up(tiles, plan.lanes // math.gcd(plan.rows, plan.lanes))
+    elif not is_fixed(m):
+        items = ceil_div(math.prod(map(typical_length, row_axes)), plan.rows * tiles)
+        tiles, parts = 2 * tiles, min(items, MAX_PARTS)
+    is_cut = any(not always(x.extent, size) for x, size in zip(kernel.inner, depth, strict=True))
+    if is_cut and not plan.transposed:  # so the sums of a whole item wait in scratch memory
+        tile_bytes = plan.rows * width * kernel.reductions[0].dtype.itemsize
+        tiles = max(1, min(tiles, SCRATCH_BYTES // 2 // (plan.panels * tile_bytes)))
+    pack_a = min(plan.pack_a, tiles) if always(plan.lanes, m) else 0
+    return replace(plan, depth=tuple(depth), tiles=tiles, parts=parts, pack_a=pack_a)
 
 
 def neighbours(kernel: Kernel, plan: TilePlan, target: CpuTarget) -> Iterator[TilePlan]:
@@ -96,7 +129,7 @@ def _fitted_tiles(kernel: Kernel, plan: TilePlan) -> TilePlan:
 def main_load(factor: Expr) -> Expr | None:
     """Of the largest buffer that a factor reads, unless data chooses the place."""
     loads = (expr for expr in walk([factor]) if expr.kind is Kind.LOAD)
-    main = max(loads, key=lambda expr: expr.arg.nbytes, default=None)
+    main = max(loads, key=lambda expr: typical(expr.arg.nbytes), default=None)
     return None if main is None or main.src else main
 
 

@@ -26,6 +26,7 @@ from tinygrad.codegen.cpu.winograd.plan import (
     OUTPUTS,
     PRODUCTS,
     WinogradPlan,
+    fit,
     neighbours,
     patch_axes,
     plan_winograd,
@@ -37,7 +38,7 @@ from tinygrad.codegen.cpu.winograd.transforms import (
     spread_filter,
     spread_input,
 )
-from tinygrad.codegen.emitter import Emitter, Site
+from tinygrad.codegen.emitter import Count, Emitter, Site
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.loops import (
     Blocks,
@@ -57,6 +58,7 @@ from tinygrad.dtype import BOOL, FLOAT32
 from tinygrad.errors import CompilerError
 from tinygrad.schedule.spec import Anchor
 from tinygrad.schedule.stencil import TAPS, Stencil, find_stencil
+from tinygrad.uop.extent import capped
 from tinygrad.uop.index import ZERO, Index, Var, unravel
 
 
@@ -84,7 +86,7 @@ class _Convolution:
         sizes = [
             *[1] * len(batch),
             min(self.width, self.column.extent),
-            min(plan.tiles, tiles.extent),
+            capped(plan.tiles, tiles.extent),
         ]
         self.items = Blocks([*batch, self.column, tiles], sizes)
         self.depths = Blocks([stencil.channel], [plan.depth])
@@ -147,7 +149,7 @@ class _Convolution:
         )
         return place | {axis: place[axis] * 2 for axis in self.stencil.places}
 
-    def _for_vectors(self, span: Span, body: Callable[[Index, int], None]) -> None:
+    def _for_vectors(self, span: Span, body: Callable[[Index, Count], None]) -> None:
         def step(pieces: Sequence[Piece], _: Values) -> None:
             body(*pieces[0])
 
@@ -204,7 +206,7 @@ class _Convolution:
             for second in [clamped(self.em, patch[place] + 1, place.extent)]
         ]
 
-        def vector(offset: Index, count: int) -> None:
+        def vector(offset: Index, count: Count) -> None:
             here = patch | {channels.axis: channels.start + offset}
             sites = (
                 Site(self.em, here | down | across, channels.axis, self.plan.lanes, count)
@@ -286,7 +288,7 @@ class _Convolution:
         def output(number: Index) -> None:
             position = patch | {down: patch[down] + number // 2, across: patch[across] + number % 2}
 
-            def vector(offset: Index, count: int) -> None:
+            def vector(offset: Index, count: Count) -> None:
                 here = position | {self.column: columns.start + offset}
                 quick = b.load(self.sums, self._sum_address(place, number, offset), lanes)
                 (value,) = b.branch(
@@ -298,13 +300,13 @@ class _Convolution:
 
             exists = b.const(True, BOOL)
             for axis in (down, across):
-                if axis.extent % 2:
+                if axis.extent % 2 != 0:
                     exists &= em.index(position[axis]) < axis.extent
             b.branch(exists, lambda: self._for_vectors(columns, vector))
 
         repeat(em, OUTPUTS, OUTPUTS, output)
 
-    def _plain_sum(self, here: Position, count: int, quick: Value) -> Values:
+    def _plain_sum(self, here: Position, count: Count, quick: Value) -> Values:
         """Lanes that are in range keep their value, so that none depends on its neighbours."""
         em, lanes = self.em, self.plan.lanes
 
@@ -317,4 +319,6 @@ class _Convolution:
         return [_is_out_of_range(quick).select(plain, quick)]
 
 
-WINOGRAD = Family({Anchor.CONTRACT}, WinogradPlan, plan_winograd, neighbours, emit, cycles=cycles)
+WINOGRAD = Family(
+    {Anchor.CONTRACT}, WinogradPlan, plan_winograd, neighbours, emit, cycles=cycles, fit=fit
+)

@@ -74,6 +74,10 @@ def plan_winograd(kernel: Kernel, target: CpuTarget) -> WinogradPlan | None:
     return WinogradPlan(kernel.axes.index(column), lanes, rows, vectors, tiles, depth)
 
 
+def fit(kernel: Kernel, plan: WinogradPlan) -> WinogradPlan | None:
+    return plan if find_stencil(kernel) else None
+
+
 def neighbours(kernel: Kernel, plan: WinogradPlan, target: CpuTarget) -> Iterator[Plan]:
     for rows, vectors in register_tiles(plan.rows, plan.vectors, target):
         if vectors <= ceil_div(kernel.axes[plan.column_axis].extent, plan.lanes):

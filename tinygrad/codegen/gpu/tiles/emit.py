@@ -11,7 +11,7 @@ from tinygrad.codegen.emitter import Emitter
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.gpu.threads import Grid
 from tinygrad.codegen.gpu.tiles.blocks import Blocks, Factor, factors_of
-from tinygrad.codegen.gpu.tiles.plan import TilePlan, plan_tiles, tile_neighbours
+from tinygrad.codegen.gpu.tiles.plan import TilePlan, fit_tiles, plan_tiles, tile_neighbours
 from tinygrad.codegen.loops import point_of
 from tinygrad.schedule.spec import Anchor, extent
 from tinygrad.target import GpuTarget
@@ -65,4 +65,4 @@ def emit_tiles(em: Emitter, plan: TilePlan, target: GpuTarget) -> Grid:
     return Grid(extent(blocks.grid), blocks.group_size, group)
 
 
-TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, tile_neighbours, emit_tiles)
+TILES = Family({Anchor.CONTRACT}, TilePlan, plan_tiles, tile_neighbours, emit_tiles, fit=fit_tiles)

@@ -11,6 +11,7 @@ from tinygrad.codegen.loops import ceil_div
 from tinygrad.schedule.axes import distances
 from tinygrad.schedule.spec import Expr, Kernel, Kind, extent
 from tinygrad.target import GpuTarget
+from tinygrad.uop.extent import at_most
 from tinygrad.uop.ops import Op
 
 MAX_DEPTH = 16
@@ -132,10 +133,14 @@ def plan_tiles(kernel: Kernel, target: GpuTarget) -> TilePlan | None:
     )
     fetchable = MAX_FETCHED * threads[0] * threads[1] // max(blocks)
     depth = floor_power(min(MAX_DEPTH, fitting_depth, fetchable, ceil_power(length)))
-    # Each of the two loops also takes a turn to find that it is over.
-    if not fitting_depth or (depth + 2) * ceil_div(length, depth) > MAX_TURNS:
-        return None
-    return TilePlan(product, (threads[0], threads[1]), (registers[0], registers[1]), depth)
+    plan = TilePlan(product, (threads[0], threads[1]), (registers[0], registers[1]), depth)
+    return fit_tiles(kernel, plan) if fitting_depth else None
+
+
+def fit_tiles(kernel: Kernel, plan: TilePlan) -> TilePlan | None:
+    """Each of the two loops also takes a turn to find that it is over."""
+    turns = (plan.depth + 2) * ceil_div(extent(kernel.inner), plan.depth)
+    return plan if at_most(turns, MAX_TURNS) else None
 
 
 def _resized(pair: Pair, least: int = 1) -> Iterator[Pair]:

@@ -1,0 +1,133 @@
+"""Remember the sizes that each graph has come with, and decide which of them come at launch.
+
+The first sizes get a program of their own, and so do the second if the first were repeated. Any
+that no program serves after that are generalised, along with all before them.
+
+Programs for the same sizes may round in different ways. So sizes always get the first program that
+serves them, and what serves them follows from the history alone, which a checkpoint keeps.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakSet
+
+from tinygrad.uop.generalize import Numbers, Pattern, take_numbers_out
+from tinygrad.uop.graph_key import GraphKey
+
+MAX_EXACT = 2  # such as a batch for training and another for testing
+MAX_SAMPLES = 64  # of one skeleton. Sizes that none of these serves are compiled as they are
+MAX_NODES = 200_000  # in all samples of one history, which then starts afresh
+
+_next_use = itertools.count().__next__
+
+
+@dataclass
+class Samples:
+    """The numbers for which one skeleton has been compiled, in order."""
+
+    name: str
+    numbers: list[Numbers] = field(default_factory=list)
+    exact: int = 0  # how many of them, from the first, have programs of their own
+    is_repeated: bool = False
+    last_use: int = 0
+    variants: dict[int, Variant] = field(default_factory=dict)  # by the number of their sample
+
+
+class Variant:
+    def __init__(self, key: GraphKey, samples: list[Numbers]) -> None:
+        self.pattern = Pattern(key, samples)
+        self.templates: dict[Hashable, Any] = {}  # by the settings that they were compiled under
+
+
+class History:
+    """Each jitted function has one, and all other code shares one."""
+
+    def __init__(self, kind: str = "jitted", is_repeated: bool = False) -> None:
+        self._kind = kind
+        self.is_repeated = is_repeated  # for programs that are run again with no lookup
+        self.clear()
+        _histories.add(self)
+
+    def clear(self) -> None:
+        self.token = object()  # stands for its choices in a cache
+        self._samples: dict[Hashable, Samples] = {}
+        self._nodes = 0
+
+    def samples_of(self, key: GraphKey) -> tuple[Samples, Numbers]:
+        """Also gives the key's own numbers."""
+        skeleton, numbers = take_numbers_out(key)
+        if (samples := self._samples.get(skeleton)) is None:
+            if self._nodes > MAX_NODES:
+                self.clear()
+            name = hashlib.sha256(repr((self._kind, skeleton)).encode()).hexdigest()[:32]
+            samples = self._samples[skeleton] = _restored_samples(name, len(numbers))
+        samples.last_use = _next_use()
+        return samples, numbers
+
+    def candidates(
+        self, key: GraphKey, samples: Samples, numbers: Numbers
+    ) -> Iterator[Variant | None]:
+        """In order, until one serves. None stands for a program of the key's own, which does."""
+        if numbers in samples.numbers[: samples.exact]:
+            samples.is_repeated = True
+            yield None
+        for number in range(samples.exact, len(samples.numbers)):
+            yield _variant(key, samples, number)
+        if len(samples.numbers) < MAX_SAMPLES:
+            is_steady = not samples.numbers or samples.is_repeated or self.is_repeated
+            is_exact = is_steady and len(samples.numbers) == samples.exact < MAX_EXACT
+            samples.numbers.append(numbers)
+            samples.exact += is_exact
+            self._nodes += len(key.nodes)
+            if not is_exact:
+                yield _variant(key, samples, len(samples.numbers) - 1)
+        yield None
+
+
+def _variant(key: GraphKey, samples: Samples, number: int) -> Variant:
+    if number not in samples.variants:
+        samples.variants[number] = Variant(key, samples.numbers[: number + 1])
+    return samples.variants[number]
+
+
+_histories: WeakSet[History] = WeakSet()
+_restored: dict[str, list[Any]] = {}  # as `snapshot` gives it
+
+
+def _restored_samples(name: str, length: int) -> Samples:
+    exact, is_repeated, numbers = _restored.get(name, (0, False, []))
+    if any(len(own) != length for own in numbers):
+        return Samples(name)
+    return Samples(name, list(map(tuple, numbers)), exact, is_repeated)
+
+
+def snapshot() -> dict[str, list[Any]]:
+    """All histories as plain data. Of jitted functions with one graph, the latest counts."""
+    found = [(s, history) for history in list(_histories) for s in history._samples.values()]
+    return _restored | {
+        s.name: [s.exact, s.is_repeated or history.is_repeated, list(map(list, s.numbers))]
+        for s, history in sorted(found, key=lambda pair: pair[0].last_use)
+    }
+
+
+def is_snapshot(data: Any) -> bool:
+    def is_entry(entry: Any) -> bool:
+        match entry:
+            case [int(exact), bool(), list(samples)] if 0 <= exact <= len(samples) <= MAX_SAMPLES:
+                is_number = (type(n) is int and n >= 0 for own in samples for n in own)
+                return all(type(own) is list for own in samples) and all(is_number)
+        return False
+
+    return isinstance(data, dict) and all(map(is_entry, data.values()))
+
+
+def restore(saved: dict[str, list[Any]]) -> None:
+    _restored.clear()
+    _restored.update(saved)
+    for history in list(_histories):
+        history.clear()
