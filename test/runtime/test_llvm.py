@@ -49,5 +49,5 @@ def test_kernels_load_when_the_free_pages_lie_gigabytes_apart(run_script):
 
 def test_no_finalizer_runs_on_the_compiling_thread(monkeypatch):
     monkeypatch.setattr(llvm, "compile_object", lambda *_: gc.isenabled())
-    assert llvm.compile_meanwhile(["a", "b"], cpu_target("native", 1)) == [False, False]
+    assert llvm.compile_meanwhile(["a", "b"], cpu_target("native", 1), 2) == [False, False]
     assert gc.isenabled()

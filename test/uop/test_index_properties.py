@@ -70,7 +70,7 @@ def test_values_bounds_strides_leaves_and_text_agree_with_brute_force(case):
         for axis, leaf in enumerate(grid):
             steps, stride = np.diff(values, axis=axis), index.stride(leaf)
             assert stride is None or (steps == stride).all()
-            assert leaf in index.leaves() or not steps.any()
+            assert leaf in index.leaves or not steps.any()
         for inner in index.sums():
             for atom in inner.terms:
                 assert not isinstance(atom, Div | Mod) or atom.value.low >= 0

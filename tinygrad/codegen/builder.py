@@ -156,8 +156,11 @@ class Builder:
         return self._constant((to_bits(value, dtype),) * lanes, dtype)
 
     def _extent(self, extent: Extent) -> Value:
-        products = (math.prod(map(self._size, a), start=c) for a, c in extent.terms.items())
-        return self.index(sum(products))
+        value = self._known.get(extent)
+        if value is None or not value.block.is_open:
+            products = (math.prod(map(self._size, a), start=c) for a, c in extent.terms.items())
+            value = self._known[extent] = self.index(sum(products))
+        return value
 
     def _size(self, atom: Atom) -> Any:
         if isinstance(atom, Binding):

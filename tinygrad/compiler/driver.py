@@ -28,6 +28,7 @@ from tinygrad.schedule.arena import lifetimes
 from tinygrad.schedule.cost import bytes_moved, flops
 from tinygrad.schedule.printer import format_kernel
 from tinygrad.schedule.spec import Kernel, Slot
+from tinygrad.support.exiting import collector_paused
 from tinygrad.target import CpuTarget
 from tinygrad.uop.extent import is_fixed, noting_conditions, stored
 from tinygrad.uop.graph_key import GraphKey
@@ -38,7 +39,8 @@ from tinygrad.uop.symbol import Binding
 def compile_graph(
     graph_key: GraphKey, compiler: Compiler, target: Any
 ) -> tuple[CallList, dict[str, CompiledKernel]]:
-    with noting_conditions() as conditions:
+    # The collector finds little in a schedule, and would take a seventh of the time for 200 layers.
+    with noting_conditions() as conditions, collector_paused():
         rounds = bool(settings().ROUND_ACTIVATIONS)
         schedule = schedule_of(graph_key, graph_key.graph(), target, rounds)
         launches = schedule.preparing + schedule.kernels

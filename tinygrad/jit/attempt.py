@@ -25,7 +25,7 @@ from tinygrad.uop.symbol import Condition
 MODES = ("TRAINING", "recording", "DEV", "DEFAULT_FLOAT", *COMPILING_SETTINGS, "CHECK")
 modes_of = attrgetter(*MODES)
 
-_SKIPPED = Obstacle("has not been replayed for many calls, and is watched only now and then")
+_SKIPPED = Obstacle("has seldom been replayed, and is watched only now and then")
 
 
 class Attempt:

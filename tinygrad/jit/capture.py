@@ -52,22 +52,18 @@ class CaptureBuilder:
         if collect_garbage and any(link() is not None for link in trace.born):
             gc.collect()
         # No local refers to the body's tensors now, so any that is alive has been stored somewhere.
-        self.stored = [
-            (
-                cell,
-                Place(True, self._numbers[id(cell)])
-                if id(cell) in self._numbers
-                else self._output(cell),
-            )
-            for link in trace.born
-            if (cell := link()) is not None and cell._parent is None
-        ]
+        alive = (cell for link in trace.born if (cell := link()) is not None)
+        self.stored = [(x, self._place(x)) for x in sorted(alive, key=_age) if x._parent is None]
         changed = [i for i, _ in (*effects.writes, *effects.grads, *effects.marks)]
         launch = self._compile(trace, effects, sizes)
         found = Sources(sources, changed, trace.gradients)
         self.capture = Capture(
             found, self._outputs, effects, launch, bindings, conditions, self._shared, trace.checks
         )
+
+    def _place(self, cell: Cell) -> Place:
+        number = self._numbers.get(id(cell))
+        return self._output(cell) if number is None else Place(True, number)
 
     def _output(self, cell: Cell) -> Place:
         node = cell._value
@@ -86,14 +82,23 @@ class CaptureBuilder:
             e.placeholder: i for i, e in enumerate(entries) if e.proxy._parent is None
         }
         self._captured = {i for i, e in enumerate(entries) if e.argument is None and not e.grad_of}
-        grads = [entry.proxy._grad for entry in entries if entry.sets_grad]
-        place_of = self._places([x for x in (*leaves, *grads) if isinstance(x, Cell)])
+        # Results come last and by age, as they do when they count as stored. So a trace has the
+        # same key whether or not it will be replayed.
+        writes = [
+            (i, self._output(entry.proxy).position)
+            for i, entry in enumerate(entries)
+            if entry.proxy._parent is None and entry.proxy._node is not entry.placeholder
+        ]
+        grads = [grad for e in entries if e.sets_grad and (grad := e.proxy._grad) is not None]
+        place_of = self._places(
+            grads + sorted((x for x in leaves if isinstance(x, Cell)), key=_age)
+        )
 
-        effects = Effects(trees.map_leaves(result, lambda x: place_of.get(id(x), x)), [], [], [])
+        effects = Effects(
+            trees.map_leaves(result, lambda x: place_of.get(id(x), x)), writes, [], []
+        )
         for i, entry in enumerate(entries):
             proxy = entry.proxy
-            if proxy._parent is None and proxy._node is not entry.placeholder:
-                effects.writes.append((i, self._output(proxy).position))
             if entry.sets_grad:
                 effects.grads.append((i, place_of.get(id(proxy._grad))))
             if proxy._requires_grad is not entry.original._requires_grad:
@@ -153,6 +158,10 @@ class CaptureBuilder:
             blocks.names_in(nodes),
             origins_in(nodes, self._nodes) if built else (),
         )
+
+
+def _age(cell: Cell) -> int:
+    return cell._node.serial
 
 
 def _source(entry: Input, entries: list[Input]) -> Source:

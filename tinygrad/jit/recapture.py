@@ -50,6 +50,7 @@ class Note:
     modes: Mapping[str, object]
     obstacle: Obstacle | None = None
     names: Mapping[int, str] = field(default_factory=dict)  # of the tensors that it reached, by id
+    traces: int = 1  # of this kind of call
 
 
 def note_call(args: Sequence[Any], kwargs: Mapping[str, Any], modes: Mapping[str, object]) -> Note:

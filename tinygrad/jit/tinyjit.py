@@ -46,6 +46,8 @@ MAX_DROPPED = 1024  # kinds of arguments for which DEBUG can still say where the
 
 # Watching makes a trace slower. After so many in a row, only every few are watched.
 MAX_WATCHED_MISSES, WATCHED_EVERY = 32, 16
+# Where sizes keep changing, a kind of call is watched only once it has come this often.
+FEW_KINDS, WATCHED_CALL = 4, 4
 
 
 # Each begins with the function that is jitted.
@@ -73,9 +75,13 @@ class _Captures:
         self.misses = 0  # traces since the last replay of an earlier one
         self.sizes = History()
 
-    def should_watch(self) -> bool:
-        uses_threads = self.last_obstacle is not None and self.last_obstacle.uses_threads
-        return uses_threads or self.misses < MAX_WATCHED_MISSES or not self.misses % WATCHED_EVERY
+    def should_watch(self, traces: int) -> bool:
+        """For the trace with this number, among those of one kind of call."""
+        if self.last_obstacle is not None and self.last_obstacle.uses_threads:
+            return True
+        if self.sizes.is_changing and len(self.by_key) >= FEW_KINDS and traces <= WATCHED_CALL:
+            return traces == WATCHED_CALL
+        return self.misses < MAX_WATCHED_MISSES or not self.misses % WATCHED_EVERY
 
     def note_obstacle(self, obstacle: Obstacle | None, key: Hashable) -> None:
         """The first call of each kind may set up state, so only a repeat is worth a warning."""
@@ -229,7 +235,8 @@ class TinyJit(Generic[P, R]):
             reasons = self._reasons(key, note, cells, bindings)
             retraced.emit(self._function, recapture.in_brief(reasons))
         variants = [v for v in captures.by_key.get(key, ()) if v.guards.are_intact()]
-        is_watched, captures.misses = captures.should_watch(), captures.misses + 1
+        note.traces = captures.notes[key].traces + 1 if key in captures.notes else 1
+        is_watched, captures.misses = captures.should_watch(note.traces), captures.misses + 1
         start, capture = perf_counter(), None
         try:
             attempt = Attempt(

@@ -20,7 +20,7 @@ from tinygrad.uop.graph_key import GraphKey
 class Program(ABC):
     def __init__(self, graph_key: GraphKey, in_place: Mapping[int, int]) -> None:
         self.graph_key, self.settings = graph_key, settings()  # what it was made from
-        self.scheduled_key = graph_key  # a template's, if that has linked it
+        self.scheduled_key, self.is_linked = graph_key, False
         self.in_place = in_place  # output -> the input whose buffer it takes over
         self.kernels: list[CompiledKernel] = []  # one per launch
         self._must_reserve = False
@@ -30,9 +30,9 @@ class Program(ABC):
             for j, (device, nbytes) in enumerate(graph_key.results)
         ]
 
-    @property
-    def is_linked(self) -> bool:
-        return self.scheduled_key is not self.graph_key
+    def note_template(self, graph_key: GraphKey) -> None:
+        """It has been linked from the template with this key."""
+        self.scheduled_key, self.is_linked = graph_key, True
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         """The outputs' buffers. Apart from `run`, so that running out of memory harms nothing."""

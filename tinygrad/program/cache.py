@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -15,12 +16,13 @@ from tinygrad.errors import CompilerError
 from tinygrad.events import Event, Span
 from tinygrad.mesh import Mesh
 from tinygrad.program import sizes
-from tinygrad.program.base import CompiledProgram, InterpretedProgram, Program
-from tinygrad.program.prepared import PreparedProgram
+from tinygrad.program.base import InterpretedProgram, Program
+from tinygrad.program.prepared import linked
 from tinygrad.program.sharded import ShardedProgram
 from tinygrad.program.sizes import History, Samples, Variant
 from tinygrad.program.stages import StagedProgram
 from tinygrad.program.template import Template
+from tinygrad.program.variables import VariableProgram
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Compiler
 from tinygrad.runtime.registry import runtime_for
@@ -77,8 +79,7 @@ def clear() -> None:
 
 def _make_room() -> None:
     """The oldest go first, but one that has been used again gets a second chance."""
-    linked = (entry.program for entry in _entries.values() if entry.program.is_linked)
-    nodes = sum(len(program.graph_key.nodes) for program in linked)
+    nodes = sum(len(e.program.graph_key.nodes) for e in _entries.values() if e.program.is_linked)
     if len(_entries) <= MAX_PROGRAMS and nodes <= MAX_LINKED_NODES:
         return
     for key, entry in list(_entries.items())[:-1]:
@@ -101,6 +102,15 @@ def _new_entry(graph_key: GraphKey, modes: Hashable, history: History) -> _Entry
     if not isinstance(runtime := runtime_for(*devices), Compiler):
         return _Entry(InterpretedProgram(graph_key), None)
 
+    if (unpadded := graph_key.unpadded) is not None:
+        padded = graph_key._replace(unpadded=None)
+        unpadded = without_calls(unpadded._replace(constant_inputs=padded.constant_inputs))
+        with contextlib.suppress(CompilerError):
+            linker = Template(unpadded, runtime, *_compiled(unpadded, runtime, modes))
+            fallback = partial(program_for, padded._replace(donors=()), history)
+            return _Entry(VariableProgram(graph_key, linker, fallback), None)
+        graph_key = padded
+
     samples, numbers = history.samples_of(graph_key)
     reason = "its sizes have changed"
     for variant in history.candidates(graph_key, samples, numbers):
@@ -118,9 +128,8 @@ def _new_entry(graph_key: GraphKey, modes: Hashable, history: History) -> _Entry
     if (program := _exact.get((graph_key, modes))) is None:
         if samples.numbers[0] != numbers:
             recompiling.emit(graph_key, reason)
-        call_list, kernels = _compiled(graph_key, runtime, modes)
-        kind = PreparedProgram if call_list.preparing else CompiledProgram
-        program = _exact[graph_key, modes] = kind(graph_key, runtime, call_list, kernels)
+        program = linked(graph_key, runtime, *_compiled(graph_key, runtime, modes))
+        _exact[graph_key, modes] = program
     return _Entry(program, samples)
 
 

@@ -24,8 +24,44 @@ from tinygrad.uop.graph_key import GraphKey
 MAX_KEPT_BYTES = 512 << 20  # by all programs together; those that ran longest ago give theirs up
 KEPT_USE = "weights that a jitted function keeps packed"
 
-_keepers: WeakSet[PreparedProgram] = WeakSet()
+_keepers: WeakSet[Kept] = WeakSet()
 _next_run = count(1).__next__  # of all such programs
+
+
+class Kept:
+    """A block of what has been prepared, and the versions of the inputs that it came from."""
+
+    def __init__(self, compiler: Compiler, nbytes: int) -> None:
+        self.compiler, self.nbytes, self.last_run = compiler, nbytes, 0
+        self.buffer: Buffer | None = None
+        self.versions: list[int] | None = None
+
+    def release(self) -> None:
+        self.buffer = None
+        _keepers.discard(self)
+
+    def reserve(self) -> Buffer:
+        if (buffer := self.buffer) is None:
+            _make_room(self.nbytes)
+            self.buffer = buffer = self.compiler.allocate(self.nbytes)
+            self.versions = None
+            put_to_use.emit(buffer, KEPT_USE)
+            _keepers.add(self)
+            pressure.holders.add(self)
+        return buffer
+
+
+def linked(
+    graph_key: GraphKey,
+    compiler: Compiler,
+    call_list: CallList,
+    kernels: Mapping[str, CompiledKernel],
+    kept: Kept | None = None,
+) -> Program:
+    if not call_list.preparing:
+        return CompiledProgram(graph_key, compiler, call_list, kernels)
+    kept = kept or Kept(compiler, call_list.kept_bytes)
+    return PreparedProgram(graph_key, call_list, kernels, kept)
 
 
 class PreparedProgram(Program):
@@ -34,9 +70,9 @@ class PreparedProgram(Program):
     def __init__(
         self,
         graph_key: GraphKey,
-        compiler: Compiler,
         call_list: CallList,
         kernels: Mapping[str, CompiledKernel],
+        kept: Kept,
     ) -> None:
         super().__init__(graph_key, call_list.in_place)
         first = call_list._replace(
@@ -44,60 +80,55 @@ class PreparedProgram(Program):
         )
         rest = call_list._replace(calls=call_list.calls[call_list.preparing :])
         self._prepare, self._main = (
-            CompiledProgram(graph_key, compiler, part, kernels) for part in (first, rest)
+            CompiledProgram(graph_key, kept.compiler, part, kernels) for part in (first, rest)
         )
         self.kernels = self._prepare.kernels + self._main.kernels
         read = {place for _, args in first.calls for place, _ in args}
         self._watched = [place for place in range(graph_key.inputs) if place in read]
-        self._compiler, self._kept_bytes = compiler, call_list.kept_bytes
-        self._kept: Buffer | None = None
-        self._versions: list[int] | None = None
-        self._last_run = 0
+        self._kept = kept
+
+    def note_template(self, graph_key: GraphKey) -> None:
+        super().note_template(graph_key)
+        for program in (self._prepare, self._main):
+            program.note_template(graph_key)
 
     def pinned(self, position: int, buffer: Buffer) -> Param:
         return buffer if position in self._watched else self._main.pinned(position, buffer)
 
     def private(self) -> PreparedProgram:
-        return copy.copy(self)
+        """A template belongs to one user already, and all its programs share one block."""
+        twin = copy.copy(self)
+        twin._kept = self._kept if self.is_linked else Kept(self._kept.compiler, self._kept.nbytes)
+        return twin
 
     def untouched(self, inputs: Sequence[Any]) -> set[int]:
         return self._main.untouched(inputs)
 
-    def release(self) -> None:
-        self._kept = None
-        _keepers.discard(self)
-
     def abandon(self) -> None:
-        self._versions = None
+        self._kept.versions = None
 
     def reserve(self) -> None:
-        if self._kept is None:
-            _make_room(self._kept_bytes)
-            self._kept, self._versions = self._compiler.allocate(self._kept_bytes), None
-            put_to_use.emit(self._kept, KEPT_USE)
-            _keepers.add(self)
-            pressure.holders.add(self)
+        self._kept.reserve()
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
-        self.reserve()
+        self._kept.reserve()
         return self._main.allocate(inputs)
 
     def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
-        if self._kept is None:  # it was given up to make room for the outputs
-            self.reserve()
-        blocks: list[Any] = [*outputs, self._kept]
+        kept = self._kept
+        blocks = [*outputs, kept.buffer or kept.reserve()]  # it may have made room for the outputs
         watched: list[Any] = [inputs[place] for place in self._watched]
         versions = [p if type(p) is int else p.version for p in watched]  # a scalar is its own
-        if versions != self._versions:
-            self._versions = None  # in case this is interrupted
+        if versions != kept.versions:
+            kept.versions = None  # in case this is interrupted
             self._prepare.run(inputs, blocks)
-            self._versions = versions
-        self._last_run = _next_run()
+            kept.versions = versions
+        kept.last_run = _next_run()
         self._main.run(inputs, blocks)
 
 
 def _make_room(nbytes: int) -> None:
-    for program in sorted(_keepers, key=attrgetter("_last_run"), reverse=True):
-        nbytes += program._kept_bytes
+    for kept in sorted(_keepers, key=attrgetter("last_run"), reverse=True):
+        nbytes += kept.nbytes
         if nbytes > MAX_KEPT_BYTES:
-            program.release()
+            kept.release()

@@ -57,6 +57,7 @@ class History:
         self.token = object()  # stands for its choices in a cache
         self._samples: dict[Hashable, Samples] = {}
         self._nodes = 0
+        self.is_changing = False  # whether any graph has been generalised
 
     def samples_of(self, key: GraphKey) -> tuple[Samples, Numbers]:
         """Also gives the key's own numbers."""
@@ -77,7 +78,7 @@ class History:
             samples.is_repeated = True
             yield None
         for number in range(samples.exact, len(samples.numbers)):
-            yield _variant(key, samples, number)
+            yield self._variant(key, samples, number)
         if len(samples.numbers) < MAX_SAMPLES:
             is_steady = not samples.numbers or samples.is_repeated or self.is_repeated
             is_exact = is_steady and len(samples.numbers) == samples.exact < MAX_EXACT
@@ -85,14 +86,14 @@ class History:
             samples.exact += is_exact
             self._nodes += len(key.nodes)
             if not is_exact:
-                yield _variant(key, samples, len(samples.numbers) - 1)
+                yield self._variant(key, samples, len(samples.numbers) - 1)
         yield None
 
-
-def _variant(key: GraphKey, samples: Samples, number: int) -> Variant:
-    if number not in samples.variants:
-        samples.variants[number] = Variant(key, samples.numbers[: number + 1])
-    return samples.variants[number]
+    def _variant(self, key: GraphKey, samples: Samples, number: int) -> Variant:
+        self.is_changing = True
+        if number not in samples.variants:
+            samples.variants[number] = Variant(key, samples.numbers[: number + 1])
+        return samples.variants[number]
 
 
 _histories: WeakSet[History] = WeakSet()

@@ -5,12 +5,14 @@ Linking compiles nothing: it works out the work items, the threads and the place
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tinygrad.compiler.call_list import CallList
 from tinygrad.compiler.kernels import CompiledKernel
-from tinygrad.program.base import CompiledProgram
+from tinygrad.program.base import Program
+from tinygrad.program.prepared import Kept, linked
 from tinygrad.runtime.interface import ARENA, Compiler
 from tinygrad.support.free_list import first_fit
 from tinygrad.uop.graph_key import GraphKey
@@ -26,8 +28,9 @@ class Template:
         call_list: CallList,
         kernels: Mapping[str, CompiledKernel],
     ) -> None:
-        self._graph_key, self._compiler, self._call_list = graph_key, compiler, call_list
+        self.graph_key, self._compiler, self._call_list = graph_key, compiler, call_list
         self._kernels, self._alignment = kernels, compiler.target().limits.alignment
+        self._kept = Kept(compiler, call_list.kept_bytes)  # the same for all sizes
         self._counts = {
             key: counts
             for key, kernel in kernels.items()
@@ -44,12 +47,17 @@ class Template:
             for texts in (call_list.conditions, self._texts)
         )
 
+    def private(self) -> Template:
+        twin = copy.copy(self)
+        twin._kept = Kept(self._compiler, self._call_list.kept_bytes)
+        return twin
+
     def unmet(self, values: Sequence[int]) -> str | None:
         """A condition that these sizes do not meet."""
         outcomes = self._holds(*values)
         return None if all(outcomes) else self._call_list.conditions[outcomes.index(False)]
 
-    def link(self, graph_key: GraphKey, values: Sequence[int]) -> CompiledProgram:
+    def link(self, graph_key: GraphKey, values: Sequence[int]) -> Program:
         known: dict[Any, int] = dict(zip(self._texts, self._evaluate(*values), strict=True))
         value, own, kernels = known.get, self._call_list, dict(self._kernels)
         blocks = [(value(nbytes, nbytes), first, last) for nbytes, first, last in own.temporaries]
@@ -61,7 +69,7 @@ class Template:
             for key, args in own.calls
             if kernels[key].record.items
         ]
-        call_list = CallList(calls, arena_bytes, own.in_place)
-        program = CompiledProgram(graph_key, self._compiler, call_list, kernels)
-        program.scheduled_key = self._graph_key
+        call_list = own._replace(calls=calls, arena_bytes=arena_bytes)
+        program = linked(graph_key, self._compiler, call_list, kernels, self._kept)
+        program.note_template(self.graph_key)
         return program

@@ -147,7 +147,7 @@ class LlvmRuntime(HostCompiler):
             or not threading.main_thread().is_alive()
         ):
             return [llvm.compile_object(text, target) for text in (*first, *texts)]
-        return llvm.compile_meanwhile(itertools.chain(first, texts), target)
+        return llvm.compile_meanwhile(itertools.chain(first, texts), target, usable_cpus())
 
     def load(self, binary: bytes, name: str) -> llvm.Loaded:
         return llvm.load_object(binary, name)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import gc
 import itertools
 import sys
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from tinygrad.errors import CompilerError
-from tinygrad.support.exiting import map_on_threads, when_dropped
+from tinygrad.support.exiting import collector_paused, map_on_threads, when_dropped
 from tinygrad.target import CpuTarget
 
 SWITCH_SECONDS = 5e-5
+MAX_COMPILING_THREADS = 4  # about as many as one thread can write sources for
 LIBRARIES_PER_JIT = 16  # a new one takes a moment, and one kernel that stays keeps all of it
 
 _library_numbers = itertools.count()
@@ -42,15 +43,16 @@ def version() -> str:
     return f"LLVM {'.'.join(map(str, _llvm().llvm_version_info))}"
 
 
-@functools.cache
-def _machine(triple: str, cpu: str, features: str) -> Any:
+@functools.lru_cache(maxsize=4 * MAX_COMPILING_THREADS)
+def _machine(triple: str, cpu: str, features: str, thread: int) -> Any:
+    """LLVM compiles on several threads at once if each has its own machine and context."""
     target = _llvm().Target.from_triple(triple)
     return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
 def _module(source: str, target: CpuTarget) -> tuple[Any, Any]:
     """No IR pass runs: kernels arrive vectorised and hoisted, and passes only cost time."""
-    machine = _machine(target.triple, target.cpu, target.features)
+    machine = _machine(target.triple, target.cpu, target.features, threading.get_ident())
     module = None
     try:
         # Types and constants live as long as their context, so each module has its own.
@@ -65,24 +67,30 @@ def _module(source: str, target: CpuTarget) -> tuple[Any, Any]:
 
 
 def compile_object(source: str, target: CpuTarget) -> bytes:
-    machine, module = _module(source, target)
-    with module:
-        return bytes(machine.emit_object(module))
-
-
-def compile_meanwhile(sources: Iterable[str], target: CpuTarget) -> list[bytes]:
-    """Compile on a second thread, while this one produces the sources. LLVM allows no third."""
-    # The compiling thread needs the GIL a dozen times for each kernel, if only for a moment. With
-    # Python's own interval, a small CNN's first step takes 1.43 s on two cores instead of 1.29 s.
-    interval, collects = sys.getswitchinterval(), gc.isenabled()
+    """This is `machine.emit_object`, without the one lock that llvmlite holds for every call."""
+    (machine, module), ffi = _module(source, target), _llvm().ffi
+    emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+    with module, ffi.OutputString() as error:
+        if not (buffer := getattr(emit, "_cfn", emit)(machine, module, 1, error)):
+            raise CompilerError(f"LLVM could not compile a generated kernel: {error}")
     try:
-        gc.disable()  # a finalizer on that thread could wait for a lock that this one holds
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def compile_meanwhile(sources: Iterable[str], target: CpuTarget, cpus: int) -> list[bytes]:
+    """Compile on other threads while this one produces the sources, and then on this one too."""
+    # A compiling thread needs the GIL a dozen times for each kernel, if only for a moment. With
+    # Python's own interval, a small CNN's first step takes 1.43 s on two cores instead of 1.29 s.
+    interval, threads = sys.getswitchinterval(), min(cpus - 1, MAX_COMPILING_THREADS)
+    try:
         sys.setswitchinterval(min(interval, SWITCH_SECONDS))
-        return map_on_threads(lambda source: compile_object(source, target), sources, 1)
+        with collector_paused():  # a finalizer there could wait for a lock that this thread holds
+            return map_on_threads(lambda source: compile_object(source, target), sources, threads)
     finally:
         sys.setswitchinterval(interval)
-        if collects:
-            gc.enable()
 
 
 def compile_assembly(source: str, target: CpuTarget) -> str:

@@ -18,6 +18,8 @@ _ORDERED = (Anchor.SCAN, Anchor.SCATTER, Anchor.SORT, Anchor.ATTEND)
 
 
 def normalize(kernel: Kernel) -> Kernel:
+    if len(kernel.axes) < 2 and all(index.is_affine for index in kernel.indices):
+        return kernel if kernel.inner or extent(kernel.outer) != 1 else replace(kernel, outer=())
     while found := _find_split(kernel):
         axis, low_extent = found
         high, low = Var(axis.extent // low_extent), Var(low_extent)
@@ -42,6 +44,8 @@ def normalize(kernel: Kernel) -> Kernel:
 
 def distances(index: Index) -> dict[Var, float]:
     """How far the index moves, on average, for one step along each axis that it uses."""
+    if index.is_affine:
+        return {axis: abs(typical(step)) or 1 for axis, step in index.terms.items()}  # type: ignore[misc]
     origin = index.evaluate(lambda leaf: leaf.low)
     result = {}
     for axis in axes_in(index):
@@ -53,9 +57,8 @@ def distances(index: Index) -> dict[Var, float]:
 def axis_steps(kernel: Kernel) -> dict[Var, float]:
     """Each axis's distance in the access that covers the most points, among those that use it."""
     steps: dict[Var, float] = {}
-    for _, index in sorted(
-        kernel.accesses, key=lambda access: -typical(extent(axes_in(access[1])))
-    ):
+    indices = dict.fromkeys(index for _, index in kernel.accesses)
+    for index in sorted(indices, key=lambda index: -typical(extent(axes_in(index)))):
         steps = distances(index) | steps
     return dict.fromkeys(kernel.axes, 0.0) | steps
 
@@ -81,7 +84,8 @@ def _swap(
 def _find_split(kernel: Kernel) -> tuple[Var, int] | None:
     """An axis, and the extent of a low digit that would take it out of a division."""
     fixed = kernel.inner if kernel.anchor in _ORDERED else ()
-    for atom in (a for index in kernel.indices for part in index.sums() for a in part.terms):
+    divided = (index for index in kernel.indices if not index.is_affine)
+    for atom in (a for index in divided for part in index.sums() for a in part.terms):
         if isinstance(atom, Div | Mod):
             for axis, factor in atom.value.terms.items():
                 if not isinstance(axis, Var) or axis in fixed or atom.divisor % abs(factor) != 0:

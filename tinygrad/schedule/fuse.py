@@ -45,10 +45,8 @@ def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
         floor = len(groups) if kernel.is_pinned else floor
         siblings = {place for slot in read for place in readers[slot][-MAX_SIBLINGS:]}
         for place in sorted(p for p in siblings | {latest} if p >= max(floor, 0)):
-            fits = (
-                len({x for k in (groups[place], kernel) for x in k.arguments}) <= limits.arguments
-            )
-            if fits and isinstance(merged := _merge(groups[place], kernel), Kernel):
+            merged = _merge(groups[place], kernel)
+            if isinstance(merged, Kernel) and _fits(groups[place], kernel, limits):
                 groups[place] = merged
                 break
         else:
@@ -59,6 +57,10 @@ def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
         for store in kernel.stores:
             writers[store.slot].append(place)
     return _drop_dead_stores(groups)
+
+
+def _fits(host: Kernel, guest: Kernel, limits: Limits) -> bool:
+    return len({*host.arguments, *guest.arguments}) <= limits.arguments
 
 
 def why_apart(producer: Kernel, reader: Kernel) -> str:

@@ -163,6 +163,9 @@ class _Lowering:
     def _map(self, node: UOp) -> Layout:
         if node in self.continued:
             return self._copy_of_base(node)
+        if node.op is Op.PAD and node.arg[1] is None:
+            self.copy(node.src[0], place := self._place(node))
+            return place
         axes, point = _axes_for(node.shape)
         value = self.inliner.element(node, point)
         is_static_pad = node.op is Op.PAD and len(node.src) == 1

@@ -39,7 +39,7 @@ def skip_empty(node: UOp, *src: UOp) -> UOp | None:
         case Op.REDUCE:
             return build.full_like(node, build.identity(node.arg[0], node.dtype))
         case Op.PAD:
-            return build.full_like(node, from_bits(node.arg[1], node.dtype))
+            return build.full_like(node, from_bits(node.arg[1] or 0, node.dtype))
         case Op.CONCAT:
             return build.concat([part for part in src if part.size], node.arg)
         case Op.UPDATE | Op.SCATTER:

@@ -67,13 +67,14 @@ class Expr:
     The sources of an expression with an index are the run-time values inside that index.
     """
 
-    __slots__ = ("__weakref__", "arg", "dtype", "index", "kind", "src")
+    __slots__ = ("__weakref__", "arg", "dtype", "has_index", "index", "kind", "src")
     _unique: ClassVar[WeakValueDictionary[tuple[Any, ...], Expr]] = WeakValueDictionary()
 
     kind: Kind
     dtype: DType
     src: tuple[Expr, ...]
     arg: Any
+    has_index: bool  # a LOAD, a POSITION and a WITHIN do
     index: Index
 
     def __new__(
@@ -89,17 +90,16 @@ class Expr:
         if self is None:
             self = cls._unique[key] = super().__new__(cls)
             self.kind, self.dtype, self.arg, self.src = kind, dtype, arg, tuple(src)
+            self.has_index = index is not None
             if index is not None:
                 self.index, self.src = index, data_in(index)
         return self
 
-    @property
-    def has_index(self) -> bool:
-        return self.kind in (Kind.LOAD, Kind.POSITION, Kind.WITHIN)
-
 
 def data_in(index: Index) -> tuple[Expr, ...]:
-    return tuple(cast(Expr, leaf.source) for leaf in index.leaves() if isinstance(leaf, Data))
+    if index.is_affine:
+        return ()
+    return tuple(cast(Expr, leaf.source) for leaf in index.leaves if isinstance(leaf, Data))
 
 
 def constant(value: Number, dtype: DType) -> Expr:
@@ -132,18 +132,19 @@ def apply(op: Op, *src: Expr) -> Expr:
     return Expr(Kind.APPLY, BOOL if op in COMPARISONS else src[-1].dtype, src, (op, None))
 
 
-def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda e: True) -> list[Expr]:
+def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """Expressions after their sources. The walk stops where `enter` says no."""
     done: dict[Expr, None] = {}
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[Any] = [*roots][::-1]  # None follows one whose sources are done
     while stack:
-        expr, is_ready = stack.pop()
-        if expr in done:
-            continue
-        if is_ready or not expr.src or not enter(expr):
-            done[expr] = None
-        else:
-            stack += [(expr, True), *((source, False) for source in reversed(expr.src))]
+        expr = stack.pop()
+        if expr is None:
+            done[stack.pop()] = None
+        elif expr not in done:
+            if expr.src and (enter is None or enter(expr)):
+                stack += expr, None, *expr.src[::-1]
+            else:
+                done[expr] = None
     return list(done)
 
 
@@ -225,7 +226,10 @@ class Kernel:
         """What its extents are made of."""
         numbers = [axis.extent for axis in self.axes] + [slot.size for slot in self.slots]
         numbers += [expr.arg for expr in self.exprs if expr.kind is Kind.WITHIN]
-        for part in (part for index in self.indices for part in index.sums()):
+        plain = (
+            x for x in self.indices if not (x.is_affine and type(x.low) is type(x.high) is int)
+        )
+        for part in (part for index in plain for part in index.sums()):
             numbers += part.const, *part.terms.values()
             for atom in part.terms:
                 numbers += atom.low, atom.high, getattr(atom, "divisor", 0)
@@ -279,7 +283,7 @@ class Kernel:
 
         def moved(index: Index) -> Index:
             values: dict[Leaf, Index] = {}
-            for leaf in index.leaves():
+            for leaf in index.leaves:
                 if isinstance(leaf, Data):
                     values[leaf] = Index.of(replace(leaf, source=new[cast(Expr, leaf.source)]))
                 elif leaf in axes:
@@ -302,7 +306,8 @@ class Kernel:
 
 
 def axes_in(index: Index) -> frozenset[Var]:
-    return frozenset(leaf for leaf in index.leaves() if isinstance(leaf, Var))
+    leaves: Any = index.leaves
+    return frozenset(leaves if index.is_affine else (x for x in leaves if isinstance(x, Var)))
 
 
 def extent(axes: Iterable[Var]) -> int:

@@ -86,7 +86,7 @@ def _split(kernel: Kernel, chunk: int) -> list[Kernel]:
     while place and typical(extent(kernel.inner[place:])) <= chunk:
         place -= 1
     lifted, axis, kept = kernel.inner[:place], kernel.inner[place], kernel.inner[place + 1 :]
-    most = max(1, chunk // typical(extent(kept)))
+    most = max(1, chunk // max(1, typical(extent(kept))))
     step = _divisor(axis.extent, most)
     whole, rest = divmod(axis.extent, step)
     if not is_fixed(rest):  # which may then not be empty

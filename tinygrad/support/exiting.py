@@ -7,11 +7,12 @@ even import this library there. By then Python refuses new threads and ignores n
 from __future__ import annotations
 
 import atexit
-import functools
+import contextlib
+import gc
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 S = TypeVar("S")
@@ -47,20 +48,33 @@ def when_dropped(owner: object, release: Callable[..., object], *args: Any) -> N
 
 
 def map_on_threads(function: Callable[[S], T], items: Iterable[S], threads: int) -> list[T]:
-    """Items are drawn on this thread, which also does the work that no other may take."""
+    """Items are drawn on this thread, which then takes the work that the others have not begun."""
     try:
-        from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import Future, ThreadPoolExecutor
     except RuntimeError:
         return list(map(function, items))
     executor = ThreadPoolExecutor(threads)
 
-    def start(item: S) -> Callable[[], T]:
+    def start(item: S) -> tuple[S, Future[T]]:
         try:
-            return executor.submit(function, item).result
+            return item, executor.submit(function, item)
         except RuntimeError:
-            return functools.partial(function, item)
+            return item, Future()
 
     try:
-        return [finish() for finish in list(map(start, items))]
+        jobs = list(map(start, items))
+        own = {job: function(item) for item, job in reversed(jobs) if job.cancel()}
+        return [own[job] if job in own else job.result() for _, job in jobs]
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    collects = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if collects:
+            gc.enable()

@@ -33,7 +33,7 @@ from tinygrad.uop.symbol import (
     terms_of,
 )
 
-SPREAD = 8  # a program serves sizes from so many times smaller than typical to as many times larger
+SPREAD = 8  # a program serves sizes up to so many times the typical one
 
 _SIGNS: dict[object, str] = {
     operator.lt: "<",
@@ -78,6 +78,7 @@ class Extent(Size):
 
     __add__ = __radd__ = _on_sizes(Size.__add__)
     __mul__ = __rmul__ = _on_sizes(Size.__mul__)
+    __sub__, __rsub__ = _on_sizes(Size.__sub__), _on_sizes(Size.__rsub__)
 
     def _divide(self, top: Any, bottom: Any, is_remainder: bool) -> Any:
         """The divisor is positive."""
@@ -190,6 +191,6 @@ def _text(atom: Atom) -> str:
 
 def _typical(atom: Atom) -> int:
     if isinstance(atom, Binding):
-        return atom.high // SPREAD
+        return max(atom.high // SPREAD, atom.low, min(2, atom.high))
     sides: Any = atom[1:]
     return divmod(typical(sides[0]), max(1, typical(sides[1])))[atom.is_remainder]

@@ -95,7 +95,7 @@ class Pattern:
         places = {entry: place for place, entry in enumerate(self._distinct)}
         self._spread = operator.itemgetter(0, *map(places.__getitem__, expected))
         general = tuple(_general_node(*node) for node in _with_numbers(key, expected))
-        self.key = key._replace(nodes=general, constant_inputs=(), sizes=tuple(self.sizes))
+        self.key = key._replace(nodes=general, sizes=tuple(self.sizes))
 
     def match(self, numbers: Numbers) -> list[int] | None:
         """The value of each size, if the graph with these numbers is one that it stands for."""
@@ -148,7 +148,7 @@ class Pattern:
         middle = 3 << max(0, round(sum(near) / len(near) - math.log2(3)))
         while SPREAD * middle < last:
             middle *= 2
-        return 2 if self._is_small else max(2, min(last, middle // SPREAD)), SPREAD * middle
+        return 2 if self._is_small else max(2, min(last, middle // SPREAD // 2)), SPREAD * middle
 
     def _find_counts(self, nodes: Sequence[tuple[Any, ...]]) -> dict[Course, Any]:
         """The sizes, and the numbers of terms in reductions, which a mean has as constants."""

@@ -9,11 +9,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tinygrad.dtype import INT64
 from tinygrad.uop import build
-from tinygrad.uop.node import UOp, by_age
+from tinygrad.uop.node import UOp, by_age, scalar
 from tinygrad.uop.ops import BUFFER, PARAM, SCALAR
 from tinygrad.uop.padding import pad_to_bounds
-from tinygrad.uop.symbol import Binding, Symbol, is_symbolic
+from tinygrad.uop.symbol import Binding, Size, Symbol
+from tinygrad.uop.unpadded import is_padding_costly, sizes_for, unpadded
 
 
 class GraphKey(NamedTuple):
@@ -22,6 +24,7 @@ class GraphKey(NamedTuple):
     donors: tuple[tuple[int, int], ...]  # (output, an input that it may overwrite)
     constant_inputs: tuple[int, ...] = ()  # they will probably be the same at the next run
     sizes: tuple[Binding, ...] = ()  # those that come at launch: see generalize.py
+    unpadded: GraphKey | None = None  # the same work, with extents for its variables
 
     @property
     def inputs(self) -> int:
@@ -73,8 +76,19 @@ def key_of(
     nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
 ) -> tuple[GraphKey, list[UOp]]:
     """Also gives the input nodes. `donors` maps outputs to the nodes that they replace."""
-    if Symbol.in_use and is_symbolic([size for node in nodes for size in node.shape]):
+    if _has_variables(nodes):
         return _padded_key(nodes, outputs, donors)
+    return _fixed_key(nodes, outputs, donors)
+
+
+def _has_variables(nodes: Sequence[UOp]) -> bool:
+    sizes = (size for node in nodes for size in node.shape if type(size) is not int)
+    return Symbol.in_use and any(isinstance(size, Size) and size.is_padded for size in sizes)
+
+
+def _fixed_key(
+    nodes: Sequence[UOp], outputs: Sequence[UOp], donors: Mapping[UOp, UOp]
+) -> tuple[GraphKey, list[UOp]]:
     positions: dict[UOp, int] = {}
     inputs: list[UOp] = []
     entries: list[tuple[Any, ...]] = []
@@ -110,12 +124,21 @@ def _padded_key(
 ) -> tuple[GraphKey, list[UOp]]:
     fixed, results = _padded(nodes, outputs)
     originals = {new: old for old, new in fixed.items() if new.op is BUFFER}
-    pairs = {
-        result: fixed[donors[node]]
-        for node, result in zip(outputs, results, strict=True)
-        if donors.get(node) in fixed
-    }
-    graph_key, inputs = key_of(pending(results), results, pairs)
+
+    def keyed(first: list[UOp], results: list[UOp]) -> tuple[GraphKey, list[UOp]]:
+        olds = (fixed.get(donors.get(node)) for node in outputs)  # type: ignore[arg-type]
+        pairs = {new: old for new, old in zip(results, olds, strict=True) if old}
+        return _fixed_key(pending([*first, *results]), results, pairs)
+
+    if not is_padding_costly(nodes):
+        graph_key, inputs = keyed([], results)
+    else:
+        sizes = sizes_for(nodes)
+        given = {x: fixed[x] for x in nodes if fixed[x].op is BUFFER or x.op is SCALAR}
+        values = [scalar(Symbol({(variable,): 1}), INT64) for variable in sizes]
+        graph_key, inputs = keyed([*values, *given.values()], results)
+        other = keyed(inputs, unpadded(nodes, outputs, given))[0]
+        graph_key = graph_key._replace(unpadded=other._replace(sizes=tuple(sizes.values())))
     return graph_key, [originals.get(node, node) for node in inputs]
 
 
@@ -127,6 +150,6 @@ def _padded(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[dict[UOp, UOp
 
 def origins_in(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[Any, ...]:
     """The `Origin`, or None, at each position of their structure. Ask before they are realized."""
-    if Symbol.in_use and is_symbolic([size for node in nodes for size in node.shape]):
-        nodes = pending(_padded(nodes, outputs)[1])
+    if _has_variables(nodes):
+        nodes = () if is_padding_costly(nodes) else pending(_padded(nodes, outputs)[1])
     return tuple([getattr(node, "origin", None) for node in nodes])

@@ -9,7 +9,7 @@ generators may use unsigned division. Any of the numbers may be an `Extent`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -69,14 +69,22 @@ Atom: TypeAlias = Var | Data | Div | Mod
 class Index:
     """`const` plus a sum of atoms with integer coefficients. Lies within [low, high]."""
 
-    __slots__ = ("_hash", "const", "high", "low", "terms")
+    __slots__ = ("_hash", "const", "high", "is_affine", "leaves", "low", "terms")
 
     def __init__(self, terms: dict[Atom, int] | None = None, const: int = 0) -> None:
         self.terms: dict[Atom, int] = terms or {}
-        self.const = self.low = self.high = const
+        self.leaves: dict[Leaf, None] = {}  # the variables and data that it depends on, in order
+        self.const = low = high = const
+        self.is_affine = True
         for atom, factor in self.terms.items():
-            self.low += factor * (atom.low if factor >= 0 else atom.high)
-            self.high += factor * (atom.high if factor >= 0 else atom.low)
+            ends = (atom.low, atom.high) if factor >= 0 else (atom.high, atom.low)
+            low, high = low + factor * ends[0], high + factor * ends[1]
+            if type(atom) is Var:
+                self.leaves[atom] = None
+            else:
+                self.leaves |= {atom: None} if isinstance(atom, Data | Var) else atom.value.leaves
+                self.is_affine = False
+        self.low, self.high = low, high
         self._hash = hash((frozenset(self.terms.items()), const))
 
     @staticmethod
@@ -163,24 +171,16 @@ class Index:
             return atom if factor == 1 else None
         return None
 
-    @property
-    def is_affine(self) -> bool:
-        return all(isinstance(atom, Var) for atom in self.terms)
-
-    def sums(self) -> Iterator[Index]:
+    def sums(self) -> list[Index]:
         """This sum and each numerator inside it."""
-        stack = [self]
-        while stack:
-            yield (index := stack.pop())
-            stack += [atom.value for atom in index.terms if isinstance(atom, Div | Mod)]
-
-    def leaves(self) -> dict[Leaf, None]:
-        """The variables and data that the value depends on, as an ordered set."""
-        return {a: None for s in self.sums() for a in s.terms if isinstance(a, Var | Data)}
+        found = [self]
+        for index in () if self.is_affine else found:  # it grows on the way
+            found += [atom.value for atom in index.terms if isinstance(atom, Div | Mod)]
+        return found
 
     def stride(self, leaf: Leaf) -> int | None:
         """The change per step of `leaf`, or None if that is not constant."""
-        if any(leaf in inner.terms for inner in self.sums() if inner is not self):
+        if not self.is_affine and any(leaf in inner.terms for inner in self.sums()[1:]):
             return None
         return self.terms.get(leaf, 0)
 
@@ -188,7 +188,7 @@ class Index:
         """Replace leaves, and simplify again."""
         parts = []
         for atom in self.terms:
-            if isinstance(atom, Div | Mod):
+            if type(atom) is Div or type(atom) is Mod:
                 inner = atom.value.substitute(values)
                 parts.append(inner // atom.divisor if type(atom) is Div else inner % atom.divisor)
             else:
@@ -232,7 +232,7 @@ def dot(indices: Iterable[Index], factors: Iterable[int], const: int = 0) -> Ind
         for atom, own in index.terms.items():
             terms[atom] = terms.get(atom, 0) + own * factor
     result = Index({atom: factor for atom, factor in terms.items() if factor != 0}, const)
-    return _recombine(result) if len(result.terms) > 1 else result
+    return result if result.is_affine else _recombine(result)
 
 
 def _recombine(index: Index) -> Index:

@@ -56,7 +56,7 @@ class Op(IntEnum):
     PERMUTE = auto()  # order
     FLIP = auto()  # axes
     SLICE = auto()  # (start, step) per axis; a start of None is the next extra operand
-    PAD = auto()  # (the same, bits of the fill): the inverse of SLICE
+    PAD = auto()  # (the same, bits of the fill or None): the inverse of SLICE
     WINDOW = auto()  # (stride, dilation, padding) per axis: (..., *in) -> (..., *out, *kernel)
     TAPS = auto()  # as WINDOW: (..., *out, *kernel) -> (..., *in, *taps), which sums to FOLD
 

@@ -75,7 +75,7 @@ class Symbol:
             for atom in atoms:
                 ends = [a * b for a in (min(ends), max(ends)) for b in _atom_bounds(atom)]
             self.low, self.high = self.low + min(ends), self.high + max(ends)
-        self.value = value_of(self, {})
+        self.value = _evaluated(self, {})
 
     def __add__(self, other: Any) -> Any:
         if not _is_whole(other):
@@ -248,7 +248,10 @@ def value_of(x: Symbol | int, rebinding: Rebinding) -> int:
     """The value with some bindings swapped for others. It notes no condition."""
     if not isinstance(x, Symbol):
         return x
+    return _evaluated(x, rebinding) if rebinding else x.value
 
+
+def _evaluated(x: Symbol, rebinding: Rebinding) -> int:
     def value(atom: Atom) -> int:
         if isinstance(atom, Binding):
             return rebinding.get(atom, atom).value

@@ -96,7 +96,7 @@ def _slots_in(roots: Iterable[Expr]) -> set[Slot]:
 
 def _integer_ranges(kernel: Kernel) -> dict[Slot, Range]:
     """Raises unless it can prove that every value that the kernel trusts is then in range."""
-    leaves = (leaf for index in kernel.indices for leaf in index.leaves())
+    leaves = (leaf for index in kernel.indices for leaf in index.leaves)
     places = [leaf for leaf in leaves if isinstance(leaf, Data)]
     wanted = [(cast(Expr, place.source), place.high) for place in places]
     trusted = [(cast(Expr, place.source), place.high) for place in places if not _is_checked(place)]

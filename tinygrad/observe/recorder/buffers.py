@@ -32,7 +32,7 @@ def type_name(dtype: Any, shape: Sequence[int]) -> str:
 
 def take_stock(ledger: Ledger) -> None:
     """Enter what exists already. Nothing keeps a list of buffers, but the collector knows them."""
-    labels = {id(program._kept): prepared.KEPT_USE for program in prepared._keepers}
+    labels = {id(kept.buffer): prepared.KEPT_USE for kept in prepared._keepers}
     found: list[Any] = []
     for thing in gc.get_referrers(UOp, HostBuffer, GpuBuffer):  # an instance refers to its class
         if (kind := type(thing)) is UOp and getattr(thing, "buffer", None) is not None:

@@ -180,7 +180,7 @@ def _plan_transposed(kernel: Kernel, lanes: int, to_beat: float) -> LoopPlan | N
 
 def is_transposed(slot: Slot, index: Index, down: Var, across: Var) -> bool:
     """Whether an access is contiguous along `down` alone, and can go through scratch memory."""
-    is_plain = slot.dtype is not BOOL and all(isinstance(leaf, Var) for leaf in index.leaves())
+    is_plain = slot.dtype is not BOOL and all(isinstance(leaf, Var) for leaf in index.leaves)
     return is_plain and index.stride(down) == 1 and index.stride(across) not in (0, 1)
 
 
