@@ -8,15 +8,31 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from extra.bench import cost, options, speed
-from extra.bench.engines import CL, CL_NAIVE, CPU, CPU_ENGINES, CUDA, JAX, NUMPY, PEERS, C
+from extra.bench import cost, options, sizes, speed
+from extra.bench.engines import (
+    CL,
+    CL_NAIVE,
+    CPU,
+    CPU_ENGINES,
+    CPU_STEADY,
+    CUDA,
+    JAX,
+    NUMPY,
+    PEERS,
+    TORCH,
+    C,
+)
 from extra.bench.limits import Limits
+from extra.bench.memory import Footprint
 from extra.bench.report import Report
 from extra.bench.rows.base import Goal
+from extra.bench.rows.catalogue import SIZE_ROWS
 from extra.bench.rows.conv import Conv
 from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS
 from extra.bench.rows.gpu import GpuMatmul
 from extra.bench.rows.matmul import Matmul
+from extra.bench.rows.unsteady import AtLaunch
+from extra.bench.rows.workloads import Policy
 from extra.bench.worker import Worker
 from tinygrad import Context
 
@@ -129,3 +145,44 @@ def test_decoding_is_chosen_by_name_and_its_memory_is_judged_against_the_weights
     report.decode_memory("lean", 1_599_000_000, 10**9)
     report.decode_memory("heavy", 1_601_000_000, 10**9)
     assert [line.split(":")[0] for line in report.missed] == ["heavy"]
+
+
+def test_the_rows_about_sizes_are_one_group_and_its_runs_can_be_shortened():
+    chosen = options.parse(["sizes", "--run-steps", "7", "--engines", "CPU"])
+    assert [row.steps for row in chosen.speed_rows[:4]] == [7] * 4
+    assert chosen.speed_rows[4:] == list(SIZE_ROWS[4:])
+    assert chosen.size_rows == list(sizes.NAMES)
+
+
+@pytest.mark.slow
+def test_a_whole_run_is_the_same_work_for_us_and_for_pytorch():
+    row = Policy(3)
+    inputs = row.make_inputs()
+    with Context(DEV="NUMPY"):
+        ours, theirs = (row.prepare(engine, inputs).run() for engine in (CPU, TORCH))
+    assert len(ours) == 3 and speed.relative_error(ours, theirs) <= row.tolerance
+
+
+@pytest.mark.slow
+def test_a_kernel_row_fails_unless_its_sizes_come_at_launch():
+    changing, constant = (AtLaunch(Matmul(20, 5, 7), names) for names in (("m",), ()))
+    with Worker(CPU) as worker:
+        a, b = (inputs := changing.make_inputs())[-1]
+        for engine in (CPU, CPU_STEADY):
+            answer = worker.call(speed._prepare, changing, engine, inputs)
+            np.testing.assert_allclose(answer, a @ b, atol=1e-5)
+        with pytest.raises(RuntimeError, match="did not come at launch"):
+            worker.call(speed._prepare, constant, CPU, constant.make_inputs())
+
+
+def test_a_compile_for_a_new_size_and_a_cache_that_keeps_growing_are_missed():
+    report, flat, losses = Report(Limits("cpu", 1, 1)), Footprint(100, 100, 100), np.ones(3)
+    level = sizes.Usage(flat, flat, 0, losses)
+    report.new_sizes("quick", [(1.2, 1.0)], compiles=0)
+    report.new_sizes("compiled", [(1.2, 1.0)], compiles=1)
+    report.new_sizes("slow", [(1.4, 1.0)], compiles=0)
+    report.many_sizes("level", level, level)
+    report.many_sizes("growing", sizes.Usage(flat, Footprint(100, 200, 200), 9, losses), level)
+    report.many_sizes("wrong", sizes.Usage(flat, flat, 0, 2 * losses), level)
+    assert [line.split(":")[0] for line in report.missed] == ["compiled", "slow", "growing"]
+    assert report.unsound == ["wrong"]

@@ -10,6 +10,7 @@
     speed      times a row on each engine in turn, and checks that their answers agree
     memory     peak and growth of resident memory while training
     cost       how time and memory grow with size
+    sizes      what a new size costs, and what 10,000 of them leave behind
     viz        what recording for the viewer costs
     limits     the machine's FMA peak and memory bandwidth
     report     what a run prints

@@ -3,8 +3,20 @@
 import sys
 from contextlib import ExitStack
 
-from extra.bench import cost, drivers, export, limits, memory, options, quick, scaling, speed, viz
-from extra.bench.engines import CPU, GPU_ENGINES, Engine
+from extra.bench import (
+    cost,
+    drivers,
+    export,
+    limits,
+    memory,
+    options,
+    quick,
+    scaling,
+    sizes,
+    speed,
+    viz,
+)
+from extra.bench.engines import CPU, GPU_ENGINES, TORCH, Engine
 from extra.bench.report import Report
 from extra.bench.results import Results
 from extra.bench.rows import scalars
@@ -26,6 +38,12 @@ def measure_costs(chosen: options.Options, engine: Engine, report: Report) -> No
     if chosen.counts_compiles:
         with report.section(f"{scalars.NAME} on {engine.name}") as name, Worker(engine) as worker:
             report.compiles(name, worker.call(scalars.count_all))
+    for label in chosen.size_rows:
+        with report.section(f"{label} on {engine.name}") as name:
+            if label in sizes.NEW_SIZE_ROWS:
+                report.new_sizes(name, *sizes.new_sizes(*sizes.NEW_SIZE_ROWS[label], engine))
+            else:
+                report.many_sizes(name, sizes.usage(engine), sizes.usage(TORCH))
     for label in chosen.viz_rows:
         with report.section(f"{label} on {engine.name}") as name:
             if step := viz.STEP_ROWS.get(label):
@@ -50,7 +68,9 @@ def measure_ranks(chosen: options.Options, report: Report) -> None:
 
 def has_every_peer(row: Row, engines: list[Engine]) -> bool:
     """A ratio to only some of the peers would flatter us, so it is not saved."""
-    peers = [engine for engine in row.default_engines if engine.library != "tinygrad"]
+    peers = [
+        engine for engine in row.default_engines if engine.library != "tinygrad" or engine.steady
+    ]
     return all(engine in engines for engine in [CPU, *filter(row.runs_on, peers)])
 
 
@@ -96,7 +116,10 @@ def measure_memory(chosen: options.Options, report: Report, results: Results | N
 def run_only_ours(chosen: options.Options, saved: Results) -> int:
     rows = [row for row in chosen.speed_rows if chosen.engines_for(row)]
     if not rows:
-        sys.exit("--quick and --debug need a row that is timed, on the chosen engine")
+        sys.exit("--quick, --debug and --profile need a row that is timed, on the chosen engine")
+    if chosen.profile:
+        quick.profile(rows, chosen.engines_for(rows[0])[0], chosen.profile)
+        return 0
     with Worker(chosen.engines_for(rows[0])[0]) as worker:
         if chosen.debug is not None:
             quick.show_kernels(rows, worker, chosen.debug)
@@ -119,7 +142,7 @@ def main() -> int:
     except (ValueError, OSError) as error:
         sys.exit(str(error))
     level_the_field(chosen.threads)
-    if chosen.quick or chosen.debug is not None:
+    if chosen.quick or chosen.debug is not None or chosen.profile:
         return run_only_ours(chosen, saved)
 
     report = Report(limits.measure(chosen.threads))

@@ -12,6 +12,7 @@ class Engine:
     compiled: bool = False  # PyTorch only
     naive: bool = False  # ours only: one thread for each output of a matrix product
     beam: int = 0  # ours only: the width of the search for plans
+    steady: bool = False  # ours only: under TinyJit, and compiled for the sizes at hand
 
     @property
     def is_installed(self) -> bool:
@@ -26,6 +27,7 @@ TORCH_COMPILE = Engine("torch.compile", "torch", compiled=True)
 JAX = Engine("jax", "jax")
 ONNX = Engine("onnxruntime", "onnxruntime")
 CPU_BEAM = Engine("CPU.beam", "tinygrad", device="CPU", beam=2)
+CPU_STEADY = Engine("CPU.steady", "tinygrad", device="CPU", steady=True)
 
 CL = Engine("CL", "tinygrad", device="CL")
 CL_NAIVE = Engine("CL.naive", "tinygrad", device="CL", naive=True)
@@ -38,4 +40,4 @@ TORCH_CUDA = Engine("torch.cuda", "torch", device="cuda")
 PEERS = (NUMPY, TORCH, TORCH_COMPILE, JAX)
 CPU_ENGINES = (CPU, C, *PEERS)
 GPU_ENGINES = (CL, CL_NAIVE, CL_BEAM, VULKAN, VULKAN_NAIVE, CUDA, TORCH_CUDA)
-ENGINES = (*CPU_ENGINES, ONNX, CPU_BEAM, *GPU_ENGINES)
+ENGINES = (*CPU_ENGINES, ONNX, CPU_BEAM, CPU_STEADY, *GPU_ENGINES)

@@ -44,10 +44,10 @@ def _train(row: TrainingRow, engine: Engine, inputs: TrainingInputs, steps: int)
     step = row.make_step(engine, inputs)
     for _ in range(EARLY_STEP):
         step()
-    early = _status_bytes("VmRSS")
+    early = status_bytes("VmRSS")
     for _ in range(EARLY_STEP, steps):
         step()
-    return Footprint(early, _status_bytes("VmRSS"), _status_bytes("VmHWM"))
+    return Footprint(early, status_bytes("VmRSS"), status_bytes("VmHWM"))
 
 
 def peaks(row: TrainingRow, engines: list[Engine]) -> dict[Engine, int]:
@@ -63,7 +63,7 @@ def _peak(row: TrainingRow, engine: Engine, inputs: TrainingInputs) -> int:
     step = row.make_step(engine, inputs)
     for _ in range(PEAK_STEPS):
         step()
-    return _status_bytes("VmHWM")
+    return status_bytes("VmHWM")
 
 
 def decoding(row: Decode, engine: Engine) -> tuple[int, int]:
@@ -77,9 +77,9 @@ def _decode(row: Decode) -> tuple[int, int]:
 
     model, generate = load_ours(row.dtype)
     generate(DECODED_TOKENS)
-    return _status_bytes("VmHWM"), sum(weight.nbytes() for weight in nn.state.get_parameters(model))
+    return status_bytes("VmHWM"), sum(weight.nbytes() for weight in nn.state.get_parameters(model))
 
 
-def _status_bytes(name: str) -> int:
+def status_bytes(name: str) -> int:
     fields = dict(line.split(":", 1) for line in STATUS.read_text().splitlines())
     return 1024 * int(fields[name].removesuffix("kB"))

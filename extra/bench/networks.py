@@ -52,7 +52,7 @@ class Transformer:
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, vocabulary)
 
     def __call__(self, tokens: Tensor) -> Tensor:
-        x = self.characters(tokens) + self.positions.weight
+        x = self.characters(tokens) + self.positions.weight[: tokens.shape[1]]
         for block in self.blocks:
             x = block(x)
         return self.head(self.norm(x))

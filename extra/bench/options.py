@@ -5,22 +5,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from extra.bench import cost, scaling, store, viz
+from extra.bench import cost, scaling, sizes, store, viz
 from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, C, Engine
 from extra.bench.memory import EARLY_STEP, LATE_STEP
 from extra.bench.rows import scalars
 from extra.bench.rows.base import Row
-from extra.bench.rows.catalogue import DECODE_ROWS, EXAMPLE_ROWS, SPEED_ROWS, TRAINING_ROWS
+from extra.bench.rows.catalogue import (
+    DECODE_ROWS,
+    EXAMPLE_ROWS,
+    SPEED_ROWS,
+    TRAINING_ROWS,
+    WHOLE_RUNS,
+)
 from extra.bench.rows.conv import Conv
 from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS, Attention, Scaling
 from extra.bench.rows.decode import Decode
 from extra.bench.rows.matmul import Matmul
 from extra.bench.rows.training import TrainingRow
+from extra.bench.rows.workloads import Workload
 from extra.bench.worker import usable_cpus
 
 # The groups of the table of results, which the name "table" chooses all at once.
 TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
-GROUPS = (*TABLE_GROUPS, "memory", "cost", "viz", "scaling", "gpu", "beam")
+GROUPS = (*TABLE_GROUPS, "sizes", "memory", "cost", "viz", "scaling", "gpu", "beam")
 PEAK_ROWS = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
 
 
@@ -33,6 +40,7 @@ class Options:
     scaling_rows: list[Scaling]
     attention_rows: list[Attention]
     counts_compiles: bool
+    size_rows: list[str]  # those of the group "sizes" that are not speed rows
     viz_rows: list[str]
     rank_rows: list[str]  # of the group "scaling"
     named_engines: list[Engine] | None
@@ -43,6 +51,7 @@ class Options:
     results: Path
     quick: bool
     debug: int | None
+    profile: Path | None
     export: Path | None
 
     def engines_for(self, row: Row) -> list[Engine]:
@@ -51,7 +60,7 @@ class Options:
     @property
     def is_empty(self) -> bool:
         of_memory = self.peak_rows or self.memory_rows or self.decode_memory_rows
-        of_cost = self.scaling_rows or self.attention_rows or self.counts_compiles
+        of_cost = self.scaling_rows or self.attention_rows or self.counts_compiles or self.size_rows
         return not (self.speed_rows or of_memory or of_cost or self.viz_rows or self.rank_rows)
 
     @property
@@ -75,7 +84,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
     decode_memory_rows = {f"decode memory {row.dtype}": row for row in DECODE_ROWS}
     names = [row.name for row in SPEED_ROWS] + [*PEAK_ROWS, *memory_rows, *decode_memory_rows]
     names += [row.name for row in SCALING_ROWS] + [row.name for row in ATTENTION_ROWS]
-    names += [scalars.NAME, *viz.NAMES, *scaling.ROWS]
+    names += [scalars.NAME, *sizes.NAMES, *viz.NAMES, *scaling.ROWS]
     parser = _parser(names)
     args = parser.parse_args(arguments)
 
@@ -86,12 +95,14 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         parser.error(f"--threads must be from 1 to {len(usable_cpus())}")
     if (args.rounds is not None and args.rounds < 1) or args.steps <= EARLY_STEP:
         parser.error(f"--rounds must be at least 1, and --steps above {EARLY_STEP}")
+    if args.run_steps is not None and args.run_steps < 1:
+        parser.error("--run-steps must be at least 1")
     if args.size < cost.MIN_SIZE:
         parser.error(f"--size must be at least {cost.MIN_SIZE}")
 
-    is_only_ours = args.quick or args.debug is not None
+    is_only_ours = args.quick or args.debug is not None or args.profile
     if is_only_ours and [engine.library for engine in args.engines or [CPU]] != ["tinygrad"]:
-        parser.error("--quick and --debug run one engine, which must be ours")
+        parser.error("--quick, --debug and --profile run one engine, which must be ours")
     starts = tuple(args.rows)
     if not starts and not args.shaped:
         starts = ("table",) if is_only_ours or args.export else tuple(set(GROUPS) - {"beam"})
@@ -101,14 +112,20 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         is_named = is_in_table or group in starts or name.startswith(starts)
         return is_named and (not args.parts or any(part in name for part in args.parts))
 
+    def shortened(row: Row) -> Row:
+        if args.run_steps and isinstance(row, Workload) and row in WHOLE_RUNS:
+            return replace(row, steps=args.run_steps)
+        return row
+
     chosen = Options(
-        [row for row in SPEED_ROWS if wants(row.name, row.group)] + args.shaped,
+        [shortened(row) for row in SPEED_ROWS if wants(row.name, row.group)] + args.shaped,
         {name: row for name, row in PEAK_ROWS.items() if wants(name, "peak")},
         {name: row for name, row in memory_rows.items() if wants(name, "memory")},
         {name: row for name, row in decode_memory_rows.items() if wants(name, "memory")},
         [row for row in SCALING_ROWS if wants(row.name, "cost")],
         [row for row in ATTENTION_ROWS if wants(row.name, "cost")],
         wants(scalars.NAME, "cost"),
+        [name for name in sizes.NAMES if wants(name, "sizes")],
         [name for name in viz.NAMES if wants(name, "viz")],
         [name for name in scaling.ROWS if wants(name, "scaling")],
         args.engines or ([CPU] if is_only_ours else None),
@@ -119,6 +136,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         args.results or store.folder() / "results.json",
         args.quick,
         args.debug,
+        args.profile,
         args.export,
     )
     if chosen.is_empty:
@@ -150,6 +168,7 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     modes = parser.add_mutually_exclusive_group().add_argument
     modes("--quick", action="store_true", help="time only us, against the peers' saved times")
     modes("--debug", type=int, metavar="LEVEL", help="run ours once under DEBUG=LEVEL, such as 2")
+    modes("--profile", type=Path, metavar="FILE", help="run ours under cProfile, and save that")
     export = "write the saved results' table and chart; for scaling, measure and write its tables"
     modes("--export", type=Path, metavar="FOLDER", help=export)
     add("--results", type=Path, metavar="FILE", help="the JSON file (default: in the user's cache)")
@@ -164,6 +183,7 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     add("--threads", type=int, default=len(usable_cpus()), help="default: %(default)s")
     add("--rounds", type=int, help="turns for each engine (default: 9, fewer for long rows)")
     add("--steps", type=int, default=LATE_STEP, help="in memory rows (default: %(default)s)")
+    add("--run-steps", type=int, metavar="N", help="in whole runs (default: 10 s of PyTorch)")
     add("--size", type=int, default=cost.SIZE, help="in cost rows (default: %(default)s elements)")
     parser.set_defaults(shaped=[])
     return parser

@@ -1,16 +1,19 @@
-"""Loops for working on the compiler, which run only our engine: its times, or its kernels."""
+"""Loops for working on the compiler, which run only our engine: times, kernels, a profile."""
 
+import pstats
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from extra.bench import speed
-from extra.bench.engines import CPU
+from extra.bench.engines import CPU, Engine
 from extra.bench.report import duration, failed, share_of_limit
 from extra.bench.results import MEAN_GOALS, Figure, Results, mean_ratio
 from extra.bench.rows.base import Row
 from extra.bench.worker import Worker
 
 ROUNDS = 3
+PROFILED_SECONDS, PROFILED_LINES = 2, 40
 WARNING = "QUICK: the peers' times are from an earlier run, so these are not figures to report"
 
 
@@ -55,6 +58,16 @@ def _fault(timing: speed.Timing, worker: Worker, saved: Results) -> str | None:
         if not distance <= timing.row.tolerance:  # also for NaN
             return f"DISAGREES with the saved answer: error {distance:.1e}"
     return None
+
+
+def profile(rows: Sequence[Row], engine: Engine, path: Path) -> None:
+    """Each row starts in a new process with an empty kernel cache. The file keeps the last."""
+    for row in rows:
+        print(f"\n{row.name}", flush=True)
+        with Worker(engine, empty_cache=True) as worker:
+            worker.call(speed._prepare, row, engine, row.make_inputs())
+            worker.call(speed.run_with_profile, path, 0 if row.is_cold else PROFILED_SECONDS)
+        pstats.Stats(str(path)).sort_stats("cumulative").print_stats(PROFILED_LINES)
 
 
 def show_kernels(rows: Sequence[Row], worker: Worker, level: int) -> None:

@@ -4,13 +4,14 @@ import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from extra.bench import cost, scaling, viz
+from extra.bench import cost, scaling, sizes, viz
 from extra.bench.drivers import Driver
 from extra.bench.engines import CPU, TORCH, Engine
 from extra.bench.limits import Limits
 from extra.bench.memory import ALLOWANCE, EARLY_STEP, FLAT_SHARE, WEIGHTS_SHARE, Footprint
 from extra.bench.results import MEAN_GOALS, THE_LIMIT, Figure, mean_ratio
-from extra.bench.speed import Timing
+from extra.bench.rows.workloads import Workload
+from extra.bench.speed import Timing, relative_error
 
 MIB = 1 << 20
 SOFTWARE = "software driver on a CPU"
@@ -90,6 +91,10 @@ class Report:
                 verdicts.append((goal.engine, rival.name, seconds[rival], ratio, goal.ratio))
         if row.share_goal and limit and CPU in seconds:
             verdicts.append((CPU, THE_LIMIT, limit, limit / seconds[CPU], row.share_goal))
+
+        if row.most_seconds and CPU in seconds:
+            claim = f"CPU takes {duration(seconds[CPU])}; goal at most {row.most_seconds} s"
+            self._goal(name, claim, seconds[CPU] <= row.most_seconds)
 
         figures = []
         for engine, rival_name, theirs, ratio, wanted in verdicts:
@@ -172,6 +177,25 @@ class Report:
             print(f"  {use}: {counts[use]}")
         total = sum(counts.values())
         self._goal(name, f"{total} compiles over {len(counts)} uses; goal 0", total == 0)
+
+    def new_sizes(self, name: str, turns: list[tuple[float, float]], compiles: int) -> None:
+        new, repeated = (statistics.median(side) for side in zip(*turns, strict=True))
+        ratio = statistics.median(first / later for first, later in turns)
+        print(f"  a step takes {duration(new)} at a new size, and {duration(repeated)} after that")
+        self._goal(name, f"{compiles} compiles for {len(turns)} new sizes; goal 0", compiles == 0)
+        claim = f"{ratio:.2f}x the time of a repeated size; goal at most {sizes.MAX_SLOWDOWN}x"
+        self._goal(name, claim, ratio <= sizes.MAX_SLOWDOWN)
+
+    def many_sizes(self, name: str, ours: sizes.Usage, theirs: sizes.Usage) -> None:
+        if not (error := relative_error(ours.losses, theirs.losses)) <= Workload.tolerance:
+            print(f"  DISAGREES: error {error:.1e}, over {Workload.tolerance:.0e}")
+            self.unsound.append(name)
+            return
+        print(f"  {ours.compiles} compiles")
+        for what, use in (("memory", ours.memory), ("the disk cache", ours.disk)):
+            claim = f"{what} is {use.early / MIB:.1f} MiB halfway and {use.late / MIB:.1f} at last"
+            self._goal(name, f"{claim}; goal at most {FLAT_SHARE:.0%} more", use.is_flat)
+        self.peak(name, {CPU: ours.memory.peak, TORCH: theirs.memory.peak})
 
     def recording(self, name: str, turns: list[tuple[float, float]]) -> None:
         plain, recorded = (statistics.median(side) for side in zip(*turns, strict=True))

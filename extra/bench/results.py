@@ -16,7 +16,7 @@ from extra.bench import store
 from extra.bench.limits import Limits
 from extra.bench.rows.base import Array
 
-MEAN_GOALS = {"kernels": 1.15, "train": 1.5}  # for the geometric mean of a group's ratios
+MEAN_GOALS = {"kernels": 1.15, "train": 1.5, "whole runs": 1.2}  # for geometric means of ratios
 THE_LIMIT = "the limit"  # as a rival
 
 

@@ -4,11 +4,13 @@ Engines take short turns over several rounds, so that a slow spell of the machin
 During a turn the other engines' processes are stopped, since idle thread pools spin.
 """
 
+import cProfile
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -168,6 +170,15 @@ def run_with_debug(level: int) -> None:
 
     with Context(DEBUG=level):
         _run_once()
+
+
+def run_with_profile(path: Path, seconds: float) -> None:
+    deadline = time.perf_counter() + seconds
+    with cProfile.Profile() as profile:
+        _run_once()
+        while time.perf_counter() < deadline:
+            _run_once()
+    profile.dump_stats(path)
 
 
 def time_calls(run: Callable[[], object]) -> float:

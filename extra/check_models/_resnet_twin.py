@@ -7,15 +7,15 @@ from typing import Any
 import torch.nn.functional as F
 
 
-def twin_logits(weights: dict[str, Any], pixels: Any) -> Any:
-    """The logits that a checkpoint with timm's names gives in evaluation mode."""
+def twin_logits(weights: dict[str, Any], pixels: Any, training: bool = False) -> Any:
+    """The logits that a checkpoint with timm's names gives."""
 
     def conv_norm(x: Any, conv: str, norm: str, stride: int) -> Any:
         kernel = weights[f"{conv}.weight"]
         size, groups = kernel.shape[-1], x.shape[1] // kernel.shape[1]
         x = F.conv2d(x, kernel, stride=stride, padding=size // 2, groups=groups)
         parts = ("running_mean", "running_var", "weight", "bias")
-        return F.batch_norm(x, *(weights[f"{norm}.{part}"] for part in parts))
+        return F.batch_norm(x, *(weights[f"{norm}.{part}"] for part in parts), training)
 
     def block(x: Any, name: str, stride: int) -> Any:
         strides = [1, stride, 1] if f"{name}.conv3.weight" in weights else [stride, 1]

@@ -63,6 +63,7 @@ class Row(ABC):
     goals: ClassVar[tuple[Goal, ...]]
     tolerance: ClassVar[float]  # the largest error allowed, as a share of the largest value
     share_goal: ClassVar[float | None] = None  # the share of the machine's limit for CPU to reach
+    most_seconds: ClassVar[float | None] = None  # for CPU, where no rival does the same work
     rounds: ClassVar[int] = 9  # unless the command line says otherwise
     # If so, a turn is one run in a new process with empty caches, and that run returns the answer.
     is_cold: ClassVar[bool] = False
@@ -80,7 +81,9 @@ class Row(ABC):
         """Called in the engine's process. Compile here, so that `run` does not."""
 
     def runs_on(self, engine: Engine) -> bool:
-        return engine.library in self.libraries and not (engine.naive or engine.beam)
+        return engine.library in self.libraries and not (
+            engine.naive or engine.beam or engine.steady
+        )
 
     def flops_and_bytes(self) -> tuple[int, int] | None:
         """The work's arithmetic and its least memory traffic, where they are known."""

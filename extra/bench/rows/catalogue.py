@@ -6,7 +6,14 @@ from extra.bench.rows.beam import Beam
 from extra.bench.rows.conv import Conv, DepthwiseConv
 from extra.bench.rows.decode import Decode
 from extra.bench.rows.examples import TrainCNN, TrainGPT
+from extra.bench.rows.first_steps import (
+    FirstOfAdamW,
+    FirstOfDeepMLP,
+    FirstOfResNet,
+    FirstOfTransformer,
+)
 from extra.bench.rows.gpu import GpuMatmul, HalfMatmul
+from extra.bench.rows.images import Crop, Suppression
 from extra.bench.rows.kernel import KernelRow
 from extra.bench.rows.language import DecodeAtBandwidth, Prefill
 from extra.bench.rows.layers import CausalAttention, Embedding, LayerNormGelu, Softmax
@@ -15,6 +22,8 @@ from extra.bench.rows.models import MiniLM, ResNet18
 from extra.bench.rows.networks import TrainConvNet, TrainMLP, TrainTransformer
 from extra.bench.rows.overheads import FirstStep, Import, Replay, WithoutJit
 from extra.bench.rows.training import TrainingRow
+from extra.bench.rows.unsteady import AtLaunch, EmbeddingGradient, Map, TinyUnjitted, Unjitted
+from extra.bench.rows.workloads import FineTuning, GraphNetwork, Policy, Transformer
 
 KERNEL_ROWS: tuple[KernelRow, ...] = (
     Matmul(256, 256, 256),
@@ -107,6 +116,31 @@ BEAM_ROWS = (
     Beam(Sum(1009, 3001, axis=0)),
 )
 
+WHOLE_RUNS = (Transformer(200), GraphNetwork(400), FineTuning(12), Policy(8000))
+SIZE_ROWS: tuple[Row, ...] = (
+    *WHOLE_RUNS,
+    AtLaunch(Matmul(1000, 512, 512), ("m",)),
+    AtLaunch(Matmul(500, 1000, 777), ("m", "k", "n")),
+    AtLaunch(TransposedMatmul(384, 2003, 512, left=True), ("k",)),
+    AtLaunch(BatchedMatmul(97, 64, 101, batch=37), ("batch", "m", "n")),
+    AtLaunch(Conv(7, 64, 53, 59, 64), ("batch", "height", "width")),
+    AtLaunch(Softmax(4096, 331), ("rows", "columns")),
+    AtLaunch(LayerNormGelu(4001, 768), ("rows",)),
+    AtLaunch(Sum(1009, 3001, axis=0), ("rows", "columns")),
+    AtLaunch(Map(1009, 1531), ("rows", "columns")),
+    AtLaunch(CausalAttention(6, 8, 331, 64), ("batch", "length")),
+    AtLaunch(EmbeddingGradient(3001, 8000, 256), ("tokens",)),
+    AtLaunch(Sort(64, 1000), ("rows", "columns")),
+    Crop(),
+    Suppression(),
+    *map(Unjitted, TRAINING_ROWS),
+    TinyUnjitted(TrainMLP(32, (16, 32, 32, 4))),
+    FirstOfResNet(1),
+    FirstOfTransformer(1),
+    FirstOfDeepMLP(1),
+    FirstOfAdamW(),
+)
+
 SPEED_ROWS: tuple[Row, ...] = (
     *KERNEL_ROWS,
     *TRAINING_ROWS,
@@ -119,6 +153,7 @@ SPEED_ROWS: tuple[Row, ...] = (
     *map(WithoutJit, TINY_SHAPES),
     Import(),
     *map(FirstStep, [SMALL_MLP, TrainCNN(), TrainGPT()]),
+    *SIZE_ROWS,
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),
     *BEAM_ROWS,

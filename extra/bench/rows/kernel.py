@@ -1,7 +1,7 @@
 """Rows that are one function of arrays, and how each library best runs such a function."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -48,12 +48,17 @@ def _answer(result: Any, read: Callable[[Any], Array] = np.asarray) -> Array:
     return np.stack(list(map(read, result))) if isinstance(result, tuple) else read(result)
 
 
-def run_on_tinygrad(engine: Engine, function: Function, inputs: list[Array]) -> Prepared:
+def run_on_tinygrad(
+    engine: Engine, function: Function, inputs: list[Array], earlier: Sequence[list[Array]] = ()
+) -> Prepared:
+    """The function is first called with each of the `earlier` inputs."""
     from tinygrad import Device, Tensor, TinyJit
 
     tensors = [Tensor(array).realize() for array in inputs]
     device = Device[Device.DEFAULT]
     jitted = TinyJit(function)
+    for arrays in earlier:
+        _answer(jitted(*(Tensor(array).realize() for array in arrays)), Tensor.numpy)
 
     def run() -> Any:
         result = jitted(*tensors)
@@ -103,4 +108,9 @@ def _on_jax(engine: Engine, function: Function, inputs: list[Array]) -> Prepared
     return Prepared(lambda: jitted(*arrays).block_until_ready(), _answer(first))
 
 
-_PREPARERS = {"tinygrad": run_on_tinygrad, "numpy": _on_numpy, "torch": _on_torch, "jax": _on_jax}
+_PREPARERS: dict[str, Callable[..., Prepared]] = {
+    "tinygrad": run_on_tinygrad,
+    "numpy": _on_numpy,
+    "torch": _on_torch,
+    "jax": _on_jax,
+}

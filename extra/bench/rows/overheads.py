@@ -88,7 +88,7 @@ class FirstStep(Row):
         return self.training.name.replace("train", "first step of", 1)
 
     def make_inputs(self) -> TrainingInputs:
-        _write_our_bytecode()
+        write_our_bytecode()
         return self.training.make_inputs()
 
     def prepare(self, engine: Engine, inputs: TrainingInputs) -> Prepared:
@@ -108,7 +108,7 @@ class Import(Row):
     rounds = 5
 
     def make_inputs(self) -> None:
-        _write_our_bytecode()
+        write_our_bytecode()
 
     def prepare(self, engine: Engine, inputs: None) -> Prepared:
         bare = f"import {engine.library}"
@@ -117,7 +117,7 @@ class Import(Row):
         return Prepared(lambda: _python(bare if engine.library == "torch" else with_op), answer)
 
 
-def _write_our_bytecode() -> None:
+def write_our_bytecode() -> None:
     """As pip did for the peers. A checkout may have none, and would parse its source each time."""
     import tinygrad
 

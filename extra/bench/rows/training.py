@@ -100,7 +100,9 @@ class TrainingRow(Row):
         batches = cycle(jax.device_put([(x, y.astype(np.int32)) for x, y in inputs.batches]))
         return lambda: float(train_step(*next(batches)))
 
-    def our_step(self, inputs: TrainingInputs, spread: Spread = _as_it_is) -> Step:
+    def our_step(
+        self, inputs: TrainingInputs, spread: Spread = _as_it_is, jit: bool = True
+    ) -> Step:
         from tinygrad import Device, Tensor, nn
 
         model = self.model(inputs.sizes)
@@ -112,6 +114,7 @@ class TrainingRow(Row):
             weight_decay=inputs.weight_decay,
         )
         train_step = self.example().make_train_step(model, spread(optimizer))
+        train_step = train_step if jit else train_step.__wrapped__
         batches = cycle([(Tensor(x).realize(), Tensor(y).realize()) for x, y in inputs.batches])
         device = Device[Device.DEFAULT]
 

@@ -40,5 +40,5 @@ class GPT(nn.Module):
         self.head = nn.Linear(width, vocabulary)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x = self.characters(tokens) + self.positions.weight
+        x = self.characters(tokens) + self.positions.weight[: tokens.shape[1]]
         return self.head(self.norm(self.blocks(x)))

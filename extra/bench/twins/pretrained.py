@@ -1,4 +1,4 @@
-"""Pretrained models as PyTorch modules with one result, to be exported to ONNX."""
+"""Pretrained models as PyTorch modules with one result, to export to ONNX or to train."""
 
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
@@ -17,11 +17,21 @@ class ResNet(nn.Module):
         return twin_logits(self.weights, pixels)
 
 
+class TrainedResNet(nn.Module):
+    def __init__(self, weights: dict[str, Tensor]) -> None:
+        super().__init__()
+        trained = {k: nn.Parameter(x) for k, x in weights.items() if k.endswith(("weight", "bias"))}
+        self.weights, self.trained = weights | trained, nn.ParameterList(trained.values())
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return twin_logits(self.weights, pixels, training=True)
+
+
 class Encoder(nn.Module):
-    def __init__(self, checkpoint: str) -> None:
+    def __init__(self, checkpoint: str, attention: str = "eager") -> None:
         super().__init__()
         # The fused attention would be exported with guards against NaN, which cost extra passes.
-        self.model = AutoModel.from_pretrained(checkpoint, attn_implementation="eager")
+        self.model = AutoModel.from_pretrained(checkpoint, attn_implementation=attention)
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         return self.model(ids, mask).last_hidden_state
