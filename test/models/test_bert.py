@@ -1,4 +1,4 @@
-"""BERT against transformers on a tiny random config, and the search example."""
+"""BERT against transformers on a tiny random config, and the examples that use it."""
 
 import io
 import json
@@ -12,7 +12,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from examples import search
+from examples import finetune, search
 from tinygrad import Context, Tensor, dtypes
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.models import from_config, from_pretrained
@@ -243,3 +243,39 @@ def test_search_explains_a_bad_file_in_one_line(saved, tmp_path, content, phrase
         search.main([str(path), "cat", "--model", str(saved[0])])
     [line] = stop.value.code.splitlines()
     assert phrase in line and str(path) in line
+
+
+@pytest.mark.slow
+def test_finetune_learns_labels_from_texts_of_many_lengths(saved, tmp_path, capsys):
+    rng, path = np.random.default_rng(0), tmp_path / "my texts.tsv"
+    kinds = {"colour": WORDS[1:4], "animal": WORDS[4:7]}
+    lines = [
+        f"{label}\t{' '.join(rng.choice(words, rng.geometric(0.4)))}\n"
+        for label, words in list(kinds.items()) * 100
+    ]
+    path.write_text("".join(lines))
+    texts = ["red blue", "dog", "cat bird " * 20]  # the last is longer than the model's limit
+    finetune.main([str(path), *texts, "--model", str(saved[0]), "--lr", "3e-3", "--epochs", "5"])
+    score, *labelled = capsys.readouterr().out.splitlines()
+    assert score == "held-out accuracy: 1.000 (20 of 20)"
+    assert [line.split("\t")[0] for line in labelled] == ["colour", "animal", "animal"]
+
+
+def test_finetune_gives_a_text_the_same_logits_however_far_it_is_padded(saved):
+    model = finetune.Classifier(str(saved[0]), ["a", "b"])
+    alone, padded = model(["red cat"]), model(["red cat", "blue dog runs green bird"])
+    np.testing.assert_allclose(padded.numpy()[:1], alone.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a\tred\n\nno tab\n", "line 3: expected a label, a tab and a text"),
+        ("a\tred\nb\tcat\n", "at least 10 texts"),
+        ("a\tred\n" * 20, "at least 2 labels"),
+    ],
+)
+def test_finetune_refuses_a_file_that_it_cannot_learn_from(tmp_path, text, message):
+    (path := tmp_path / "texts.tsv").write_text(text)
+    with pytest.raises(SystemExit, match=message):
+        finetune.main([str(path)])
