@@ -51,21 +51,21 @@ def _quantized_product(kind: str, rows: int, t: int) -> Tensor:
     return whole(rows, weights.shape[1]) @ weights.T
 
 
-def _attention(queries: int, keys: int, width: int) -> Tensor:
+def attention(queries: int, keys: int, width: int) -> Tensor:
     q, k, v = whole(2, queries, width) / 8, whole(2, keys, width), whole(2, keys, width + 1)
     return q.scaled_dot_product_attention(k, v, whole(queries, keys), is_causal=queries > 1)
 
 
-def _convolution(image: tuple[int, ...], filters: tuple[int, ...], **options: Any) -> Tensor:
+def convolution(image: tuple[int, ...], filters: tuple[int, ...], **options: Any) -> Tensor:
     return whole(*image).conv2d(whole(*filters), whole(filters[0]), **options)
 
 
-def _transposed(rows: int, columns: int) -> list[Tensor]:
+def transposed(rows: int, columns: int) -> list[Tensor]:
     a, b = whole(rows, columns), whole(columns, rows)
     return [a.T + b, (a.T * b).T]
 
 
-def _maths(x: Tensor) -> list[Tensor]:
+def maths(x: Tensor) -> list[Tensor]:
     return [x.exp() + x.sin() + x.tanh() + x.erf() + x.abs().sqrt() + (x * x + 1).log()]
 
 
@@ -80,7 +80,7 @@ EXACT: dict[str, Callable[[int], Any]] = {
     "strided map": lambda t: whole(63 + 2 * t)[::2] + whole(94 + 3 * t)[::3],
     "padded map": lambda t: whole(3, 32 + t).pad((1 + t, 2, 1, 1)) + 1,
     "joined map": lambda t: whole(2, 16 + t).cat(whole(2, 1 + t), dim=1),
-    "transposing map": lambda t: _transposed(64 + t, 79 - t),
+    "transposing map": lambda t: transposed(64 + t, 79 - t),
     "gather": lambda t: whole(16 + t)[places(16 + t, 16 + t)],
     "gather of rows": lambda t: whole(5, 16 + t)[places(5, 7)],
     "row sums": lambda t: whole(5, 64 + t).sum(1),
@@ -105,11 +105,11 @@ EXACT: dict[str, Callable[[int], Any]] = {
     "16-bit B": lambda t: whole(17, 16 + t) @ whole(32 + t, 16 + t, dtype="half").float().T,
     "16-bit rows": lambda t: whole(5, 64 + t, dtype="bfloat16").float() @ whole(64 + t),
     "8-bit tiles": lambda t: whole(17, 16 + t).int() @ whole(16 + t, 16 + t, dtype="int8").int(),
-    "transposed sums": lambda t: _convolution((2, 3, 7, 17 + 2 * t), (32 + t, 3, 3, 3), stride=2),
-    "padded convolution": lambda t: _convolution((1, 3, 6, 8 + t), (17 + t, 3, 3, 3), padding=1),
-    "Winograd": lambda t: _convolution((2, 48 + t, 8, 9 + t), (32 + t, 48 + t, 3, 3), padding=1),
-    "depthwise": lambda t: _convolution((1, 16 + t, 7, 9 + t), (16 + t, 1, 3, 3), groups=16 + t),
-    "strided depthwise": lambda t: _convolution(
+    "transposed sums": lambda t: convolution((2, 3, 7, 17 + 2 * t), (32 + t, 3, 3, 3), stride=2),
+    "padded convolution": lambda t: convolution((1, 3, 6, 8 + t), (17 + t, 3, 3, 3), padding=1),
+    "Winograd": lambda t: convolution((2, 48 + t, 8, 9 + t), (32 + t, 48 + t, 3, 3), padding=1),
+    "depthwise": lambda t: convolution((1, 16 + t, 7, 9 + t), (16 + t, 1, 3, 3), groups=16 + t),
+    "strided depthwise": lambda t: convolution(
         (1, 16 + t, 7, 8 + t), (16 + t, 1, 5, 5), groups=16 + t, stride=2, padding=2
     ),
     "scan of rows": lambda t: whole(3, 32 + t).cumsum(1),
@@ -125,10 +125,10 @@ EXACT: dict[str, Callable[[int], Any]] = {
     "top-k": lambda t: distinct(2, 400 + t).topk(3 + t),
 }
 ROUNDED: dict[str, Callable[[int], Any]] = {
-    "maths": lambda t: _maths(distinct(16 + t)),
+    "maths": lambda t: maths(distinct(16 + t)),
     "softmax": lambda t: whole(3, 32 + t).softmax(),
-    "attention": lambda t: _attention(17 + t, 32 + t, 3 + t),
-    "decoding": lambda t: _attention(1, 64 + t, 16 + t),
+    "attention": lambda t: attention(17 + t, 32 + t, 3 + t),
+    "decoding": lambda t: attention(1, 64 + t, 16 + t),
     "quantised tiles": partial(_quantized_product, "Q8_0", 17),
     **{f"{kind} rows": partial(_quantized_product, kind, 1) for kind in FORMATS},
 }
@@ -139,9 +139,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def _outputs(build: Callable[[int], Any], tail: int) -> list[Tensor]:
+def outputs(build: Callable[..., Any], *sizes: int) -> list[Tensor]:
     with mock.patch("tinygrad.lazy.indices.exchange"):  # so that bad indices reach the kernels
-        result = build(tail)
+        result = build(*sizes)
     return [result] if isinstance(result, Tensor) else list(result)
 
 
@@ -149,7 +149,7 @@ def cases(tail: int) -> list[Case]:
     return [
         Case(
             f"{name}, tail {tail}",
-            partial(_outputs, build, tail),
+            partial(outputs, build, tail),
             name in EXACT,
             **OPTIONS.get(name, {}),
         )

@@ -13,11 +13,11 @@ import random
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,9 +32,12 @@ from tinygrad.codegen.family import Plan
 from tinygrad.codegen.ir import Function, Space
 from tinygrad.compiler.driver import render
 from tinygrad.errors import CompilerError
+from tinygrad.program.sizes import History, Variant
 from tinygrad.schedule import make_schedule
 from tinygrad.schedule.spec import Kernel, Slot
-from tinygrad.uop.graph_key import key_of, pending
+from tinygrad.uop.extent import noting_conditions, stored
+from tinygrad.uop.graph_key import GraphKey, key_of, pending
+from tinygrad.uop.symbol import Binding
 
 PLACEMENTS = 3
 TIMEOUT_SECONDS = 600
@@ -49,6 +52,14 @@ class Case:
         int, ...
     ] = ()  # the inputs that are weights, and so may be packed beforehand
     forces: str = ""  # a flag of TilePlan that the cost model sets only at some sizes
+    history: History | None = None  # shared by cases that are one graph at several sizes
+
+
+class _Launch(NamedTuple):
+    kernel: Kernel
+    number: int  # of its source
+    items: int
+    scratch: list[int]  # the bytes of each array that has become a buffer
 
 
 @dataclass
@@ -73,6 +84,12 @@ class _Job:
         return b"".join([header, *buffers, _words(*table)])
 
 
+def _evaluated(number: Any, sizes: dict[Binding, int]) -> Any:
+    """A text is one of the compiler's expressions in the sizes."""
+    names = {size.name: value for size, value in sizes.items()}
+    return eval(number, names) if isinstance(number, str) else number
+
+
 def _words(*numbers: int) -> bytes:
     return np.array(numbers, np.uint64).tobytes()
 
@@ -93,10 +110,12 @@ class Harness:
         self.toolchain, self.target, self.walk = toolchain, toolchain.target(target), walk
         self.plans: list[tuple[Kernel, Plan]] = []
         self.threads: list[int] = []  # of each launch
+        self.linked: list[tuple[str, dict[Binding, int]]] = []  # the cases that a template served
         self._sources: list[str] = []
+        self._templates: dict[Variant, tuple[list[_Launch], list[str]]] = {}
 
-    def faults(self, cases: Sequence[Case]) -> list[str]:
-        self._sources = []
+    def faults(self, cases: Iterable[Case]) -> list[str]:
+        self._sources, self._templates = [], {}
         with Context(DEV="NUMPY"), tempfile.TemporaryDirectory() as folder:
             jobs = [self._job(case) for case in cases]
             command = self.toolchain.build(self._sources, self.target, Path(folder))
@@ -108,38 +127,78 @@ class Harness:
         if not outputs:
             return job
         graph_key, inputs = key_of(pending(list(outputs)), list(outputs), {})
-        limits = self.target.limits
-        schedule = make_schedule(graph_key.graph(), len(inputs), {}, limits, case.constant_inputs)
+        launches, sizes = self._program(graph_key, case)
+        if sizes:
+            self.linked.append((case.name, sizes))
         places: dict[Slot | int, int] = {
             len(inputs) + j: job.add_buffer(nbytes)
             for j, (_, nbytes) in enumerate(graph_key.results)
         }
 
-        def argument(slot: Slot) -> tuple[int, int]:
+        def value(number: Any) -> Any:
+            return _evaluated(stored(number), sizes)
+
+        def argument(slot: Slot | Binding) -> tuple[int, int]:
+            if isinstance(slot, Binding):
+                return -1, _evaluated(slot.name, sizes)
             if slot.by_value:
-                return -1, inputs[slot.param].arg if slot.param is not None else slot.immediate or 0
+                return -1, value(slot.immediate or 0) if slot.param is None else inputs[
+                    slot.param
+                ].arg
             if (key := slot if slot.param is None else slot.param) not in places:
                 buffer: Any = None if slot.param is None else inputs[slot.param].buffer
                 contents = b"" if buffer is None else buffer.read().tobytes()
-                places[key] = job.add_buffer(len(contents) or slot.nbytes, contents)
+                places[key] = job.add_buffer(len(contents) or value(slot.nbytes), contents)
             return places[key], 0
 
-        for kernel in schedule.preparing + schedule.kernels:
-            function, items, threads = self._emit(kernel, case.forces)
-            args = list(map(argument, kernel.slots))
-            for memory in function.memories:
-                if memory.space is Space.SCRATCH and self.toolchain.fences_scratch:
-                    vars(memory).update(space=Space.ARGUMENT, place=len(args))
-                    args.append((job.add_buffer(memory.size * memory.dtype.itemsize), 0))
-                    threads = 1
-            self.threads.append(threads)
-            job.calls.append((len(self._sources), items, threads, args))
-            function = replace(function, name=f"kernel{len(self._sources)}")
-            self._sources.append(render(function, self.toolchain.language, self.target)[0])
+        for launch in launches:
+            if items := value(launch.items):
+                args = list(map(argument, launch.kernel.arguments))
+                args += [(job.add_buffer(value(nbytes)), 0) for nbytes in launch.scratch]
+                self.threads.append(1 if launch.scratch else min(items, self.target.threads))
+                job.calls.append((launch.number, items, self.threads[-1], args))
         Tensor.realize(*job.wanted)
         return job
 
-    def _emit(self, kernel: Kernel, forces: str) -> tuple[Function, int, int]:
+    def _program(self, key: GraphKey, case: Case) -> tuple[list[_Launch], dict[Binding, int]]:
+        """Chosen as a device chooses: the first template that serves, with its sizes' values."""
+        if case.history:
+            samples, numbers = case.history.samples_of(key)
+            for variant in case.history.candidates(key, samples, numbers):
+                if variant is None:
+                    break
+                if (values := variant.pattern.match(numbers)) is None:
+                    continue
+                if variant not in self._templates:
+                    self._templates[variant] = self._compile(variant.pattern.key, case)
+                launches, conditions = self._templates[variant]
+                sizes = dict(zip(variant.pattern.key.sizes, values, strict=True))
+                if all(_evaluated(condition, sizes) for condition in conditions):
+                    return launches, sizes
+        return self._compile(key, case)[0], {}
+
+    def _compile(self, key: GraphKey, case: Case) -> tuple[list[_Launch], list[str]]:
+        """Also gives the conditions on its sizes."""
+        with noting_conditions() as conditions:
+            limits = self.target.limits
+            schedule = make_schedule(key.graph(), key.inputs, {}, limits, case.constant_inputs)
+            kernels = schedule.preparing + schedule.kernels
+            launches = [self._launch(kernel, case.forces) for kernel in kernels]
+        return launches, list(conditions)
+
+    def _launch(self, kernel: Kernel, forces: str) -> _Launch:
+        (function, items), scratch = self._emit(kernel, forces), list[int]()
+        for memory in function.memories:
+            if memory.space is Space.SCRATCH and self.toolchain.fences_scratch:
+                vars(memory).update(
+                    space=Space.ARGUMENT, place=len(kernel.arguments) + len(scratch)
+                )
+                scratch.append(memory.size * memory.dtype.itemsize)
+        function = replace(function, name=f"kernel{len(self._sources)}")
+        self._sources.append(render(function, self.toolchain.language, self.target)[0])
+        return _Launch(kernel, len(self._sources) - 1, items, scratch)
+
+    def _emit(self, kernel: Kernel, forces: str) -> tuple[Function, int]:
         plan = cpu.default_plan(kernel, self.target)
         if forces and isinstance(plan, TilePlan):
             costed = sorted(_candidates(kernel, self.target), key=itemgetter(0))
@@ -154,7 +213,7 @@ class Harness:
                 raise
             return self._emit(kernel, forces)
         self.plans.append((kernel, plan))
-        return function, items, min(items, self.target.threads)
+        return function, items
 
 
 def _run(command: list[str], jobs: list[_Job]) -> Iterator[str]:

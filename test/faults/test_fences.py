@@ -8,9 +8,12 @@ from checkers import tool
 
 from extra.fenced.cases import TAILS, cases, unmet
 from extra.fenced.harness import Harness
+from extra.fenced.series import SERIES, fuzzed, series
 from extra.fenced.toolchains import TOOLCHAINS
 from tinygrad.codegen.builder import Builder
+from tinygrad.codegen.cpu.driver import FAMILIES
 from tinygrad.codegen.ir import Space
+from tinygrad.schedule.spec import Anchor
 
 PACKAGES = {"gcc": "gcc", "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu"}
 
@@ -48,6 +51,48 @@ def test_neon_code_from_c_is_right():
     assert harness_for("C-neon").faults(named(names, [3])) == []
 
 
+def run_series(harness, names):
+    for name in names:
+        harness.linked.clear()
+        cases_run = []
+        noted = (cases_run.append(case.name) or case for case in series(name, harness))
+        assert harness.faults(noted) == []
+        assert [name for name, _ in harness.linked] == cases_run[1:]  # the first has its own
+        ends = {
+            (size.low == n, size.high == n) for _, own in harness.linked for size, n in own.items()
+        }
+        assert {(True, False), (False, True)} <= ends, name
+
+
+@pytest.mark.slow
+def test_every_family_stays_within_its_buffers_when_sizes_come_at_launch():
+    run_series(harness := harness_for("CPU"), SERIES)
+    sized = [(kernel, plan) for kernel, plan in harness.plans if kernel.sizes]
+    assert {type(plan) for _, plan in sized} >= {family.plan_type for family in FAMILIES}
+    assert {kernel.anchor for kernel, _ in sized} == set(Anchor)
+    assert max(harness.threads) > 1
+
+
+@pytest.mark.parametrize(
+    ("name", "graphs"),
+    [
+        ("C", ["map", "product", "scan of rows", "sort"]),
+        ("CPU-neon", ["map of bytes", "transposed B", "columns", "softmax"]),
+        ("C-neon", ["strided map", "row sums"]),
+    ],
+)
+@pytest.mark.slow
+def test_sizes_come_at_launch_with_the_other_toolchains(name, graphs):
+    run_series(harness_for(name), graphs)
+
+
+@pytest.mark.slow
+def test_random_graphs_stay_within_their_buffers_at_several_sizes():
+    harness = harness_for("CPU")
+    assert harness.faults(case for seed in range(3) for case in fuzzed(seed, 4)) == []
+    assert harness.linked
+
+
 def plant(monkeypatch, access, shift, where):
     """Moves each load or store of the memories that `where` picks."""
     original = getattr(Builder, access)
@@ -72,6 +117,14 @@ def test_a_masked_access_that_is_one_element_off_is_caught(monkeypatch, name):
     plant(monkeypatch, "store", 1, lambda memory: True)
     (fault,) = harness_for(name).faults(named(["short map"], [2]))
     assert "AddressSanitizer" in fault or "signal 11" in fault
+
+
+def test_a_stray_access_is_caught_at_each_size_that_comes_at_launch(monkeypatch):
+    plant(monkeypatch, "store", 1, lambda memory: True)
+    harness = harness_for("CPU")
+    faults = harness.faults(series("short map", harness))
+    assert len(harness.linked) > len(TAILS)
+    assert faults[1:] == [f"{name}: signal 11" for name, _ in harness.linked]
 
 
 def test_an_access_outside_an_array_in_scratch_memory_is_caught(monkeypatch):
