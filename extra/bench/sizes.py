@@ -22,6 +22,7 @@ from extra.bench.rows.workloads import (
 from extra.bench.worker import Worker
 
 HANDFUL, NEW_SIZES, MANY_SIZES = 8, 20, 10_000
+REPEATS = 6  # steps at each size, so that the last one is a replay under TinyJit
 MAX_SLOWDOWN = 1.3
 
 NEW_SIZE_ROWS = {
@@ -43,7 +44,7 @@ class Usage:
 
 
 def new_sizes(row: Workload, jit: bool, engine: Engine) -> tuple[list[tuple[float, float]], int]:
-    """The seconds of each new size's first step and of its third, and the compiles in all."""
+    """The seconds of each new size's first step and of its last, and the compiles in all."""
     with Worker(engine, empty_cache=True) as worker:
         return worker.call(_new_sizes, row, jit, row.weights())
 
@@ -74,7 +75,7 @@ def _new_sizes(row: Workload, jit: bool, weights: Weights) -> tuple[list[tuple[f
     compiles, turns = _count_compiles(), []
     for size in sizes[HANDFUL:]:
         batch, seconds = row.batch(size, rng), []
-        for _ in range(3):
+        for _ in range(REPEATS):
             start = time.perf_counter()
             step(batch)
             seconds.append(time.perf_counter() - start)
