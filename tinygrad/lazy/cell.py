@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar, cast
 from weakref import ref
 
 from tinygrad.config import Scope, settings
@@ -216,20 +216,14 @@ class Cell:
     def _write(self, value: UOp, keeps_place: bool = True) -> None:
         """`value` has the cell's shape. Unless the cell is to move, it has its dtype too."""
         cell = self._to_change()
-        views, base = cell._chain(), cell._root
+        views, base = ([], cell) if cell._base is None else (cell._chain(), cell._base)
         leaves = [c._unread for c in (*views, base) if c._requires_grad]
-        is_detached = any(isinstance(view._step, Detach) for view in views)
-
-        def whole(value: UOp) -> UOp:
-            if is_detached:
-                value = value.detach()
-            for view, parent in zip(views, [*views[1:], base], strict=False):
-                value = view._step.write(parent._unread, value)
-            if keeps_place and Mesh in (type(base._node.device), type(value.device)):
-                value = laid_out_like(value, base._node)
-            return value.alias()
-
-        part, value = value, _NOT_RECORDING._run(whole, value) if leaves else whole(value)
+        is_detached = bool(views) and any(isinstance(view._step, Detach) for view in views)
+        part, arguments = value, (views, value, is_detached, keeps_place)
+        if leaves and settings().recording:
+            value = _NOT_RECORDING._run(base._with_part, *arguments)
+        else:
+            value = base._with_part(*arguments)
         if base._node.needs_gradient and not leaves and (is_detached or not settings().recording):
             # As in PyTorch, gradients do not notice a write that is not recorded.
             value = _RECORDING._run(composite.overwritten, base._node, value.detach())
@@ -247,6 +241,18 @@ class Cell:
             backlog.note(base._node)
         if base._pending_writes > MAX_PENDING_WRITES:
             realize_cells([base])
+
+    def _with_part(
+        self, views: list[Self], value: UOp, is_detached: bool, keeps_place: bool
+    ) -> UOp:
+        """The value of this base, once the first of a chain of its views holds `value`."""
+        if is_detached:
+            value = value.detach()
+        for view in views:
+            value = view._step.write(cast(Cell, view._parent)._unread, value)
+        if keeps_place and (type(self._node.device) is Mesh or type(value.device) is Mesh):
+            value = laid_out_like(value, self._node)
+        return value.alias()
 
     def _drop_step(self) -> None:
         """Take back what a training step has written, unless it has been computed."""

@@ -33,7 +33,7 @@ def plan_overwrites(roots: Collection[UOp], replaced: Mapping[UOp, UOp]) -> Over
             reader = link()
             if reader is not None and reader.src and reader not in reached:
                 reached.add(reader)
-                is_end = reader.buffer is not None or reader in roots or is_held(reader)
+                is_end = reader.buffer or reader in roots or (reader.owner and is_held(reader))
                 (ends if is_end else stack).append(reader)
 
     stale: set[UOp] = set()

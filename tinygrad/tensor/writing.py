@@ -15,7 +15,11 @@ from tinygrad.uop.node import Shape, UOp
 
 def fitted(tensor: Base, op: str, value: Operand, shape: Shape) -> UOp:
     """`value` in the tensor's dtype, broadcast to `shape`."""
-    node = tensor._beside(op, tensor._operand(op, value, tensor.dtype))
+    own = tensor._node
+    node = tensor._operand(op, value, own.dtype)
+    if node.shape == shape and node.dtype is own.dtype and node.device == own.device:
+        return node
+    node = tensor._beside(op, node)
     while len(node.shape) > len(shape) and node.shape[0] == 1:
         node = build.reshape(node, node.shape[1:])
     sizes = zip(reversed(node.shape), reversed(shape), strict=False)

@@ -100,8 +100,10 @@ def _fixed_key(
             arg = (len(inputs), op is SCALAR)
             entries.append((PARAM, arg, node.shape, node.dtype, node.device))
             inputs.append(node)
+        elif len(src := node.src) == 1:
+            entries.append((op, node.arg, node.shape, node.dtype, node.device, positions[src[0]]))
         else:
-            sources = map(position_of, node.src)
+            sources = map(position_of, src)
             entries.append((op, node.arg, node.shape, node.dtype, node.device, *sources))
     pairs = _donor_pairs(inputs, outputs, donors) if donors else ()
     return GraphKey(tuple(entries), tuple(map(positions.__getitem__, outputs)), pairs), inputs

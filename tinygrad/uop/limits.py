@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 
 from tinygrad.errors import ShapeError
-from tinygrad.uop.symbol import largest
+from tinygrad.uop.symbol import Symbol, largest
 
 MAX_RANK = 4096  # far above any use; the scheduler's time grows with its square
 MAX_ELEMENTS = 2**63 - 1  # so that an index fits in 64 bits
@@ -18,7 +18,7 @@ def check_shape(shape: tuple[int, ...], op: str | None = None) -> None:
         raise ShapeError(
             f"{op or _called()}: {len(shape)} axes are too many. The most is {MAX_RANK}"
         )
-    sizes = largest(shape)
+    sizes = largest(shape) if Symbol.in_use else shape
     if (math.prod(sizes) or max(sizes)) > MAX_ELEMENTS:
         raise ShapeError(f"{op or _called()}: the shape {shape} has too many elements")
 

@@ -89,8 +89,8 @@ class UOp:
                     self.needs_gradient = True
                 if device is None or (type(source.device) is Mesh and inherits):
                     device = source.device  # an unsharded operand joins a mesh
-                source.readers.append(link)
-                if (count := len(source.readers)) > 15 and count & count - 1 == 0:
+                (readers := source.readers).append(link)
+                if (count := len(readers)) > 15 and count & count - 1 == 0:
                     source._prune_readers()
         self.device: str | None = device
         if built:
@@ -114,7 +114,7 @@ class UOp:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(largest(self.shape)) * self.dtype.itemsize
+        return math.prod(largest(self.shape) if Symbol.in_use else self.shape) * self.dtype.itemsize
 
     @property
     def value(self) -> Number:

@@ -37,12 +37,13 @@ def is_padding_costly(nodes: Sequence[UOp]) -> bool:
 
 def sizes_for(nodes: Sequence[UOp]) -> dict[Binding, Binding]:
     """By variable. Each is compiled for the middle of its range, whatever its first value is."""
-    shapes = (size for node in nodes for size in node.shape if isinstance(size, Symbol))
-    found = dict.fromkeys(binding for size in shapes for binding in bindings_in(size))
-    return {
-        x: Binding(f"s{number}", x.low or min(1, x.high), x.high, (x.low + x.high + 1) // 2)
-        for number, x in enumerate(found)
-    }
+    lengths = [size for node in nodes for size in node.shape if isinstance(size, Symbol)]
+    sizes: dict[Binding, Binding] = {}
+    for x in dict.fromkeys(binding for size in lengths for binding in bindings_in(size)):
+        is_factor = any(all(x in atoms for atoms in size.terms) for size in lengths)
+        low = x.low or min(x.high, int(is_factor))  # an empty tensor is left to the padded graph
+        sizes[x] = Binding(f"s{len(sizes)}", low, x.high, (low + x.high + 1) // 2)
+    return sizes
 
 
 def unpadded(nodes: Sequence[UOp], outputs: Sequence[UOp], given: Mapping[UOp, UOp]) -> list[UOp]:

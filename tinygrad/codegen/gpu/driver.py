@@ -19,7 +19,7 @@ from tinygrad.dtype import FLOAT64, INT32, INT64, UINT32, DType
 from tinygrad.errors import DeviceError, DTypeError
 from tinygrad.schedule.spec import Kernel, extent
 from tinygrad.target import GpuTarget
-from tinygrad.uop.extent import at_most, is_fixed
+from tinygrad.uop.extent import at_most
 
 NARROW_INDEX_LIMIT = 1 << 30  # leaves room for the threads past the end of an axis
 
@@ -63,7 +63,7 @@ def emit(name: str, kernel: Kernel, plan: Plan, target: GpuTarget) -> tuple[Func
             em.bind(builtin(em, Code.THREAD), launch.group_size),
         )
 
-    if not is_fixed(launch.groups) or math.prod(target.grid(launch.groups)) > launch.groups:
+    if not at_most(launch.groups, target.max_groups[0]):  # so the last row of the grid has spares
         em.builder.branch(number < launch.groups, body)
     else:
         body()

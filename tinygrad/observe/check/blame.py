@@ -41,6 +41,13 @@ def first(mask: Array) -> Position:
     return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
 
 
+def _body_of(node: UOp) -> UOp:
+    if node.op is Op.COMPOSITE:
+        return composite.expand(node)
+    result: UOp = node.src[0].arg.inlined(node.src[0].src)[node.arg]
+    return result
+
+
 class Rerun:
     """Every value of a graph. `nodes` is in program order, and `given` holds the inputs."""
 
@@ -68,8 +75,10 @@ class Rerun:
             if node in values:
                 continue
             self._originals[node] = original
-            if node.op is Op.COMPOSITE:
-                body = self._bodies[node] = composite.expand(node)
+            if node.op is Op.CALL:
+                values[node] = np.zeros(())
+            elif node.op in (Op.COMPOSITE, Op.OUTPUT):
+                body = self._bodies[node] = _body_of(node)
                 self._compute(body, original)
                 values[node] = values[body]
             elif node.op in _COPIES:
