@@ -165,8 +165,6 @@ class Harness:
         if case.history:
             samples, numbers = case.history.samples_of(key)
             for variant in case.history.candidates(key, samples, numbers):
-                if variant is None:
-                    break
                 if (values := variant.pattern.match(numbers)) is None:
                     continue
                 if variant not in self._templates:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from weakref import WeakValueDictionary
 
 from tinygrad.compiler.call_list import CallList
@@ -19,7 +18,7 @@ from tinygrad.program import sizes
 from tinygrad.program.base import InterpretedProgram, Program
 from tinygrad.program.prepared import linked
 from tinygrad.program.sharded import ShardedProgram
-from tinygrad.program.sizes import History, Samples, Variant
+from tinygrad.program.sizes import History, Samples
 from tinygrad.program.stages import StagedProgram
 from tinygrad.program.template import Template
 from tinygrad.program.variables import VariableProgram
@@ -45,7 +44,7 @@ recompiling = Event[[GraphKey, str]]()  # one that has been compiled for other s
 @dataclass(slots=True)
 class _Entry:
     program: Program
-    samples: Samples | None
+    samples: Samples | None = None
     is_used: bool = False  # since room was last made
 
 
@@ -92,58 +91,56 @@ def _make_room() -> None:
 
 @Scope(recording=False)
 def _new_entry(graph_key: GraphKey, modes: Hashable, history: History) -> _Entry:
-    graph_key = without_calls(graph_key)
-    devices, of_stages = graph_key.devices, partial(program_for, history=_stages)
-    of_stages = of_stages if history is _lazy else partial(program_for, history=history)
+    devices = graph_key.devices
+    of_stages = partial(program_for, history=_stages if history is _lazy else history)
     if any(isinstance(device, Mesh) for device in devices):
-        return _Entry(ShardedProgram(graph_key, of_stages), None)
-    if len(devices) != 1 or not TRANSFERS.isdisjoint([node[0] for node in graph_key.nodes]):
-        return _Entry(StagedProgram(graph_key, of_stages), None)
+        return _Entry(ShardedProgram(without_calls(graph_key), of_stages))
+    if len(devices) != 1 or not TRANSFERS.isdisjoint(map(itemgetter(0), graph_key.nodes)):
+        return _Entry(StagedProgram(without_calls(graph_key), of_stages))
     if not isinstance(runtime := runtime_for(*devices), Compiler):
-        return _Entry(InterpretedProgram(graph_key), None)
-
+        return _Entry(InterpretedProgram(without_calls(graph_key)))
     if (unpadded := graph_key.unpadded) is not None:
-        padded = graph_key._replace(unpadded=None)
-        unpadded = without_calls(unpadded._replace(constant_inputs=padded.constant_inputs))
-        with contextlib.suppress(CompilerError):
-            linker = Template(unpadded, runtime, *_compiled(unpadded, runtime, modes))
-            fallback = partial(program_for, padded._replace(donors=()), history)
-            return _Entry(VariableProgram(graph_key, linker, fallback), None)
-        graph_key = padded
+        graph_key = graph_key._replace(unpadded=None)
+        unpadded = unpadded._replace(constant_inputs=graph_key.constant_inputs)
+        if isinstance(template := _template(unpadded, runtime, modes), Template):
+            padded = partial(program_for, graph_key._replace(donors=()), history)
+            return _Entry(VariableProgram(graph_key, template, padded))
+    return _for_sizes(graph_key, runtime, modes, history)
 
+
+def _for_sizes(graph_key: GraphKey, runtime: Compiler, modes: Hashable, history: History) -> _Entry:
+    """The first program that serves the graph's sizes, among those that its history allows."""
     samples, numbers = history.samples_of(graph_key)
-    reason = "its sizes have changed"
+    reason, choices = "its sizes have changed", (modes, graph_key.donors)
     for variant in history.candidates(graph_key, samples, numbers):
-        if variant is None:
-            break
         if (values := variant.pattern.match(numbers)) is None:
             reason = variant.pattern.mismatch(numbers)
-        elif isinstance(template := _template(variant, runtime, modes, reason), str):
-            reason = template
+            continue
+        if choices not in variant.templates:
+            general = variant.pattern.key._replace(donors=graph_key.donors)
+            recompiling.emit(general, f"{reason}. It now takes {variant.pattern} at launch")
+            variant.templates[choices] = _template(general, runtime, modes)
+        if not isinstance(template := variant.templates[choices], Template):
+            reason = f"its sizes cannot come at launch: {template}"
             break
-        elif condition := template.unmet(values):
-            reason = f"its last program needs {condition}"
-        else:
+        if not (condition := template.unmet(values)):
             return _Entry(template.link(graph_key, values), samples)
+        reason = f"its last program needs {condition}"
     if (program := _exact.get((graph_key, modes))) is None:
         if samples.numbers[0] != numbers:
             recompiling.emit(graph_key, reason)
-        program = linked(graph_key, runtime, *_compiled(graph_key, runtime, modes))
-        _exact[graph_key, modes] = program
+        flat = without_calls(graph_key)
+        program = _exact[graph_key, modes] = linked(flat, runtime, *_compiled(flat, runtime, modes))
     return _Entry(program, samples)
 
 
-def _template(variant: Variant, runtime: Compiler, modes: Hashable, reason: str) -> Template | str:
+def _template(general: GraphKey, runtime: Compiler, modes: Hashable) -> Template | str:
     """Or why there can be none."""
-    if modes not in variant.templates:
-        key = variant.pattern.key
-        recompiling.emit(key, f"{reason}. It now takes {variant.pattern} at launch")
-        try:
-            variant.templates[modes] = Template(key, runtime, *_compiled(key, runtime, modes))
-        except CompilerError as error:
-            variant.templates[modes] = f"its sizes cannot come at launch: {error}"
-    template: Template | str = variant.templates[modes]
-    return template
+    try:
+        flat = without_calls(general)
+        return Template(flat, runtime, *_compiled(flat, runtime, modes))
+    except CompilerError as error:
+        return str(error)
 
 
 def _compiled(

@@ -41,7 +41,7 @@ class Samples:
 class Variant:
     def __init__(self, key: GraphKey, samples: list[Numbers]) -> None:
         self.pattern = Pattern(key, samples)
-        self.templates: dict[Hashable, Any] = {}  # by the settings that they were compiled under
+        self.templates: dict[Hashable, Any] = {}  # by the settings and the donors
 
 
 class History:
@@ -70,13 +70,11 @@ class History:
         samples.last_use = _next_use()
         return samples, numbers
 
-    def candidates(
-        self, key: GraphKey, samples: Samples, numbers: Numbers
-    ) -> Iterator[Variant | None]:
-        """In order, until one serves. None stands for a program of the key's own, which does."""
+    def candidates(self, key: GraphKey, samples: Samples, numbers: Numbers) -> Iterator[Variant]:
+        """In order, until one serves. If none does, the key gets a program of its own."""
         if numbers in samples.numbers[: samples.exact]:
             samples.is_repeated = True
-            yield None
+            return
         for number in range(samples.exact, len(samples.numbers)):
             yield self._variant(key, samples, number)
         if len(samples.numbers) < MAX_SAMPLES:
@@ -87,7 +85,6 @@ class History:
             self._nodes += len(key.nodes)
             if not is_exact:
                 yield self._variant(key, samples, len(samples.numbers) - 1)
-        yield None
 
     def _variant(self, key: GraphKey, samples: Samples, number: int) -> Variant:
         self.is_changing = True

@@ -10,9 +10,11 @@ from tinygrad.config import settings
 from tinygrad.lazy.cell import Cell
 from tinygrad.lazy.realize import buffer_node
 from tinygrad.lazy.views import Slice
-from tinygrad.uop.call import MAX_SUBGRAPHS, Subgraph, subgraph_of
+from tinygrad.uop.call import Subgraph, subgraph_of
 from tinygrad.uop.node import UOp, built
 from tinygrad.uop.symbol import is_symbolic
+
+MAX_TRACED = 1024  # kinds of arguments, for each formula
 
 C = TypeVar("C", bound=Cell)
 
@@ -23,7 +25,7 @@ def as_call(formula: Callable[..., list[C]]) -> Callable[..., list[C]]:
     Its ops are built one by one where a gradient may have to pass them, or a tool watches them.
     """
 
-    @functools.lru_cache(maxsize=MAX_SUBGRAPHS, typed=True)
+    @functools.lru_cache(maxsize=MAX_TRACED, typed=True)
     def traced(cls: type[C], *kinds: Any) -> tuple[Subgraph, list[UOp | int]]:
         """Each operand is a scalar of the formula's own, or the position of an argument."""
         args = [cls._of(buffer_node(None, *x)) if type(x) is tuple else x for x in kinds]

@@ -9,16 +9,17 @@ so they fuse with their neighbours as plain ops do.
 
 from __future__ import annotations
 
-import functools
+import hashlib
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from tinygrad.dtype import FLOAT32
 from tinygrad.uop.graph_key import GraphKey, key_of, pending
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import CALL, OUTPUT, PARAM
 
-MAX_SUBGRAPHS = 1024
+_subgraphs: WeakValueDictionary[GraphKey, Subgraph] = WeakValueDictionary()
 
 
 class Subgraph:
@@ -26,9 +27,10 @@ class Subgraph:
 
     def __init__(self, key: GraphKey) -> None:
         self.key, self._results = key, [key.nodes[position][2:5] for position in key.outputs]
+        self._name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
 
     def __repr__(self) -> str:
-        return f"<{len(self.key.nodes)} nodes>"
+        return f"<subgraph {self._name}>"
 
     def call(self, operands: Sequence[UOp]) -> list[UOp]:
         """The call itself has no value. It is a float, so that gradients pass through it."""
@@ -39,13 +41,10 @@ class Subgraph:
         return _inlined(self.key, operands)
 
 
-_shared = functools.lru_cache(maxsize=MAX_SUBGRAPHS)(Subgraph)
-
-
 def subgraph_of(outputs: Sequence[UOp]) -> tuple[Subgraph, list[UOp]]:
     """Also gives the buffers and scalars that it reads, in the order of its operands."""
     key, inputs = key_of(pending(outputs), outputs, {})
-    return _shared(key), inputs
+    return _subgraphs.setdefault(key, Subgraph(key)), inputs
 
 
 def without_calls(key: GraphKey) -> GraphKey:

@@ -42,7 +42,7 @@ def take_numbers_out(key: GraphKey) -> tuple[Hashable, Numbers]:
         if (form := forms.get(shape)) is None:
             form = forms[shape] = tuple([size if size < 2 else 2 for size in shape])
         skeleton.append((op, arg, form, node[3:]))
-    return (tuple(skeleton), *key[1:]), tuple(numbers)
+    return (tuple(skeleton), key.outputs, key.constant_inputs), tuple(numbers)
 
 
 def _split(op: Op, arg: Any) -> tuple[list[Any], Any]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from operator import countOf, itemgetter
 from typing import Any, NamedTuple
 
 from tinygrad.dtype import INT64
@@ -28,11 +29,11 @@ class GraphKey(NamedTuple):
 
     @property
     def inputs(self) -> int:
-        return sum(node[0] is PARAM for node in self.nodes)
+        return countOf(map(itemgetter(0), self.nodes), PARAM)
 
     @property
     def devices(self) -> set[str]:
-        return {node[4] for node in self.nodes} - {None}
+        return set(map(itemgetter(4), self.nodes)) - {None}
 
     @property
     def results(self) -> list[tuple[str, int]]:
