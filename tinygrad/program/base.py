@@ -86,19 +86,19 @@ class CompiledProgram(Program):
         kernels: Mapping[str, CompiledKernel],
     ) -> None:
         super().__init__(graph_key, call_list.in_place)
-        calls = []
+        calls, flops, moved = [], 0, 0
         for key, args in call_list.calls:
-            code, record = kernels[key].code, kernels[key].record
+            record = (kernel := kernels[key]).record
             for turn in range(record.rounds):
                 extra = ((IMMEDIATE, turn),) * (record.rounds > 1)
-                calls.append(Call(code, record.items, record.threads, args + extra))
-                self.kernels.append(kernels[key])
+                calls.append(Call(kernel.code, record.items, record.threads, args + extra))
+                self.kernels.append(kernel)
+                flops, moved = flops + record.flops, moved + record.bytes_moved
         params = graph_key.inputs + len(graph_key.outputs) + bool(call_list.preparing)
         self._calls = calls
         self._executable = compiler.link(calls, params, call_list.arena_bytes)
         self._must_reserve = call_list.arena_bytes > 0
-        self._flops = sum(kernel.record.flops for kernel in self.kernels)
-        self._bytes_moved = sum(kernel.record.bytes_moved for kernel in self.kernels)
+        self._flops, self._bytes_moved = flops, moved
 
     def pinned(self, position: int, buffer: Buffer) -> Param:
         return buffer.address if isinstance(buffer, HostBuffer) else buffer

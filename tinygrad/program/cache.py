@@ -45,10 +45,27 @@ recompiling = Event[[GraphKey, str]]()  # one that has been compiled for other s
 class _Entry:
     program: Program
     samples: Samples | None = None
+    linked_nodes: int = 0
     is_used: bool = False  # since room was last made
 
 
-_entries: dict[Hashable, _Entry] = {}
+class _Entries(dict[Hashable, _Entry]):
+    linked_nodes = 0
+
+    def add(self, key: Hashable, entry: _Entry) -> None:
+        """The oldest make room first, but one that has been used again gets a second chance."""
+        if len(self) >= MAX_PROGRAMS or self.linked_nodes > MAX_LINKED_NODES:
+            for old_key, old in list(self.items()):
+                is_crowded = len(self) > MAX_PROGRAMS * 3 // 4
+                if is_crowded or (old.linked_nodes and self.linked_nodes > MAX_LINKED_NODES // 2):
+                    if not old.is_used:
+                        self.linked_nodes -= self.pop(old_key).linked_nodes
+                    old.is_used = False
+        self[key] = entry
+        self.linked_nodes += entry.linked_nodes
+
+
+_entries = _Entries()
 _exact: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()  # shared by all histories
 _lazy, _stages = History("lazy"), History("stages", is_repeated=True)
 
@@ -58,8 +75,7 @@ def program_for(graph_key: GraphKey, history: History = _lazy) -> Program:
     modes = _compiling(current), current.BEAM and (current.BEAM, current.BEAM_SECONDS)
     if (entry := _entries.get((graph_key, modes, history.token))) is None:
         entry = _new_entry(graph_key, modes, history)
-        _entries[graph_key, modes, history.token] = entry
-        _make_room()
+        _entries.add((graph_key, modes, history.token), entry)
     elif not entry.is_used:
         entry.is_used = True
         if entry.samples:
@@ -72,21 +88,9 @@ def program_for(graph_key: GraphKey, history: History = _lazy) -> Program:
 def clear() -> None:
     """Forget every program in memory, and all the sizes that graphs have had."""
     _entries.clear()
+    _entries.linked_nodes = 0
     _exact.clear()
     sizes.restore({})
-
-
-def _make_room() -> None:
-    """The oldest go first, but one that has been used again gets a second chance."""
-    nodes = sum(len(e.program.graph_key.nodes) for e in _entries.values() if e.program.is_linked)
-    if len(_entries) <= MAX_PROGRAMS and nodes <= MAX_LINKED_NODES:
-        return
-    for key, entry in list(_entries.items())[:-1]:
-        is_crowded = len(_entries) > MAX_PROGRAMS * 7 // 8
-        if is_crowded or (entry.program.is_linked and nodes > MAX_LINKED_NODES // 2):
-            if not entry.is_used:
-                nodes -= len(_entries.pop(key).program.graph_key.nodes) * entry.program.is_linked
-            entry.is_used = False
 
 
 @Scope(recording=False)
@@ -124,7 +128,7 @@ def _for_sizes(graph_key: GraphKey, runtime: Compiler, modes: Hashable, history:
             reason = f"its sizes cannot come at launch: {template}"
             break
         if not (condition := template.unmet(values)):
-            return _Entry(template.link(graph_key, values), samples)
+            return _Entry(template.link(graph_key, values), samples, len(graph_key.nodes))
         reason = f"its last program needs {condition}"
     if (program := _exact.get((graph_key, modes))) is None:
         if samples.numbers[0] != numbers:

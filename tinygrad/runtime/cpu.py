@@ -7,6 +7,7 @@ import ctypes
 import itertools
 import struct
 import threading
+from array import array
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from time import monotonic
@@ -28,7 +29,7 @@ from tinygrad.runtime.interface import (
     Source,
     put_to_use,
 )
-from tinygrad.runtime.memory import HostBuffer, new_block, untouched_block
+from tinygrad.runtime.memory import HostBuffer, untouched_block
 from tinygrad.runtime.pool import pointer
 from tinygrad.runtime.workspace import Workspace, workspace_of
 from tinygrad.support import interrupts
@@ -65,23 +66,20 @@ class CallTable(Executable):
         self._space = space
         self._calls, self._arena_bytes = calls, arena_bytes  # the calls keep their code loaded
         special = {ARENA: params, IMMEDIATE: params + 1}
-        rows = [
-            [call.kernel.addresses[0], call.items, min(call.threads, call.items), len(call.args)]
-            + [n for place, offset in call.args for n in (special.get(place, place), offset)]
-            for call in calls
-        ]
-        self._words = words = np.array([word for row in rows for word in row], np.uint64)
-        self._starts = list(itertools.accumulate(map(len, rows), initial=0))
-        self._length = self._starts.pop()
-        self._args = new_block(8 * max((len(call.args) for call in calls), default=0))
+        words, self._starts, widest, threads = array("Q"), list[int](), 0, 1
+        for kernel, items, most, args in calls:
+            self._starts.append(len(words))
+            row = [kernel.addresses[0], items, min(most, items), len(args)]
+            for place, offset in args:
+                row += special.get(place, place), offset
+            words.fromlist(row)
+            widest, threads = max(widest, len(args)), max(threads, row[2])
+        self._length = len(words)
+        self._words = words + array("Q", bytes(8 * widest + 8))  # then room for a call's arguments
+        start = self._words.buffer_info()[0]
         self._progress = ctypes.c_int64()  # the words of the table that have been run
-        self._table = (
-            pointer(words.ctypes.data),
-            pointer(words.ctypes.data + words.nbytes),
-            pointer(self._args[1]),
-            ctypes.byref(self._progress),
-            max((row[2] for row in rows), default=1),
-        )
+        end = pointer(start + 8 * self._length)
+        self._table = pointer(start), end, end, ctypes.byref(self._progress), threads
         self._pack = struct.Struct(f"{params + 2}Q").pack
 
     def reserve(self) -> None:

@@ -7,7 +7,6 @@ import itertools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -99,8 +98,7 @@ ARENA = -1
 IMMEDIATE = -2  # an argument whose offset is its value
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """One launch. Each argument is a parameter of the program, or ARENA, and a byte offset."""
 
     kernel: Any  # what `Compiler.load` gave

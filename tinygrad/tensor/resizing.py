@@ -5,6 +5,7 @@ from __future__ import annotations
 from tinygrad.dtype import FLOAT32, FLOAT64, index_dtype
 from tinygrad.tensor.movement import each_repeated
 from tinygrad.uop import build
+from tinygrad.uop.composite import Composite
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
@@ -28,11 +29,20 @@ def nearest(x: UOp, axis: int, size: int, from_centres: bool) -> UOp:
 
 
 def linear(x: UOp, axis: int, size: int, align_corners: bool) -> UOp:
-    """Places are fractions of integers, so that they are exact along an axis of any length."""
-    old = x.shape[axis]
-    if size == old:
+    if size == x.shape[axis]:
         return x
-    place = build.positions(build.replaced(x.shape, axis, size), axis, index_dtype(2 * old * size))
+    shape, line = (
+        build.replaced(x.shape, axis, size),
+        build.iota(size, index_dtype(2 * x.shape[axis] * size)),
+    )
+    return resize_linearly(x, line, shape=shape, axis=axis, align_corners=align_corners)
+
+
+@Composite
+def resize_linearly(x: UOp, line: UOp, axis: int, align_corners: bool) -> UOp:
+    """Places are fractions of integers, so that they are exact along an axis of any length."""
+    old, (size,) = x.shape[axis], line.shape
+    place = build.reshape(line, build.replaced((1,) * len(x.shape), axis, size))
     if align_corners:
         numerator, denominator = place * (old - 1), max(size - 1, 1)
     else:
