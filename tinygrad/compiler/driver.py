@@ -52,9 +52,10 @@ def compile_graph(
     places = {slot: number for number, slot in enumerate(lives)} or schedule.offsets
     kept = graph_key.inputs + len(graph_key.outputs)
     calls, specs, is_plain = [], {}, bool(settings().NOOPT)
+    common, keys = (target, compiler.language, compiler.version(), is_plain), dict[str, str]()
     for kernel, spec in zip(launches, texts, strict=True):
-        key = diskcache.make_key(
-            spec, kernel.sizes, target, compiler.language, compiler.version(), is_plain
+        key = keys.get(spec) or keys.setdefault(
+            spec, diskcache.make_key(spec, kernel.sizes, *common)
         )
         specs[key] = kernel
         if key not in kernels and key not in missing:

@@ -327,6 +327,7 @@ def realize_cells(cells: Iterable[Cell]) -> None:
                 replaced[base._node] = old
             elif (before := base._node.before) and before.is_of_step:
                 first_values[base._node] = before.node
-        if first_values:  # such as random weights, so that a first step is like all others
-            realize(list(first_values.values()))
+        # Such as random weights, so that a first step is like all others. Alike ones share a program.
+        for node in first_values.values():
+            realize([node])
         realize(nodes, replaced | first_values)

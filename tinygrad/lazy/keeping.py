@@ -37,8 +37,8 @@ def ahead_of_step(nodes: Sequence[UOp], roots: Sequence[UOp]) -> list[UOp]:
     if not any(root.before and root.before.is_of_step for root in roots):
         return []
     earlier = itertools.takewhile(lambda node: node.leaf or not node.needs_gradient, nodes)
-    held = (node for node in earlier if history.is_held(node) and node not in roots)
-    return [node for node in held if _can_keep(node)]
+    asked = set(roots)
+    return [x for x in earlier if history.is_held(x) and x not in asked and _can_keep(x)]
 
 
 def _can_keep(node: UOp) -> bool:

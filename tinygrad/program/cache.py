@@ -133,7 +133,7 @@ def _for_sizes(graph_key: GraphKey, runtime: Compiler, modes: Hashable, history:
     if (program := _exact.get((graph_key, modes))) is None:
         if samples.numbers[0] != numbers:
             recompiling.emit(graph_key, reason)
-        flat = without_calls(graph_key)
+        flat = without_calls(graph_key, but_repeated=True)
         program = _exact[graph_key, modes] = linked(flat, runtime, *_compiled(flat, runtime, modes))
     return _Entry(program, samples)
 
@@ -141,7 +141,7 @@ def _for_sizes(graph_key: GraphKey, runtime: Compiler, modes: Hashable, history:
 def _template(general: GraphKey, runtime: Compiler, modes: Hashable) -> Template | str:
     """Or why there can be none."""
     try:
-        flat = without_calls(general)
+        flat = without_calls(general, but_repeated=True)
         return Template(flat, runtime, *_compiled(flat, runtime, modes))
     except CompilerError as error:
         return str(error)

@@ -22,6 +22,7 @@ from tinygrad.schedule.split import split_long_reductions
 from tinygrad.schedule.verify import verify_kernel
 from tinygrad.target import Limits
 from tinygrad.uop.node import UOp, toposort
+from tinygrad.uop.ops import Op
 from tinygrad.uop.verify import verify_graph
 
 DEFAULT_LIMITS = Limits()
@@ -52,18 +53,7 @@ def make_schedule(
     `donors` names, for some outputs, an input that nothing will read afterwards. The
     `constant_inputs` are expected to be the same at the next run.
     """
-    if limits.attends:
-        outputs = keep_attention_whole(outputs)
-    outputs = parallelize(simplify(outputs), limits)
-    if limits.multiplies_halves:
-        outputs = widen_late(outputs)
-    if limits.pair_sums:
-        outputs = multiply_in_pairs(outputs, limits)
-    verify_graph(outputs)
-    nodes = toposort(outputs)
-    reasons = choose_materialized(nodes, outputs, limits)
-    kernels = lower(nodes, reasons, outputs, inputs, limits)
-    kernels = fuse(small_maps_first(kernels), limits)
+    kernels, nodes, reasons = _fused(outputs, inputs, limits)
     preparing: list[Kernel] = []
     if limits.panel_bytes:
         constant_inputs = constant_inputs if can_keep_copies(kernels, constant_inputs) else ()
@@ -80,3 +70,23 @@ def make_schedule(
     return Schedule(
         kernels, offsets, arena_bytes, in_place, preparing, kept, kept_bytes, nodes, reasons
     )
+
+
+def _fused(
+    outputs: Sequence[UOp], inputs: int, limits: Limits
+) -> tuple[list[Kernel], list[UOp], dict[UOp, str]]:
+    """Also gives the graph as it was lowered, and why its nodes got buffers."""
+    if limits.attends:
+        outputs = keep_attention_whole(outputs)
+    outputs = parallelize(simplify(outputs), limits)
+    if limits.multiplies_halves:
+        outputs = widen_late(outputs)
+    if limits.pair_sums:
+        outputs = multiply_in_pairs(outputs, limits)
+    verify_graph(outputs)
+    nodes = toposort(outputs)
+    reasons = choose_materialized(nodes, outputs, limits)
+    called = dict.fromkeys(node.arg for node in nodes if node.op is Op.CALL)
+    bodies = {body: _fused(body.key.graph(), body.key.inputs, limits)[0] for body in called}
+    kernels = lower(nodes, reasons, outputs, inputs, limits, bodies)
+    return fuse(small_maps_first(kernels), limits), nodes, reasons

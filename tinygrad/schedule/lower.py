@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 from tinygrad.schedule import layout, views
@@ -34,6 +35,7 @@ from tinygrad.schedule.stencil import image_of
 from tinygrad.schedule.views import Point
 from tinygrad.target import Limits
 from tinygrad.uop import build
+from tinygrad.uop.call import Subgraph
 from tinygrad.uop.extent import is_fixed
 from tinygrad.uop.index import Index, Var, row_major
 from tinygrad.uop.node import Shape, UOp
@@ -52,14 +54,18 @@ def lower(
     outputs: Sequence[UOp],
     inputs: int,
     limits: Limits,
+    bodies: Mapping[Subgraph, Sequence[Kernel]] = {},
 ) -> list[Kernel]:
+    """`bodies` has the kernels of each subgraph that is called."""
     lowering = _Lowering(nodes, materialized, outputs, inputs, limits)
     for node in nodes:
         if node.op is Op.PARAM:
             position, by_value = node.arg
             slot = Slot(node.dtype, node.size, position, by_value)
             lowering.layouts[node] = Layout(slot, row_major(node.shape))
-        elif node in materialized and node.size:
+        elif node.op is Op.CALL:
+            lowering.call(node, bodies[node.arg])
+        elif node in materialized and node.size and node.op is not Op.OUTPUT:
             lowering.compute(node)
     for position, node in enumerate(outputs, inputs):
         own = lowering.layouts.get(node)
@@ -99,7 +105,11 @@ class _Lowering:
         # buffer with that one.
         uses = Counter([*outputs, *(source for node in nodes for source in node.src)])
         self.continued: dict[UOp, UOp] = {}
+        self.results: dict[UOp, list[UOp]] = defaultdict(list)  # of each call
+        self.dense: dict[UOp, Slot] = {}
         for node in reversed(nodes):
+            if node.op is Op.OUTPUT:
+                self.results[node.src[0]].append(node)
             if node.op in _WRITES or (node.op is Op.RESHAPE and node in self.params):
                 base = node.src[0]
                 if base.op is Op.RESHAPE and uses[base] == 1 and base not in materialized:
@@ -123,6 +133,28 @@ class _Lowering:
             Op.ATTEND: self._attend,
         }.get(node.op, self._map)
         self.layouts[node] = lower_as(node)
+
+    def call(self, node: UOp, body: Sequence[Kernel]) -> None:
+        """The body's kernels on other buffers. Pinned, they cost no search for a neighbour."""
+        given = dict(enumerate(map(self._in_rows, node.src)))
+        for result in self.results[node]:
+            slot = Slot(result.dtype, result.size, self.params.get(result), is_rewritten=True)
+            self.layouts[result] = Layout(slot, row_major(result.shape))
+            given[len(node.src) + result.arg] = slot
+        own = dict.fromkeys(slot for kernel in body for slot in kernel.slots)
+        slots = {x: given[x.param] if x.param in given else replace(x, param=None) for x in own}
+        provenance = Provenance("lower", "call", nodes=(node,))
+        self.kernels += (x.on_slots(slots, is_pinned=True, provenance=provenance) for x in body)
+
+    def _in_rows(self, node: UOp) -> Slot:
+        """Its own slot if that is row-major or a scalar's, and else that of a copy."""
+        place, rows = self.layouts.get(node), row_major(node.shape)
+        if place is not None and list(place.strides) == rows:
+            return place.slot
+        if node not in self.dense:
+            self.node, self.dense[node] = node, Slot(node.dtype, node.size)
+            self.copy(node, Layout(self.dense[node], rows))
+        return self.dense[node]
 
     def copy(self, node: UOp, place: Layout, region: views.Region | None = None) -> None:
         axes, point = _axes_for(node.shape)

@@ -272,6 +272,25 @@ class Kernel:
     def derived_from(self, step: str, rule: str, *sources: Kernel) -> Kernel:
         return replace(self, provenance=Provenance(step, rule, sources))
 
+    def on_slots(self, slots: Mapping[Slot, Slot], **changes: Any) -> Kernel:
+        """The same work on other arguments. A scalar may stand in for a buffer of one element."""
+
+        def swap(expr: Expr) -> Expr:
+            if expr.kind not in (Kind.LOAD, Kind.SCALAR):
+                return expr
+            slot = slots[expr.arg]
+            return (
+                Expr(Kind.SCALAR, slot.dtype, arg=slot) if slot.by_value else load(slot, expr.index)
+            )
+
+        copy = self.rewritten({}, swap)
+        stores = tuple(
+            Store(slots[s.slot], s.index, s.value, s.valid, s.combiner) for s in copy.stores
+        )
+        return replace(
+            copy, stores=stores, workspace=tuple(slots[x] for x in self.workspace), **changes
+        )
+
     def rewritten(
         self,
         axes: Mapping[Var, Index],
@@ -282,6 +301,8 @@ class Kernel:
         new: dict[Expr, Expr] = {}
 
         def moved(index: Index) -> Index:
+            if index.is_affine and not axes:
+                return index
             values: dict[Leaf, Index] = {}
             for leaf in index.leaves:
                 if isinstance(leaf, Data):

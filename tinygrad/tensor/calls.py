@@ -7,14 +7,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tinygrad.config import settings
+from tinygrad.dtype import INT32, DType
 from tinygrad.lazy.cell import Cell
 from tinygrad.lazy.realize import buffer_node
-from tinygrad.lazy.views import Slice
+from tinygrad.uop import build
 from tinygrad.uop.call import Subgraph, subgraph_of
-from tinygrad.uop.node import UOp, built
+from tinygrad.uop.node import Shape, UOp, built, scalar
+from tinygrad.uop.ops import SCALAR
 from tinygrad.uop.symbol import is_symbolic
 
-MAX_TRACED = 1024  # kinds of arguments, for each formula
+MAX_TRACED = 1024  # kinds of arguments
 
 C = TypeVar("C", bound=Cell)
 
@@ -25,14 +27,6 @@ def as_call(formula: Callable[..., list[C]]) -> Callable[..., list[C]]:
     Its ops are built one by one where a gradient may have to pass them, or a tool watches them.
     """
 
-    @functools.lru_cache(maxsize=MAX_TRACED, typed=True)
-    def traced(cls: type[C], *kinds: Any) -> tuple[Subgraph, list[UOp | int]]:
-        """Each operand is a scalar of the formula's own, or the position of an argument."""
-        args = [cls._of(buffer_node(None, *x)) if type(x) is tuple else x for x in kinds]
-        positions = {x._node: i for i, x in enumerate(args) if isinstance(x, Cell)}
-        body, inputs = subgraph_of([result._value for result in formula(*args)])
-        return body, [positions.get(node, node) for node in inputs]
-
     @functools.wraps(formula)
     def call(*args: Any) -> list[C]:
         if built or settings().recording:
@@ -40,16 +34,38 @@ def as_call(formula: Callable[..., list[C]]) -> Callable[..., list[C]]:
         nodes, kinds = {}, list(args)
         for position, arg in enumerate(args):
             if isinstance(arg, Cell) and not is_symbolic((node := arg._value).shape):
-                nodes[position], kinds[position] = node, (node.shape, node.dtype, node.device)
+                nodes[position] = node
+                kinds[position] = node.shape, node.dtype, node.device, node.op is SCALAR
             elif type(arg) not in (int, float, bool):
                 return formula(*args)
-        body, operands = traced(args[0].__class__, *kinds)
-        return list(map(args[0]._of, body.call([nodes.get(x, x) for x in operands])))  # type: ignore[arg-type]
+        body, wanted = _traced(formula, args[0].__class__, *kinds)
+        operands = [nodes[x] if isinstance(x, int) else x for x in wanted]
+        return list(map(args[0]._of, body.call(operands)))
 
     return call
 
 
-def row_of(matrix: C, number: int) -> C:
-    """The value of `matrix[number : number + 1]`, in a tenth of the time that indexing takes."""
-    node = matrix._value
-    return matrix._of(Slice(((number, 1), (0, 1)), (1, node.shape[1]), at_launch=True).read(node))
+@functools.lru_cache(maxsize=MAX_TRACED, typed=True)
+def _traced(
+    formula: Callable[..., list[C]], cls: type[C], *kinds: Any
+) -> tuple[Subgraph, list[UOp | int]]:
+    """Each operand is a scalar of the formula's own, or the position of an argument."""
+    args = [cls._of(_stand_in(*x)) if type(x) is tuple else x for x in kinds]
+    positions = {x._node: i for i, x in enumerate(args) if isinstance(x, Cell)}
+    body, inputs = subgraph_of([result._value for result in formula(*args)])
+    return body, [positions.get(node, node) for node in inputs]
+
+
+def _stand_in(shape: Shape, dtype: DType, device: str | None, is_scalar: bool) -> UOp:
+    return scalar(0, dtype, device) if is_scalar else buffer_node(None, shape, dtype, device)
+
+
+def index_for(matrix: C, number: int) -> C:
+    """A row's number as a tensor, so that a formula is built once for all rows."""
+    return matrix._of(scalar(number, INT32))
+
+
+def row_of(matrix: C, index: C) -> C:
+    """`matrix[index]`, for what `index_for` gave."""
+    row = build.narrow(matrix._value, 0, index._value, 1)
+    return matrix._of(build.reshape(row, row.shape[1:]))

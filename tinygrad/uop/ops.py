@@ -75,10 +75,10 @@ class Op(IntEnum):
     CONTRACT = auto()  # axis labels of the two operands and of the result, as in einsum
     ATTEND = auto()  # scale; operands are q, k, v, how many keys each query sees, and any bias
     COMPOSITE = auto()  # (a Composite, its parameters): see composite.py
-
-    # These never reach the scheduler
     CALL = auto()  # a Subgraph, whose inputs are the operands: see call.py
     OUTPUT = auto()  # which result of its operand, a call
+
+    # These never reach the scheduler
     EXCHANGE = auto()  # a function that trades the operand with other processes or shared memory
     SHARD = auto()  # a layout over the node's mesh, unless it is to follow a second operand's
 

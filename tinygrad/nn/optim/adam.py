@@ -8,7 +8,7 @@ from typing import Any
 from tinygrad.nn import checks
 from tinygrad.nn.optim.base import Optimizer, lengths
 from tinygrad.tensor import Tensor
-from tinygrad.tensor.calls import as_call, row_of
+from tinygrad.tensor.calls import as_call, index_for, row_of
 
 
 class AdamW(Optimizer):
@@ -62,16 +62,17 @@ class AdamW(Optimizer):
     def _averages(self, number: int) -> list[Tensor]:
         return [self._state("m", number), self._state("v", number)]
 
-    def _corrections(self, number: int) -> Tensor:
+    def _corrections(self, number: int) -> list[Tensor]:
+        """A table of them, and the parameter's row in it."""
         if number < self._count:
-            return row_of(self.corrections, number)
-        return self._state("corrections", number)
+            return [self.corrections, index_for(self.corrections, number)]
+        return [self._state("corrections", number)[None], index_for(self.corrections, 0)]
 
     def _update(
         self, number: int, value: Tensor, grad: Tensor, lr: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
         (m, v), rates = self._averages(number), (self.b1, self.b2, self.eps, self.weight_decay)
-        new, new_m, new_v = _adamw(value, lr, grad, m, v, self._corrections(number), *rates)
+        new, new_m, new_v = _adamw(value, lr, grad, m, v, *self._corrections(number), *rates)
         return new, [m.assign(new_m), v.assign(new_v)]
 
 
@@ -81,14 +82,12 @@ def _advance(corrections: Tensor, b1: float, b2: float) -> list[Tensor]:
     return [is_first.where(corrections * b1 + (1 - b1), corrections * b2 + (1 - b2))]
 
 
-def _adapted(
-    scale: Tensor | float, grad: Tensor, m: Tensor, v: Tensor, corrections: Tensor, *rates: float
-) -> list[Tensor]:
+def _adapted(scale: Tensor | float, grad: Tensor, m: Tensor, v: Tensor, *rest: Any) -> list[Tensor]:
     """`scale` times Adam's step, and both new averages."""
-    b1, b2, eps = rates
-    m_weight, v_weight = corrections.flatten().cast(grad.dtype).split(1)
+    corrections, row, b1, b2, eps = rest
+    m_weight, v_weight = (x.reshape() for x in row_of(corrections, row).cast(grad.dtype).split(1))
     m, v = m * b1 + grad * (1 - b1), v * b2 + grad * grad * (1 - b2)
-    return [m * (scale / m_weight.reshape()) / (v.sqrt() * v_weight.reshape().rsqrt() + eps), m, v]
+    return [m * (scale / m_weight) / (v.sqrt() * v_weight.rsqrt() + eps), m, v]
 
 
 @as_call
@@ -152,7 +151,7 @@ class LAMB(AdamW):
         if self.adam:
             return super()._update(number, value, grad, lr)
         (m, v), rates = self._averages(number), (self.b1, self.b2, self.eps)
-        step, new_m, new_v = _adapted(1.0, grad, m, v, self._corrections(number), *rates)
+        step, new_m, new_v = _adapted(1.0, grad, m, v, *self._corrections(number), *rates)
         step = step + value * self.weight_decay
         size, stride = self._lengths(value, step)
         trust = ((size > 0) & (stride > 0)).where(size / stride, 1)
