@@ -28,11 +28,17 @@ class Family(Generic[P]):
     plan: Callable[[Kernel, Any], P | None]  # None leaves the kernel to a later family
     # BEAM's moves, most promising first. Each can be emitted, and rounds no worse than a default.
     neighbours: Callable[[Kernel, P, Any], Iterable[Plan]]
-    emit: Callable[Concatenate[Emitter, P, ...], Any]  # gives the work items, or a GPU's Launch
+    emit: Callable[Concatenate[Emitter, P, ...], Any]  # gives the work items, or a GPU's Grid
     plain: Callable[[Kernel, Any], P] | None = None  # for NOOPT=1, unless a later family has that
     cycles: Callable[[Kernel, P], float] | None = None  # on a CPU, if unlike those of plain loops
-    # Sizes that come at launch are planned for at typical values. This makes that plan suit all.
-    fit: Callable[[Kernel, P], P | None] = lambda kernel, plan: plan
+    # Sizes that come at launch are planned for at typical values. This makes that plan suit all
+    # of them, or leaves the kernel to a later family.
+    fit: Callable[[Kernel, P], P | None] = lambda kernel, plan: None
+
+
+def as_it_is(kernel: Kernel, plan: P) -> P:
+    """The `fit` of a family whose plans suit any size."""
+    return plan
 
 
 class Families(list[Family[Any]]):

@@ -327,7 +327,7 @@ def realize_cells(cells: Iterable[Cell]) -> None:
                 replaced[base._node] = old
             elif (before := base._node.before) and before.is_of_step:
                 first_values[base._node] = before.node
-        # Such as random weights, so that a first step is like all others. Alike ones share a program.
+        # Such as random weights. The first step is then like all others, and alike ones share code.
         for node in first_values.values():
             realize([node])
         realize(nodes, replaced | first_values)

@@ -22,6 +22,7 @@ from tinygrad.uop.graph_key import GraphKey
 MAX_EXACT = 2  # such as a batch for training and another for testing
 MAX_SAMPLES = 64  # of one skeleton. Sizes that none of these serves are compiled as they are
 MAX_NODES = 200_000  # in all samples of one history, which then starts afresh
+TEMPLATE_NODES = 400  # what a template counts for beside its nodes, since it keeps code loaded
 
 _next_use = itertools.count().__next__
 
@@ -82,7 +83,7 @@ class History:
             is_exact = is_steady and len(samples.numbers) == samples.exact < MAX_EXACT
             samples.numbers.append(numbers)
             samples.exact += is_exact
-            self._nodes += len(key.nodes)
+            self._nodes += len(key.nodes) + (0 if is_exact else TEMPLATE_NODES)
             if not is_exact:
                 yield self._variant(key, samples, len(samples.numbers) - 1)
 

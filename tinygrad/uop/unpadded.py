@@ -37,9 +37,7 @@ def is_padding_costly(nodes: Sequence[UOp]) -> bool:
 
 def sizes_for(nodes: Sequence[UOp]) -> dict[Binding, Binding]:
     """By variable. Each is compiled for the middle of its range, whatever its first value is."""
-    lengths: list[Symbol] = [
-        size for node in nodes for size in node.shape if isinstance(size, Symbol)
-    ]
+    lengths: list[Any] = [size for node in nodes for size in node.shape if isinstance(size, Symbol)]
     sizes: dict[Binding, Binding] = {}
     for x in dict.fromkeys(binding for size in lengths for binding in bindings_in(size)):
         is_factor = any(all(x in atoms for atoms in size.terms) for size in lengths)

@@ -23,7 +23,7 @@ from tinygrad.codegen.cpu.loops.transpose import TransposeBuffer
 from tinygrad.codegen.cpu.microkernel import multiply
 from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS, register_tiles, scaled
 from tinygrad.codegen.emitter import Count, Emitter, Site
-from tinygrad.codegen.family import Family, Plan
+from tinygrad.codegen.family import Family, Plan, as_it_is
 from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import (
     Blocks,
@@ -286,4 +286,6 @@ class _Attention:
         repeat(em, self._present(here), self.width, query, em.index(own_first - here[self.across]))
 
 
-ATTENTION = Family({Anchor.ATTEND}, AttentionPlan, plan_attention, neighbours, emit, plain, cycles)
+ATTENTION = Family(
+    {Anchor.ATTEND}, AttentionPlan, plan_attention, neighbours, emit, plain, cycles, fit=as_it_is
+)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter, Site
-from tinygrad.codegen.family import Family
+from tinygrad.codegen.family import Family, as_it_is
 from tinygrad.codegen.gpu.threads import Grid, if_below
 from tinygrad.codegen.gpu.tuning import (
     BUSY_THREADS,
@@ -154,6 +154,6 @@ def emit_sort(em: Emitter, plan: MapPlan, target: GpuTarget) -> Grid:
     return _for_points(em, plan, count, element, rounds=merges + 2)
 
 
-MAP = Family({Anchor.MAP}, MapPlan, plan_map, neighbours, emit_map, plain_map)
+MAP = Family({Anchor.MAP}, MapPlan, plan_map, neighbours, emit_map, plain_map, fit=as_it_is)
 SCATTER = replace(MAP, match={Anchor.SCATTER}, emit=emit_scatter)
 SORT = replace(MAP, match={Anchor.SORT}, emit=emit_sort)

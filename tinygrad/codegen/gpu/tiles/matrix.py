@@ -11,7 +11,7 @@ import itertools
 
 from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.emitter import Emitter
-from tinygrad.codegen.family import Family
+from tinygrad.codegen.family import Family, as_it_is
 from tinygrad.codegen.gpu.threads import Grid
 from tinygrad.codegen.gpu.tiles.blocks import Blocks, Factor, factors_of
 from tinygrad.codegen.gpu.tiles.plan import WARP, MatrixPlan, matrix_neighbours, plan_matrix
@@ -79,4 +79,6 @@ def emit_matrix(em: Emitter, plan: MatrixPlan, target: GpuTarget) -> Grid:
     return Grid(extent(blocks.grid), blocks.group_size, group)
 
 
-MATRIX = Family({Anchor.CONTRACT}, MatrixPlan, plan_matrix, matrix_neighbours, emit_matrix)
+MATRIX = Family(
+    {Anchor.CONTRACT}, MatrixPlan, plan_matrix, matrix_neighbours, emit_matrix, fit=as_it_is
+)
