@@ -101,7 +101,7 @@ def slow_kernels(monkeypatch):
     def run_one(pool, table, *rest):
         own = next(x for x in tables if x._table is table)
         following = [*own._starts, own._length][own.calls_begun() + 1]
-        end = cpu.pointer(own._words.ctypes.data + 8 * following)
+        end = cpu.pointer(own._words.buffer_info()[0] + 8 * following)
         plain(pool, (table[0], end, *table[2:]), *rest)
         launches.append(own)
         if len(launches) == pressed[0]:

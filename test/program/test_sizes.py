@@ -1,5 +1,6 @@
 """Sizes that change come at launch: nothing is compiled for them, and no answer changes."""
 
+import gc
 import json
 
 import numpy as np
@@ -10,7 +11,7 @@ from extra import fuzz
 from tinygrad import Context, GlobalCounters, Tensor, TinyJit, Variable, nn
 from tinygrad.errors import FileFormatError
 from tinygrad.events import Listeners
-from tinygrad.program import cache, sizes
+from tinygrad.program import cache, prepared, sizes
 
 
 @pytest.fixture
@@ -227,6 +228,10 @@ def test_packed_weights_serve_all_sizes_until_they_change(cpu_device):
     w.assign(w * 2).realize()
     x = normal(17, 64)
     np.testing.assert_allclose(product(x).numpy(), x.numpy() @ w.numpy(), atol=1e-4)
+    kept = len(prepared._keepers)
+    del product
+    gc.collect()
+    assert len(prepared._keepers) <= kept - 2  # of the first size, and of all the others
 
 
 def test_programs_and_histories_level_off(monkeypatch):

@@ -16,7 +16,7 @@ from tinygrad.distributed.replicas import check_alike, copy_from_first
 from tinygrad.dtype import dtypes
 from tinygrad.errors import DistributedError
 from tinygrad.nn import state
-from tinygrad.nn.state.checkpoints import load_for_ranks, save_for_ranks
+from tinygrad.nn.state.checkpoints import load_for_ranks, save_for_ranks, sizes_of_run
 from tinygrad.nn.state.files import Source
 from tinygrad.nn.state.walk import find
 from tinygrad.tensor import Tensor, sizes
@@ -47,7 +47,7 @@ def save_checkpoint(
         return whole.to("CPU").realize() if job.rank() == 0 else piece
 
     wholes = _with_wholes(parts, gather)
-    histories = job.link().share("save_checkpoint", sizes.snapshot())
+    histories = job.link().share("save_checkpoint", sizes_of_run(parts))
     _on_first("save_checkpoint", lambda: save_for_ranks(wholes, path, values, list(histories)))
 
 

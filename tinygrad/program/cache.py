@@ -27,6 +27,7 @@ from tinygrad.runtime.interface import Compiler
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.call import without_calls
 from tinygrad.uop.graph_key import GraphKey
+from tinygrad.uop.node import next_serial
 from tinygrad.uop.ops import TRANSFERS
 
 MAX_PROGRAMS = 512
@@ -76,10 +77,10 @@ def program_for(graph_key: GraphKey, history: History = _lazy) -> Program:
     if (entry := _entries.get((graph_key, modes, history.token))) is None:
         entry = _new_entry(graph_key, modes, history)
         _entries.add((graph_key, modes, history.token), entry)
-    elif not entry.is_used:
+    else:
         entry.is_used = True
-        if entry.samples:
-            entry.samples.is_repeated = True
+        if samples := entry.samples:
+            samples.is_repeated, samples.last_use = True, next_serial()
     if found:
         found.emit(entry.program)
     return entry.program

@@ -10,21 +10,27 @@ serves them, and what serves them follows from the history alone, which a checkp
 from __future__ import annotations
 
 import hashlib
-import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
+from tinygrad.program.template import Template
+from tinygrad.support.exiting import when_dropped
 from tinygrad.uop.generalize import Numbers, Pattern, take_numbers_out
 from tinygrad.uop.graph_key import GraphKey
+from tinygrad.uop.node import next_serial
+from tinygrad.uop.ops import ELEMENTWISE, SOURCES, VIEWS, Op
 
 MAX_EXACT = 2  # such as a batch for training and another for testing
 MAX_SAMPLES = 64  # of one skeleton. Sizes that none of these serves are compiled as they are
 MAX_NODES = 200_000  # in all samples of one history, which then starts afresh
 TEMPLATE_NODES = 400  # what a template counts for beside its nodes, since it keeps code loaded
 
-_next_use = itertools.count().__next__
+# These give the same bits under any plan, and with a constant at launch.
+_EXACT = (ELEMENTWISE | VIEWS | SOURCES | {Op.CONTIGUOUS, Op.CONCAT, Op.UPDATE, Op.GATHER}) - {
+    Op.POW
+}
 
 
 @dataclass
@@ -35,14 +41,15 @@ class Samples:
     numbers: list[Numbers] = field(default_factory=list)
     exact: int = 0  # how many of them, from the first, have programs of their own
     is_repeated: bool = False
-    last_use: int = 0
+    may_round: bool = True  # whether its programs can differ in their bits
+    last_use: int = 0  # as a node's serial
     variants: dict[int, Variant] = field(default_factory=dict)  # by the number of their sample
 
 
 class Variant:
     def __init__(self, key: GraphKey, samples: list[Numbers]) -> None:
         self.pattern = Pattern(key, samples)
-        self.templates: dict[Hashable, Any] = {}  # by the settings and the donors
+        self.templates: dict[Hashable, Template | str] = {}  # by the settings and the donors
 
 
 class History:
@@ -51,12 +58,14 @@ class History:
     def __init__(self, kind: str = "jitted", is_repeated: bool = False) -> None:
         self._kind = kind
         self.is_repeated = is_repeated  # for programs that are run again with no lookup
+        self._samples: dict[Hashable, Samples] = {}
         self.clear()
         _histories.add(self)
+        when_dropped(self, _release, self._samples)
 
     def clear(self) -> None:
         self.token = object()  # stands for its choices in a cache
-        self._samples: dict[Hashable, Samples] = {}
+        _release(self._samples)
         self._nodes = 0
         self.is_changing = False  # whether any graph has been generalised
 
@@ -68,7 +77,8 @@ class History:
                 self.clear()
             name = hashlib.sha256(repr((self._kind, skeleton)).encode()).hexdigest()[:32]
             samples = self._samples[skeleton] = _restored_samples(name, len(numbers))
-        samples.last_use = _next_use()
+            samples.may_round = any(n[3].is_float and n[0] not in _EXACT for n in key.nodes)
+        samples.last_use = next_serial()
         return samples, numbers
 
     def candidates(self, key: GraphKey, samples: Samples, numbers: Numbers) -> Iterator[Variant]:
@@ -94,6 +104,15 @@ class History:
         return samples.variants[number]
 
 
+def _release(samples: dict[Hashable, Samples]) -> None:
+    """The cache may hold their programs for a while yet, but need not hold their packed weights."""
+    while samples:
+        for variant in samples.popitem()[1].variants.values():
+            for template in variant.templates.values():
+                if isinstance(template, Template):
+                    template.kept.release()
+
+
 _histories: WeakSet[History] = WeakSet()
 _restored: dict[str, list[Any]] = {}  # as `snapshot` gives it
 
@@ -105,13 +124,19 @@ def _restored_samples(name: str, length: int) -> Samples:
     return Samples(name, list(map(tuple, numbers)), exact, is_repeated)
 
 
-def snapshot() -> dict[str, list[Any]]:
-    """All histories as plain data. Of jitted functions with one graph, the latest counts."""
+def snapshot(since: int = 0) -> dict[str, list[Any]]:
+    """As plain data, what decides the bits of the graphs that have run after a node's serial.
+
+    Of jitted functions with one graph, the latest counts.
+    """
     found = [(s, history) for history in list(_histories) for s in history._samples.values()]
-    return _restored | {
-        s.name: [s.exact, s.is_repeated or history.is_repeated, list(map(list, s.numbers))]
-        for s, history in sorted(found, key=lambda pair: pair[0].last_use)
-    }
+    saved = dict(_restored)
+    for s, history in sorted(found, key=lambda pair: pair[0].last_use):
+        if s.may_round and s.last_use > since:
+            is_open = len(s.numbers) == s.exact < MAX_EXACT
+            is_repeated = is_open and (s.is_repeated or history.is_repeated)
+            saved[s.name] = [s.exact, is_repeated, list(map(list, s.numbers))]
+    return dict(sorted(saved.items()))
 
 
 def is_snapshot(data: Any) -> bool:

@@ -30,7 +30,7 @@ class Template:
     ) -> None:
         self.graph_key, self._compiler, self._call_list = graph_key, compiler, call_list
         self._kernels, self._alignment = kernels, compiler.target().limits.alignment
-        self._kept = Kept(compiler, call_list.kept_bytes)  # the same for all sizes
+        self.kept = Kept(compiler, call_list.kept_bytes)  # the same for all sizes
         self._counts = {
             key: counts
             for key, kernel in kernels.items()
@@ -49,7 +49,7 @@ class Template:
 
     def private(self) -> Template:
         twin = copy.copy(self)
-        twin._kept = Kept(self._compiler, self._call_list.kept_bytes)
+        twin.kept = Kept(self._compiler, self._call_list.kept_bytes)
         return twin
 
     def unmet(self, values: Sequence[int]) -> str | None:
@@ -70,6 +70,6 @@ class Template:
             if kernels[key].record.items
         ]
         call_list = own._replace(calls=calls, arena_bytes=arena_bytes)
-        program = linked(graph_key, self._compiler, call_list, kernels, self._kept)
+        program = linked(graph_key, self._compiler, call_list, kernels, self.kept)
         program.note_template(self.graph_key)
         return program

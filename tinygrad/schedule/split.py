@@ -77,7 +77,7 @@ def _chunk_size(kernel: Kernel, limits: Limits) -> int | None:
 def _divisor(size: int, most: int) -> int:
     """One near `most`, or else `most`."""
     unit = size if is_fixed(size) else math.gcd(*terms_of(size).values())
-    return next((n for n in range(most, most // 2, -1) if unit % n == 0), most)
+    return next((n for n in range(most, most // 2, -1)[:ROW_CHUNK] if unit % n == 0), most)
 
 
 def _split(kernel: Kernel, chunk: int) -> list[Kernel]:

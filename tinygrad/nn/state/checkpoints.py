@@ -47,7 +47,13 @@ def save_checkpoint(
     ...     nn.state.safe_load(f"{folder}/run")["model.weight"].shape
     (3, 2)
     """
-    save_for_ranks(parts, path, values, [sizes.snapshot()])
+    save_for_ranks(parts, path, values, [sizes_of_run(parts)])
+
+
+def sizes_of_run(parts: Mapping[str, Any]) -> Any:
+    """A run began when its first optimizer was built."""
+    optimizers = find(parts).optimizers.values()
+    return sizes.snapshot(since=min((optimizer._serial for optimizer in optimizers), default=0))
 
 
 def save_for_ranks(
