@@ -39,7 +39,7 @@ from tinygrad.codegen.loops import (
 from tinygrad.codegen.steps import attention_parts
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import CpuTarget
-from tinygrad.uop.extent import is_fixed
+from tinygrad.uop.extent import always, is_fixed
 from tinygrad.uop.index import ZERO, Index, Var
 from tinygrad.uop.ops import Op
 
@@ -109,18 +109,22 @@ class _Attention:
         self.items = Blocks([*batch, self.across], [*[1] * len(batch), self.width])
         self.columns = ceil_div(self.column.extent, plan.rows) * plan.rows
         dtype, room = self.dot.dtype, plan.vectors * plan.lanes
-        self.weights, self.results = (b.scratch(dtype, n * room) for n in (plan.keys, self.columns))
+        self.weights, self.results = (
+            b.scratch(dtype, n * room) for n in (plan.rows + plan.keys, self.columns)
+        )
         self.queries = TransposeBuffer(em, dtype, plan.lanes, room, self.depth.extent)
         self.outputs = TransposeBuffer(em, dtype, plan.lanes, self.column.extent, room)
 
     def _load(self, memory: Memory, row: Index) -> list[Value]:
-        return [self.b.load(memory, place, self.plan.lanes) for place in self._places(row)]
+        return [self.b.load(memory, place, self.plan.lanes) for place in self._places(memory, row)]
 
     def _store(self, memory: Memory, row: Index, vectors: Values) -> None:
-        for place, vector in zip(self._places(row), vectors, strict=True):
+        for place, vector in zip(self._places(memory, row), vectors, strict=True):
             self.b.store(memory, place, vector)
 
-    def _places(self, row: Index) -> list[Value]:
+    def _places(self, memory: Memory, row: Index) -> list[Value]:
+        """The weights have room in front, for a tile that starts before its block."""
+        row += self.plan.rows * (memory is self.weights)
         vectors, lanes = self.plan.vectors, self.plan.lanes
         return [self.em.index((row * vectors + i) * lanes) for i in range(vectors)]
 
@@ -143,10 +147,6 @@ class _Attention:
         left = self.across.extent - self.em.index(here[self.across])
         return self.width if self.is_fixed else left.min(self.width)
 
-    def _clamped(self, index: Index, stop: Value | int, axis: Var) -> Index:
-        """A tile that hangs over the end repeats the last row, and those results go unused."""
-        return self.em.bind(self.em.index(index).min(self.b.index(stop) - 1), axis.extent)
-
     def item(self, number: Index) -> None:
         em, b, plan = self.em, self.b, self.plan
         here = {span.axis: span.start for span in self.items.spans(number)}
@@ -167,7 +167,7 @@ class _Attention:
         def block(turn: Value, carried: Values) -> Values:
             first = em.bind(turn, ceil_div(self.key.extent, plan.keys)) * plan.keys
             count = (most - em.index(first)).min(plan.keys)
-            self._multiply_keys(here, first, count, most)
+            self._multiply_keys(here, first, count)
             return self._weigh_values(here, first, count, carried)
 
         start = self._filled(-math.inf) + zeros
@@ -199,12 +199,16 @@ class _Attention:
         zeros: list[Values] = [self._filled(0)] * self.plan.rows
         return multiply(self.em, steps, most, zeros, narrow, lambda at: self._load(wide, at))
 
-    def _multiply_keys(self, here: Position, first: Index, count: Value, most: Value) -> None:
+    def _multiply_keys(self, here: Position, first: Index, count: Value) -> None:
         em, rows, depth = self.em, self.plan.rows, self.depth
 
         def tile(number: Index) -> None:
-            top = number * rows
-            keys = [self._clamped(first + top + i, most, self.key) for i in range(rows)]
+            top, size = number * rows, self.key.extent
+            if always(rows, size):  # the last tile moves up, so one register addresses all its keys
+                top = em.bind(em.index(first + top).min(size - rows), size - rows + 1) - first
+                keys = [first + top + i for i in range(rows)]
+            else:
+                keys = [clamped(em, first + top + i, size) for i in range(rows)]
 
             def elements(d: Index) -> Values:
                 sites = (Site(em, here | {self.key: key, depth: d}) for key in keys)
