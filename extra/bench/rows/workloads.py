@@ -174,7 +174,10 @@ class GraphNetwork(Workload):
 
 
 class Policy(Workload):
-    """REINFORCE, with one update for each episode and its returns normalised."""
+    """REINFORCE, with one update for each episode, its returns normalised and an entropy bonus.
+
+    Without that the loss is a sum that nearly cancels, and no two libraries agree on its digits.
+    """
 
     title = "policy on episodes of 10 to 500 moves"
     sizes = range(10, 501)
@@ -188,7 +191,9 @@ class Policy(Workload):
     def loss(self, model: Any, *batch: Any) -> Any:
         states, actions, returns = batch
         advantages = (returns - returns.mean()) / (returns.std() + 1e-8)
-        return -(model(states).log_softmax(-1).gather(1, actions).squeeze(1) * advantages).mean()
+        logs = model(states).log_softmax(-1)
+        gain = (logs.gather(1, actions).squeeze(1) * advantages).mean()
+        return 0.1 * (logs.exp() * logs).mean() - gain
 
 
 class FineTuning(Workload):
