@@ -128,6 +128,16 @@ def test_a_random_graph_agrees_at_several_sizes_in_a_row(compiled_device, seed):
     assert fuzz.check(seed, turns=4, DEV=compiled_device) is None
 
 
+def test_attention_in_blocks_serves_new_lengths(gpu_device, compiles, monkeypatch):
+    monkeypatch.setattr("tinygrad.uop.attention.BLOCK_SCORES", 1)
+    monkeypatch.setattr("tinygrad.uop.attention.MIN_BLOCK_ROWS", 6)
+    for turn, lengths in enumerate([(13, 15), (17, 20), (19, 14), (3, 9), (31, 40)]):
+        if turn == 2:
+            compiles.clear()
+        check(WORK["attention"], *lengths)
+    assert not compiles
+
+
 def test_shapes_that_depend_on_data_compile_nothing(compiles):
     values = np.random.default_rng(0).standard_normal(300, np.float32)
     for turn, bound in enumerate(np.linspace(-1, 1, 12).tolist()):

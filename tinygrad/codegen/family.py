@@ -1,4 +1,4 @@
-"""A family is one way to run kernels. A back end is a list of them, in order of preference.
+"""A family is one way to run kernels. `cpu/driver.py` and `gpu/driver.py` each list theirs.
 
 A plan holds every tuning choice for a kernel as plain values, and never changes what is computed.
 It names axes by their position in `kernel.axes`.
@@ -24,7 +24,7 @@ class Family(Generic[P]):
     """`plan`, `neighbours` and `plain` take the target last, and on a GPU so does `emit`."""
 
     match: Collection[Anchor]
-    plan_type: type[P]
+    plan_type: type[P]  # no other family with one of its anchors may have this type
     plan: Callable[[Kernel, Any], P | None]  # None leaves the kernel to a later family
     # BEAM's moves, most promising first. Each can be emitted, and rounds no worse than a default.
     neighbours: Callable[[Kernel, P, Any], Iterable[Plan]]

@@ -1,4 +1,4 @@
-"""The whole compiler, in order: structure -> schedule -> plan -> kernel IR -> source -> binary.
+"""The whole compiler, in order: key -> schedule -> plan -> kernel IR -> source -> binary.
 
 Imported only on a miss in every cache, so a warm start never loads the scheduler or a renderer.
 """
@@ -80,7 +80,7 @@ def compile_graph(
 def schedule_of(
     graph_key: GraphKey, graph: list[UOp], target: Any, rounds_activations: bool
 ) -> Schedule:
-    """`graph` is a new one of this structure."""
+    """`graph` is a fresh copy of the key's graph."""
     limits = replace(target.limits, rounds_activations=rounds_activations)
     donors, constant_inputs = dict(graph_key.donors), set(graph_key.constant_inputs)
     return make_schedule(graph, graph_key.inputs, donors, limits, constant_inputs)

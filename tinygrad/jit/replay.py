@@ -83,7 +83,7 @@ class BoundProgram:
     random: list[int | tuple[int, int]]  # draws of so many words, and new states of the stream
     symbols: dict[int, tuple[Symbol, DType]]  # the parameters that variables decide
     blocks: list[str]  # the named functions that it was built in
-    origins: tuple[Any, ...]  # by position in the structure; empty unless they were being noted
+    origins: tuple[Any, ...]  # by position in the key; empty unless they were being noted
 
     def run(self, cells: Sequence[Cell], update: Update | None) -> list[Buffer]:
         """Gives the outputs. `update` gets them too, and the nodes that gave up their buffers."""

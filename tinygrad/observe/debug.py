@@ -42,7 +42,7 @@ class _Total:
 
 
 _described: set[str] = set()
-_graphs_shown: set[int] = set()  # hashes, so that no structure is kept alive
+_graphs_shown: set[int] = set()  # hashes, so that no key is kept alive
 _totals: dict[tuple[str, str], _Total] = {}  # since the last summary
 _summarizers: list[object] = []  # the open `Context` that will print the next one, if any
 

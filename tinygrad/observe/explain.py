@@ -1,6 +1,6 @@
-"""What the compiler does to a structure, as plain data for the viewer and for DEBUG.
+"""What the compiler does to a graph, as plain data for the viewer and for DEBUG.
 
-It schedules the structure once more and watches. So a run pays nothing for being explained later,
+It schedules the graph once more and watches. So a run pays nothing for being explained later,
 and a program that came from a cache can be explained as well as any.
 """
 
@@ -31,7 +31,7 @@ _MAIN_WORK = (Op.CONTRACT, Op.ATTEND, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.ARGSORT
 
 
 class _Watcher:
-    """Follows each node back to its position in the structure, and notes the rules that fire."""
+    """Follows each node back to its position in the key, and notes the rules that fire."""
 
     def __init__(self, nodes: list[UOp]) -> None:
         self.origins = {node: position for position, node in enumerate(nodes)}
@@ -95,7 +95,7 @@ def explain_program(graph_key: GraphKey, target: Any, rounds_activations: bool =
 def describe_node(
     node: UOp, numbers: Mapping[UOp, int], origin: int | None, launches: list[int], cut: str | None
 ) -> Data:
-    """`launches` compute it, and `stops_gradient` says why its value goes to memory."""
+    """`launches` compute it, and `cut` says why its value goes to memory."""
     return {
         "op": node.op.name.lower(),
         "arg": format_argument(node),

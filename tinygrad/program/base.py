@@ -1,4 +1,4 @@
-"""A program computes the outputs of one graph structure."""
+"""A program computes the outputs of one graph's key."""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ class _Variant(NamedTuple):
     reads: list[tuple[int, int | None]]  # for each of its inputs: our input, and which piece
     results: list[_Result]
     collectives: list[Collective]
-    positions: list[int]  # where each of its nodes comes from in our structure
+    positions: list[int]  # where each of its nodes comes from in our key
 
 
 class ShardedProgram(Program):

@@ -87,7 +87,7 @@ class StagedProgram(Program):
         self.kernels = [kernel for stage in stages for kernel in stage.program.kernels]
 
     def positions_for(self, inputs: Sequence[Any]) -> list[list[int]]:
-        """Where the nodes of each stage lie in the structure."""
+        """Where the nodes of each stage lie in the key."""
         return self._positions
 
     def untouched(self, inputs: Sequence[Any]) -> set[int]:

@@ -14,8 +14,8 @@ from tinygrad.dtype import index_dtype
 from tinygrad.errors import CompilerError
 from tinygrad.uop import build
 from tinygrad.uop.composite import Composite, softmax
-from tinygrad.uop.extent import at_most, is_fixed
-from tinygrad.uop.node import Shape, UOp
+from tinygrad.uop.extent import SPREAD, at_most, is_fixed, present
+from tinygrad.uop.node import Shape, UOp, const
 from tinygrad.uop.recompute import checkpoint
 from tinygrad.uop.symbol import is_symbolic, largest
 
@@ -36,9 +36,35 @@ def _block_rows(q: Shape, k: Shape) -> int:
 def is_blocked(q: Shape, k: Shape) -> bool:
     if is_fixed(*q, *k):
         return q[-2] >= 2 * _block_rows(q, k)
+    return not _fits(q[-2] + 1, q, k, 2)
+
+
+def _fits(rows: int, q: Shape, k: Shape, blocks: int) -> bool:
+    """Whether the scores of these rows take no more room than so many blocks."""
     batch = math.prod(a if b == 1 else b for a, b in zip(q[:-2], k[:-2], strict=True))
-    scores = batch * q[-2] * k[-2]
-    return not (at_most(scores, 2 * BLOCK_SCORES) or at_most(q[-2] + 1, 2 * MIN_BLOCK_ROWS))
+    is_small = at_most(batch * rows * k[-2], blocks * BLOCK_SCORES)
+    return is_small or at_most(rows, blocks * MIN_BLOCK_ROWS)
+
+
+def _blocks(q: Shape, k: Shape, skips: bool) -> list[tuple[build.Start, int, int]]:
+    """For each: its first query, how many it has, and how many keys they may see."""
+    queries, keys, now = q[-2], k[-2], [tuple(map(present, largest(x))) for x in (q, k)]
+    count = -(-now[0][-2] // _block_rows(*now))
+    if not is_fixed(*q, *k):  # a program has this many, for as long as they stay small
+        rows = queries // count
+        if rows < 1 or not _fits(rows, q, k, SPREAD):
+            raise CompilerError(f"attention over {q} and {k} does not fit in {count} blocks")
+        return [
+            (i * rows, rows if i < count - 1 else queries - i * rows, keys) for i in range(count)
+        ]
+    rows = -(-queries // count)  # as even as can be
+    stretch = -(-now[1][-2] // CAUSAL_LENGTHS) or 1  # the keys that a block sees are a multiple
+    found: list[tuple[build.Start, int, int]] = []
+    for first in range(0, queries, rows):
+        own = min(rows, queries - first)
+        seen = min(keys, -(-(first + own) // stretch) * stretch) if skips else keys
+        found.append((build.immediate(first, index_dtype(queries + keys)), own, seen))
+    return found
 
 
 @Attention
@@ -58,27 +84,19 @@ def attention(q: UOp, k: UOp, v: UOp, *bias: UOp, scale: float, causal: bool) ->
     most_q, most_k = largest(q.shape), largest(k.shape)
     if not is_blocked(most_q, most_k):
         return build.matmul(attention_weights(q, k, *bias, scale=scale, causal=causal), v)
-    if not is_fixed(*q.shape, *k.shape):
-        raise CompilerError("the blocks of a long attention are counted as it is compiled")
-    if is_symbolic([queries]):
+    if is_symbolic([queries]) and is_fixed(queries):
         q, *terms = (_with_rows(x, queries, most_q[-2]) for x in (q, *bias))
         result = attention.body(q, k, v, *terms, scale=scale, causal=causal)
         return build.narrow(result, axis, 0, queries)
 
-    block_count = -(-queries // _block_rows(most_q, most_k))
-    rows = -(-queries // block_count)  # as even as can be
-    skips = causal and not is_symbolic([keys])
-    stretch = -(-most_k[-2] // CAUSAL_LENGTHS) or 1  # the keys that a block sees are a multiple
     blocks = []
-    for first in range(0, queries, rows):
-        count = min(rows, queries - first)
-        seen = min(keys, -(-(first + count) // stretch) * stretch) if skips else keys
-        start = build.immediate(first, index_dtype(queries + keys))
+    for start, count, seen in _blocks(q.shape, k.shape, causal and not is_symbolic([keys])):
+        first = start if isinstance(start, UOp) else const(start, index_dtype(queries + keys))
         own_q = build.narrow(q, axis, start, count)
         own_k, own_v = (build.narrow(x, axis, 0, seen) for x in (k, v))
         own_bias = [_part(_part(term, -2, start, count), -1, 0, seen) for term in bias]
         weights = attention_weights(
-            own_q, own_k, *own_bias, scale=scale, causal=causal, first_query=start
+            own_q, own_k, *own_bias, scale=scale, causal=causal, first_query=first
         )
         blocks.append(checkpoint(build.matmul(weights, own_v), [q, k, v, *bias]))
     return build.concat(blocks, axis)

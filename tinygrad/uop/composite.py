@@ -41,7 +41,7 @@ class Elementwise(Composite):
     """Its operands broadcast."""
 
     def __call__(self, *src: UOp, shape: Shape | None = None, **parameters: Any) -> UOp:
-        return UOp(COMPOSITE, src, (self, ()), broadcast(src), src[0].dtype)
+        return UOp(COMPOSITE, src, (self, tuple(parameters.items())), broadcast(src), src[0].dtype)
 
 
 class PassThrough(Composite):

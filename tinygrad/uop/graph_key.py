@@ -1,6 +1,6 @@
-"""One walk turns a graph into a hashable structure, and the buffers and scalars that it reads.
+"""One walk turns a graph into a hashable key, and the buffers and scalars that it reads.
 
-Two graphs with one structure run as one program, so a cache hit only has to bind and launch.
+Two graphs with one key run as one program, so a cache hit only has to bind and launch.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class GraphKey(NamedTuple):
         return [(device, math.prod(shape) * dtype.itemsize) for shape, dtype, device in outputs]
 
     def graph(self) -> list[UOp]:
-        """The outputs of a new graph of this structure, with PARAM nodes for the inputs."""
+        """The outputs of a new graph of this key, with PARAM nodes for the inputs."""
         return self.all_nodes()[1]
 
     def all_nodes(self) -> tuple[list[UOp], list[UOp]]:
@@ -152,7 +152,7 @@ def _padded(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[dict[UOp, UOp
 
 
 def origins_in(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> tuple[Any, ...]:
-    """The `Origin`, or None, at each position of their structure. Ask before they are realized."""
+    """The `Origin`, or None, at each position of their key. Ask before they are realized."""
     if _has_variables(nodes):
         nodes = () if is_padding_costly(nodes) else pending(_padded(nodes, outputs)[1])
     return tuple([getattr(node, "origin", None) for node in nodes])

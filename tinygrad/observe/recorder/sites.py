@@ -1,4 +1,4 @@
-"""Where a program was run from. One program serves every graph of its structure, from any line."""
+"""Where a program was run from. One program serves every graph of its key, from any line."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tinygrad.uop.origins import Origin
 MAX_SITES = 8192
 MAX_NODES = 1_000_000  # in the graphs of all sites: some 150 MB at the very most
 
-Origins = tuple[Origin | None, ...]  # by position in a structure
+Origins = tuple[Origin | None, ...]  # by position in a key
 
 
 class Site:
@@ -37,7 +37,7 @@ class Sites:
 
     def find(self, program: Program, origins: Origins, jit: str | None) -> Site | None:
         """None once there are too many."""
-        key = (id(program.graph_key), origins, jit)  # the site keeps the structure alive
+        key = (id(program.graph_key), origins, jit)  # the site keeps the key alive
         site = self._known.get(key)
         if site is None and len(self._known) < MAX_SITES and self._nodes < MAX_NODES:
             site = self._known[key] = Site(program, origins, jit)
