@@ -80,6 +80,14 @@ WORK = {
     "scan": lambda a, b: [normal(a, b * 5).cumsum(axis) for axis in (0, 1)],
     "sort": lambda a, b: [normal(a, b * 30).argsort(), *normal(a, b * 30).topk(3)],
     "scatter": lambda a, b: message_passing(a, b * 3),
+    "diagonal": lambda a, b: with_gradients(Tensor.diagonal, normal(a, a + b)),
+    "whole pool": lambda a, b: with_gradients(lambda x: x.avg_pool2d((a, b)), normal(2, 3, a, b)),
+    "nearest": lambda a, b: with_gradients(
+        lambda x: x.interpolate((a * 2 + b % 2, b * 3 + a % 3), "nearest"), normal(2, 2, a, b)
+    ),
+    "crop": lambda a, b: with_gradients(
+        lambda x: x[: a - a // 2 % 2, : b - b % 2].pad(((0, b % 3), (0, a % 3))), normal(a, b)
+    ),
     "join": lambda a, b: [normal(a, 3).cat(normal(b, 3)).flip(0)[1:].pad(((2, 0), (0, 1)))],
 }
 FIRST = [(11, 14), (19, 9), (13, 22), (15, 10)]
@@ -148,6 +156,12 @@ def test_shapes_that_depend_on_data_compile_nothing(compiles):
     assert not compiles
 
 
+def test_a_sum_that_grows_far_beyond_its_first_sizes_stays_as_accurate():
+    for rows in (370, 400, 3071):
+        total = Tensor(np.full((rows, 32), 0.1, np.float32)).sum(0).numpy()
+    np.testing.assert_allclose(total, 3071 * float(np.float32(0.1)), rtol=4e-6)
+
+
 def test_a_repeated_size_and_one_more_get_programs_of_their_own(compiles):
     for n in (8, 8, 100, 100, 8):
         normal(n, 5).sum(0).realize()
@@ -207,6 +221,50 @@ def test_a_resumed_run_is_the_unbroken_one_bit_for_bit(tmp_path, jit, saved_afte
     cache.clear()
     nn.state.load_checkpoint((run := Run(jit, seed=1)).parts, tmp_path / "run")
     assert run.train(LENGTHS[saved_after:]) == unbroken
+
+
+class Alternating(Run):
+    def __init__(self, seed=0):
+        super().__init__(False, seed)
+        steps = TinyJit(self._step), TinyJit(self._step)
+        self.step = lambda ids: steps[ids.shape[1] % 2](ids)
+
+
+class AnewForEachEpoch(Run):
+    def __init__(self, seed=0):
+        super().__init__(True, seed)
+
+    def train(self, lengths):
+        for n in lengths:
+            if n in (61, 33):
+                self.step = TinyJit(self._step)
+            result = super().train([n])
+        return result
+
+
+class Averaging(Run):
+    def __init__(self, seed=0):
+        super().__init__(False, seed)
+        self.parts["average"] = self.average = Tensor.zeros(50, 16).contiguous().realize()
+
+    def _step(self, ids):
+        loss = super()._step(ids)
+        self.average.assign(self.average * 0.9 + self.layers[0].weight.detach() * 0.1)
+        return loss
+
+
+@pytest.mark.parametrize("kind", [Alternating, AnewForEachEpoch, Averaging])
+@pytest.mark.parametrize("saved_after", [2, 3, 5])
+def test_neither_saving_nor_resuming_changes_a_bit(tmp_path, kind, saved_after):
+    cache.clear()
+    unbroken = kind().train(LENGTHS)[1]
+    cache.clear()
+    (run := kind()).train(LENGTHS[:saved_after])
+    nn.state.save_checkpoint(run.parts, tmp_path / "run")
+    assert run.train(LENGTHS[saved_after:])[1] == unbroken
+    cache.clear()
+    nn.state.load_checkpoint((run := kind(seed=1)).parts, tmp_path / "run")
+    assert run.train(LENGTHS[saved_after:])[1] == unbroken
 
 
 @pytest.mark.parametrize("entry", [7, [3, False, [[2]]], [0, False, [["2"]]], [0, False, [2]]])

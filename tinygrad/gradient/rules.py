@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tinygrad.dtype import widened
 from tinygrad.gradient.functions import FUNCTION_RULES
 from tinygrad.gradient.scans import products_of_others, scan_rule
 from tinygrad.gradient.scatter import combining_scatter
-from tinygrad.uop import build, composite
+from tinygrad.uop import build, composite, resizing
 from tinygrad.uop.moments import Moments
 from tinygrad.uop.node import UOp, const
 from tinygrad.uop.ops import Op
@@ -126,8 +127,8 @@ _RULES: dict[Op, Rule] = {
     Op.EXPAND: lambda g, y, x: [g],
     Op.PERMUTE: lambda g, y, x: [build.permute(g, build.inverse(y.arg))],
     Op.FLIP: lambda g, y, x: [build.flip(g, y.arg)],
-    Op.SLICE: lambda g, y, x, *offsets: [build.place(g, build.region_of(y), x.shape)],
-    Op.PAD: lambda g, y, x, *offsets: [build.take(g, build.region_of(y), x.shape)],
+    Op.SLICE: lambda g, y, x, *offsets: [build.place(g, build.region_of(y), x.shape, keep=True)],
+    Op.PAD: lambda g, y, x, *offsets: [build.take(g, build.region_of(y), x.shape, keep=True)],
     Op.WINDOW: _window,
     Op.FOLD: lambda g, y, x: [build.window(g, *build.window_sizes(x.shape, y.arg), y.arg)],
     Op.CONCAT: _concat,
@@ -156,6 +157,11 @@ def _first_max(g: UOp, y: UOp, x: UOp, axes: composite.Axes) -> UOp:
     return composite.flat_positions(x.shape, axes, best.dtype).eq(best).where(g, 0)
 
 
+def _nearest(g: UOp, y: UOp, x: UOp, line: UOp, axis: int, **others: Any) -> UOp:
+    old = build.iota(x.shape[axis], line.dtype)
+    return resizing.add_to_nearest(g, old, shape=x.shape, axis=axis, **others)
+
+
 # These take the composite's parameters too, and give the share of its first operand.
 _COMPOSITE_RULES: dict[composite.Composite, Callable[..., UOp]] = {
     composite.relu: lambda g, y, x: (y <= 0).where(0, g),
@@ -166,6 +172,7 @@ _COMPOSITE_RULES: dict[composite.Composite, Callable[..., UOp]] = {
     composite.log_softmax: lambda g, y, x, axes: g - y.exp() * build.total(g, axes),
     composite.normalize: _normalize,
     composite.first_max: _first_max,
+    resizing.resize_to_nearest: _nearest,
 }
 
 

@@ -229,6 +229,7 @@ class TinyJit(Generic[P, R]):
         kwargs: Any,
     ) -> Attempt:
         captures = self._captures
+        captures.sizes.name = getattr(self, "__qualname__", "")
         modes = {name: getattr(settings(), name) for name in (*MODES, "BEAM", "BEAM_SECONDS")}
         note = recapture.note_call(args, kwargs, modes)
         if retraced and (captures.by_key or captures.dropped):

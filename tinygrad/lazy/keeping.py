@@ -29,16 +29,23 @@ def worth_keeping(nodes: Sequence[UOp]) -> set[UOp]:
 
 
 def ahead_of_step(nodes: Sequence[UOp], roots: Sequence[UOp]) -> list[UOp]:
-    """Of a training step: the tensors from before its forward pass, such as a model's tables.
+    """Of a training step: the tensors from before its forward pass, such as a model's tables or
+    an average of its last weights.
 
     Computed ahead, they leave every step the same graph. So it is compiled once, and the first step
     of a resumed run rounds as that of an unbroken one does.
     """
-    if not any(root.before and root.before.is_of_step for root in roots):
+    if not any(map(_is_of_step, roots)):
         return []
-    earlier = itertools.takewhile(lambda node: node.leaf or not node.needs_gradient, nodes)
-    asked = set(roots)
-    return [x for x in earlier if history.is_held(x) and x not in asked and _can_keep(x)]
+    # The step's own writes end it too, since the gradients may have been computed already.
+    earlier = itertools.takewhile(
+        lambda x: (x.leaf or not x.needs_gradient) and not _is_of_step(x), nodes
+    )
+    return [x for x in earlier if history.is_held(x) and _can_keep(x)]
+
+
+def _is_of_step(node: UOp) -> bool:
+    return bool(node.before and node.before.is_of_step)
 
 
 def _can_keep(node: UOp) -> bool:

@@ -36,6 +36,7 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 
 MIN_UNTOUCHED_BYTES = 1 << 16
 _SAME_BYTES = {Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS, Op.COPY}
+_REGIONS = {Op.SLICE, Op.PAD}
 _visits = attrgetter("visits")
 
 
@@ -114,7 +115,7 @@ def realize(nodes: Sequence[UOp], replaced: Mapping[UOp, UOp] | None = None) -> 
     with lock:
         roots: dict[UOp, None] = {}
         for node in nodes:
-            if node.buffer is None and not (node.op in _SAME_BYTES and _share_or_copy(node)):
+            if node.buffer is None and not (_has_same_bytes(node) and _share_or_copy(node)):
                 roots[node] = None
         writes = replaced and {n: old for n, old in replaced.items() if n in roots and old.buffer}
         if writes:
@@ -140,10 +141,14 @@ def plan(roots: Sequence[UOp]) -> tuple[list[KernelInfo], dict[str, int]]:
         return [kernel.record for kernel in program.kernels], values
 
 
+def _has_same_bytes(node: UOp) -> bool:
+    return node.op in _SAME_BYTES or (node.op in _REGIONS and node.shape == node.src[0].shape)
+
+
 def _share_or_copy(node: UOp) -> bool:
     """A realized value under another name or shape, or on another device, needs no kernel."""
     source, has_moved, is_mesh = node, False, type(node.device) is Mesh
-    while source.buffer is None and source.op in _SAME_BYTES:
+    while source.buffer is None and _has_same_bytes(source):
         if source.op is Op.RESHAPE and (
             type(source.device) is Mesh or is_symbolic(source.shape + source.src[0].shape)
         ):
@@ -168,7 +173,8 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
     waiting = [node for node in nodes if node.buffer is None and node.op is not SCALAR]
     if donors and (early := ahead_of_step(waiting, roots)):
         realize(early)
-        return _run(roots, donors)
+        late = [node for node in roots if node.buffer is None]
+        return _run(late, {new: old for new, old in donors.items() if new.buffer is None})
     if any(map(_visits, waiting)):
         # A value that is kept would remember its sources, some of which are to be overwritten.
         kept = [

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from tinygrad.dtype import BOOL, index_dtype
+from tinygrad.mesh import Mesh
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.symbol import is_symbolic
@@ -67,6 +68,11 @@ class Flip:
         return build.flip(value, self.axes)
 
 
+def is_plain(x: UOp, shape: Shape) -> bool:
+    """Whether a needless slice or padding of `x` to `shape` would cost nothing."""
+    return type(x.device) is not Mesh and not is_symbolic((*x.shape, *shape))
+
+
 @dataclass(frozen=True)
 class Slice:
     """Offsets that a user chose are passed at launch, so a moving slice compiles once."""
@@ -74,17 +80,24 @@ class Slice:
     region: tuple[tuple[int, int], ...]  # (start, step) per axis
     shape: Shape
     at_launch: bool
+    # The axes that were given bounds. They are sliced even if whole, as at other sizes.
+    bounded: tuple[int, ...] = field(default=(), compare=False)
+
+    def _kept(self, base: UOp) -> tuple[int, ...]:
+        return self.bounded if self.bounded and is_plain(base, self.shape) else ()
 
     def _region(self, base: UOp) -> build.Region:
         region: list[tuple[build.Start, int]] = []
+        kept = self._kept(base)
         for (start, step), part, whole in zip(self.region, self.shape, base.shape, strict=True):
             is_prefix = start == 0 and is_symbolic([part])  # which then needs no room to spare
-            can_move = self.at_launch and part not in (0, whole) and not is_prefix
+            is_cut = part != whole or len(region) in kept
+            can_move = self.at_launch and part != 0 and is_cut and not is_prefix
             region.append((scalar(start, index_dtype(whole)) if can_move else start, step))
         return region
 
     def read(self, base: UOp) -> UOp:
-        return build.take(base, self._region(base), self.shape)
+        return build.take(base, self._region(base), self.shape, keep=bool(self._kept(base)))
 
     def write(self, base: UOp, value: UOp) -> UOp:
         return build.update(base, self._region(base), value)

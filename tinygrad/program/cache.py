@@ -68,7 +68,7 @@ class _Entries(dict[Hashable, _Entry]):
 
 _entries = _Entries()
 _exact: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()  # shared by all histories
-_lazy, _stages = History("lazy"), History("stages", is_repeated=True)
+_lazy, _stages = History("<lazy>"), History("<stages>", is_repeated=True)
 
 
 def program_for(graph_key: GraphKey, history: History = _lazy) -> Program:
@@ -129,7 +129,11 @@ def _for_sizes(graph_key: GraphKey, runtime: Compiler, modes: Hashable, history:
             reason = f"its sizes cannot come at launch: {template}"
             break
         if not (condition := template.unmet(values)):
-            return _Entry(template.link(graph_key, values), samples, len(graph_key.nodes))
+            return _Entry(
+                template.link(graph_key, history.kept_for(template), values),
+                samples,
+                len(graph_key.nodes),
+            )
         reason = f"its last program needs {condition}"
     if (program := _exact.get((graph_key, modes))) is None:
         if samples.numbers[0] != numbers:

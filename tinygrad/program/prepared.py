@@ -96,7 +96,7 @@ class PreparedProgram(Program):
         return buffer if position in self._watched else self._main.pinned(position, buffer)
 
     def private(self) -> PreparedProgram:
-        """A template belongs to one user already, and all its programs share one block."""
+        """One user's programs from a template share one block, which is that user's own."""
         twin = copy.copy(self)
         twin._kept = self._kept if self.is_linked else Kept(self._kept.compiler, self._kept.nbytes)
         return twin

@@ -9,12 +9,14 @@ serves them, and what serves them follows from the history alone, which a checkp
 
 from __future__ import annotations
 
+import gc
 import hashlib
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
+from tinygrad.program.prepared import Kept
 from tinygrad.program.template import Template
 from tinygrad.support.exiting import when_dropped
 from tinygrad.uop.generalize import Numbers, Pattern, take_numbers_out
@@ -24,6 +26,7 @@ from tinygrad.uop.ops import ELEMENTWISE, SOURCES, VIEWS, Op
 
 MAX_EXACT = 2  # such as a batch for training and another for testing
 MAX_SAMPLES = 64  # of one skeleton. Sizes that none of these serves are compiled as they are
+MAX_SHARED = 64  # generalised graphs that outlive the functions that they came from
 MAX_NODES = 200_000  # in all samples of one history, which then starts afresh
 TEMPLATE_NODES = 400  # what a template counts for beside its nodes, since it keeps code loaded
 
@@ -37,7 +40,7 @@ _EXACT = (ELEMENTWISE | VIEWS | SOURCES | {Op.CONTIGUOUS, Op.CONCAT, Op.UPDATE, 
 class Samples:
     """The numbers for which one skeleton has been compiled, in order."""
 
-    name: str
+    name: str  # a digest of the skeleton, and of the name of its history
     numbers: list[Numbers] = field(default_factory=list)
     exact: int = 0  # how many of them, from the first, have programs of their own
     is_repeated: bool = False
@@ -53,21 +56,30 @@ class Variant:
 
 
 class History:
-    """Each jitted function has one, and all other code shares one."""
+    """Each jitted function has one, and all other code shares one.
 
-    def __init__(self, kind: str = "jitted", is_repeated: bool = False) -> None:
-        self._kind = kind
+    Jitted functions of one name start apart, so each is compiled for its own sizes. Once one has
+    generalised a graph, later ones take that over, as a step that is made anew for each epoch does.
+    """
+
+    def __init__(self, name: str = "", is_repeated: bool = False) -> None:
+        self.name, self._serial = name, next_serial()
         self.is_repeated = is_repeated  # for programs that are run again with no lookup
-        self._samples: dict[Hashable, Samples] = {}
+        self._kept: dict[Template, Kept] = {}
         self.clear()
         _histories.add(self)
-        when_dropped(self, _release, self._samples)
+        when_dropped(self, _release, self._kept)
 
     def clear(self) -> None:
         self.token = object()  # stands for its choices in a cache
-        _release(self._samples)
+        self._samples: dict[Hashable, Samples] = {}
         self._nodes = 0
         self.is_changing = False  # whether any graph has been generalised
+        _release(self._kept)
+
+    def kept_for(self, template: Template) -> Kept:
+        """The block that all its programs from this template keep their packed weights in."""
+        return self._kept.get(template) or self._kept.setdefault(template, template.new_kept())
 
     def samples_of(self, key: GraphKey) -> tuple[Samples, Numbers]:
         """Also gives the key's own numbers."""
@@ -75,11 +87,26 @@ class History:
         if (samples := self._samples.get(skeleton)) is None:
             if self._nodes > MAX_NODES:
                 self.clear()
-            name = hashlib.sha256(repr((self._kind, skeleton)).encode()).hexdigest()[:32]
-            samples = self._samples[skeleton] = _restored_samples(name, len(numbers))
+            digest = hashlib.sha256(repr((self.name, skeleton)).encode()).hexdigest()[:32]
+            samples = self._samples[skeleton] = self._first_samples(digest, len(numbers))
             samples.may_round = any(n[3].is_float and n[0] not in _EXACT for n in key.nodes)
         samples.last_use = next_serial()
         return samples, numbers
+
+    def _first_samples(self, digest: str, length: int) -> Samples:
+        for name in (self._name_for(digest), digest):
+            if name in _general:
+                return _general[name]
+            exact, is_repeated, numbers = _restored.pop(name, (0, False, []))
+            if numbers and all(len(own) == length for own in numbers):
+                samples = Samples(digest, list(map(tuple, numbers)), exact, is_repeated)
+                return samples if name != digest else _share(samples)
+        return Samples(digest)
+
+    def _name_for(self, digest: str) -> str:
+        """Of its own samples in a snapshot. Histories of one name count from the newest."""
+        newer = (x for x in list(_histories) if x.name == self.name and x._serial > self._serial)
+        return f"{digest}.{len(list(newer))}"
 
     def candidates(self, key: GraphKey, samples: Samples, numbers: Numbers) -> Iterator[Variant]:
         """In order, until one serves. If none does, the key gets a program of its own."""
@@ -95,7 +122,7 @@ class History:
             samples.exact += is_exact
             self._nodes += len(key.nodes) + (0 if is_exact else TEMPLATE_NODES)
             if not is_exact:
-                yield self._variant(key, samples, len(samples.numbers) - 1)
+                yield self._variant(key, _share(samples), len(samples.numbers) - 1)
 
     def _variant(self, key: GraphKey, samples: Samples, number: int) -> Variant:
         self.is_changing = True
@@ -104,38 +131,39 @@ class History:
         return samples.variants[number]
 
 
-def _release(samples: dict[Hashable, Samples]) -> None:
-    """The cache may hold their programs for a while yet, but need not hold their packed weights."""
-    while samples:
-        for variant in samples.popitem()[1].variants.values():
-            for template in variant.templates.values():
-                if isinstance(template, Template):
-                    template.kept.release()
-
-
 _histories: WeakSet[History] = WeakSet()
-_restored: dict[str, list[Any]] = {}  # as `snapshot` gives it
+_general: dict[str, Samples] = {}  # the first that were generalised under each digest
+_restored: dict[str, list[Any]] = {}  # what is still to be taken from a snapshot
 
 
-def _restored_samples(name: str, length: int) -> Samples:
-    exact, is_repeated, numbers = _restored.get(name, (0, False, []))
-    if any(len(own) != length for own in numbers):
-        return Samples(name)
-    return Samples(name, list(map(tuple, numbers)), exact, is_repeated)
+def _share(samples: Samples) -> Samples:
+    _general.setdefault(samples.name, samples)
+    if len(_general) > MAX_SHARED:
+        del _general[next(iter(_general))]
+    return samples
+
+
+def _release(blocks: dict[Template, Kept]) -> None:
+    """The cache may hold their programs for a while yet, but need not hold the packed weights."""
+    while blocks:
+        blocks.popitem()[1].release()
 
 
 def snapshot(since: int = 0) -> dict[str, list[Any]]:
-    """As plain data, what decides the bits of the graphs that have run after a node's serial.
-
-    Of jitted functions with one graph, the latest counts.
-    """
-    found = [(s, history) for history in list(_histories) for s in history._samples.values()]
+    """As plain data, what decides the bits of the graphs that have run after a node's serial."""
+    names = [history.name for history in list(_histories)]
+    if len(set(names)) < len(names):
+        gc.collect()  # a function that has been dropped must not count
+    found = [(digest, samples, False) for digest, samples in _general.items()]
+    for history in list(_histories):
+        own = (s for s in list(history._samples.values()) if _general.get(s.name) is not s)
+        found += ((history._name_for(s.name), s, history.is_repeated) for s in own)
     saved = dict(_restored)
-    for s, history in sorted(found, key=lambda pair: pair[0].last_use):
+    for name, s, is_repeated in found:
         if s.may_round and s.last_use > since:
             is_open = len(s.numbers) == s.exact < MAX_EXACT
-            is_repeated = is_open and (s.is_repeated or history.is_repeated)
-            saved[s.name] = [s.exact, is_repeated, list(map(list, s.numbers))]
+            numbers = list(map(list, s.numbers))
+            saved[name] = [s.exact, is_open and (s.is_repeated or is_repeated), numbers]
     return dict(sorted(saved.items()))
 
 
@@ -151,6 +179,7 @@ def is_snapshot(data: Any) -> bool:
 
 
 def restore(saved: dict[str, list[Any]]) -> None:
+    _general.clear()
     _restored.clear()
     _restored.update(saved)
     for history in list(_histories):

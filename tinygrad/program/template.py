@@ -5,7 +5,6 @@ Linking compiles nothing: it works out the work items, the threads and the place
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,7 +29,6 @@ class Template:
     ) -> None:
         self.graph_key, self._compiler, self._call_list = graph_key, compiler, call_list
         self._kernels, self._alignment = kernels, compiler.target().limits.alignment
-        self.kept = Kept(compiler, call_list.kept_bytes)  # the same for all sizes
         self._counts = {
             key: counts
             for key, kernel in kernels.items()
@@ -47,17 +45,16 @@ class Template:
             for texts in (call_list.conditions, self._texts)
         )
 
-    def private(self) -> Template:
-        twin = copy.copy(self)
-        twin.kept = Kept(self._compiler, self._call_list.kept_bytes)
-        return twin
+    def new_kept(self) -> Kept:
+        """What is prepared from constant inputs is the same for all sizes."""
+        return Kept(self._compiler, self._call_list.kept_bytes)
 
     def unmet(self, values: Sequence[int]) -> str | None:
         """A condition that these sizes do not meet."""
         outcomes = self._holds(*values)
         return None if all(outcomes) else self._call_list.conditions[outcomes.index(False)]
 
-    def link(self, graph_key: GraphKey, values: Sequence[int]) -> Program:
+    def link(self, graph_key: GraphKey, kept: Kept, values: Sequence[int]) -> Program:
         known: dict[Any, int] = dict(zip(self._texts, self._evaluate(*values), strict=True))
         value, own, kernels = known.get, self._call_list, dict(self._kernels)
         blocks = [(value(nbytes, nbytes), first, last) for nbytes, first, last in own.temporaries]
@@ -70,6 +67,6 @@ class Template:
             if kernels[key].record.items
         ]
         call_list = own._replace(calls=calls, arena_bytes=arena_bytes)
-        program = linked(graph_key, self._compiler, call_list, kernels, self.kept)
+        program = linked(graph_key, self._compiler, call_list, kernels, kept)
         program.note_template(self.graph_key)
         return program

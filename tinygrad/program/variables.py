@@ -24,20 +24,21 @@ class VariableProgram(Program):
         self, graph_key: GraphKey, template: Template, padded: Callable[[], Program]
     ) -> None:
         self._sizes, self._padded = template.graph_key.sizes, padded
-        self._use(template)
+        self._template = template
+        self._start()
         self._last = self._linked(tuple(size.value for size in self._sizes))
         super().__init__(graph_key, self._last.in_place)
         self.kernels = self._last.kernels
 
-    def _use(self, template: Template) -> None:
-        self._template = template
-        self._linked = functools.lru_cache(MAX_LINKED)(
-            functools.partial(template.link, template.graph_key)
+    def _start(self) -> None:
+        link = functools.partial(
+            self._template.link, self._template.graph_key, self._template.new_kept()
         )
+        self._linked = functools.lru_cache(MAX_LINKED)(link)
 
     def private(self) -> VariableProgram:
         twin = copy.copy(self)
-        twin._use(self._template.private())
+        twin._start()
         return twin
 
     def _chosen(self, inputs: Sequence[Any]) -> Program | None:

@@ -29,7 +29,7 @@ def is_depthwise(node: UOp, innermost: int) -> bool:
             windows = windows.src[0]
         if windows.op is Op.WINDOW and len(windows.arg) <= 2:
             counts, taps = build.window_sizes(windows.shape, windows.arg)
-            if not is_fixed(*counts, *taps, filters.size):
+            if not is_fixed(*counts, *taps, filters.size, *(step[0] for step in windows.arg)):
                 return False
             steps = zip(windows.arg, taps, strict=True)
             is_plain = all(dilation == 1 and stride <= n for (stride, dilation, _), n in steps)

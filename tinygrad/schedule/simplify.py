@@ -61,6 +61,12 @@ def drop_alias(node: UOp, x: UOp) -> UOp:
     return x
 
 
+@rules.on(Op.SLICE, Op.PAD)
+def drop_whole_region(node: UOp, x: UOp, *offsets: UOp) -> UOp | None:
+    """A slice of everything, or padding by nothing, is the same value."""
+    return x if node.shape == x.shape else None
+
+
 @rules.on(Op.RESHAPE)
 def merge_reshapes(node: UOp, x: UOp) -> UOp | None:
     """Only the last of two reshapes counts."""
@@ -148,7 +154,7 @@ def fold_as_convolution(node: UOp, x: UOp) -> UOp | None:
 def fold_as_sum(node: UOp, x: UOp) -> UOp:
     """Each element adds up the windows that cover it, so no two threads write to one place."""
     taps = [
-        -(-k // stride) if dilation == 1 else k
+        (k + stride - 1) // stride if dilation == 1 else k
         for k, (stride, dilation, _) in zip(x.shape[-len(node.arg) :], node.arg, strict=True)
     ]
     spread = UOp(Op.TAPS, (x,), node.arg, (*node.shape, *taps), x.dtype)

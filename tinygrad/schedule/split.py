@@ -17,9 +17,9 @@ from tinygrad.schedule.axes import distances, normalize, runs_along_rows
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, Store, extent, load
 from tinygrad.schedule.stencil import find_stencil
 from tinygrad.target import Limits
-from tinygrad.uop.extent import SPREAD, at_most, is_fixed, typical
+from tinygrad.uop.extent import at_most, is_fixed, typical
 from tinygrad.uop.index import Index, Var, dot, row_major
-from tinygrad.uop.symbol import terms_of
+from tinygrad.uop.symbol import bounds, terms_of
 
 # Along a row some 64 lanes share the terms; down a column one accumulator takes them all.
 ROW_CHUNK = 4096
@@ -36,9 +36,8 @@ def longest_unsplit(along_rows: bool) -> int:
 
 
 def is_long(kernel: Kernel, limit: int) -> bool:
-    """Sizes that come at launch may make a kernel a few times longer than it typically is."""
-    length = extent(kernel.inner)
-    return typical(length) > limit or not at_most(length, SPREAD * limit)
+    """At the largest sizes that it may be launched with, since rounding error follows those."""
+    return bounds(extent(kernel.inner))[1] > limit
 
 
 def split_long_reductions(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
@@ -83,10 +82,11 @@ def _divisor(size: int, most: int) -> int:
 def _split(kernel: Kernel, chunk: int) -> list[Kernel]:
     """The kernel for whole chunks, one for the remainder if there is any, and the final one."""
     place = len(kernel.inner) - 1
-    while place and typical(extent(kernel.inner[place:])) <= chunk:
+    length = typical if kernel.anchor is Anchor.CONTRACT else lambda size: bounds(size)[1]
+    while place and length(extent(kernel.inner[place:])) <= chunk:
         place -= 1
     lifted, axis, kept = kernel.inner[:place], kernel.inner[place], kernel.inner[place + 1 :]
-    most = max(1, chunk // max(1, typical(extent(kept))))
+    most = max(1, chunk // max(1, length(extent(kept))))
     step = _divisor(axis.extent, most)
     whole, rest = divmod(axis.extent, step)
     if not is_fixed(rest):  # which may then not be empty

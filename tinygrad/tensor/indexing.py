@@ -175,6 +175,7 @@ class Indexing(Base):
         own = self.shape
         spans: list[Span] = []
         shape: list[int] = []
+        bounded: list[int] = []
         pickers: dict[int, UOp | _Mask] = {}
         for item in self._key_items(key):
             axis = len(spans)
@@ -183,6 +184,8 @@ class Indexing(Base):
             elif isinstance(item, slice):
                 spans.append(_span(item, own[axis]))
                 shape.append(spans[-1][1])
+                if not (item.start is None and item.stop is None):
+                    bounded.append(axis)
             elif isinstance(item, _Mask):
                 covered = item.node.shape
                 if covered != own[axis : axis + len(covered)]:
@@ -204,7 +207,9 @@ class Indexing(Base):
                 raise IndexError(f"index: {item} is out of range for axis {axis} of {own}")
 
         region = tuple((lowest, abs(step)) for lowest, _, step in spans)
-        view = self._view(views.Slice(region, tuple(span[1] for span in spans), at_launch=True))
+        view = self._view(
+            views.Slice(region, tuple(span[1] for span in spans), True, tuple(bounded))
+        )
         if backwards := tuple(axis for axis, (_, _, step) in enumerate(spans) if step < 0):
             view = view._child(views.Flip(backwards))
         if tuple(shape) != view.shape:

@@ -30,13 +30,6 @@ def tensors_of(op: str, args: Sequence[Any]) -> tuple[Any, list[UOp]]:
     return tensors[0], [node.cast(dtype) for node in nodes]
 
 
-def each_repeated(x: UOp, axis: int, count: int) -> UOp:
-    """[a, b] -> [a, a, b, b] along `axis`."""
-    before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-    copies = build.expand(build.reshape(x, (*before, 1, *after)), (*before, count, *after))
-    return build.reshape(copies, build.replaced(x.shape, axis, x.shape[axis] * count))
-
-
 def _with_positional_axis(args: Sequence[Any], dim: int) -> tuple[Sequence[Any], int]:
     """`Tensor.cat([a, b], 1)` passes its axis as PyTorch's function does."""
     has_axis = len(args) == 2 and isinstance(args[0], list | tuple) and isinstance(args[1], int)
@@ -121,7 +114,7 @@ class Movement(Base):
             wanted = "" if output_size is None else f" to make {output_size}"
             raise ShapeError(f"{op}: cannot repeat {size} elements {count} times{wanted}")
         arguments.new_shape(op, [build.replaced(x.shape, axis, size * count)])
-        return self._of(each_repeated(x, axis, count))
+        return self._of(build.each_repeated(x, axis, count))
 
     def _repeated_positions(self, op: str, counts: UOp, size: int, total: int | None) -> UOp:
         """Each position below `size`, as often as its count says."""

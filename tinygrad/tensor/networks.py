@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from tinygrad.errors import ShapeError
-from tinygrad.tensor import arguments, resizing
+from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Axes, Sizes, either_spelling, many_axes, per_axis
 from tinygrad.tensor.base import Base, Operand
 from tinygrad.tensor.convert import choice, flag, real
 from tinygrad.tensor.elementwise import binary
-from tinygrad.uop import build, composite
+from tinygrad.uop import build, composite, resizing
 from tinygrad.uop.moments import near_zero
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from tinygrad.dtype import BOOL, Number, index_dtype
 from tinygrad.errors import ShapeError
+from tinygrad.lazy.views import is_plain
 from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Axes, Sizes, one_axis
 from tinygrad.tensor.base import NUMBERS, Base
@@ -71,10 +72,11 @@ def _rolled(x: UOp, axis: int, shift: int) -> UOp:
 class Padding(Base):
     def _padded(self, op: str, pairs: Pairs, value: Number) -> Self:
         x, fill = self._value, self._filler(op, value)
-        padded = build.pad(x, pairs)
+        keep = is_plain(x, tuple(n for pair in pairs for n in pair))
+        padded = build.pad(x, pairs, keep=keep)
         if type(value) is int and value == 0:
             return self._of(padded)
-        is_inside = build.pad(build.expand(const(True, BOOL), x.shape), pairs)
+        is_inside = build.pad(build.expand(const(True, BOOL), x.shape), pairs, keep=keep)
         return self._of(is_inside.where(padded, fill))
 
     def pad(self, padding: Sequence[Any], mode: str = "constant", value: Number = 0) -> Self:

@@ -15,7 +15,6 @@ from tinygrad.tensor.arguments import either_spelling
 from tinygrad.tensor.base import NUMBERS, Base, Operand
 from tinygrad.tensor.convert import real
 from tinygrad.tensor.elementwise import binary
-from tinygrad.tensor.movement import each_repeated
 from tinygrad.uop import build
 from tinygrad.uop.attention import attention, attention_weights
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
@@ -177,4 +176,4 @@ def _repeat_heads(x: UOp, heads: int) -> UOp:
         raise ShapeError(
             f"scaled_dot_product_attention: {heads} query heads cannot share {own} key heads"
         )
-    return each_repeated(x, len(x.shape) - 3, heads // own)
+    return build.each_repeated(x, len(x.shape) - 3, heads // own)

@@ -185,7 +185,11 @@ class Reshaping(Base):
 
     def _narrowed(self, axis: int, start: int, length: int, at_launch: bool) -> Self:
         region = tuple((start if a == axis else 0, 1) for a in range(self.ndim))
-        return self._view(views.Slice(region, build.replaced(self.shape, axis, length), at_launch))
+        return self._view(
+            views.Slice(
+                region, build.replaced(self.shape, axis, length), at_launch, (axis,) * at_launch
+            )
+        )
 
     @either_spelling
     def narrow(self, dim: int, start: int, length: int) -> Self:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from tinygrad.dtype import INT64, DType, Number, index_dtype, to_bits
-from tinygrad.uop.extent import typical
+from tinygrad.uop.extent import Extent, typical
 from tinygrad.uop.node import Shape, UOp, const, scalar
 from tinygrad.uop.ops import Op
 from tinygrad.uop.symbol import Symbol, bounds, is_symbolic
@@ -83,6 +83,13 @@ def expand(x: UOp, shape: Shape) -> UOp:
     return x if shape == x.shape else UOp(Op.EXPAND, (x,), None, shape, x.dtype)
 
 
+def each_repeated(x: UOp, axis: int, count: int) -> UOp:
+    """[a, b] -> [a, a, b, b] along `axis`."""
+    before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
+    copies = expand(reshape(x, (*before, 1, *after)), (*before, count, *after))
+    return reshape(copies, replaced(x.shape, axis, x.shape[axis] * count))
+
+
 def permute(x: UOp, order: Sequence[int]) -> UOp:
     if all(axis == place for place, axis in enumerate(order)):
         return x
@@ -100,7 +107,9 @@ def _offset(start: Any) -> Any:
 
 
 def _split_region(region: Region) -> tuple[tuple[tuple[int | None, int], ...], list[UOp]]:
-    region = [(_offset(start), int(step)) for start, step in region]
+    region = [
+        (_offset(start), step if isinstance(step, Extent) else int(step)) for start, step in region
+    ]
     static = tuple((None if isinstance(start, UOp) else start, step) for start, step in region)
     return static, [start for start, _ in region if isinstance(start, UOp)]
 
@@ -112,9 +121,12 @@ def region_of(node: UOp) -> Region:
     return [(next(offsets) if start is None else start, step) for start, step in static]
 
 
-def take(x: UOp, region: Region, shape: Shape) -> UOp:
-    """result[i] = x[start + i * step]"""
-    if shape == x.shape:
+def take(x: UOp, region: Region, shape: Shape, keep: bool = False) -> UOp:
+    """result[i] = x[start + i * step]
+
+    With `keep` there is a node even if it has nothing to do, as there would be at other sizes.
+    """
+    if shape == x.shape and not keep:
         return x
     static, offsets = _split_region(region)
     return UOp(Op.SLICE, (x, *offsets), static, shape, x.dtype)
@@ -125,22 +137,22 @@ def narrow(x: UOp, axis: int, start: Start, size: int) -> UOp:
     return take(x, region, replaced(x.shape, axis, size))
 
 
-def place(x: UOp, region: Region, shape: Shape, fill: Number = 0) -> UOp:
+def place(x: UOp, region: Region, shape: Shape, fill: Number = 0, keep: bool = False) -> UOp:
     """result[start + i * step] = x[i], and `fill` elsewhere."""
-    if shape == x.shape:
+    if shape == x.shape and not keep:
         return x
     static, offsets = _split_region(region)
     return UOp(Op.PAD, (x, *offsets), (static, to_bits(fill, x.dtype)), shape, x.dtype)
 
 
-def pad(x: UOp, amounts: Sequence[tuple[int, int]], fill: Number = 0) -> UOp:
+def pad(x: UOp, amounts: Sequence[tuple[int, int]], fill: Number = 0, keep: bool = False) -> UOp:
     """Pad the trailing axes by (before, after) each. A negative amount crops."""
     amounts = [(0, 0)] * (len(x.shape) - len(amounts)) + list(amounts)
     sides = list(zip(x.shape, amounts, strict=True))
     kept = tuple(_positive(n - _positive(-lo) - _positive(-hi)) for n, (lo, hi) in sides)
     x = take(x, [(n - _positive(n - _positive(-lo)), 1) for n, (lo, _) in sides], kept)
     shape = tuple(n + lo + hi for n, (lo, hi) in sides)
-    return place(x, [(_positive(lo), 1) for lo, _ in amounts], shape, fill)
+    return place(x, [(_positive(lo), 1) for lo, _ in amounts], shape, fill, keep)
 
 
 def _positive(amount: int) -> int:

@@ -2,9 +2,10 @@
 
     (8, 20, 64) -> (160, 64)  and  (8, 33, 64) -> (264, 64)   give   (8, s0, 64) -> (8*s0, 64)
 
-A key's *numbers* are its sizes, the starts of its slices, and its constants. The rest is its
-*skeleton*, which also says where a size is 0 or 1, since ops treat those in their own way. Numbers
-that have always been equal become one extent. That is only a guess, which `Pattern.match` checks.
+A key's *numbers* are its sizes, the starts and steps of its slices and windows, and its constants.
+The rest is its *skeleton*, which also says where a size is 0 or 1, since ops treat those in their
+own way. Numbers that have always been equal become one extent. That is only a guess, which
+`Pattern.match` checks.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from tinygrad.dtype import to_bits
@@ -27,7 +28,7 @@ Numbers: TypeAlias = tuple[int, ...]
 Course: TypeAlias = tuple[int, ...]  # the values that one number has had
 
 _CONSTANTS = frozenset({Op.CONST, Op.IMMEDIATE})
-_REGIONS = frozenset({Op.SLICE, Op.PAD, Op.UPDATE})
+_REGIONS = frozenset({Op.SLICE, Op.PAD, Op.UPDATE, Op.WINDOW, Op.FOLD})
 _NUMBERED = _CONSTANTS | _REGIONS
 
 
@@ -46,22 +47,36 @@ def take_numbers_out(key: GraphKey) -> tuple[Hashable, Numbers]:
 
 
 def _split(op: Op, arg: Any) -> tuple[list[Any], Any]:
+    """The numbers in an argument, and the rest of it. A step of 1 is no number."""
     if op in _CONSTANTS:
         return [arg], None
-    region, fill = arg if op is Op.PAD else (arg, None)
-    starts = [start for start, _ in region if start is not None]
-    return starts, (tuple([(start is None, step) for start, step in region]), fill)
+    numbers: list[Any] = []
+    return numbers, _map_numbers(op, arg, numbers.append)
+
+
+def _map_numbers(op: Op, arg: Any, function: Callable[[Any], Any]) -> Any:
+    if op in _CONSTANTS:
+        return function(arg)
+    if op in (Op.WINDOW, Op.FOLD):
+        return tuple(
+            [(stride if stride == 1 else function(stride), *rest) for stride, *rest in arg]
+        )
+    region = [
+        (None if start is None else function(start), step if step == 1 else function(step))
+        for start, step in (arg[0] if op is Op.PAD else arg)
+    ]
+    return (tuple(region), arg[1]) if op is Op.PAD else tuple(region)
+
+
+def _steps_in(op: Op, arg: Any) -> list[Any]:
+    is_window = op in (Op.WINDOW, Op.FOLD)
+    return [axis[0 if is_window else 1] for axis in (arg[0] if op is Op.PAD else arg)]
 
 
 def _with_numbers(key: GraphKey, numbers: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     given = iter(numbers)
     for op, arg, shape, *rest in key.nodes:
-        if op in _CONSTANTS:
-            arg = next(given)
-        elif op in _REGIONS:
-            region = arg[0] if op is Op.PAD else arg
-            region = tuple((None if start is None else next(given), step) for start, step in region)
-            arg = (region, arg[1]) if op is Op.PAD else region
+        arg = _map_numbers(op, arg, lambda _: next(given)) if op in _NUMBERED else arg
         yield op, arg, tuple(next(given) for _ in shape), *rest
 
 
@@ -75,6 +90,8 @@ class Pattern:
         self.sizes: dict[Binding, int] = {}  # each with its place among the numbers
         self._is_small = max(math.prod(size[-1] for size in node[2]) for node in nodes) < SMALL
         self._lengths = {course for node in nodes for course in node[2]}
+        regions = (node[:2] for node in nodes if node[0] in _REGIONS)
+        self._steps = {step for region in regions for step in _steps_in(*region)}
         self._products = _products(nodes)
         self._extents: dict[Course, Any] = {}
         self._bits: dict[Course, Any] = {}  # of the constants that are no count
@@ -141,7 +158,7 @@ class Pattern:
 
     def _range(self, course: Course) -> tuple[int, int]:
         """Around a typical value that is three times a power of two, and so is rarely special."""
-        if course not in self._lengths:  # where a slice starts
+        if course not in self._lengths and course not in self._steps:  # where a slice starts
             return 0, 2**62
         last = course[-1]
         near = [math.log2(n) for n in course if last <= SPREAD * n and n <= SPREAD * last]
@@ -175,10 +192,7 @@ def _general_node(op: Op, arg: Any, shape: Any, *rest: Any) -> tuple[Any, ...]:
     if op in _CONSTANTS:
         op, arg = op if is_fixed(arg[0]) else Op.SIZE if arg[1] else Op.IMMEDIATE, arg[0]
     elif op in _REGIONS:
-        region = tuple(
-            (start and start[0], step) for start, step in (arg[0] if op is Op.PAD else arg)
-        )
-        arg = (region, arg[1]) if op is Op.PAD else region
+        arg = _map_numbers(op, arg, operator.itemgetter(0))
     return op, arg, tuple(size for size, _ in shape), *rest
 
 

@@ -116,7 +116,7 @@ BEAM_ROWS = (
     Beam(Sum(1009, 3001, axis=0)),
 )
 
-WHOLE_RUNS = (Transformer(120), GraphNetwork(450), FineTuning(12), Policy(4500))
+WHOLE_RUNS = (Transformer(80), GraphNetwork(350), FineTuning(12), Policy(5000))
 SIZE_ROWS: tuple[Row, ...] = (
     *WHOLE_RUNS,
     AtLaunch(Matmul(1000, 512, 512), ("m",)),
