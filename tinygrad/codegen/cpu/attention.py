@@ -67,6 +67,8 @@ def plan_attention(kernel: Kernel, target: CpuTarget) -> AttentionPlan:
     place = None if across is None else kernel.axes.index(across)
     vectors = min(target.registers // 8, ceil_div(across.extent if across else 1, lanes))
     rows = min(MAX_ROWS, (target.registers - 2) // vectors - 1)
+    if target.name == "neon":  # LLVM loads the scalars of all rows first, into a register each
+        rows = min(rows, (target.registers - vectors) // (vectors + 1))
     return AttentionPlan(place, lanes, vectors, rows, rows * TILES_PER_BLOCK)
 
 
