@@ -19,7 +19,7 @@ from tinygrad import Context, Device  # noqa: E402
 from tinygrad.config import DEVICES, GPU_DEVICES  # noqa: E402
 from tinygrad.errors import DeviceError  # noqa: E402
 from tinygrad.events import Listeners  # noqa: E402
-from tinygrad.program import sizes  # noqa: E402
+from tinygrad.program import cache, sizes  # noqa: E402
 from tinygrad.program.cache import found  # noqa: E402
 from tinygrad.runtime.host import runnable_targets  # noqa: E402
 from tinygrad.runtime.registry import try_starting  # noqa: E402
@@ -80,6 +80,21 @@ def keys_asked_for():
     """The graphs that programs have been looked up for. No cache can hide a compile from this."""
     keys, listeners = set(), Listeners()
     listeners.on(found)(lambda program: keys.add(program.graph_key))
+    with listeners:
+        yield keys
+
+
+@pytest.fixture
+def compiles():
+    """The graphs that were compiled or read from the disk cache, from an empty start."""
+    cache.clear()
+    keys, listeners = [], Listeners()
+
+    @listeners.on(cache.building)
+    def note(graph_key, *_):
+        keys.append(graph_key)
+        yield
+
     with listeners:
         yield keys
 

@@ -21,7 +21,17 @@ from tinygrad.program.counters import GlobalCounters
 from tinygrad.support import exiting as _exiting
 from tinygrad.support.download import fetch
 from tinygrad.tensor import Tensor
-from tinygrad.transforms import checkpoint, custom_gradient, function
+from tinygrad.transforms import (
+    checkpoint,
+    custom_gradient,
+    function,
+    hessian,
+    jacobian,
+    jvp,
+    scan,
+    vmap,
+    while_loop,
+)
 from tinygrad.uop.node import UOp
 from tinygrad.variable import Variable
 from tinygrad.version import __version__
@@ -41,10 +51,16 @@ __all__ = [
     "fetch",
     "function",
     "getenv",
+    "hessian",
     "is_grad_enabled",
+    "jacobian",
+    "jvp",
     "nn",
     "no_grad",
+    "scan",
     "set_grad_enabled",
+    "vmap",
+    "while_loop",
 ]
 
 

@@ -135,6 +135,7 @@ class Settings:
     CPU_TARGET = "native"
     recording = True  # whether new values remember how to be differentiated
     stepping = False  # whether writes belong to a training step, which CHECK undoes as one
+    is_for_many = False  # whether a derivative is being built for all of a batch, or for all steps
 
     def __init__(self, values: Mapping[str, object] = {}, open_scopes: Any = ()) -> None:
         vars(self).update(values)

@@ -64,6 +64,15 @@ class JitError(RuntimeError):
     """
 
 
+class TraceError(RuntimeError):
+    """The body of a loop or of `vmap` did something that one trace cannot stand for.
+
+    >>> vmap(lambda x: x.item())(Tensor([1, 2]))
+    Traceback (most recent call last):
+    tinygrad.errors.TraceError: vmap: at ... the body reads a value, ... with item...
+    """
+
+
 class CheckError(RuntimeError):
     """Under CHECK=1, a NaN reached a result, or an index in a tensor was out of range.
 

@@ -19,6 +19,7 @@ class Limits:
 
     arguments: int = 128  # buffers and scalars
     alignment: int = 64  # of temporaries in the arena: a cache line, and the widest vector
+    row_alignment: int = 1  # in bytes, of the part of an array that a step of a loop works on
     terms: int | None = None  # in one sum of a contraction
     scan_length: int | None = None
     scatter_length: int | None = None  # a longer scatter is made parallel by sorting it
@@ -55,7 +56,14 @@ class GpuTarget:
         """They bound rounding error, and keep each thread's loops far below lavapipe's limit."""
         arguments = min(self.max_arguments - 1, 128)
         return Limits(
-            arguments, self.alignment, 8192, 2048, 256, self.has_matrix_cores, sorts_by_merging=True
+            arguments,
+            self.alignment,
+            row_alignment=max(4, self.vector_bytes),
+            terms=8192,
+            scan_length=2048,
+            scatter_length=256,
+            multiplies_halves=self.has_matrix_cores,
+            sorts_by_merging=True,
         )
 
     def grid(self, groups: int) -> tuple[int, int]:

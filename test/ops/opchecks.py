@@ -52,11 +52,11 @@ def dtype_name(tensor):
 class Call:
     """A sample with its values drawn, ready to be given to us or to PyTorch."""
 
-    def __init__(self, entry, sample, dtype):
+    def __init__(self, entry, sample, dtype, seed=0):
         self.entry, self.sample, self.dtype, self.inputs = entry, sample, dtype, []
         mapped(self.inputs.append, (sample.args, sample.kwargs))
         self.dtypes = [spec.dtype or dtype for spec in self.inputs]
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(seed)
         self.arrays = [self._draw(spec, rng) for spec in self.inputs]
         self.variables = [
             place
@@ -75,8 +75,10 @@ class Call:
     def _apply(self, function, tensors):
         supply = iter(tensors)
         args, kwargs = mapped(lambda _: next(supply), (self.sample.args, self.sample.kwargs))
-        Tensor.manual_seed(0)
         return flattened(function(*args, **kwargs))
+
+    def apply(self, tensors):
+        return self._apply(self.entry.ours or getattr(Tensor, self.entry.op), tensors)
 
     def ours(self, arrays=None, place=lambda tensor: tensor):
         """The results, and the tensors that they may be differentiated by."""
@@ -85,8 +87,8 @@ class Call:
             place(_as_view(array, dtype) if spec.is_strided else Tensor(array, dtype=dtype))
             for spec, array, dtype in rows
         ]
-        function = self.entry.ours or getattr(Tensor, self.entry.op)
-        return self._apply(function, tensors), [tensors[n] for n in self.variables]
+        Tensor.manual_seed(0)
+        return self.apply(tensors), [tensors[n] for n in self.variables]
 
     def oracle(self, dtype=None):
         """PyTorch computes in float32 what we are given in 16 bits, so that it rounds just once."""
@@ -96,6 +98,7 @@ class Call:
             tensor = torch.tensor(array).to(getattr(torch, own))
             tensors.append(tensor.requires_grad_(place in self.variables))
         function = self.entry.oracle or getattr(torch.Tensor, self.entry.op)
+        Tensor.manual_seed(0)
         with warnings.catch_warnings(action="ignore"):
             return self._apply(function, tensors), [tensors[place] for place in self.variables]
 

@@ -44,7 +44,7 @@ def pool(name):
 
 
 def unpooled(x, kernel_size, output_size=None, **options):
-    if isinstance(x, torch.Tensor):
+    if not isinstance(x, Tensor):
         rank = len(kernel_size)
         best, places = in_rank("max_pool", rank)(x, kernel_size, return_indices=True, **options)
         unpool = in_rank("max_unpool", rank)

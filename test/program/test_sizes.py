@@ -14,21 +14,6 @@ from tinygrad.events import Listeners
 from tinygrad.program import cache, prepared, sizes
 
 
-@pytest.fixture
-def compiles():
-    """The graphs that were compiled or read from the disk cache, from an empty start."""
-    cache.clear()
-    keys, listeners = [], Listeners()
-
-    @listeners.on(cache.building)
-    def note(graph_key, *_):
-        keys.append(graph_key)
-        yield
-
-    with listeners:
-        yield keys
-
-
 def normal(*shape):
     return Tensor(np.random.default_rng(shape).standard_normal(shape, np.float32))
 

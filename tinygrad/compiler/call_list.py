@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 
 class CallList(NamedTuple):
-    calls: list[tuple[str, tuple[tuple[int, Any], ...]]]  # a kernel's cache key, and its arguments
+    # A kernel's cache key, or the fields of a runtime's `Jump`, and its arguments.
+    calls: list[tuple[Any, tuple[tuple[int, Any], ...]]]
     arena_bytes: int
     in_place: dict[int, int]  # output -> the input whose buffer it takes over
     preparing: int = 0  # so many of the first calls only fill the kept block: see prepared.py

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 from tinygrad.codegen.cpu import driver as cpu
@@ -22,7 +23,7 @@ from tinygrad.compiler.call_list import CallList
 from tinygrad.compiler.kernels import CompiledKernel, KernelInfo, compile_kernels, find_kernel
 from tinygrad.config import settings
 from tinygrad.runtime import diskcache
-from tinygrad.runtime.interface import ARENA, IMMEDIATE, Compiler, Source
+from tinygrad.runtime.interface import ARENA, IMMEDIATE, REGISTER, Compiler, Source
 from tinygrad.schedule import Schedule, make_schedule
 from tinygrad.schedule.arena import lifetimes
 from tinygrad.schedule.cost import bytes_moved, flops
@@ -45,34 +46,34 @@ def compile_graph(
         schedule = schedule_of(graph_key, graph_key.graph(), target, rounds)
         launches = schedule.preparing + schedule.kernels
         texts = list(map(format_kernel, launches))
-        lives = lifetimes(schedule.kernels, schedule.kept) if graph_key.sizes else {}
+        lives = lifetimes(schedule.steps, schedule.kept) if graph_key.sizes else {}
         temporaries = tuple((stored(slot.nbytes), *life) for slot, life in lives.items())
     kernels: dict[str, CompiledKernel] = {}
     missing: dict[str, Callable[[], tuple[KernelInfo, Source]]] = {}
     places = {slot: number for number, slot in enumerate(lives)} or schedule.offsets
-    kept = graph_key.inputs + len(graph_key.outputs)
-    calls, specs, is_plain = [], {}, bool(settings().NOOPT)
+    specs, is_plain, names = {}, bool(settings().NOOPT), {}
     common, keys = (target, compiler.language, compiler.version(), is_plain), dict[str, str]()
     for kernel, spec in zip(launches, texts, strict=True):
         key = keys.get(spec) or keys.setdefault(
             spec, diskcache.make_key(spec, kernel.sizes, *common)
         )
-        specs[key] = kernel
+        specs[key], names[kernel] = kernel, key
         if key not in kernels and key not in missing:
             if found := find_kernel(compiler, key):
                 kernels[key] = found
             else:
                 missing[key] = partial(generate, kernel, spec, compiler.language, target)
-        calls.append((key, tuple(_argument(x, schedule, places, kept) for x in kernel.arguments)))
     kernels.update((kernel.key, kernel) for kernel in compile_kernels(compiler, target, missing))
     if settings().BEAM and not is_plain:
         from tinygrad.compiler.beam.driver import tune
 
         fixed = {key: kernel for key, kernel in specs.items() if not kernel.sizes}
         winners = kernels | tune(compiler, target, fixed, {k: kernels[k] for k in fixed}, generate)
-        calls = [(winners[key].key, args) for key, args in calls]
+        names = {kernel: winners[key].key for kernel, key in names.items()}
         kernels = {winner.key: winner for winner in winners.values()}
-    conditions += (text for key in dict(calls) for text in kernels[key].record.conditions)
+    used = dict.fromkeys(names.values())
+    conditions += (text for key in used for text in kernels[key].record.conditions)
+    calls = _calls(schedule, names, places, graph_key.inputs + len(graph_key.outputs))
     layout = schedule.arena_bytes, schedule.in_place, len(schedule.preparing), schedule.kept_bytes
     return CallList(calls, *layout, temporaries, tuple(dict.fromkeys(conditions))), kernels
 
@@ -86,16 +87,31 @@ def schedule_of(
     return make_schedule(graph, graph_key.inputs, donors, limits, constant_inputs)
 
 
-def _argument(
-    slot: Slot | Binding, schedule: Schedule, places: dict[Slot, int], kept: int
-) -> tuple[int, Any]:
-    if isinstance(slot, Binding):
-        return IMMEDIATE, slot.name
-    if slot in schedule.kept:
-        return kept, schedule.kept[slot]
-    if slot.immediate is not None:
-        return IMMEDIATE, stored(slot.immediate)
-    return (ARENA, places[slot]) if slot.param is None else (slot.param, 0)
+def _calls(
+    schedule: Schedule, names: dict[Kernel, str], places: dict[Slot, int], kept: int
+) -> list[tuple[Any, tuple[tuple[int, Any], ...]]]:
+    """`kept` is the parameter that the kept block is."""
+    registers: dict[Slot, int] = {}
+
+    def argument(slot: Slot | Binding | None, offset: int = 0) -> tuple[int, Any]:
+        if slot is None or isinstance(slot, Binding):
+            return IMMEDIATE, slot.name if slot else stored(offset)
+        if slot.is_cursor:
+            return REGISTER - registers[slot], stored(offset)
+        if slot in schedule.kept:
+            return kept, schedule.kept[slot]
+        if slot.immediate is not None:
+            return IMMEDIATE, stored(slot.immediate)
+        return (ARENA, places[slot]) if slot.param is None else (slot.param, 0)
+
+    calls: list[tuple[Any, tuple[tuple[int, Any], ...]]] = []
+    for step in (*schedule.preparing, *schedule.steps):
+        if isinstance(step, Kernel):
+            calls.append((names[step], tuple(map(argument, step.arguments))))
+        elif step.cursors:
+            first, *_ = (registers.setdefault(cursor, len(registers)) for cursor in step.cursors)
+            calls.append(((step.kind, step.is_while, first), tuple(starmap(argument, step.values))))
+    return calls
 
 
 def generate(

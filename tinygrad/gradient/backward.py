@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tinygrad.config import Scope
 from tinygrad.dtype import widened
-from tinygrad.gradient.custom import Custom
+from tinygrad.gradient.loops import loop_shares
 from tinygrad.gradient.rules import rule_for
 from tinygrad.uop import build, composite
-from tinygrad.uop.node import UOp, deriving, toposort
+from tinygrad.uop.custom import Custom
+from tinygrad.uop.node import UOp, by_age, deriving, toposort
+from tinygrad.uop.ops import LOOP, OUTPUT
 from tinygrad.uop.recompute import computed_again, inside, is_checkpoint
+from tinygrad.uop.sparse import add_sparse, is_sparse
+
+MAX_PADDED_PARTS = 8  # so many slices' gradients fuse into one kernel. More are added one by one
 
 
 def history(root: UOp, stop: Callable[[UOp], bool] = lambda node: False) -> list[UOp]:
@@ -18,31 +24,57 @@ def history(root: UOp, stop: Callable[[UOp], bool] = lambda node: False) -> list
     return toposort([root], lambda node: not (node.stops_gradient or stop(node)))
 
 
-def gradients(nodes: Sequence[UOp], seed: UOp, targets: Collection[UOp]) -> dict[UOp, UOp]:
-    """The cotangent of each target that the last of `nodes`, a history, depends on."""
+def gradients_from(seeds: Mapping[UOp, UOp], targets: Collection[UOp]) -> dict[UOp, UOp]:
+    """Like `gradients`, where no target is computed from another, and none is very old."""
+    wanted, oldest = set(targets), min(map(by_age, targets), default=0)
+    nodes = toposort(seeds, lambda x: not (x.stops_gradient or x in wanted or x.serial < oldest))
+    return gradients(nodes, seeds, targets)
+
+
+def gradients(
+    nodes: Sequence[UOp], seeds: Mapping[UOp, UOp], targets: Collection[UOp]
+) -> dict[UOp, UOp]:
+    """The cotangent of each target that a seeded node depends on. `nodes` is their history."""
     wanted = set(targets)
     on_path = set(wanted)
     for node in nodes:
         if not node.stops_gradient and not on_path.isdisjoint(node.src):
             on_path.add(node)
 
-    cotangents = {nodes[-1]: seed}
+    cotangents, parts = dict(seeds), Counter[UOp]()
+    of_loops: dict[UOp, dict[UOp, UOp]] = {}  # the cotangents of each one's outputs
     for node in reversed(nodes):
-        if node not in cotangents or node.stops_gradient or on_path.isdisjoint(node.src):
+        is_reached = node in cotangents or node in of_loops
+        if not is_reached or node.stops_gradient or on_path.isdisjoint(node.src):
             continue
-        cotangent = cotangents[node] if node in wanted else cotangents.pop(node)
-        # A copy of a checkpoint would not hold the targets inside it, so it is not made then.
-        is_opened = is_checkpoint(node) and not wanted.isdisjoint(inside(node))
+        cotangent = cotangents[node] if node in wanted else cotangents.pop(node, node)
+        if node.op is OUTPUT:
+            of_loops.setdefault(node.src[0], {})[node] = cotangent
+            continue
         with deriving.around(node, True):
-            shares = [(node.src[0], cotangent)] if is_opened else _shares(node, cotangent)
+            if node.op is LOOP:
+                shares = loop_shares(node, of_loops.pop(node), on_path, gradients_from)
+            elif is_checkpoint(node) and not wanted.isdisjoint(inside(node)):
+                shares = [(node.src[0], cotangent)]  # a copy would not hold those targets
+            else:
+                shares = _shares(node, cotangent)
             for source, share in shares:
                 if source in on_path and source.dtype.is_float:
                     share = _sum_to(share, source)
                     if source.device and share.device not in (None, source.device):
                         share = build.copy(share, source.device)  # as for an unsharded operand
-                    earlier = cotangents.get(source)
-                    cotangents[source] = share if earlier is None else earlier + share
+                    if (earlier := cotangents.get(source)) is None:
+                        cotangents[source] = share
+                    elif is_sparse(share) and _is_one_of_many(parts, source):
+                        cotangents[source] = add_sparse(earlier, share)
+                    else:
+                        cotangents[source] = earlier + share
     return {node: cotangents[node] for node in targets if node in cotangents}
+
+
+def _is_one_of_many(parts: Counter[UOp], whole: UOp) -> bool:
+    parts[whole] += 1
+    return parts[whole] >= MAX_PADDED_PARTS
 
 
 def _shares(node: UOp, cotangent: UOp) -> list[tuple[UOp, UOp]]:
@@ -59,7 +91,7 @@ def _shares(node: UOp, cotangent: UOp) -> list[tuple[UOp, UOp]]:
         else:
             operands = [source.alias() for source in node.src]
             body = composite.expand(node.with_sources(operands))
-    found = gradients(history(body, stop=set(operands).__contains__), cotangent, operands)
+    found = gradients_from({body: cotangent}, operands)
     return [(operand.src[0], share) for operand, share in found.items()]
 
 

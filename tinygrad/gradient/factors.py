@@ -7,8 +7,8 @@ makes it differentiable in its turn.
 
 from __future__ import annotations
 
-from tinygrad.gradient.custom import Custom
 from tinygrad.uop import build
+from tinygrad.uop.custom import Custom
 from tinygrad.uop.matrices import grid, product, transposed, upper, upper_inverse
 from tinygrad.uop.node import UOp
 

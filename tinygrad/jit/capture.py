@@ -52,7 +52,9 @@ class CaptureBuilder:
         if collect_garbage and any(link() is not None for link in trace.born):
             gc.collect()
         # No local refers to the body's tensors now, so any that is alive has been stored somewhere.
-        alive = (cell for link in trace.born if (cell := link()) is not None)
+        alive = (
+            x for link in trace.born if (x := link()) is not None and x._node.op is not Op.FORMAL
+        )
         self.stored = [(x, self._place(x)) for x in sorted(alive, key=_age) if x._parent is None]
         changed = [i for i, _ in (*effects.writes, *effects.grads, *effects.marks)]
         launch = self._compile(trace, effects, sizes)

@@ -20,7 +20,7 @@ def _differentiate(
     name: str, nodes: list[UOp], seed: UOp, targets: Sequence[UOp]
 ) -> dict[UOp, UOp]:
     check_history(name, nodes, targets)
-    found = gradients(nodes, seed, targets)
+    found = gradients(nodes, {nodes[-1]: seed}, targets)
     # This also gives a device to a gradient that has been built from constants alone.
     return {target: laid_out_like(g, target) for target, g in found.items()}
 

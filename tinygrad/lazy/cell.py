@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from typing import Protocol, Self, TypeVar, cast
+from typing import NoReturn, Protocol, Self, TypeVar, cast
 from weakref import ref
 
 from tinygrad.config import Scope, settings
@@ -71,10 +71,25 @@ class Tracer(Protocol):
     def reseed(self, state: tuple[int, int]) -> None: ...
 
 
+class Body(Protocol):
+    """Watches the body of a loop or of vmap. See transforms/bodies.py."""
+
+    def before_change(self, cell: Cell) -> None: ...
+
+    def refuse(self, deed: str) -> NoReturn: ...
+
+    def varies(self, node: UOp) -> bool: ...
+
+    def defer(self, index: UOp, check: Callable[[UOp], None], ignored: int | None) -> None: ...
+
+    def own_key(self, key: tuple[UOp, UOp]) -> tuple[UOp, UOp]: ...
+
+
 class _Tracing(threading.local):
     """Not a context variable, since a copy of the context could outlive the trace."""
 
     active: Tracer | None = None
+    body: Body | None = None  # the innermost
 
 
 tracing = _Tracing()
@@ -133,6 +148,8 @@ class Cell:
 
     def _to_change(self) -> Self:
         """`_traced`, for a write or a mark."""
+        if tracing.body is not None:
+            tracing.body.before_change(self)
         if (active := tracing.active) is None:
             return self
         active.before_change(self._traced())  # which may end the trace
@@ -309,11 +326,11 @@ class Cell:
 
 
 def realize_cells(cells: Iterable[Cell]) -> None:
-    """Compute what the cells hold. Under a trace that is left to the replay.
+    """Compute what the cells hold. Under a trace that is left until after it.
 
     For a view that is its base's value, unless the view is a small part of a value never written.
     """
-    if tracing.active is not None:
+    if tracing.active is not None or tracing.body is not None:
         return
     with lock:
         nodes, replaced, first_values = [], {}, {}

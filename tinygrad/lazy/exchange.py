@@ -29,6 +29,8 @@ class Exchange(Protocol):
 
 def exchange(x: UOp, call: Exchange, shape: Shape) -> UOp:
     """A value of `shape`, with the dtype and device of `x`. No gradient flows through it."""
+    if (body := tracing.body) is not None and body.varies(x):
+        body.refuse("sends a value to other processes")
     with Scope(recording=False):
         node = UOp(Op.EXCHANGE, (x.alias(),), call, shape, x.dtype)
     if (active := tracing.active) is None:

@@ -52,6 +52,11 @@ def check_range(
     """Labels, unlike indices, do not count from the end. One of them may be `ignored`."""
     if not (index.dtype.is_int and bounds(index.size)[1]):
         return
+    if (body := tracing.body) is not None and body.varies(index):
+        if not _Demand(op, size, are_labels, ignored, None).is_met(index):
+            later = partial(check_range, op, size=size, are_labels=are_labels, ignored=ignored)
+            body.defer(index, later, ignored)
+        return
     active, is_detailed = tracing.active, settings().CHECK
     origin = origins.here() if active or is_detailed else None
     demand = _Demand(op, size, are_labels, ignored, origin)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from operator import call
 
 from tinygrad.lazy import history
 from tinygrad.lazy.overwrite import MAX_UNASKED_BYTES
 from tinygrad.uop.node import UOp
-from tinygrad.uop.ops import CALL, SOURCES, VIEWS
+from tinygrad.uop.ops import CALL, LOOP, SOURCES, VIEWS
 
-_FREE = VIEWS | SOURCES | {CALL}
+_FREE = VIEWS | SOURCES | {CALL, LOOP}
 
 
 def worth_keeping(nodes: Sequence[UOp]) -> set[UOp]:
@@ -26,6 +27,14 @@ def worth_keeping(nodes: Sequence[UOp]) -> set[UOp]:
         elif node.visits < 2:
             kept.update(_computed(s) for s in node.src if s.visits >= 2 and s.buffer is None)
     return set(filter(_can_keep, kept))
+
+
+def other_results(nodes: Sequence[UOp]) -> list[UOp]:
+    """Of the loops that are about to run: those that tensors hold, so that none runs twice."""
+    found: list[UOp] = []
+    for loop in (node for node in nodes if node.op is LOOP):
+        found += (x for x in map(call, loop.readers) if x and history.is_held(x) and _can_keep(x))
+    return found
 
 
 def ahead_of_step(nodes: Sequence[UOp], roots: Sequence[UOp]) -> list[UOp]:

@@ -15,7 +15,7 @@ from tinygrad.compiler.kernels import KernelInfo
 from tinygrad.dtype import BFLOAT16, DType, from_bfloat16, storage
 from tinygrad.events import Event
 from tinygrad.lazy import history
-from tinygrad.lazy.keeping import ahead_of_step, worth_keeping
+from tinygrad.lazy.keeping import ahead_of_step, other_results, worth_keeping
 from tinygrad.lazy.overwrite import plan_overwrites
 from tinygrad.mesh import Mesh
 from tinygrad.program.base import Program
@@ -27,7 +27,7 @@ from tinygrad.support.interrupts import uninterrupted
 from tinygrad.uop import blocks
 from tinygrad.uop.graph_key import key_of, pending
 from tinygrad.uop.node import Shape, UOp, by_age
-from tinygrad.uop.ops import BUFFER, SCALAR, Op
+from tinygrad.uop.ops import BUFFER, LOOP, SCALAR, Op
 from tinygrad.uop.symbol import bindings_in, is_symbolic, largest
 
 # Held while anything is compiled or run. The GIL is free while kernels run.
@@ -37,7 +37,7 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 MIN_UNTOUCHED_BYTES = 1 << 16
 _SAME_BYTES = {Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS, Op.COPY}
 _REGIONS = {Op.SLICE, Op.PAD}
-_visits = attrgetter("visits")
+_visits, _op = attrgetter("visits"), attrgetter("op")
 
 
 @dataclass
@@ -175,12 +175,15 @@ def _run(roots: list[UOp], donors: Mapping[UOp, UOp]) -> None:
         realize(early)
         late = [node for node in roots if node.buffer is None]
         return _run(late, {new: old for new, old in donors.items() if new.buffer is None})
+    if LOOP in map(_op, waiting) and not donors:
+        outputs = list(dict.fromkeys([*roots, *other_results(waiting)]))
+        nodes = pending(outputs)
     if any(map(_visits, waiting)):
         # A value that is kept would remember its sources, some of which are to be overwritten.
         kept = [
-            n for n in worth_keeping(waiting).difference(roots) if n.stops_gradient or not donors
+            n for n in worth_keeping(waiting).difference(outputs) if n.stops_gradient or not donors
         ]
-        outputs = roots + sorted(kept, key=by_age)
+        outputs = outputs + sorted(kept, key=by_age)
     for node in waiting:
         node.visits += 1
     graph_key, inputs = key_of(nodes, outputs, donors)

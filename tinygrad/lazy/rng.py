@@ -9,7 +9,9 @@ from __future__ import annotations
 import os
 import threading
 
+from tinygrad.config import settings
 from tinygrad.dtype import UINT32
+from tinygrad.errors import TraceError
 from tinygrad.lazy.cell import tracing
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, scalar
@@ -42,6 +44,8 @@ stream = Stream()
 
 def set_state(seed: int, counter: int) -> None:
     state = (seed & _WORD, counter % 2**64)
+    if tracing.body is not None:
+        tracing.body.refuse("sets the state of the random stream")
     if (active := tracing.active) is not None:
         active.reseed(state)
     else:
@@ -50,10 +54,14 @@ def set_state(seed: int, counter: int) -> None:
 
 def take(count: int) -> tuple[UOp, UOp]:
     """The key of the stream's next `count` words."""
+    if settings().is_for_many:
+        raise TraceError("a custom gradient that draws random numbers cannot serve a loop or vmap")
     if (active := tracing.active) is not None:
-        return active.draw(count)
-    k0, k1 = stream.next_key(count)
-    return scalar(k0, UINT32), scalar(k1, UINT32)
+        key = active.draw(count)
+    else:
+        k0, k1 = stream.next_key(count)
+        key = scalar(k0, UINT32), scalar(k1, UINT32)
+    return key if tracing.body is None else tracing.body.own_key(key)
 
 
 def random_words(key: tuple[UOp, UOp], layer: int, count: int, device: str) -> UOp:

@@ -2,7 +2,7 @@
 
 from tinygrad.nn import datasets, optim, state
 from tinygrad.nn.convolutions import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
-from tinygrad.nn.layers import Embedding, Linear, LSTMCell
+from tinygrad.nn.layers import Embedding, Linear
 from tinygrad.nn.norms import (
     BatchNorm,
     BatchNorm2d,
@@ -13,8 +13,11 @@ from tinygrad.nn.norms import (
     LayerNorm2d,
     RMSNorm,
 )
+from tinygrad.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "BatchNorm",
     "BatchNorm2d",
     "BatchNorm3d",
@@ -23,6 +26,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "Embedding",
+    "GRUCell",
     "GroupNorm",
     "InstanceNorm",
     "LSTMCell",

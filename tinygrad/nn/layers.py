@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tinygrad.dtype import promote, widened
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor
@@ -71,41 +70,3 @@ class Embedding:
         if wide.dtype.min < 0:
             is_padding = is_padding | (wide == self.padding_idx - self.vocab_size)
         return is_padding.unsqueeze(-1).where(rows.detach(), rows)
-
-
-class LSTMCell:
-    """One step of an LSTM: from an input and the pair `(h, c)`, zeros if absent, to the next pair.
-
-    The weights stack the input, forget, cell and output gates, in that order.
-
-    >>> cell = nn.LSTMCell(3, 5)
-    >>> h, c = cell(Tensor.ones(2, 3))
-    >>> cell(Tensor.ones(2, 3), (h, c))[0].shape
-    (2, 5)
-    """
-
-    def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
-        self.input_size = checks.count(self, "input_size", input_size)
-        self.hidden_size = checks.count(self, "hidden_size", hidden_size, least=1)
-        from_input, from_hidden = (4 * hidden_size, input_size), (4 * hidden_size, hidden_size)
-        self.weight_ih = initial(from_input, from_input)
-        self.weight_hh = initial(from_hidden, from_hidden)
-        self.bias_ih = initial(from_input[:1], from_input) if bias else None
-        self.bias_hh = initial(from_hidden[:1], from_hidden) if bias else None
-
-    def __call__(self, x: Tensor, hc: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        checks.tensor(self, x)
-        if x.shape[-1:] != (self.input_size,):
-            raise ShapeError(f"LSTMCell: shape {x.shape} does not end in {self.input_size}")
-        shape = (*x.shape[:-1], self.hidden_size)
-        if hc is None:
-            hc = [Tensor.zeros(shape, device=x.device, dtype=self.weight_hh.dtype)] * 2
-        if (found := [state.shape for state in hc]) != [shape, shape]:
-            raise ShapeError(f"LSTMCell: expected h and c of shape {shape}, got {found}")
-        h, c = hc
-        gates = x.linear(self.weight_ih.transpose(), self.bias_ih)
-        gates = gates + h.linear(self.weight_hh.transpose(), self.bias_hh)
-        dtype = promote(gates.dtype, c.dtype)
-        admit, keep, candidate, show = gates.cast(widened(dtype)).chunk(4, dim=-1)
-        c = keep.sigmoid() * c + admit.sigmoid() * candidate.tanh()
-        return (show.sigmoid() * c.tanh()).cast(dtype), c.cast(dtype)

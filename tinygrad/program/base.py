@@ -11,7 +11,7 @@ from tinygrad.compiler.kernels import CompiledKernel
 from tinygrad.config import settings
 from tinygrad.events import Event, Span
 from tinygrad.program.counters import GlobalCounters
-from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Param, next_version
+from tinygrad.runtime.interface import IMMEDIATE, Buffer, Call, Compiler, Jump, Param, next_version
 from tinygrad.runtime.memory import HostBuffer
 from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.graph_key import GraphKey
@@ -22,7 +22,7 @@ class Program(ABC):
         self.graph_key, self.settings = graph_key, settings()  # what it was made from
         self.scheduled_key, self.is_linked = graph_key, False
         self.in_place = in_place  # output -> the input whose buffer it takes over
-        self.kernels: list[CompiledKernel] = []  # one per launch
+        self.kernels: list[CompiledKernel] = []  # one per launch, or per place in a loop
         self._must_reserve = False
         self.runtimes = [runtime_for(device) for device in sorted(graph_key.devices)]
         self._results = [
@@ -86,19 +86,32 @@ class CompiledProgram(Program):
         kernels: Mapping[str, CompiledKernel],
     ) -> None:
         super().__init__(graph_key, call_list.in_place)
-        calls, flops, moved = [], 0, 0
+        calls, flops, moved, launches = [], 0, 0, 0
+        repeats = [1]  # within each loop that is open. A while loop counts as one step
         for key, args in call_list.calls:
-            record = (kernel := kernels[key]).record
+            if type(key) is not str:
+                calls.append(Call(jump := Jump(*key), 0, 0, args))
+                if jump.kind == "enter":
+                    repeats.append(repeats[-1] * (1 if jump.is_while else args[0][1]))
+                elif jump.kind == "repeat":
+                    repeats.pop()
+                continue
+            record, times = (kernel := kernels[key]).record, repeats[-1]
+            if times != 1:
+                costs = record.flops * times, record.bytes_moved * times
+                record = (kernel := kernel.with_counts(record.items, record.threads, *costs)).record
             for turn in range(record.rounds):
                 extra = ((IMMEDIATE, turn),) * (record.rounds > 1)
                 calls.append(Call(kernel.code, record.items, record.threads, args + extra))
                 self.kernels.append(kernel)
                 flops, moved = flops + record.flops, moved + record.bytes_moved
+                launches += times
         params = graph_key.inputs + len(graph_key.outputs) + bool(call_list.preparing)
         self._calls = calls
-        self._executable = compiler.link(calls, params, call_list.arena_bytes)
+        link = compiler.link if len(calls) == len(self.kernels) else compiler.link_loops
+        self._executable = link(calls, params, call_list.arena_bytes)
         self._must_reserve = call_list.arena_bytes > 0
-        self._flops, self._bytes_moved = flops, moved
+        self._flops, self._bytes_moved, self._launches = flops, moved, launches
 
     def pinned(self, position: int, buffer: Buffer) -> Param:
         return buffer.address if isinstance(buffer, HostBuffer) else buffer
@@ -118,7 +131,7 @@ class CompiledProgram(Program):
             self._executable.run([*inputs, *outputs])
         for j in self.in_place:
             outputs[j].version = next_version()
-        GlobalCounters.kernel_count += len(self.kernels)
+        GlobalCounters.kernel_count += self._launches
         GlobalCounters.global_ops += self._flops
         GlobalCounters.global_mem += self._bytes_moved
 

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from tinygrad.compiler.call_list import CallList
 from tinygrad.compiler.kernels import CompiledKernel, find_kernel
 from tinygrad.config import Scope, settings
-from tinygrad.errors import CompilerError
+from tinygrad.errors import CompilerError, TraceError
 from tinygrad.events import Event, Span
 from tinygrad.mesh import Mesh
 from tinygrad.program import sizes
@@ -28,7 +28,7 @@ from tinygrad.runtime.registry import runtime_for
 from tinygrad.uop.call import without_calls
 from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.node import next_serial
-from tinygrad.uop.ops import TRANSFERS
+from tinygrad.uop.ops import TRANSFERS, Op
 
 MAX_PROGRAMS = 512
 MAX_LINKED_NODES = 50_000  # in the programs of templates, which are quick to make again
@@ -96,6 +96,11 @@ def clear() -> None:
 
 @Scope(recording=False)
 def _new_entry(graph_key: GraphKey, modes: Hashable, history: History) -> _Entry:
+    if Op.FORMAL in map(itemgetter(0), graph_key.nodes):
+        raise TraceError(
+            "a tensor from the body of a loop or of vmap has no value of its own, "
+            "since it stands for every step or element. Return it from the body"
+        )
     devices = graph_key.devices
     of_stages = partial(program_for, history=_stages if history is _lazy else history)
     if any(isinstance(device, Mesh) for device in devices):
@@ -160,7 +165,7 @@ def _compiled(
     kernels: dict[str, CompiledKernel] = {}
     if (stored := diskcache.get(key)) is not None:
         call_list = CallList(*stored)
-        wanted = dict.fromkeys(name for name, _ in call_list.calls)
+        wanted = dict.fromkeys(name for name, _ in call_list.calls if type(name) is str)
         with building.around(graph_key, runtime, kernels, True):
             kernels.update(
                 (name, kernel) for name in wanted if (kernel := find_kernel(runtime, name))

@@ -6,6 +6,7 @@ A 16-bit float is held as the float32 of the same value.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from tinygrad import dtype as types
 from tinygrad.dtype import BFLOAT16, FLOAT16, FLOAT64, INT32, INT64, UINT64, DType, storage, widened
 from tinygrad.runtime.interface import Param
 from tinygrad.uop import build, composite
+from tinygrad.uop.loop import Result, outputs_by_loop
 from tinygrad.uop.node import Shape, UOp, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import Rules, rewrite
@@ -30,21 +32,59 @@ _expand_composites.on(Op.COMPOSITE)(lambda node, *src: composite.expand(node))
 
 def interpret(outputs: Sequence[UOp], inputs: Sequence[Param]) -> list[Array]:
     """The outputs, in the form in which buffers hold them."""
-    outputs = rewrite(outputs, _expand_composites)
-    nodes = toposort(outputs)
-    uses = Counter([*outputs, *(source for node in nodes for source in node.src)])
-    values: dict[UOp, Array] = {}
+
+    def read(node: UOp) -> Array:
+        return load(inputs[node.arg[0]], node.shape, node.dtype)
+
     with np.errstate(all="ignore"):
-        for node in nodes:
+        values = _Graph(outputs).values(read)
+        return [_stored(value, node.dtype) for value, node in zip(values, outputs, strict=True)]
+
+
+class _Graph:
+    def __init__(self, outputs: Sequence[UOp]) -> None:
+        self._outputs = rewrite(outputs, _expand_composites)
+        self._nodes = toposort(self._outputs)
+        self._results = outputs_by_loop(self._nodes)
+
+    def values(self, read: Callable[[UOp], Array]) -> list[Array]:
+        """`read` gives the value of a PARAM."""
+        uses = Counter([*self._outputs, *(source for node in self._nodes for source in node.src)])
+        values: dict[UOp, Any] = {}
+        for node in self._nodes:
+            src = [values[source] for source in node.src]
             if node.op is Op.PARAM:
-                values[node] = load(inputs[node.arg[0]], node.shape, node.dtype)
+                values[node] = read(node)
+            elif node.op is Op.LOOP:
+                values[node] = run_loop(node, src, [y.arg for y in self._results[node]])
             else:
-                values[node] = compute(node, *(values[source] for source in node.src))
+                values[node] = src[0][node.arg] if node.op is Op.OUTPUT else compute(node, *src)
             uses.subtract(node.src)
             for source in set(node.src):
                 if not uses[source]:
                     del values[source]
-        return [_stored(values[output], output.dtype) for output in outputs]
+        return [values[output] for output in self._outputs]
+
+
+def run_loop(node: UOp, src: Sequence[Array], wanted: Sequence[Result]) -> dict[Result, Array]:
+    own, stacked = node.arg, [result for result in wanted if result.is_stack]
+    nodes, nexts = own.body.all_nodes()
+    body = _Graph([*nexts, *(nodes[position] for position, _ in stacked)])
+    carries, arrays = list(src[: own.carries]), src[own.carries : own.carries + own.arrays]
+    found = {}
+    for result in stacked:
+        row = nodes[result.position]
+        found[result] = np.empty(node.shape + row.shape, storage(widened(row.dtype)))
+    steps = range(*node.shape)[:: -1 if own.reverse else 1] if node.shape else itertools.count()
+    for step in steps:
+        if not (node.shape or carries[0]):
+            break
+        given = [*carries, *(x[step, ...] for x in arrays), *src[own.carries + own.arrays :]]
+        values = body.values(lambda param: given[param.arg[0]])  # noqa: B023 - called at once
+        carries = values[: own.carries]
+        for result, value in zip(stacked, values[own.carries :], strict=True):
+            found[result][step] = value
+    return found | {Result(position, False): value for position, value in enumerate(carries)}
 
 
 def load(param: Param, shape: Shape, dtype: DType) -> Array:

@@ -60,7 +60,7 @@ def _depths(nodes: Sequence[UOp], least: Mapping[UOp, int]) -> dict[UOp, int]:
             depth[node] = floor = max(depth[node], floor)
         for source in node.src:
             depth[source] = max(depth[source], depth[node])
-    return depth
+    return depth | {node: depth[node.src[0]] for node in nodes if node.op is Op.OUTPUT}
 
 
 def _hoisted(nodes: Sequence[UOp], depth: Mapping[UOp, int]) -> dict[UOp, int]:

@@ -64,7 +64,7 @@ class Template:
         calls = [
             (key, tuple([(at, offsets[n] if at == ARENA else value(n, n)) for at, n in args]))
             for key, args in own.calls
-            if kernels[key].record.items
+            if key not in kernels or kernels[key].record.items
         ]
         call_list = own._replace(calls=calls, arena_bytes=arena_bytes)
         program = linked(graph_key, self._compiler, call_list, kernels, kept)

@@ -21,12 +21,15 @@ from tinygrad.runtime.host import cpu_target, usable_cpus
 from tinygrad.runtime.interface import (
     ARENA,
     IMMEDIATE,
+    REGISTER,
     Call,
     Compiler,
     Executable,
+    Jump,
     Param,
     Runtime,
     Source,
+    jump_targets,
     put_to_use,
 )
 from tinygrad.runtime.memory import HostBuffer, untouched_block
@@ -38,6 +41,7 @@ from tinygrad.target import CpuTarget
 # A larger arena is given back after the run, as ordinary temporaries would be.
 MAX_KEPT_ARENA_BYTES = 1 << 30
 MIN_OVERLAPPED = 3  # kernels: fewer do not repay a thread to compile them on
+_JUMP_CODES = {"set": 0, "enter": 2, "repeat": 4}  # see pool.ll
 
 
 class HostRuntime(Runtime):
@@ -69,12 +73,17 @@ class CallTable(Executable):
         words, self._starts, widest, threads = array("Q"), list[int](), 0, 1
         for kernel, items, most, args in calls:
             self._starts.append(len(words))
-            row = [kernel.addresses[0], items, min(most, items), len(args)]
+            row = [
+                0 if type(kernel) is Jump else kernel.addresses[0],
+                items,
+                min(most, items),
+                len(args),
+            ]
             for place, offset in args:
                 row += special.get(place, place), offset
             words.fromlist(row)
             widest, threads = max(widest, len(args)), max(threads, row[2])
-        self._length = len(words)
+        self._length, self._timed = len(words), self._starts
         self._words = words + array("Q", bytes(8 * widest + 8))  # then room for a call's arguments
         start = self._words.buffer_info()[0]
         self._progress = ctypes.c_int64()  # the words of the table that have been run
@@ -88,7 +97,7 @@ class CallTable(Executable):
 
     def run_timed(self, params: Sequence[Param]) -> list[float]:
         self.run(params, times := (ctypes.c_double * self._length)())
-        return [times[start] for start in self._starts]
+        return [times[start] for start in self._timed]
 
     def run(self, params: Sequence[Param], times: Any = None) -> None:
         space, self._progress.value = self._space, 0
@@ -115,6 +124,37 @@ class CallTable(Executable):
         return bisect.bisect_left(self._starts, self._progress.value)
 
 
+class LoopTable(CallTable):
+    """Some calls are jumps. Their registers are more parameters, which the native loop writes."""
+
+    def __init__(
+        self, space: Workspace, calls: Sequence[Call], params: int, arena_bytes: int
+    ) -> None:
+        jumps = {n: call for n, call in enumerate(calls) if isinstance(call.kernel, Jump)}
+        registers = max(call.kernel.first + len(call.args) for call in jumps.values())
+        starts = list(itertools.accumulate((4 + 2 * len(call.args) for call in calls), initial=0))
+        targets, rows = jump_targets(calls), []
+        for call in calls:
+            args = tuple(
+                (params + 2 + REGISTER - place if place <= REGISTER else place, offset % 2**64)
+                for place, offset in call.args
+            )
+            rows.append(call._replace(args=args))
+        super().__init__(space, rows, params, arena_bytes)
+        for number, (jump, *_) in jumps.items():
+            code = jump.is_while | _JUMP_CODES[jump.kind]
+            header = code, params + 2 + jump.first, starts[targets.get(number, 0)]
+            self._words[starts[number] : starts[number] + 3] = array("Q", header)
+        self._loops = [(start, end) for start, end in targets.items() if start < end]
+        self._timed = [start for number, start in enumerate(self._starts) if number not in jumps]
+        self._pack = ctypes.c_uint64 * (params + 2 + registers)
+
+    def calls_begun(self) -> int:
+        """A jump back says nothing of how far the loop has come before."""
+        begun = super().calls_begun()
+        return max([begun, *(end for start, end in self._loops if start < begun <= end)])
+
+
 class HostCompiler(HostRuntime, Compiler):
     @cached_property
     def workspace(self) -> Workspace:
@@ -125,6 +165,9 @@ class HostCompiler(HostRuntime, Compiler):
 
     def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> CallTable:
         return CallTable(self.workspace, calls, params, arena_bytes)
+
+    def link_loops(self, calls: Sequence[Call], params: int, arena_bytes: int) -> CallTable:
+        return LoopTable(self.workspace, calls, params, arena_bytes)
 
 
 class LlvmRuntime(HostCompiler):

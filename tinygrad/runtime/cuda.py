@@ -181,8 +181,8 @@ class CudaRuntime(GpuRuntime[int]):
             self.synchronize()
 
     @_in_context
-    def download(self, block: int, data: Bytes) -> None:
-        self.call("cuMemcpyDtoHAsync", data.ctypes.data, block, data.nbytes, self.stream)
+    def download(self, block: int, data: Bytes, start: int = 0) -> None:
+        self.call("cuMemcpyDtoHAsync", data.ctypes.data, block + start, data.nbytes, self.stream)
         self.synchronize()
 
     @_in_context

@@ -18,6 +18,7 @@ import numpy as np
 
 from tinygrad.errors import DeviceError
 from tinygrad.runtime import pressure
+from tinygrad.runtime.gpu_loops import HostLoops
 from tinygrad.runtime.interface import (
     ARENA,
     ARENA_USE,
@@ -101,6 +102,9 @@ class GpuRuntime(Compiler, Generic[T]):
             put_to_use.emit(self._arena, ARENA_USE)
         return self._arena
 
+    def link_loops(self, calls: Sequence[Call], params: int, arena_bytes: int) -> HostLoops:
+        return HostLoops(self, calls, params, arena_bytes)
+
     def out_of_memory(self, nbytes: int) -> MemoryError:
         return pressure.out_of_memory(self.name, nbytes)
 
@@ -119,7 +123,7 @@ class GpuRuntime(Compiler, Generic[T]):
         """The caller may change `data` as soon as this returns."""
 
     @abstractmethod
-    def download(self, block: T, data: Bytes) -> None: ...
+    def download(self, block: T, data: Bytes, start: int = 0) -> None: ...
 
     @abstractmethod
     def copy(self, source: T, target: T, nbytes: int) -> None: ...
@@ -127,6 +131,8 @@ class GpuRuntime(Compiler, Generic[T]):
 
 class GpuBuffer(Buffer, Generic[T]):
     __slots__ = ("_counted", "_size", "block", "runtime")
+
+    offset = 0  # within its block, as a loop's `Cursor` has one
 
     def __init__(self, runtime: GpuRuntime[T], nbytes: int) -> None:
         self._size = max(1, -(-nbytes // GRANULE)) * GRANULE
@@ -185,7 +191,7 @@ class ArgumentTable:
     @staticmethod
     def words(params: Sequence[Param], arena: Buffer) -> list[int]:
         """The bits of each scalar, and the address of each buffer."""
-        return [p if type(p) is int else int(p.block) for p in (*params, arena, 0)]  # type: ignore[union-attr]
+        return [p if type(p) is int else int(p.block) + p.offset for p in (*params, arena, 0)]  # type: ignore[union-attr]
 
     def fill(self, words: list[int]) -> Bytes:
         return (np.array(words, np.uint64)[self._places] + self._offsets).view(np.uint8)

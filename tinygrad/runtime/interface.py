@@ -96,6 +96,30 @@ class UnstableBuffer(Buffer):
 Param: TypeAlias = Buffer | int  # an int holds the bits of a scalar
 ARENA = -1
 IMMEDIATE = -2  # an argument whose offset is its value
+REGISTER = -3  # the first of those that jumps set. The others follow downwards
+
+
+class Jump(NamedTuple):
+    """Stands in a call in place of a kernel, and stores its arguments in registers.
+
+    An "enter" then skips its loop if the first is zero, and a "repeat" goes back unless it is.
+    """
+
+    kind: str  # or "set"
+    is_while: bool  # what counts is then the byte that the first register points at
+    first: int  # register
+
+
+def jump_targets(calls: Sequence[Call]) -> dict[int, int]:
+    """By the number of each call that may jump, that of the call to go on with."""
+    targets, entered = {}, []
+    for number, call in enumerate(calls):
+        if isinstance(call.kernel, Jump) and call.kernel.kind == "enter":
+            entered.append(number)
+        elif isinstance(call.kernel, Jump) and call.kernel.kind == "repeat":
+            start = entered.pop()
+            targets[start], targets[number] = number + 1, start + 1
+    return targets
 
 
 class Call(NamedTuple):
@@ -125,7 +149,7 @@ class Executable(ABC):
 
     @abstractmethod
     def run_timed(self, params: Sequence[Param]) -> list[float]:
-        """Also gives the seconds that each call took."""
+        """Also gives the seconds that each kernel took, in all its launches."""
 
     def calls_begun(self) -> int:
         """After a run that failed: at most so many calls have written anything."""
@@ -180,3 +204,7 @@ class Compiler(Runtime):
 
     @abstractmethod
     def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> Executable: ...
+
+    @abstractmethod
+    def link_loops(self, calls: Sequence[Call], params: int, arena_bytes: int) -> Executable:
+        """`link`, where some of the calls are jumps."""

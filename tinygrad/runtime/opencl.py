@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tinygrad.errors import CompilerError, DeviceError
-from tinygrad.runtime.gpu import GpuBuffer, GpuRuntime, require
+from tinygrad.runtime.gpu import GpuRuntime, require
 from tinygrad.runtime.interface import ARENA, IMMEDIATE, Bytes, Call, Executable, Param, Source
 from tinygrad.runtime.memory import Pool
 from tinygrad.support.exiting import at_very_end
@@ -150,8 +150,8 @@ class OpenClRuntime(GpuRuntime[Any]):
         else:
             self.cl.enqueue_copy(self.queue, block, data)
 
-    def download(self, block: Any, data: Bytes) -> None:
-        self.cl.enqueue_copy(self.queue, data, block)
+    def download(self, block: Any, data: Bytes, start: int = 0) -> None:
+        self.cl.enqueue_copy(self.queue, data, block, src_offset=start)
         self._in_flight.clear()
 
     def copy(self, source: Any, target: Any, nbytes: int) -> None:
@@ -217,11 +217,11 @@ class _Launches(Executable):
             for call in self._calls:
                 values = []
                 for place, offset in call.args:
-                    value = (
+                    value: Any = (
                         arena if place == ARENA else offset if place == IMMEDIATE else params[place]
                     )
-                    if isinstance(value, GpuBuffer):
-                        values += [value.block, _pack_scalar(offset)]
+                    if not isinstance(value, int):
+                        values += [value.block, _pack_scalar(value.offset + offset)]
                     else:
                         values.append(_pack_scalar(value))
                 for position, argument in enumerate(values):

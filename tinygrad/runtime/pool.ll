@@ -174,17 +174,10 @@ exit:
 
 ; A call is {kernel, items, threads, count}, followed by `count` arguments {parameter, offset},
 ; which stand for params[parameter] + offset.
-define internal void @launch(ptr %pool, ptr %call, ptr %params, ptr %args) nounwind {
+define internal void @bind(ptr %call, ptr %params, ptr %args) nounwind {
 read:
-  %scratch.at = getelementptr %Pool, ptr %pool, i32 0, i32 8, i64 0, i32 2
-  %scratch = load ptr, ptr %scratch.at
-  %items.at = getelementptr i64, ptr %call, i64 1
-  %threads.at = getelementptr i64, ptr %call, i64 2
   %count.at = getelementptr i64, ptr %call, i64 3
   %pairs = getelementptr i64, ptr %call, i64 4
-  %kernel = load ptr, ptr %call
-  %items = load i64, ptr %items.at
-  %threads = load i64, ptr %threads.at
   %count = load i64, ptr %count.at
   br label %bind
 bind:
@@ -200,8 +193,20 @@ bind:
   store i64 %value, ptr %arg.at
   %next.i = add i64 %i, 1
   %more = icmp ult i64 %next.i, %count
-  br i1 %more, label %bind, label %launch
-launch:
+  br i1 %more, label %bind, label %exit
+exit:
+  ret void
+}
+
+define internal void @launch(ptr %pool, ptr %call, ptr %args) nounwind {
+read:
+  %scratch.at = getelementptr %Pool, ptr %pool, i32 0, i32 8, i64 0, i32 2
+  %scratch = load ptr, ptr %scratch.at
+  %items.at = getelementptr i64, ptr %call, i64 1
+  %threads.at = getelementptr i64, ptr %call, i64 2
+  %kernel = load ptr, ptr %call
+  %items = load i64, ptr %items.at
+  %threads = load i64, ptr %threads.at
   %is.small = icmp ule i64 %threads, 1
   br i1 %is.small, label %alone, label %shared
 alone:
@@ -210,6 +215,46 @@ alone:
 shared:
   call void @share(ptr %pool, ptr %kernel, ptr %args, i64 %items, i64 %threads, ptr %scratch)
   ret void
+}
+
+; A jump is a call that starts {code, first, target}, with a code below 8. It stores its arguments
+; in params[first] and on. Then it tests the first of them, or under bit 0 of the code the byte that
+; it points at. Bit 1 jumps to the word `target` of the table on zero, and bit 2 on anything else.
+define internal i64 @jump(ptr %call, ptr %params, ptr %args, i64 %count, i64 %following) nounwind {
+read:
+  %first.at = getelementptr i64, ptr %call, i64 1
+  %target.at = getelementptr i64, ptr %call, i64 2
+  %code = load i64, ptr %call
+  %first = load i64, ptr %first.at
+  %target = load i64, ptr %target.at
+  %registers = getelementptr i64, ptr %params, i64 %first
+  br label %move
+move:
+  %i = phi i64 [0, %read], [%next.i, %move]
+  %arg.at = getelementptr i64, ptr %args, i64 %i
+  %register.at = getelementptr i64, ptr %registers, i64 %i
+  %value = load i64, ptr %arg.at
+  store i64 %value, ptr %register.at
+  %next.i = add i64 %i, 1
+  %more = icmp ult i64 %next.i, %count
+  br i1 %more, label %move, label %choose
+choose:
+  %number = load i64, ptr %args
+  %is.while = trunc i64 %code to i1
+  br i1 %is.while, label %look, label %test
+look:
+  %flag.at = inttoptr i64 %number to ptr
+  %flag = load i8, ptr %flag.at
+  %wide.flag = zext i8 %flag to i64
+  br label %test
+test:
+  %tested = phi i64 [%number, %choose], [%wide.flag, %look]
+  %is.zero = icmp eq i64 %tested, 0
+  %bit = select i1 %is.zero, i64 2, i64 4
+  %masked = and i64 %code, %bit
+  %is.taken = icmp ne i64 %masked, 0
+  %words = select i1 %is.taken, i64 %target, i64 %following
+  ret i64 %words
 }
 
 define internal i64 @nanoseconds(i32 %clock) nounwind {
@@ -235,20 +280,31 @@ entry:
   %deadline = add i64 %start, $SLICE_NANOSECONDS
   br label %next
 next:
-  %before = phi i64 [%start, %entry], [%after, %launch], [%after, %time]
+  %before = phi i64 [%start, %entry], [%after, %done], [%after, %time]
   %words = load i64, ptr %progress
   %call = getelementptr i64, ptr %table, i64 %words
   %is.over = icmp eq ptr %call, %table.end
   %is.late = icmp sgt i64 %before, %deadline
   %stops = or i1 %is.over, %is.late
-  br i1 %stops, label %exit, label %launch
-launch:
+  br i1 %stops, label %exit, label %bind
+bind:
   %count.at = getelementptr i64, ptr %call, i64 3
   %count = load i64, ptr %count.at
   %pairs = shl i64 %count, 1
   %length = add i64 %pairs, 4
-  call void @launch(ptr %pool, ptr %call, ptr %params, ptr %args)
-  %more.words = add i64 %words, %length
+  %following = add i64 %words, %length
+  call void @bind(ptr %call, ptr %params, ptr %args)
+  %code = load i64, ptr %call
+  %is.jump = icmp ult i64 %code, 8
+  br i1 %is.jump, label %jump, label %launch
+jump:
+  %target = call i64 @jump(ptr %call, ptr %params, ptr %args, i64 %count, i64 %following)
+  br label %done
+launch:
+  call void @launch(ptr %pool, ptr %call, ptr %args)
+  br label %done
+done:
+  %more.words = phi i64 [%target, %jump], [%following, %launch]
   store i64 %more.words, ptr %progress
   %after = call i64 @nanoseconds(i32 %clock)
   br i1 %is.timed, label %time, label %next
@@ -257,7 +313,9 @@ time:
   %real = sitofp i64 %taken to double
   %seconds = fmul double %real, 1.0e-9
   %time.at = getelementptr double, ptr %times, i64 %words
-  store double %seconds, ptr %time.at
+  %earlier = load double, ptr %time.at
+  %total = fadd double %earlier, %seconds
+  store double %total, ptr %time.at
   br label %next
 exit:
   ret void

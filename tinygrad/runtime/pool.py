@@ -81,7 +81,7 @@ class Pool:
         self._scratch: list[Block] = []
         llvm.never_free(self)
 
-    def run(self, table: Table, params: bytes, times: Any = None) -> None:
+    def run(self, table: Table, params: Any, times: Any = None) -> None:
         """Goes on with a table for a slice of time. `times` is an array of doubles."""
         start, end, args, progress, threads = table
         while len(self._scratch) < threads:

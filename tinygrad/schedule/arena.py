@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from tinygrad.schedule.control import Step
 from tinygrad.schedule.spec import Kernel, Slot
 from tinygrad.support.free_list import first_fit, footprint
 from tinygrad.uop.extent import present
 
 
-def lifetimes(
-    kernels: Sequence[Kernel], kept: Collection[Slot] = ()
-) -> dict[Slot, tuple[int, int]]:
+def lifetimes(kernels: Sequence[Step], kept: Collection[Slot] = ()) -> dict[Slot, tuple[int, int]]:
     """The first and the last kernel that uses each temporary. Those `kept` lie elsewhere."""
     found: dict[Slot, tuple[int, int]] = {}
     for place, kernel in enumerate(kernels):
@@ -22,7 +21,7 @@ def lifetimes(
 
 
 def plan_arena(
-    kernels: Sequence[Kernel], alignment: int, kept: Collection[Slot] = ()
+    kernels: Sequence[Step], alignment: int, kept: Collection[Slot] = ()
 ) -> tuple[dict[Slot, int], int]:
     """Each temporary's offset, and the size of the block."""
     lives = lifetimes(kernels, kept)

@@ -174,7 +174,7 @@ def _drop_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:
         stores = tuple(s for s in kernel.stores if s.slot.param is not None or s.slot in needed)
         if not stores:
             continue
-        if len(stores) < len(kernel.stores):
+        if len(stores) < len(kernel.stores) and kernel.anchor is not Anchor.LOOP:
             leaner = normalize(_without_idle_anchor(replace(kernel, stores=stores)))
             kernel = leaner.derived_from("fuse", "drop_dead_stores", kernel)
         needed.update(slot for slot, _ in kernel.loads)

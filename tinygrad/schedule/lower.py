@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from functools import partial, reduce
 
 from tinygrad.schedule import layout, views
 from tinygrad.schedule.axes import normalize
+from tinygrad.schedule.control import Body, Rows, loop_kernel
 from tinygrad.schedule.depthwise import is_depthwise
 from tinygrad.schedule.inline import Inliner, Layout, checked_index, moved
 from tinygrad.schedule.sorting import sort_workspace
@@ -37,7 +39,7 @@ from tinygrad.target import Limits
 from tinygrad.uop import build
 from tinygrad.uop.call import Subgraph
 from tinygrad.uop.extent import is_fixed
-from tinygrad.uop.index import Index, Var, row_major
+from tinygrad.uop.index import Index, Var, dot, row_major
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
 
@@ -55,8 +57,9 @@ def lower(
     inputs: int,
     limits: Limits,
     bodies: Mapping[Subgraph, Sequence[Kernel]] = {},
+    loops: Mapping[UOp, Body] = {},
 ) -> list[Kernel]:
-    """`bodies` has the kernels of each subgraph that is called."""
+    """`bodies` has the kernels of each subgraph that is called, and `loops` each loop's body."""
     lowering = _Lowering(nodes, materialized, outputs, inputs, limits)
     for node in nodes:
         if node.op is Op.PARAM:
@@ -65,6 +68,8 @@ def lower(
             lowering.layouts[node] = Layout(slot, row_major(node.shape))
         elif node.op is Op.CALL:
             lowering.call(node, bodies[node.arg])
+        elif node.op is Op.LOOP:
+            lowering.loop(node, loops[node])
         elif node in materialized and node.size and node.op is not Op.OUTPUT:
             lowering.compute(node)
     for position, node in enumerate(outputs, inputs):
@@ -80,6 +85,11 @@ def lower(
 def _axes_for(shape: Shape) -> tuple[tuple[Var, ...], Point]:
     axes = tuple(Var(size) for size in shape)
     return axes, tuple(map(Index.of, axes))
+
+
+def _divides(unit: int, size: int) -> bool:
+    """Whether that is so for all of the sizes that may come at launch."""
+    return is_fixed(rest := size % unit) and rest == 0
 
 
 def _without(axes: Sequence[Var], axis: int) -> list[Var]:
@@ -105,7 +115,7 @@ class _Lowering:
         # buffer with that one.
         uses = Counter([*outputs, *(source for node in nodes for source in node.src)])
         self.continued: dict[UOp, UOp] = {}
-        self.results: dict[UOp, list[UOp]] = defaultdict(list)  # of each call
+        self.results: dict[UOp, list[UOp]] = defaultdict(list)  # of each call or loop
         self.dense: dict[UOp, Slot] = {}
         for node in reversed(nodes):
             if node.op is Op.OUTPUT:
@@ -146,15 +156,63 @@ class _Lowering:
         provenance = Provenance("lower", "call", nodes=(node,))
         self.kernels += (x.on_slots(slots, is_pinned=True, provenance=provenance) for x in body)
 
+    def loop(self, node: UOp, body: Body) -> None:
+        carries, arrays = node.arg.carries, node.arg.carries + node.arg.arrays
+        given = (
+            list(map(self._dense_copy, node.src[:carries])),
+            list(map(self._rows_of, node.src[carries:arrays])),
+            list(map(self._in_rows, node.src[arrays:])),
+        )
+        stacks, lasts = [], {}
+        for result in sorted(self.results[node], key=lambda result: result.arg):
+            if result.arg.is_stack:
+                self.layouts[result] = place = self._aligned_rows(result, self.params.get(result))
+                stacks.append(Rows(place.slot, 0, place.strides[0], math.prod(result.shape[1:])))
+            else:
+                slot = Slot(result.dtype, result.size, self.params.get(result))
+                self.layouts[result] = Layout(slot, row_major(result.shape))
+                lasts[result.arg.position] = slot
+        self.kernels.append(loop_kernel(node, body, *given, stacks, lasts))
+
+    def _aligned_rows(self, node: UOp, param: int | None = None) -> Layout:
+        length, *shape = node.shape
+        size, unit = math.prod(shape), max(1, self.limits.row_alignment // node.dtype.itemsize)
+        stride = size if _divides(unit, size) else (size + unit - 1) // unit * unit
+        slot = Slot(node.dtype, length * stride, param if stride is size else None)
+        return Layout(slot, [stride, *row_major(shape)])
+
+    def _rows_of(self, node: UOp) -> Rows:
+        """Where they lie already, if each is dense and aligned, and else in a copy."""
+        (step, *_), point = _axes_for(node.shape)
+        size, dense = math.prod(node.shape[1:]), dot(point[1:], row_major(node.shape[1:]))
+        if node.size and (value := Inliner(self.layouts).element(node, point)).kind is Kind.LOAD:
+            rest, unit = (
+                value.index - dense,
+                max(1, self.limits.row_alignment // node.dtype.itemsize),
+            )
+            start, stride = rest.const, rest.terms.get(step, 0)
+            if set(rest.terms) <= {step} and all(_divides(unit, n) for n in (start, stride)):
+                return Rows(value.arg, start, stride, size)
+        place = self._aligned_rows(node)
+        if node.size:
+            self.node = node
+            self.copy(node, place)
+        return Rows(place.slot, 0, place.strides[0], size)
+
     def _in_rows(self, node: UOp) -> Slot:
         """Its own slot if that is row-major or a scalar's, and else that of a copy."""
-        place, rows = self.layouts.get(node), row_major(node.shape)
-        if place is not None and list(place.strides) == rows:
+        place = self.layouts.get(node)
+        if place is not None and list(place.strides) == row_major(node.shape):
             return place.slot
         if node not in self.dense:
-            self.node, self.dense[node] = node, Slot(node.dtype, node.size)
-            self.copy(node, Layout(self.dense[node], rows))
+            self.dense[node] = self._dense_copy(node)
         return self.dense[node]
+
+    def _dense_copy(self, node: UOp) -> Slot:
+        self.node, slot = node, Slot(node.dtype, node.size)
+        if node.size:
+            self.copy(node, Layout(slot, row_major(node.shape)))
+        return slot
 
     def copy(self, node: UOp, place: Layout, region: views.Region | None = None) -> None:
         axes, point = _axes_for(node.shape)
@@ -260,8 +318,8 @@ class _Lowering:
         def at(x: UOp, row: Index, last: Index) -> Expr:
             return self.inliner.element(x, views.broadcast_point((*batch, row, last), x.shape))
 
-        dot = Expr(Kind.DOT, node.dtype, [at(q, i, d), at(k, j, d)])
-        score = apply(Op.MUL, dot, constant(node.arg, node.dtype))
+        product = Expr(Kind.DOT, node.dtype, [at(q, i, d), at(k, j, d)])
+        score = apply(Op.MUL, product, constant(node.arg, node.dtype))
         for term in bias:
             score = apply(Op.ADD, score, at(term, i, j))
         value = Expr(Kind.ATTEND, node.dtype, [score, at(v, j, e), at(visible, i, j)])

@@ -34,6 +34,7 @@ _OWN_LOOPS = {
     Op.ATTEND: "attention is a kernel of its own",
     Op.ARGSORT: "a sort is a kernel of its own",
     Op.CONCAT: "its parts are written one by one",
+    Op.OUTPUT: "it comes from a call or a loop",
     Op.UPDATE: "a part of it is written in place",
 }
 

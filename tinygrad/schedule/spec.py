@@ -35,10 +35,11 @@ class Slot:
     by_value: bool = False
     immediate: int | None = None  # the bits of a scalar that is the same at every launch
     is_rewritten: bool = False  # whether a later kernel stores over what an earlier one did
+    is_cursor: bool = False  # an address that a loop moves: see control.py
 
     @property
     def is_temporary(self) -> bool:
-        return self.param is None and not self.by_value
+        return self.param is None and not (self.by_value or self.is_cursor)
 
     @property
     def nbytes(self) -> int:
@@ -169,6 +170,7 @@ class Anchor(Enum):
     SCATTER = auto()  # stores to places that data chooses, in the order of the inner axis
     SORT = auto()
     ATTEND = auto()  # the inner axes are the keys, their width, and the width of the values
+    LOOP = auto()  # no kernel, but a run of others: see control.py
 
 
 Access = tuple[Slot, Index]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Self
 
 from tinygrad.errors import DTypeError, GradientError, ShapeError
-from tinygrad.gradient.custom import Custom
 from tinygrad.lazy import autodiff
 from tinygrad.lazy.realize import lock
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base
 from tinygrad.uop import build
+from tinygrad.uop.custom import Custom
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 

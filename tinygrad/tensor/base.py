@@ -27,6 +27,7 @@ from tinygrad.dtype import (
 from tinygrad.errors import ShapeError
 from tinygrad.lazy.cell import Cell, realize_cells, refuse_in_trace, tracing
 from tinygrad.lazy.files import open_shared, read_now, refuse_loaded
+from tinygrad.lazy.indices import check_range
 from tinygrad.lazy.realize import buffer_node, from_array, lock, to_array
 from tinygrad.lazy.views import Detach
 from tinygrad.mesh import DeviceLike, Mesh
@@ -394,7 +395,12 @@ class Base(Cell, metaclass=_Modes):
         x = self._value.cast(widened(dtype))
         return self._of((x.apply(formula) if isinstance(formula, Op) else formula(x)).cast(dtype))
 
+    def _check_labels(self, op: str, classes: int) -> None:
+        check_range(op, self._value, classes, are_labels=True)
+
     def _check_readable(self, op: str) -> None:
+        if (body := tracing.body) is not None and body.varies(self._unread):
+            body.refuse(f"reads a value, or a shape that depends on one, with {op}")
         if tracing.active is not None:
             refuse_in_trace(
                 f"{op}: cannot read a tensor's value inside a TinyJit function, whose body is not "

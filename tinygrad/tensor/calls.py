@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tinygrad.config import settings
 from tinygrad.dtype import INT32, DType
-from tinygrad.lazy.cell import Cell
+from tinygrad.lazy.cell import Cell, tracing
 from tinygrad.lazy.realize import buffer_node
 from tinygrad.uop import build
 from tinygrad.uop.call import Subgraph, subgraph_of
@@ -29,7 +29,7 @@ def as_call(formula: Callable[..., list[C]]) -> Callable[..., list[C]]:
 
     @functools.wraps(formula)
     def call(*args: Any) -> list[C]:
-        if built or settings().recording:
+        if built or settings().recording or tracing.body is not None:
             return formula(*args)
         nodes, kinds = {}, list(args)
         for position, arg in enumerate(args):

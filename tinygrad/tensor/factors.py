@@ -1,7 +1,6 @@
 """QR and the singular value decomposition of a batch of matrices, in plain graph ops.
 
-Both repeat one step many times: a Householder reflection, or a round of Jacobi rotations. Every
-step has the same shapes, and takes its number at launch, so all steps share a few kernels.
+Both are loops over one step: a Householder reflection, or a round of Jacobi rotations.
 Gradients do not pass through the steps: see gradient/factors.py.
 """
 
@@ -11,21 +10,16 @@ import math
 from collections.abc import Callable
 
 from tinygrad.config import Scope
-from tinygrad.dtype import FLOAT32, FLOAT64, MANTISSA_BITS
+from tinygrad.dtype import BOOL, INT32, MANTISSA_BITS, index_dtype
 from tinygrad.gradient.factors import qr_of, svd_of
-from tinygrad.lazy.cell import tracing
-from tinygrad.lazy.realize import realize
 from tinygrad.uop import build
+from tinygrad.uop.formal import formal_for_rows
+from tinygrad.uop.loop import Loop
 from tinygrad.uop.matrices import grid, product, transposed, upper, upper_inverse
-from tinygrad.uop.node import UOp, scalar
+from tinygrad.uop.node import UOp, const
 from tinygrad.uop.ops import Op
 
-# Steps run this many at a time, as one program that is compiled once. Fewer cost more launches,
-# and more a longer compilation.
-STEPS_PER_RUN = 8
-# Jacobi sweeps beyond log2 of the size. Random, graded, clustered, singular and triangular matrices
-# of up to 128 columns all reached full accuracy with two fewer.
-EXTRA_SWEEPS = {FLOAT32: 3, FLOAT64: 5}
+MAX_SWEEPS = 60  # of Jacobi rotations. About log2 of the size do, so this only bounds the loop
 
 
 def qr(a: UOp, complete: bool) -> tuple[UOp, UOp]:
@@ -81,15 +75,15 @@ def _dot(a: UOp, b: UOp) -> UOp:
     return build.total(a * b, [len(a.shape) - 1])
 
 
-def _repeat(step: Callable[[UOp, int], UOp], state: UOp, count: int) -> UOp:
-    """`step(state, number)`, `count` times over. Under a trace the graph has to hold them all."""
-    for number in range(count + 1 if state.size else 0):
-        state = UOp(Op.CONTIGUOUS, (state,), None, state.shape, state.dtype)
-        if number % STEPS_PER_RUN == 0 and count > STEPS_PER_RUN and tracing.active is None:
-            realize([state])
-        if number < count:
-            state = step(state, number)
-    return state
+def _repeat(step: Callable[[UOp, UOp], UOp], state: UOp, count: int) -> UOp:
+    """`step(state, number)`, `count` times over."""
+    if not (count and state.size):
+        return state
+    loop, numbers = Loop(count), build.iota(count, index_dtype(count + 1))
+    loop.arrays[number := formal_for_rows(numbers)] = numbers
+    own = loop.carry(state)
+    loop.nexts[own] = step(own, number)
+    return loop.close().lasts[own]
 
 
 def _orthonormal_basis(a: UOp, width: int) -> UOp:
@@ -104,13 +98,13 @@ def _orthonormal_basis(a: UOp, width: int) -> UOp:
     return row.eq(column).cast(a.dtype) - change
 
 
-def _reflect(vectors: UOp, number: int) -> UOp:
+def _reflect(vectors: UOp, number: UOp) -> UOp:
     """Reflect the later rows in the plane that makes row `number` end at the diagonal.
 
     That row is then replaced by the plane's normal, of length sqrt(2), or 0 for no reflection.
     """
     row, column = grid(vectors)
-    turn = scalar(number, row.dtype)
+    turn = number.cast(row.dtype)
     x = build.narrow(vectors, 1, turn, 1)
     head, tail = build.narrow(x, 2, turn, 1), (column > turn).where(x, 0)
     rest = _dot(tail, tail)
@@ -127,13 +121,19 @@ def _right_singular_vectors(a: UOp) -> UOp:
     """One-sided Jacobi: rotate pairs of rows until all are orthogonal, and sort them by length.
 
     It runs on the r of a QR with the longest columns first, which is square and converges sooner.
-    The number of sweeps is fixed, so that no value is read. Those that are not needed turn nothing.
+    It ends with the first sweep that turns nothing.
     """
     size = a.shape[2]
     q = _orthonormal_basis(transposed(_longest_first(transposed(a))), size)
-    vectors, levels = product(transposed(q), a), max(size - 1, 0).bit_length()
-    for _ in range(levels + EXTRA_SWEEPS[a.dtype]):
-        vectors = _repeat(_rotate, _longest_first(vectors), 2**levels - 1)
+    vectors, rounds = product(transposed(q), a), 2 ** max(size - 1, 0).bit_length() - 1
+    if rounds and vectors.size:
+        loop = Loop(None)
+        goes_on, sweeps, own = map(loop.carry, (const(True, BOOL), const(1, INT32), vectors))
+        turned = _repeat(_rotate, ordered := _longest_first(own), rounds)
+        has_turned = (turned - ordered).apply(Op.ABS) > 0  # which a NaN is not
+        is_moving = build.reshape(build.reduce(has_turned, Op.MAX, range(3)), ())
+        loop.nexts = {goes_on: is_moving & (sweeps < MAX_SWEEPS), sweeps: sweeps + 1, own: turned}
+        vectors = loop.close().lasts[own]
     return _orthonormal_basis(transposed(_longest_first(vectors)), size)
 
 
@@ -142,14 +142,14 @@ def _longest_first(vectors: UOp) -> UOp:
     return build.gather(vectors, build.expand(order, vectors.shape), 1)
 
 
-def _rotate(own: UOp, number: int) -> UOp:
+def _rotate(own: UOp, number: UOp) -> UOp:
     """Make each row i orthogonal to row i ^ (number + 1). Each does its half of the rotation.
 
     So a sweep meets every pair, and those that are near in length first. A row that is missing
     reads as zeros.
     """
     size, epsilon, (row, _) = own.shape[2], _epsilon(own), grid(own)
-    partner = row.apply(Op.XOR, scalar(number + 1, row.dtype))
+    partner = row.apply(Op.XOR, number.cast(row.dtype) + 1)
     other = build.gather(own, build.expand(partner, own.shape), 1)
     own_square, other_square, overlap = _dot(own, own), _dot(other, other), _dot(own, other)
     gap = own_square - other_square

@@ -57,7 +57,7 @@ def expand(node: UOp) -> UOp:
     return own.body(*node.src, **dict(node.arg[1]))
 
 
-@Composite
+@Elementwise
 def relu(x: UOp) -> UOp:
     return x.apply(Op.MAX, 0)
 
@@ -68,7 +68,7 @@ def overwritten(old: UOp, new: UOp) -> UOp:
     return new
 
 
-@Composite
+@Elementwise
 def sigmoid(x: UOp) -> UOp:
     return 1 / (1 + (-x).exp())
 
@@ -78,7 +78,7 @@ def gelu_gate(x: UOp) -> UOp:
     return sigmoid(x * (x * x * GELU_CUBIC + GELU_LINEAR))
 
 
-@Composite
+@Elementwise
 def gelu(x: UOp) -> UOp:
     return x * gelu_gate(x)
 

@@ -34,7 +34,7 @@ _NUMBERED = _CONSTANTS | _REGIONS
 
 def take_numbers_out(key: GraphKey) -> tuple[Hashable, Numbers]:
     skeleton, numbers, forms = [], list[int](), dict[Numbers, Numbers]()
-    for node in key.nodes:
+    for node in _with_bodies(key).nodes:
         op, arg, shape = node[:3]
         if op in _NUMBERED:
             own, arg = _split(op, arg)
@@ -44,6 +44,29 @@ def take_numbers_out(key: GraphKey) -> tuple[Hashable, Numbers]:
             form = forms[shape] = tuple([size if size < 2 else 2 for size in shape])
         skeleton.append((op, arg, form, node[3:]))
     return (tuple(skeleton), key.outputs, key.constant_inputs), tuple(numbers)
+
+
+def _with_bodies(key: GraphKey) -> GraphKey:
+    """The nodes of each loop's body follow the others, so that their numbers count too."""
+    if Op.LOOP not in map(operator.itemgetter(0), key.nodes):
+        return key
+    nodes = list(key.nodes)
+    for position, (op, arg, *rest) in enumerate(nodes):  # it grows on the way
+        if op is Op.LOOP:
+            start, body = len(nodes), arg.body
+            nodes += ((*node[:5], *(start + at for at in node[5:])) for node in body.nodes)
+            nodes[position] = (op, arg._replace(body=(start, len(nodes), body.outputs)), *rest)
+    return key._replace(nodes=tuple(nodes))
+
+
+def _nested(nodes: Sequence[tuple[Any, ...]], start: int, stop: int) -> tuple[tuple[Any, ...], ...]:
+    """One graph among those of `_with_bodies`, with the bodies back in its loops."""
+    own = []
+    for op, arg, shape, dtype, device, *src in nodes[start:stop]:
+        if op is Op.LOOP:
+            arg = arg._replace(body=GraphKey(_nested(nodes, *arg.body[:2]), arg.body[2], ()))
+        own.append((op, arg, shape, dtype, device, *(at - start for at in src)))
+    return tuple(own)
 
 
 def _split(op: Op, arg: Any) -> tuple[list[Any], Any]:
@@ -85,7 +108,7 @@ class Pattern:
 
     def __init__(self, key: GraphKey, samples: Sequence[Numbers]) -> None:
         courses: list[Course] = list(zip(*samples, strict=True))
-        nodes = list(_with_numbers(key, courses))
+        nodes = list(_with_numbers(flat := _with_bodies(key), courses))
         self._first = {course: place for place, course in reversed(list(enumerate(courses)))}
         self.sizes: dict[Binding, int] = {}  # each with its place among the numbers
         self._is_small = max(math.prod(size[-1] for size in node[2]) for node in nodes) < SMALL
@@ -111,8 +134,8 @@ class Pattern:
         self._distinct = list(dict.fromkeys(expected))
         places = {entry: place for place, entry in enumerate(self._distinct)}
         self._spread = operator.itemgetter(0, *map(places.__getitem__, expected))
-        general = tuple(_general_node(*node) for node in _with_numbers(key, expected))
-        self.key = key._replace(nodes=general, sizes=tuple(self.sizes))
+        general = tuple(_general_node(*node) for node in _with_numbers(flat, expected))
+        self.key = key._replace(nodes=_nested(general, 0, len(key.nodes)), sizes=tuple(self.sizes))
 
     def match(self, numbers: Numbers) -> list[int] | None:
         """The value of each size, if the graph with these numbers is one that it stands for."""

@@ -11,6 +11,7 @@ class Op(IntEnum):
     SCALAR = auto()  # bits: a number that is passed at launch
     IMMEDIATE = auto()  # bits: a constant that is passed at launch, so that kernels can be shared
     SIZE = auto()  # an Extent, whose value it has
+    FORMAL = auto()  # stands for a value of each step or element: see formal.py
     IOTA = auto()  # 0, 1, 2, ...
 
     # Elementwise. Operands broadcast, and share a dtype unless noted.
@@ -76,7 +77,8 @@ class Op(IntEnum):
     ATTEND = auto()  # scale; operands are q, k, v, how many keys each query sees, and any bias
     COMPOSITE = auto()  # (a Composite, its parameters): see composite.py
     CALL = auto()  # a Subgraph, whose inputs are the operands: see call.py
-    OUTPUT = auto()  # which result of its operand, a call
+    LOOP = auto()  # an Iteration: see loop.py
+    OUTPUT = auto()  # which result of its operand, a call or a loop
 
     # These never reach the scheduler
     EXCHANGE = auto()  # a function that trades the operand with other processes or shared memory
@@ -97,4 +99,4 @@ COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN, Op.LOGADDEXP})
 
 # For the paths that every call takes, since looking up a member of an enum is slow.
 BUFFER, PARAM, SCALAR, COMPOSITE = Op.BUFFER, Op.PARAM, Op.SCALAR, Op.COMPOSITE
-CALL, OUTPUT = Op.CALL, Op.OUTPUT
+CALL, LOOP, OUTPUT = Op.CALL, Op.LOOP, Op.OUTPUT

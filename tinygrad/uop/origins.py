@@ -67,6 +67,8 @@ _ROLES = {
     "schedule": _COMPILER,
     "program/interpreter.py": _COMPILER,
     "gradient/backward.py": _DERIVING,
+    "batching/driver.py": _DERIVING,
+    "tangent/forward.py": _DERIVING,
     "uop/padding.py": _DERIVING,
     "uop/recompute.py": _DERIVING,
 }

@@ -32,4 +32,6 @@ def format_argument(node: UOp) -> str:
     arg: Any = node.value if is_number else node.arg
     if node.op in (Op.REDUCE, Op.SCAN):
         return f"{node.arg[0].name.lower()}, {node.arg[1]}"
+    if node.op is Op.LOOP:
+        return f"{arg.carries} carried, {arg.arrays} cut, a body of {len(arg.body.nodes)} nodes"
     return "" if arg is None else str(arg)

@@ -22,7 +22,7 @@ def verify_graph(roots: Sequence[UOp]) -> None:
 
 def _dtypes_agree(node: UOp) -> bool:
     types = [source.dtype for source in node.src]
-    if node.op in SOURCES or node.op in (Op.CAST, Op.ARGSORT, Op.CALL, Op.OUTPUT):
+    if node.op in SOURCES or node.op in (Op.CAST, Op.ARGSORT, Op.CALL, Op.LOOP, Op.OUTPUT):
         return True
     if node.op is Op.CONTRACT and types == [UINT32, UINT32]:  # perhaps words of two halves
         return node.dtype.itemsize == 4

@@ -1,6 +1,7 @@
 """Every row. Each kind has prime or odd sizes too, which fit no tile and so test the tails."""
 
 from extra.bench.rows.axes import Cumsum, Sort, Sum
+from extra.bench.rows import loops
 from extra.bench.rows.base import Row
 from extra.bench.rows.beam import Beam
 from extra.bench.rows.conv import Conv, DepthwiseConv
@@ -141,6 +142,30 @@ SIZE_ROWS: tuple[Row, ...] = (
     FirstOfAdamW(),
 )
 
+LOOP_ROWS: tuple[Row, ...] = (
+    *(
+        loops.Recurrent(kind, *sizes)
+        for kind in ("LSTM", "GRU")
+        for sizes in ((300, 8, 32), (100, 32, 128), (50, 64, 512))
+    ),
+    *(loops.StateSpace(512, 4, 256, has_gradient) for has_gradient in (False, True)),
+    loops.Rollout(200, 1, 32),
+    loops.Rollout(200, 64, 64),
+    *(
+        loops.FirstCall(row)
+        for steps in (100, 10_000)
+        for row in (
+            loops.Recurrent("LSTM", steps, 4, 32),
+            loops.Recurrent("GRU", steps, 4, 32),
+            loops.StateSpace(steps, 1, 64, has_gradient=True),
+            loops.Rollout(steps, 4, 32),
+        )
+    ),
+    loops.PerSample(),
+    loops.Hessian(),
+    *map(loops.Factorisation, ["qr", "svd"]),
+)
+
 SPEED_ROWS: tuple[Row, ...] = (
     *KERNEL_ROWS,
     *TRAINING_ROWS,
@@ -154,6 +179,7 @@ SPEED_ROWS: tuple[Row, ...] = (
     Import(),
     *map(FirstStep, [SMALL_MLP, TrainCNN(), TrainGPT()]),
     *SIZE_ROWS,
+    *LOOP_ROWS,
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),
     *BEAM_ROWS,

@@ -34,9 +34,9 @@ class Role(Enum):
 
 # Our other modules keep Python state as a user's code does, and are followed like it.
 _OURS = words(
-    "codegen compiler config device dtype errors events gradient jit lazy mesh observe program "
-    "runtime schedule target tensor transforms uop variable viz support.exiting support.free_list "
-    "support.interrupts support.terminal distributed.averaged distributed.calls "
+    "batching codegen compiler config device dtype errors events gradient jit lazy mesh observe "
+    "program runtime schedule tangent target tensor transforms uop variable viz support.exiting "
+    "support.free_list support.interrupts support.terminal distributed.averaged distributed.calls "
     "distributed.collectives distributed.faults distributed.job distributed.link"
 )
 _STATEFUL = frozenset((("tinygrad.config", "getenv"), ("tinygrad.program.counters", "reset")))

@@ -70,18 +70,28 @@ class Watcher:
     ) -> Any:
         self.state.frame = sys._getframe()
         self._follow(self._begin, function, bound, args, kwargs)
-        self._other, hook = sys.gettrace(), self._on_call
-        self._hook: Hook | None = hook
+        outer, hook = getattr(found := sys.gettrace(), "__self__", None), self._on_call
+        if not isinstance(outer, Watcher):
+            outer = None
+        # Within another watcher it takes the place of the tool that events are passed on to.
+        self._other = outer._other if outer else found
+        self._hook: Hook | None = found if outer else hook
         if sys.version_info[:2] == (3, 12):
             _announce_opcodes()
         try:
-            sys.settrace(hook)
+            if outer:
+                outer._other = hook
+            else:
+                sys.settrace(hook)
             if sys.version_info >= (3, 12) and self.obstacle is None:
                 sys.monitoring.restart_events()  # or a profiler's start hides the instructions
             self._probe()
             return function(*bound, *args, **kwargs)
         finally:
-            if is_ours := sys.gettrace() is hook:
+            is_ours = sys.gettrace() is self._hook
+            if outer:
+                outer._other = self._other
+            elif is_ours:
                 sys.settrace(self._other)
             if not (is_ours and self._has_events) or self._followers:
                 self.obstacle = self.obstacle or UNWATCHED

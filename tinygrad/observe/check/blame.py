@@ -14,7 +14,7 @@ import numpy as np
 
 from tinygrad.config import Scope
 from tinygrad.dtype import FLOAT64
-from tinygrad.program.interpreter import Array, compute
+from tinygrad.program.interpreter import Array, compute, run_loop
 from tinygrad.uop import composite
 from tinygrad.uop.node import Shape, UOp, toposort
 from tinygrad.uop.ops import ELEMENTWISE, VIEWS, Op
@@ -75,8 +75,10 @@ class Rerun:
             if node in values:
                 continue
             self._originals[node] = original
-            if node.op is Op.CALL:
+            if node.op in (Op.CALL, Op.LOOP):
                 values[node] = np.zeros(())
+            elif node.op is Op.OUTPUT and (loop := node.src[0]).op is Op.LOOP:
+                values[node] = run_loop(loop, [values[x] for x in loop.src], [node.arg])[node.arg]
             elif node.op in (Op.COMPOSITE, Op.OUTPUT):
                 body = self._bodies[node] = _body_of(node)
                 self._compute(body, original)
@@ -113,6 +115,9 @@ class Rerun:
         """Each operand, with a mask of the elements that go into the one at `position`."""
         if node.op in _MOVES or (node.op is Op.SCATTER and node.arg[1] is None):
             yield from self._moved(node, position)
+            return
+        if node.op is Op.OUTPUT and node not in self._bodies:  # of a loop, which may read anything
+            yield from ((source, np.ones(source.shape, bool)) for source in node.src[0].src)
             return
         sources = [self._bodies[node]] if node in self._bodies else node.src
         for number, source in enumerate(sources):
@@ -171,6 +176,8 @@ def _name(node: UOp) -> str:
         case Op.REDUCE | Op.SCAN:
             combined = _COMBINED.get(node.arg[0], node.arg[0].name.lower())
             return f"running {combined}" if node.op is Op.SCAN else combined
+        case Op.OUTPUT if node.src[0].op is Op.LOOP:
+            return "a loop"
         case Op.CONTRACT:
             return "matmul or convolution"
     return node.op.name.lower()

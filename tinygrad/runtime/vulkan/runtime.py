@@ -144,16 +144,16 @@ class VulkanRuntime(GpuRuntime[Block]):
             self.copy(staging, block, piece.nbytes, (0, start))
             self.queue.retire(partial(self.host_heap.give, staging))
 
-    def download(self, block: Block, data: Bytes) -> None:
+    def download(self, block: Block, data: Bytes, start: int = 0) -> None:
         if self.is_unified:
             self.synchronize()
-            data[:] = block.mapped(data.nbytes)
+            data[:] = block.mapped(start + data.nbytes)[start:]
             return
         staging = self.host_block(min(data.nbytes, STAGING_BYTES))
         try:
-            for start in range(0, data.nbytes, STAGING_BYTES):
-                piece = data[start : start + STAGING_BYTES]
-                self.copy(block, staging, piece.nbytes, (start, 0))
+            for done in range(0, data.nbytes, STAGING_BYTES):
+                piece = data[done : done + STAGING_BYTES]
+                self.copy(block, staging, piece.nbytes, (start + done, 0))
                 self.synchronize()
                 piece[:] = staging.mapped(piece.nbytes)
         finally:

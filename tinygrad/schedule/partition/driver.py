@@ -14,9 +14,11 @@ from typing import NamedTuple, TypeAlias
 
 from tinygrad.mesh import Layout, Mesh, fitted, piece_shapes
 from tinygrad.schedule.partition import pieces
+from tinygrad.schedule.partition.loops import sharded_results
 from tinygrad.schedule.partition.values import Collective, Sharded, nothing, replicated
 from tinygrad.uop import build, composite
 from tinygrad.uop.attention import Attention
+from tinygrad.uop.loop import outputs_by_loop
 from tinygrad.uop.node import UOp, next_serial, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import evaluate
@@ -38,11 +40,14 @@ def partition(
 ) -> Partitioned:
     """`nodes` is in program order. `layouts` has that of each parameter that is on a mesh."""
     values: dict[UOp, Value] = {}
-    is_output = set(outputs).__contains__
+    is_output, outputs_of = set(outputs).__contains__, outputs_by_loop(nodes)
+    results: dict[UOp, Sharded] = {}  # of loops
 
     def step(node: UOp) -> Generator[UOp, Value, Value]:
         if node.op is Op.PARAM:
             return _parameter(node, layouts.get(node.arg[0]))
+        if node in results:
+            return results[node]
         src = []
         for source in node.src:
             src.append((yield source))
@@ -51,6 +56,9 @@ def partition(
         if not isinstance(mesh := node.device, Mesh):
             return node.with_sources(_plain(x, node.device) for x in src)
         operands = [x if isinstance(x, Sharded) else replicated(x, mesh) for x in src]
+        if node.op is Op.LOOP:
+            results.update(sharded_results(node, mesh, operands, outputs_of[node], partition))
+            return node
         is_last_use = all(len(x.readers) == 1 and not is_output(x) for x in node.src)
         return (is_last_use and _still_partial(node, operands)) or _sharded(node, mesh, operands)
 
@@ -58,9 +66,9 @@ def partition(
     for node in nodes:
         evaluate(step, node, values)
         serials.append(next_serial())
-    results = [_finished(node, values[node]) for node in outputs]
+    finished = [_finished(node, values[node]) for node in outputs]
     inputs = [values[node] for node in nodes if node.op is Op.PARAM]
-    return Partitioned(inputs, results, _collectives(list(values.values()), results), serials)
+    return Partitioned(inputs, finished, _collectives(list(values.values()), finished), serials)
 
 
 def pieces_of(value: Value) -> Sequence[UOp]:

@@ -8,15 +8,13 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from tinygrad.config import Scope, no_grad
 from tinygrad.errors import GradientError
-from tinygrad.gradient.custom import Custom
 from tinygrad.jit import trees
 from tinygrad.lazy import history
 from tinygrad.tensor import Tensor
 from tinygrad.uop import blocks, build, recompute
+from tinygrad.uop.custom import Custom
 from tinygrad.uop.node import UOp, built, next_serial, toposort
 from tinygrad.uop.ops import Op
-
-__all__ = ["checkpoint", "custom_gradient", "function"]
 
 P = ParamSpec("P")
 R = TypeVar("R")

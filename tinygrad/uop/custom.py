@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
+from tinygrad.config import Scope
 from tinygrad.uop.composite import PassThrough
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
 CustomRule = Callable[..., Sequence[UOp | None]]
+
+for_many = Scope(is_for_many=True)  # a rule that is called in it is called once for many values
 
 
 @PassThrough
