@@ -2,9 +2,10 @@
 
 import math
 
-import torch
 import torch.nn.functional as F
 from optable import INTS, Entry, Error, Sample, exactly, floats, indices, special, strided
+
+from tinygrad import Tensor
 
 LINE, IMAGE, VOLUME = floats(2, 2, 7), floats(2, 4, 5, 6), floats(1, 2, 4, 3, 5)
 MATRIX = floats(3, 4)

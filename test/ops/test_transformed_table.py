@@ -11,7 +11,9 @@ from tinygrad import Context, Tensor, jvp, vmap
 from tinygrad.errors import TraceError
 from tinygrad.lazy.rng import stream
 
-ENTRIES = [entry for entry in all_entries() if any(Call(entry, x, "float64").inputs for x in entry.samples)]
+ENTRIES = [
+    entry for entry in all_entries() if any(Call(entry, x, "float64").inputs for x in entry.samples)
+]
 COMPILED_ONE_IN = 8
 # They read a value, or how many elements of a mask are true, in some samples or in all.
 READ_VALUES = {"masked_select", "nonzero", "repeat_interleave", "one_hot", "__contains__"}

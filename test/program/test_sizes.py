@@ -10,7 +10,6 @@ from safetensors import safe_open
 from extra import fuzz
 from tinygrad import Context, GlobalCounters, Tensor, TinyJit, Variable, nn
 from tinygrad.errors import FileFormatError
-from tinygrad.events import Listeners
 from tinygrad.program import cache, prepared, sizes
 
 

@@ -6,7 +6,18 @@ import random
 import numpy as np
 import pytest
 
-from tinygrad import Context, Tensor, TinyJit, custom_gradient, jacobian, jvp, nn, scan, vmap, while_loop
+from tinygrad import (
+    Context,
+    Tensor,
+    TinyJit,
+    custom_gradient,
+    jacobian,
+    jvp,
+    nn,
+    scan,
+    vmap,
+    while_loop,
+)
 from tinygrad.errors import CheckError, DeviceError, DTypeError, ShapeError, TraceError
 
 TRANSFORMS = {
@@ -156,7 +167,10 @@ BAD_CALLS = {
     "an axis must be an int": (TypeError, lambda: vmap(abs, 0.5)),
     "result differs between elements": (ShapeError, lambda: vmap(abs, 0, None)(ones(2))),
     "with nonzero": (TraceError, lambda: vmap(Tensor.nonzero)(ones(2, 2))),
-    "changes a container": (TraceError, lambda: vmap(lambda x, log: log.append(1), (0, None))(ones(2), [])),
+    "changes a container": (
+        TraceError,
+        lambda: vmap(lambda x, log: log.append(1), (0, None))(ones(2), []),
+    ),
     "draws random numbers": (TraceError, lambda: vmap(noisy)(x := ones(2)).sum().gradient(x)),
     "must be tuples": (TypeError, lambda: jvp(abs, ones(2), ones(2))),
     r"shape of primals\[0\] is \(2,\), but in tangents it is \(3,\)": (

@@ -210,7 +210,10 @@ def test_under_vmap(loop, axes):
         pairs = list(zip(inputs, axes, strict=True))
         given = [x if axis == 0 else x[0] for x, axis in pairs]
         # Each element needs tensors of its own, as a gradient inside vmap is by its own inputs.
-        each = ([x[i] * 1 if a == 0 else x * 1 for x, a in zip(given, axes, strict=True)] for i in (0, 1))
+        each = (
+            [x[i] * 1 if a == 0 else x * 1 for x, a in zip(given, axes, strict=True)]
+            for i in (0, 1)
+        )
         rows = zip(*(with_gradients(loop, python_scan)(*own) for own in each), strict=True)
         found = [Tensor.stack(*row) for row in rows]
         return [*found, *loss_of(found).gradient(*inputs)]
@@ -303,7 +306,9 @@ def products_in(*tensors):
 
 
 def test_products_with_a_weight_leave_the_loop_where_they_can():
-    xs, u, w, v = (Tensor.ones(s).contiguous().realize() for s in ((50, 8, 9), (9, 16), (16, 16), (16, 10)))
+    xs, u, w, v = (
+        Tensor.ones(s).contiguous().realize() for s in ((50, 8, 9), (9, 16), (16, 16), (16, 10))
+    )
     _, ys = scan(lambda h, x: (h := (x @ u + h @ w).tanh(), h @ v), Tensor.zeros(8, 16), xs)
     found = products_in(ys, *ys.square().sum().gradient(u, w, v))
     in_loops = [name for name in found if "400" not in name]
@@ -323,7 +328,9 @@ def test_a_checkpoint_keeps_only_the_carries():
 
 def test_the_kernels_of_a_body_do_not_depend_on_the_length():
     def sources(steps):
-        last, _ = scan(lambda c, x: (c * x + 1, None), Tensor([1.0, 2.0]), Tensor(np.ones((steps, 2), "f")))
+        last, _ = scan(
+            lambda c, x: (c * x + 1, None), Tensor([1.0, 2.0]), Tensor(np.ones((steps, 2), "f"))
+        )
         return last.schedule()
 
     assert sources(100) == sources(10_000)
@@ -340,7 +347,9 @@ def test_each_step_draws_its_own_numbers_and_a_gradient_sees_the_same(device):
 
 def test_a_replay_draws_what_plain_calls_do():
     def draw():
-        return scan(lambda c, _: (c, vmap(lambda x: x + Tensor.rand(2))(c)), Tensor.zeros(3), length=2)[1]
+        return scan(
+            lambda c, _: (c, vmap(lambda x: x + Tensor.rand(2))(c)), Tensor.zeros(3), length=2
+        )[1]
 
     found = []
     for function in (draw, TinyJit(draw)):

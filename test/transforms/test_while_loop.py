@@ -57,7 +57,9 @@ def test_each_step_draws_anew():
     Tensor.manual_seed(0)
     _, tries = while_loop(lambda c: c[0] < 0.99, lambda c: (Tensor.rand(), c[1] + 1), (0.0, 0))
     assert tries.item() > 1
-    assert while_loop(lambda n: (Tensor.rand() < 0.99) & (n < 5000), lambda n: n + 1, 0).item() < 5000
+    assert (
+        while_loop(lambda n: (Tensor.rand() < 0.99) & (n < 5000), lambda n: n + 1, 0).item() < 5000
+    )
 
 
 @pytest.mark.parametrize("ending", ["x.realize()", "w.assign(x + w).realize()"])

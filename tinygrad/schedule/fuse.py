@@ -117,16 +117,27 @@ def _on_common_axes(host: Kernel, guest: Kernel) -> Iterator[tuple[Kernel, Kerne
 
 
 def _over_same_loops(host: Kernel, guest: Kernel) -> Kernel | None:
-    """A reduction that walks a buffer just as the host does, through a view of any kind."""
+    """It walks a buffer just as the host does: a reduction through a view of any kind, or a map
+    over another part, such as the next gate of an LSTM."""
     extents = [
         [[axis.extent for axis in axes] for axes in (k.outer, k.inner)] for k in (host, guest)
     ]
-    if not host.anchor is guest.anchor is Anchor.REDUCE or extents[0] != extents[1]:
+    if host.anchor is not guest.anchor or extents[0] != extents[1]:
         return None
     values = dict(zip(guest.axes, map(Index.of, host.axes), strict=True))
     twin = guest.rewritten(values, outer=host.outer, inner=host.inner)
-    shared = set(host.loads).intersection(twin.loads)
-    return twin if any(axes_in(index) for _, index in shared) else None
+    if host.anchor is Anchor.REDUCE:
+        shared = set(host.loads).intersection(twin.loads)
+        return twin if any(axes_in(index) for _, index in shared) else None
+    walks = [
+        {(slot, index - index.const) for slot, index in x.loads if _visits_all(x, index)}
+        for x in (host, twin)
+    ]
+    return twin if walks[0] & walks[1] else None
+
+
+def _visits_all(kernel: Kernel, index: Index) -> bool:
+    return len(kernel.outer) > 1 and index.is_affine and len(index.terms) == len(kernel.outer)
 
 
 def _line_up(fixed: Kernel, moving: Kernel, target: Index, index: Index) -> dict[Var, Index] | None:

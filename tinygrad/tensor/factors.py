@@ -15,7 +15,7 @@ from tinygrad.gradient.factors import qr_of, svd_of
 from tinygrad.uop import build
 from tinygrad.uop.formal import formal_for_rows
 from tinygrad.uop.loop import Loop
-from tinygrad.uop.matrices import grid, product, transposed, upper, upper_inverse
+from tinygrad.uop.matrices import grid, product, transposed, upper
 from tinygrad.uop.node import UOp, const
 from tinygrad.uop.ops import Op
 
@@ -89,13 +89,18 @@ def _repeat(step: Callable[[UOp, UOp], UOp], state: UOp, count: int) -> UOp:
 def _orthonormal_basis(a: UOp, width: int) -> UOp:
     """The first `width` columns of the q of `a`, which is not wide. The signs are LAPACK's."""
     normals = _repeat(_reflect, transposed(a / _largest(a, [1])), a.shape[2])
-    # The product of the reflections I - n n.T is I - N.T T N, where T is triangular.
-    overlaps = product(normals, transposed(normals))
-    row, column = grid(overlaps)
-    weights = upper_inverse(row.eq(column).where(1, upper(overlaps)))
-    change = product(transposed(normals), product(weights, build.narrow(normals, 2, 0, width)))
-    row, column = grid(change)
-    return row.eq(column).cast(a.dtype) - change
+    batch, count, size = normals.shape
+    shape = batch, width, size
+    row, column = (build.positions(shape, axis, index_dtype(size)) for axis in (1, 2))
+    identity = build.on_device(build.expand(row.eq(column).cast(a.dtype), shape), a.device)
+    if not (count and identity.size):
+        return transposed(identity)
+    loop = Loop(count, reverse=True)
+    rows = build.reshape(build.permute(normals, (1, 0, 2)), (count, batch, 1, size))
+    loop.arrays[normal := formal_for_rows(rows)] = rows
+    vectors = loop.carry(identity)
+    loop.nexts[vectors] = vectors - _dot(vectors, normal) * normal
+    return transposed(loop.close().lasts[vectors])
 
 
 def _reflect(vectors: UOp, number: UOp) -> UOp:

@@ -1,7 +1,7 @@
 """Every row. Each kind has prime or odd sizes too, which fit no tile and so test the tails."""
 
-from extra.bench.rows.axes import Cumsum, Sort, Sum
 from extra.bench.rows import loops
+from extra.bench.rows.axes import Cumsum, Sort, Sum
 from extra.bench.rows.base import Row
 from extra.bench.rows.beam import Beam
 from extra.bench.rows.conv import Conv, DepthwiseConv

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -93,6 +94,28 @@ def cat_of_more_parts(size: int, direction: Direction) -> Work:
     return _cat(size // PARTS, PARTS, direction)
 
 
+def _recurrence(h: Tensor, x: Tensor) -> Tensor:
+    return (h * 0.9 + x).tanh()
+
+
+def python_loop(size: int, direction: Direction) -> Work:
+    def run(a: Tensor) -> Tensor:
+        first, *states = accumulate(a.unbind(1), _recurrence)
+        return first.stack(*states)
+
+    return direction(run, floats(32, size // PARTS, WIDTH))
+
+
+def scan_loop(size: int, direction: Direction) -> Work:
+    from tinygrad import scan
+
+    def run(a: Tensor) -> Tensor:
+        states: Tensor = scan(lambda h, x: (_recurrence(h, x),) * 2, a[0], a)[1]
+        return states
+
+    return direction(run, floats(size // PARTS, 32, WIDTH))
+
+
 @dataclass(frozen=True)
 class Scaling:
     """Ten times the elements may take `limit` times the time, and the memory."""
@@ -146,6 +169,8 @@ SCALING_ROWS = (
     Scaling("cost sort", sort, limit=20),
     Scaling(f"cost cat of {PARTS:,} tensors", cat_of_longer_parts),
     Scaling("cost cat of more tensors", cat_of_more_parts, jit=False),  # Python's share counts
+    Scaling("cost steps of a Python loop", python_loop, backward, limit=13, jit=False),
+    Scaling("cost steps of a scan", scan_loop, backward, limit=13),
 )
 ATTENTION_ROWS = tuple(
     Attention(is_causal, with_gradients)

@@ -81,7 +81,7 @@ class LoopRow(Row):
 
 @dataclass(frozen=True)
 class Recurrent(LoopRow):
-    """A step of SGD on the squared error of all outputs. The peers hoist the input's product too."""
+    """A step of SGD on the squared error of all outputs. All hoist the input product."""
 
     kind: str
     steps: int
@@ -96,7 +96,12 @@ class Recurrent(LoopRow):
 
     def make_inputs(self) -> Arrays:
         rows, n = {"LSTM": 4, "GRU": 3}[self.kind] * self.width, self.width
-        shapes = {"weight_ih": (rows, n), "weight_hh": (rows, n), "bias_ih": (rows,), "bias_hh": (rows,)}
+        shapes = {
+            "weight_ih": (rows, n),
+            "weight_hh": (rows, n),
+            "bias_ih": (rows,),
+            "bias_hh": (rows,),
+        }
         data = _normal(1, x=(self.steps, self.batch, n), y=(self.steps, self.batch, n))
         return _normal(0.5 * n**-0.5, **shapes) | data
 
