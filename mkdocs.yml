@@ -24,6 +24,7 @@ nav:
       - coming-from.md
       - semantics.md
       - symbolic.md
+      - transforms.md
       - devices.md
       - sharding.md
       - distributed.md

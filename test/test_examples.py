@@ -135,6 +135,12 @@ def test_cnn_explains_a_missing_folder_in_one_line(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_neural_ode_learns_the_pendulum():
+    result = run("neural_ode.py")
+    assert figure(result, "largest error") < 0.2 and abs(figure(result, "gravity") - 4) < 0.2
+
+
+@pytest.mark.slow
 def test_pinn_finds_the_solution_and_plots_it(tmp_path):
     result = run("pinn.py", "--steps", 1500, "--out", tmp_path / "u.png")
     assert figure(result, "largest error") < 0.01

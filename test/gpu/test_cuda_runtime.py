@@ -11,7 +11,7 @@ import pytest
 from checkers import missing
 from cuda_double import KERNEL_MILLISECONDS, Driver
 
-from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit
+from tinygrad import Context, Device, GlobalCounters, Tensor, TinyJit, scan, while_loop
 from tinygrad.errors import CompilerError, DeviceError
 from tinygrad.program import cache as programs
 from tinygrad.runtime import nvrtc
@@ -62,6 +62,16 @@ def two_products(a):
 def run_checked(function, name, seed):
     a = numbers(8, 8, seed=seed)
     np.testing.assert_array_equal(function(Tensor(a, name).realize()).numpy(), two_products(a))
+
+
+def test_loops_move_their_arguments_from_step_to_step(driver, name):
+    def run(xs):
+        _, totals = scan(lambda total, x: (total + x, total), xs[0], xs, reverse=True)
+        return while_loop(lambda x: x.abs().max() < 1000, lambda x: x * 2, totals)
+
+    for seed in range(3):
+        found, expected = (run(Tensor(numbers(6, 3, seed=seed), own)) for own in (name, "NUMPY"))
+        assert found.tolist() == expected.tolist()
 
 
 def launches(driver):

@@ -21,7 +21,7 @@ _NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class _LSTMGates:
-    gates, states = 4, 2
+    _gates, _states = 4, 2
 
     @staticmethod
     def _projected(x: Tensor, weights: Weights) -> Tensor:
@@ -40,7 +40,7 @@ class _LSTMGates:
 
 
 class _GRUGates:
-    gates, states = 3, 1
+    _gates, _states = 3, 1
 
     @staticmethod
     def _projected(x: Tensor, weights: Weights) -> Tensor:
@@ -57,8 +57,8 @@ class _GRUGates:
 
 
 class _Layer:
-    gates: ClassVar[int]
-    states: ClassVar[int]
+    _gates: ClassVar[int]
+    _states: ClassVar[int]
     _projected: Any
     _next: Any
 
@@ -67,7 +67,7 @@ class _Layer:
         self.hidden_size = checks.count(self, "hidden_size", hidden_size, least=1)
 
     def _add_weights(self, suffix: str, inputs: int, bias: bool, input_fan: int) -> None:
-        rows, hidden = self.gates * self.hidden_size, self.hidden_size
+        rows, hidden = self._gates * self.hidden_size, self.hidden_size
         shapes = (rows, inputs), (rows, hidden), (rows,), (rows,)
         for name, shape, fan in zip(_NAMES, shapes, [input_fan, hidden] * 2, strict=True):
             is_used = bias or len(shape) == 2
@@ -84,12 +84,12 @@ class _Layer:
 
     def _state(self, given: Any, shape: tuple[int, ...], x: Tensor, weight: Tensor) -> State:
         if given is None:
-            return (Tensor.zeros(shape, device=x.device, dtype=weight.dtype),) * self.states
+            return (Tensor.zeros(shape, device=x.device, dtype=weight.dtype),) * self._states
         state = tuple(given) if isinstance(given, Sequence) else (given,)
         for part in state:
             checks.tensor(self, part)
-        if (found := [part.shape for part in state]) != [shape] * self.states:
-            names = "h and c" if self.states == 2 else "h"
+        if (found := [part.shape for part in state]) != [shape] * self._states:
+            names = "h and c" if self._states == 2 else "h"
             raise ShapeError(
                 f"{type(self).__name__}: expected {names} of shape {shape}, got {found}"
             )
