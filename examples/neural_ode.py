@@ -20,7 +20,8 @@ Slope = Callable[[Tensor], Tensor]
 
 def pendulum(state: Tensor) -> Tensor:
     angle, speed = state.unbind(-1)
-    return Tensor.stack(speed, -GRAVITY * angle.sin() - FRICTION * speed, dim=-1)
+    slope: Tensor = Tensor.stack(speed, -GRAVITY * angle.sin() - FRICTION * speed, dim=-1)
+    return slope
 
 
 class Field:

@@ -101,7 +101,8 @@ def _recurrence(h: Tensor, x: Tensor) -> Tensor:
 def python_loop(size: int, direction: Direction) -> Work:
     def run(a: Tensor) -> Tensor:
         first, *states = accumulate(a.unbind(1), _recurrence)
-        return first.stack(*states)
+        stacked: Tensor = first.stack(*states)
+        return stacked
 
     return direction(run, floats(32, size // PARTS, WIDTH))
 
