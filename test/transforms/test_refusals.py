@@ -18,7 +18,14 @@ from tinygrad import (
     vmap,
     while_loop,
 )
-from tinygrad.errors import CheckError, DeviceError, DTypeError, ShapeError, TraceError
+from tinygrad.errors import (
+    CheckError,
+    DeviceError,
+    DTypeError,
+    GradientError,
+    ShapeError,
+    TraceError,
+)
 
 TRANSFORMS = {
     "scan": lambda f: scan(lambda c, x: (c, f(x)), 0.0, Tensor([[1.0, 2.0]] * 3))[1],
@@ -216,3 +223,33 @@ def test_an_index_out_of_range_raises_in_a_body_too(lookup, jit):
 def test_check_names_a_loop_that_makes_a_nan():
     with Context(CHECK=1), pytest.raises(CheckError, match="a loop"):
         scan(lambda c, x: ((c - x).log(), None), 9.0, Tensor([1.0, 5.0, 1.0]))[0].item()
+
+
+@pytest.mark.parametrize("other", [np.ones(3, "f"), [1.0, 2.0, 3.0], nn.Linear(1, 1), 2.0])
+def test_vmap_refuses_to_map_over_what_is_no_tensor(other):
+    with pytest.raises(TypeError, match=r"cannot map over args\[1\]"):
+        vmap(lambda x, y: x)(Tensor([1.0, 2.0, 3.0]), other)
+
+
+@pytest.mark.parametrize(
+    "rule", [lambda g: g.clip(-0.5, 0.5), lambda g: g / g.square().sum().sqrt()]
+)
+def test_a_rule_that_is_not_linear_has_a_jacobian_and_no_jvp(rule):
+    f, x = custom_gradient(lambda g, y, x: rule(g))(lambda x: x * 1), Tensor([1.0, 2.0])
+    assert jacobian(f)(x).tolist() == [f(x)[i].gradient(x)[0].tolist() for i in range(2)]
+    with pytest.raises(GradientError, match="linear"):
+        jvp(f, (x,), (x,))
+
+
+def test_the_test_of_a_while_loop_cannot_write_to_the_carry():
+    with pytest.raises(TraceError, match="writes to a tensor"):
+        while_loop(lambda c: c.add_(1) < 5, lambda c: c + 1, 0)
+
+
+def test_a_body_may_call_a_jitted_function_and_load_a_layer_of_its_own():
+    def run(weight):
+        nn.state.load_state_dict(layer := nn.Linear(1, 1, False), {"weight": weight}, verbose=False)
+        return double(layer(Tensor([3.0])))
+
+    double = TinyJit(lambda x: x * 2)
+    assert vmap(run)(Tensor([[[1.0]], [[2.0]]])).tolist() == [[6.0], [12.0]]

@@ -177,7 +177,7 @@ class TinyJit(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         current = settings()
-        if not current.JIT or tracing.active is not None or abandoned:
+        if not current.JIT or tracing.active is not None or tracing.body is not None or abandoned:
             return self._function(*self._instance, *args, **kwargs)
         described, cells, bindings = describe_call(args, kwargs)
         search = current.BEAM and (current.BEAM, current.BEAM_SECONDS)

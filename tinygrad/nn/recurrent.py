@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tinygrad.dtype import promote, widened
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.nn import checks
@@ -206,13 +208,13 @@ class _Stack(_Layer):
         """For each step and sequence, whether that is within its length."""
         name, (steps, *batch, _) = type(self).__name__, x.shape
         if not isinstance(lengths, Tensor):
-            given = checks.counts(self, "a length", lengths, 1)
+            given = checks.counts(self, "a length", np.asarray(lengths).tolist(), 1)
             if max(given, default=0) > steps:
                 raise ShapeError(f"{name}: a length of {max(given)} is more than the {steps} steps")
             lengths = Tensor(given, x.device, dtype="int32")
         if not lengths.dtype.is_int:
             raise DTypeError(f"{name}: lengths must be integers, not {lengths.dtype}")
-        if lengths.shape != tuple(batch or [1]):
+        if lengths.shape not in (tuple(batch), tuple(batch or [1])):
             raise ShapeError(
                 f"{name}: lengths has shape {lengths.shape}, not {tuple(batch or [1])}"
             )

@@ -99,7 +99,8 @@ def _new_entry(graph_key: GraphKey, modes: Hashable, history: History) -> _Entry
     if Op.FORMAL in map(itemgetter(0), graph_key.nodes):
         raise TraceError(
             "a tensor from the body of a loop or of vmap has no value of its own, "
-            "since it stands for every step or element. Return it from the body"
+            "since it stands for every step or element. Return it from the body. "
+            "A custom gradient's rule there can neither close over one nor index by one"
         )
     devices = graph_key.devices
     of_stages = partial(program_for, history=_stages if history is _lazy else history)

@@ -10,15 +10,21 @@ import functools
 from collections.abc import Callable, Collection, Iterable
 from operator import add
 
+from tinygrad.errors import GradientError
 from tinygrad.gradient import gradients_from
 from tinygrad.gradient.rules import rule_for
 from tinygrad.uop import build
-from tinygrad.uop.composite import Elementwise, composite_of
+from tinygrad.uop.composite import Elementwise, PassThrough, composite_of
+from tinygrad.uop.custom import Custom
+from tinygrad.uop.formal import dependents
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import ELEMENTWISE, VIEWS, Op
 from tinygrad.uop.recompute import is_checkpoint
 
 Rule = Callable[..., UOp | None]
+
+_LINEAR = VIEWS | {Op.ALIAS, Op.CAST, Op.NEG, Op.ADD, Op.SUB, Op.WHERE, Op.CONCAT, Op.UPDATE}
+_LINEAR |= {Op.FOLD, Op.GATHER, Op.CONTIGUOUS, Op.COPY, Op.SHARD, Op.LOOP, Op.OUTPUT}
 
 
 def _total(terms: Iterable[UOp | None]) -> UOp | None:
@@ -56,8 +62,32 @@ def _transposed(y: UOp, *tangents: UOp | None) -> UOp | None:
     sources = [x.alias() for x in y.src]
     cotangent, given = build.full_like(y, 1), dict(zip(sources, tangents, strict=True))
     shares = gradients_from({y.with_sources(sources): cotangent}, sources)
+    if isinstance(y, Custom) and not _is_linear(shares.values(), cotangent):
+        raise GradientError(
+            "forward mode needs a custom gradient's rule to be linear in the gradient that it "
+            "is given, and this one is not, as when it clips. Use gradient or jacobian"
+        )
     seeds = {share.alias(): t for x, share in shares.items() if (t := given[x])}
     return gradients_from(seeds, [cotangent]).get(cotangent)
+
+
+def _is_linear(roots: Iterable[UOp], x: UOp) -> bool:
+    varying = set(dependents(roots, [x]))
+
+    def keeps_it_so(node: UOp) -> bool:
+        own = [source in varying for source in node.src]
+        match node.op:
+            case Op.MUL | Op.CONTRACT:
+                return not all(own)
+            case Op.DIV:
+                return not own[1]
+            case Op.REDUCE | Op.SCAN | Op.SCATTER:
+                return node.arg[node.op is Op.SCATTER] in (Op.ADD, None)
+            case Op.COMPOSITE:
+                return isinstance(composite_of(node), PassThrough)
+        return node.op in _LINEAR and node.dtype.is_float and not node.stops_gradient
+
+    return all(map(keeps_it_so, varying - {x}))
 
 
 def _combining(place: int, linear: Collection[Op | None]) -> Rule:

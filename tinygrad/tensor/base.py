@@ -400,7 +400,8 @@ class Base(Cell, metaclass=_Modes):
 
     def _check_readable(self, op: str) -> None:
         if (body := tracing.body) is not None and body.varies(self._unread):
-            body.refuse(f"reads a value, or a shape that depends on one, with {op}")
+            how = "bool, as `if` does" if op == "bool" else op
+            body.refuse(f"reads a value, or a shape that depends on one, with {how}")
         if tracing.active is not None:
             refuse_in_trace(
                 f"{op}: cannot read a tensor's value inside a TinyJit function, whose body is not "

@@ -80,12 +80,11 @@ class Body:
         self.refuse(obstacle.cause, obstacle.line)
 
     def refuse(self, deed: str, line: str = "") -> NoReturn:
-        cure = (
-            "Return what changes" if self._unit == "element" else "Keep what changes in the carry"
-        )
+        kept = "Return what changes" if self._unit == "element" else "Keep changes in the carry"
         raise TraceError(
             f"{self.name}: at {line or users_line(sys._getframe())} the body {deed}. It is traced "
-            f"once, and does not run for each {self._unit}. {cure}, and do the rest outside"
+            f"once, and does not run for each {self._unit}. {kept}, choose between values with "
+            "`where`, and do the rest outside"
         )
 
     def before_change(self, cell: Cell) -> None:

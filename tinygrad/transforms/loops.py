@@ -97,9 +97,9 @@ def while_loop(cond: Callable[[Any], Tensor], body: Callable[[Any], Any], init: 
     trees.check_callable(op, cond, body)
     init, loop = trees.as_tensors(op, "init", init), Loop(None)
     with traced.transforming():
-        traced.begin()
         given = [formal_like(x) for x in trees.nodes_of(init)]
         traced.formals += given
+        traced.begin()  # so that `cond` cannot write to the carry
         test = _test(traced.run(cond, trees.filled(init, given)))
         of_test, traced.checks = traced.checks, []
 

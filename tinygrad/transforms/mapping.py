@@ -51,9 +51,14 @@ def _mapped(
     given, sizes, shared = dict[UOp, UOp](), dict[str, int](), [kwargs]
 
     def element(x: Any, axis: int | None, name: str) -> Any:
-        if axis is None or not isinstance(x, Tensor):
+        if axis is None or x is None:
             shared.append(x)
             return x
+        if not isinstance(x, Tensor):
+            raise TypeError(
+                f"vmap: cannot map over {name}, which is {type(x).__name__} and no tensor. "
+                "Make it one, or pass it whole with None in in_axes"
+            )
         order = _batch_first(axis, x.ndim, name, x.shape)
         rows = build.permute(x._value, order)
         given[own := formal_for_rows(rows)] = rows

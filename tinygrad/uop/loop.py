@@ -117,8 +117,8 @@ class Loop:
         key, _ = key_of(list(body.values()), nexts, {})
         arg = Iteration(key, len(nexts), len(arrays), self.reverse, self.is_checkpointed)
         steps = () if self.length is None else (self.length,)
-        src = tuple([build.reshape(x, _fixed(x.shape)) for x in operands.values()])
-        node = LoopNode(Op.LOOP, src, arg, _fixed(steps), FLOAT32, device)
+        src = tuple([build.reshape(x, fixed_shape(x.shape)) for x in operands.values()])
+        node = LoopNode(Op.LOOP, src, arg, fixed_shape(steps), FLOAT32, device)
         node.body, positions = list(body.values()), {x: n for n, x in enumerate(body)}
 
         def result(x: UOp, is_stack: bool) -> UOp:
@@ -172,16 +172,16 @@ def opened(node: UOp) -> tuple[Loop, list[UOp]]:
 
 def _copied(inputs: Iterable[UOp], inside: Sequence[UOp], device: str | None) -> dict[UOp, UOp]:
     """The loop itself decides what is computed again, and how values lie across a mesh."""
-    new = {x: UOp(Op.BUFFER, (), None, _fixed(x.shape), x.dtype, device) for x in inputs}
+    new = {x: UOp(Op.BUFFER, (), None, fixed_shape(x.shape), x.dtype, device) for x in inputs}
     for x in inside:
         src = [new[source] for source in x.src]
         is_hint = x.op in (Op.SHARD, Op.COPY) or is_checkpoint(x)
         new[x] = copy = stopped_like(src[0].alias() if is_hint else x.with_sources(src), x)
-        copy.shape, copy.device = _fixed(x.shape), device
+        copy.shape, copy.device = fixed_shape(x.shape), device
     return new
 
 
-def _fixed(shape: Shape) -> Shape:
+def fixed_shape(shape: Shape) -> Shape:
     """A body is compiled for the present values of the variables in its shapes."""
     return tuple([int(n) if isinstance(n, Size) and n.is_padded else n for n in shape])
 

@@ -149,7 +149,8 @@ class Load:
         self._attach_state()
         try:
             with no_grad():
-                for name in tqdm(last_names, "loading", disable=None if verbose else True, delay=1):
+                shown = tqdm(last_names, "loading", disable=None, delay=1) if verbose else None
+                for name in last_names if shown is None else shown:
                     tensors[name].assign(_copy_for(tensors[name], self.values.pop(name))).realize()
         except BaseException as error:
             error.add_note(f"{op}: some tensors have been loaded, and others not. Load again")
