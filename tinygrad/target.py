@@ -25,7 +25,9 @@ class Limits:
     scatter_length: int | None = None  # a longer scatter is made parallel by sorting it
     multiplies_halves: bool = False  # whether a contraction should get 16-bit floats as they are
     unpacks: bool = False  # whether a contraction can compute one operand as it packs it
-    attends: bool = False  # whether attention can be a single kernel
+    head_bytes: int = 0  # of one query or value, if attention is to be a single kernel
+    attended: int | None = None  # queries or keys in that kernel
+    vector_bytes: int = 0  # on a CPU
     pair_sums: tuple[str, ...] = ()  # the dtypes in which it adds 16-bit products two at a time
     rounds_activations: bool = False  # whether a float32 may become bfloat16 to take part in that
     panel_bytes: int = 0  # the width of a register tile, if weights should be packed for one
@@ -50,6 +52,7 @@ class GpuTarget:
     is_pipelined: bool = False  # whether loads run behind arithmetic, as they do on real GPUs
     has_matrix_cores: bool = False
     divides_long_indices: bool = True  # NVIDIA's Vulkan driver gets some beyond 32 bits wrong
+    max_turns: int | None = None  # of all of one thread's loops, after which it silently ends them
 
     @property
     def limits(self) -> Limits:
@@ -63,6 +66,8 @@ class GpuTarget:
             scan_length=2048,
             scatter_length=256,
             multiplies_halves=self.has_matrix_cores,
+            head_bytes=self.shared_bytes // 64,  # its gradient holds 16 keys and 16 values
+            attended=self.max_turns and self.max_turns // 32,
             sorts_by_merging=True,
         )
 
@@ -93,7 +98,13 @@ class CpuTarget:
         panel_bytes = self.registers // 8 * self.vector_bytes
         needs = {"float32": "avx512bf16", "int32": "avx512vnni"}
         pair_sums = tuple(name for name, need in needs.items() if need in self.extensions)
-        return Limits(unpacks=True, attends=True, pair_sums=pair_sums, panel_bytes=panel_bytes)
+        return Limits(
+            unpacks=True,
+            head_bytes=8 * KIB,
+            vector_bytes=self.vector_bytes,
+            pair_sums=pair_sums,
+            panel_bytes=panel_bytes,
+        )
 
     def __str__(self) -> str:
         return (

@@ -27,7 +27,8 @@ from extra.bench.worker import usable_cpus
 
 # The groups of the table of results, which the name "table" chooses all at once.
 TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
-GROUPS = (*TABLE_GROUPS, "sizes", "loops", "memory", "cost", "viz", "scaling", "gpu", "beam")
+GROUPS = (*TABLE_GROUPS, "sizes", "loops", "steps", "tiles")
+GROUPS += ("memory", "cost", "viz", "scaling", "gpu", "beam")
 PEAK_ROWS = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
 
 

@@ -12,7 +12,9 @@ from typing import Any
 from tinygrad.dtype import BOOL, from_bits
 from tinygrad.mesh import Split
 from tinygrad.uop import build, composite, recompute
-from tinygrad.uop.attention import Attention
+from tinygrad.uop.attention import Attention, attention_share
+from tinygrad.uop.formal import formal_for_rows
+from tinygrad.uop.loop import Loop
 from tinygrad.uop.node import Shape, UOp, const
 from tinygrad.uop.ops import ELEMENTWISE, Op
 
@@ -138,11 +140,21 @@ def _attention(n: int, y: UOp, *src: UOp) -> UOp:
     return _like(n, y, [q, *keys, *bias], y.arg)
 
 
+def _tile(n: int, y: UOp, *src: UOp) -> UOp:
+    """A loop over the batch, with one launch for each element."""
+    loop, pairs = Loop(n), zip(src, y.src, strict=True)
+    own = [x if x is old else formal_for_rows(x) for x, old in pairs]
+    loop.arrays = {row: x for row, x in zip(own, src, strict=True) if row is not x}
+    return loop.close([step := y.with_sources(own)]).stacks[step]
+
+
 def _composite(n: int, y: UOp, *src: UOp) -> UOp:
     """It stays whole, and so keeps its own gradient."""
     own: composite.Composite = y.arg[0]
     if isinstance(own, Attention):
         return _attention(n, y, *src)
+    if own is attention_share:
+        return _all_batched(n, y, src[:1])[0].alias()
     if recompute.is_checkpoint(y):
         return recompute.checkpoint(src[0], src[1:])
     if own is composite.overwritten:
@@ -171,5 +183,6 @@ RULES: dict[Op, Rule] = {
     Op.SCAN: lambda n, y, x: _like(n, y, [x], (y.arg[0], y.arg[1] + 1)),
     Op.ARGSORT: lambda n, y, x: _like(n, y, [x], (y.arg[0] + 1, y.arg[1])),
     Op.CONTRACT: _contract,
+    Op.TILE: _tile,
     Op.COMPOSITE: _composite,
 }

@@ -27,6 +27,7 @@ _FOLDS: dict[Code, Callable[[Any, Any], Number]] = {
     Code.ADD: operator.add,
     Code.SUB: operator.sub,
     Code.MUL: operator.mul,
+    Code.DIV: lambda a, b: abs(a) // abs(b or 1) * (-1 if a * b < 0 else 1),
     Code.AND: operator.and_,
     Code.LT: operator.lt,
     Code.LE: operator.le,

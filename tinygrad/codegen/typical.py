@@ -20,7 +20,7 @@ def typical_length(axis: Var) -> int:
 
 
 def typical_kernel(kernel: Kernel) -> Kernel:
-    axes = {axis: Var(typical_length(axis)) for axis in kernel.axes}
+    axes = {axis: Var(typical_length(axis)) for axis in kernel.axes + kernel.operand_axes}
     slots = {slot: replace(slot, size=max(1, typical(slot.size))) for slot in kernel.slots}
     new: dict[Expr, Expr] = {}
 
@@ -43,5 +43,7 @@ def typical_kernel(kernel: Kernel) -> Kernel:
         replace(s, slot=slots[s.slot], index=index(s.index), value=new[s.value], valid=new[s.valid])
         for s in kernel.stores
     )
-    outer, inner = (tuple(axes[axis] for axis in own) for own in (kernel.outer, kernel.inner))
-    return Kernel(kernel.anchor, outer, inner, stores, tuple(slots[s] for s in kernel.workspace))
+    groups = kernel.outer, kernel.inner, kernel.operand_axes
+    outer, inner, others = (tuple(axes[axis] for axis in own) for own in groups)
+    workspace = tuple(slots[slot] for slot in kernel.workspace)
+    return Kernel(kernel.anchor, outer, inner, stores, workspace, operand_axes=others)

@@ -10,6 +10,7 @@ from tinygrad.dtype import widened
 from tinygrad.gradient.loops import loop_shares
 from tinygrad.gradient.rules import rule_for
 from tinygrad.uop import build, composite
+from tinygrad.uop.attention import attention, attention_share
 from tinygrad.uop.custom import Custom
 from tinygrad.uop.node import UOp, by_age, deriving, toposort
 from tinygrad.uop.ops import LOOP, OUTPUT
@@ -58,6 +59,8 @@ def gradients(
                 shares = [(node.src[0], cotangent)]  # a copy would not hold those targets
             else:
                 shares = _shares(node, cotangent)
+                if composite.composite_of(node) is attention and on_path.isdisjoint(node.src[3:]):
+                    shares = _fusable(node, cotangent, shares)
             for source, share in shares:
                 if source in on_path and source.dtype.is_float:
                     share = _sum_to(share, source)
@@ -93,6 +96,13 @@ def _shares(node: UOp, cotangent: UOp) -> list[tuple[UOp, UOp]]:
             body = composite.expand(node.with_sources(operands))
     found = gradients_from({body: cotangent}, operands)
     return [(operand.src[0], share) for operand, share in found.items()]
+
+
+def _fusable(y: UOp, g: UOp, shares: list[tuple[UOp, UOp]]) -> list[tuple[UOp, UOp]]:
+    """Those of queries, keys and values. A bias's would need the scores, so then none is fused."""
+    src, options = (*y.src[:3], g, *y.src[3:]), dict(y.arg[1])
+    own = enumerate(shares[:3])
+    return [(x, attention_share(share, *src, which=i, **options)) for i, (x, share) in own]
 
 
 def _given(sources: Sequence[UOp], shares: Sequence[UOp | None]) -> list[tuple[UOp, UOp]]:

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tinygrad.dtype import widened
+from tinygrad.errors import GradientError
 from tinygrad.gradient.functions import FUNCTION_RULES
 from tinygrad.gradient.scans import products_of_others, scan_rule
 from tinygrad.gradient.scatter import combining_scatter
@@ -96,7 +97,14 @@ def _window(g: UOp, y: UOp, x: UOp) -> Shares:
     return [build.fold(g.cast(widened(g.dtype)), y.arg, x.shape).cast(g.dtype)]
 
 
+def _tile(g: UOp, y: UOp, *src: UOp) -> NoReturn:
+    raise GradientError(
+        f"the tile kernel {y.arg[0].name} has no gradient. Give it one with custom_gradient"
+    )
+
+
 _RULES: dict[Op, Rule] = {
+    Op.TILE: _tile,
     Op.ALIAS: lambda g, y, x: [g],
     Op.REREAD: lambda g, y, x: [g],
     Op.CONTIGUOUS: lambda g, y, x: [g],

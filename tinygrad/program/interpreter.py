@@ -16,6 +16,7 @@ import numpy as np
 
 from tinygrad import dtype as types
 from tinygrad.dtype import BFLOAT16, FLOAT16, FLOAT64, INT32, INT64, UINT64, DType, storage, widened
+from tinygrad.program.tiles import run_tiles
 from tinygrad.runtime.interface import Param
 from tinygrad.uop import build, composite
 from tinygrad.uop.loop import Result, outputs_by_loop
@@ -51,12 +52,17 @@ class _Graph:
         """`read` gives the value of a PARAM."""
         uses = Counter([*self._outputs, *(source for node in self._nodes for source in node.src)])
         values: dict[UOp, Any] = {}
+        tiled: dict[Any, dict[int, Array]] = {}  # one run gives all the outputs
         for node in self._nodes:
             src = [values[source] for source in node.src]
             if node.op is Op.PARAM:
                 values[node] = read(node)
             elif node.op is Op.LOOP:
                 values[node] = run_loop(node, src, [y.arg for y in self._results[node]])
+            elif node.op is Op.TILE:
+                if (key := (node.arg[0], node.src)) not in tiled:
+                    tiled[key] = run_tiles(node.arg[0], src, compute)
+                values[node] = tiled[key][node.arg[1]]
             else:
                 values[node] = src[0][node.arg] if node.op is Op.OUTPUT else compute(node, *src)
             uses.subtract(node.src)

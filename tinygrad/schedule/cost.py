@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from tinygrad.schedule.spec import Anchor, Kernel, Kind, extent
+from tinygrad.schedule.tiles import TileParts
 from tinygrad.uop.extent import typical
 from tinygrad.uop.ops import Op
 
 
 def flops(kernel: Kernel) -> int:
     """Each op counts once for each point at which it can change, whatever it is made of."""
+    if kernel.anchor is Anchor.TILE:
+        return TileParts(kernel).flops
     if kernel.anchor is Anchor.ATTEND:
         keys, depth, columns = (axis.extent for axis in kernel.inner)
         return 2 * extent(kernel.outer) * keys * (depth + columns)

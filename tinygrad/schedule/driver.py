@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tinygrad.schedule.arena import plan_arena, side_by_side
-from tinygrad.schedule.attention import keep_attention_whole
+from tinygrad.schedule.attention import fuse_attention
 from tinygrad.schedule.control import Body, Step, flattened
 from tinygrad.schedule.donate import donate
 from tinygrad.schedule.fuse import fuse
@@ -107,8 +107,7 @@ def _fused(
     outputs: Sequence[UOp], inputs: int, limits: Limits
 ) -> tuple[list[Kernel], list[UOp], dict[UOp, str]]:
     """Also gives the graph as it was lowered, and why its nodes got buffers."""
-    if limits.attends:
-        outputs = keep_attention_whole(outputs)
+    outputs = fuse_attention(outputs, limits)
     outputs = parallelize(trim_loops(simplify(outputs)), limits)
     if limits.multiplies_halves:
         outputs = widen_late(outputs)

@@ -185,7 +185,9 @@ def _drop_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:
         stores = tuple(s for s in kernel.stores if s.slot.param is not None or s.slot in needed)
         if not stores:
             continue
-        if len(stores) < len(kernel.stores) and kernel.anchor is not Anchor.LOOP:
+        if kernel.anchor is Anchor.TILE:  # it may read any of its outputs
+            needed.update(store.slot for store in kernel.stores)
+        elif len(stores) < len(kernel.stores) and kernel.anchor is not Anchor.LOOP:
             leaner = normalize(_without_idle_anchor(replace(kernel, stores=stores)))
             kernel = leaner.derived_from("fuse", "drop_dead_stores", kernel)
         needed.update(slot for slot, _ in kernel.loads)

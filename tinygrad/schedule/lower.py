@@ -36,6 +36,7 @@ from tinygrad.schedule.spec import (
 from tinygrad.schedule.stencil import image_of
 from tinygrad.schedule.views import Point
 from tinygrad.target import Limits
+from tinygrad.tiling.ir import Program
 from tinygrad.uop import build
 from tinygrad.uop.call import Subgraph
 from tinygrad.uop.extent import is_fixed
@@ -70,6 +71,8 @@ def lower(
             lowering.call(node, bodies[node.arg])
         elif node.op is Op.LOOP:
             lowering.loop(node, loops[node])
+        elif node.op is Op.TILE:
+            lowering.tile(node)
         elif node in materialized and node.size and node.op is not Op.OUTPUT:
             lowering.compute(node)
     for position, node in enumerate(outputs, inputs):
@@ -116,6 +119,7 @@ class _Lowering:
         uses = Counter([*outputs, *(source for node in nodes for source in node.src)])
         self.continued: dict[UOp, UOp] = {}
         self.results: dict[UOp, list[UOp]] = defaultdict(list)  # of each call or loop
+        self.tiled = {(*node.arg, node.src): node for node in nodes if node.op is Op.TILE}
         self.dense: dict[UOp, Slot] = {}
         for node in reversed(nodes):
             if node.op is Op.OUTPUT:
@@ -173,6 +177,42 @@ class _Lowering:
                 self.layouts[result] = Layout(slot, row_major(result.shape))
                 lasts[result.arg.position] = slot
         self.kernels.append(loop_kernel(node, body, *given, stacks, lasts))
+
+    def tile(self, node: UOp) -> None:
+        """One kernel gives all the outputs, also those that nothing reads."""
+        if node in self.layouts:
+            return
+        program: Program = node.arg[0]
+        operands, count = node.src[: len(program.ranks)], len(program.shared_dims)
+        axes, points = zip(*(_axes_for(x.shape) for x in operands), strict=True)
+        inliner = Inliner(self.layouts)
+        values = [
+            constant(0, x.dtype) if number in program.outputs else inliner.element(x, point)
+            for number, (x, point) in enumerate(zip(operands, points, strict=True))
+        ]
+        stores = []
+        for number, is_read in program.outputs.items():
+            old, new = operands[number], self.tiled.get((program, number, node.src))
+            slot = Slot(
+                old.dtype, old.size or 1, new and self.params.get(new), is_rewritten=is_read
+            )
+            # It lies as an input of its shape does, so that heads are joined again without a copy.
+            orders = (
+                layout.order_of_reads(value, own)
+                for x, value, own in zip(operands, values, axes, strict=True)
+                if x.shape == old.shape and value.kind is Kind.LOAD and slot.param is None
+            )
+            place = Layout(slot, layout.strides_for(old.shape, next(orders, range(len(old.shape)))))
+            if is_read and old.size:
+                self.node = new or node
+                self.copy(old, place)
+            self.layouts |= {new: place} if new else {}
+            value = Expr(Kind.TILE, old.dtype, values, (program, number))
+            stores.append(Store(slot, place.index(points[number]), value))
+        dims = tuple(Var(length.shape[0]) for length in node.src[len(operands) :])
+        provenance = Provenance("lower", "tile", nodes=(*inliner.inlined(), node))
+        parts = Anchor.TILE, dims[:count], dims[count:], tuple(stores), (), False, provenance
+        self.kernels.append(Kernel(*parts, operand_axes=sum(axes, ())))
 
     def _aligned_rows(self, node: UOp, param: int | None = None) -> Layout:
         length, *shape = node.shape

@@ -32,6 +32,7 @@ _OWN_LOOPS = {
     Op.CONTRACT: "a product has loops of its own",
     Op.REDUCE: "a reduction has loops of its own",
     Op.ATTEND: "attention is a kernel of its own",
+    Op.TILE: "it comes from a tile kernel",
     Op.ARGSORT: "a sort is a kernel of its own",
     Op.CONCAT: "its parts are written one by one",
     Op.OUTPUT: "it comes from a call or a loop",
@@ -77,6 +78,10 @@ def _required(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Limits) -> d
         if node.op is Op.ATTEND:
             for operand in map(_operand_in_memory, node.src[:3]):
                 chosen.setdefault(operand, "attention reads each of its elements many times")
+        if node.op is Op.TILE:
+            for number in node.arg[0].reread:
+                operand = _operand_in_memory(node.src[number])
+                chosen.setdefault(operand, "a tile kernel reads each of its elements many times")
     return chosen
 
 
@@ -177,6 +182,7 @@ def _find_reuse(nodes: Sequence[UOp], chosen: Collection[UOp]) -> tuple[set[UOp]
     A place is a buffer being computed, together with the path of views that leads down from it.
     """
     place: dict[UOp, Hashable] = {}
+    kernels: dict[Hashable, UOp] = {}
     shared: set[UOp] = set()
     repeated: set[UOp] = set()
     for node in reversed(nodes):
@@ -186,6 +192,8 @@ def _find_reuse(nodes: Sequence[UOp], chosen: Collection[UOp]) -> tuple[set[UOp]
         passes_on = node.op in VIEWS and node not in chosen
         keeps_indices = node.op in ELEMENTWISE and not is_shared and node not in chosen
         here = place[node] if keeps_indices else _SHARED if passes_on and is_shared else node
+        if node.op is Op.TILE:  # all of its outputs are one place
+            here = kernels.setdefault((node.arg[0], node.src), node)
         for source in node.src:
             place[source] = here if place.get(source, here) is here else _SHARED
             repeats = node.op in ELEMENTWISE or node.op in (Op.EXPAND, Op.WINDOW, Op.GATHER)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from tinygrad.dtype import from_bits
-from tinygrad.schedule.spec import TRUE, Expr, Kernel, Kind
+from tinygrad.schedule.spec import TRUE, Anchor, Expr, Kernel, Kind
 from tinygrad.uop.index import Index, Var
 
 
@@ -13,6 +13,7 @@ def format_kernel(kernel: Kernel) -> str:
     names: dict[Hashable, str] = {slot: f"arg{i}" for i, slot in enumerate(kernel.slots)}
     names |= {axis: f"i{i}" for i, axis in enumerate(kernel.outer)}
     names |= {axis: f"r{i}" for i, axis in enumerate(kernel.inner)}
+    names |= {axis: f"a{i}" for i, axis in enumerate(kernel.operand_axes)}
 
     def index(value: Index) -> str:
         return value.format(
@@ -38,13 +39,15 @@ def format_kernel(kernel: Kernel) -> str:
                 return f"{op.name.lower()}{'' if arg is None else arg}({operands})"
             case Kind.SORT:
                 return f"argsort({operands}, descending={expr.arg})"
+            case Kind.TILE:
+                return f"tile({operands}).output{expr.arg[1]}"
             case Kind.DOT | Kind.ATTEND:
                 return f"{expr.kind.name.lower()}({operands})"
         return f"{expr.kind.name.lower()}_{expr.arg.name.lower()}({operands})"
 
     arguments = [f"{names[s]}: {s.dtype}" + f"[{s.size}]" * (not s.by_value) for s in kernel.slots]
     arguments += [f"{size.name}: {size.low}..{size.high}" for size in kernel.sizes]
-    axes = ", ".join(f"{names[axis]} < {axis.extent}" for axis in kernel.axes)
+    axes = ", ".join(f"{names[axis]} < {axis.extent}" for axis in kernel.axes + kernel.operand_axes)
     lines = [f"{kernel.anchor.name.lower()}({', '.join(arguments)}) for {axes or 'once'}:"]
     for number, expr in enumerate(kernel.exprs):
         if expr is not TRUE:
@@ -56,4 +59,6 @@ def format_kernel(kernel: Kernel) -> str:
         lines.append(
             f"  {names[store.slot]}[{index(store.index)}] {assign} {names[store.value]}{guard}"
         )
+    if kernel.anchor is Anchor.TILE:
+        lines.append(kernel.stores[0].value.arg[0].text)
     return "\n".join(lines)

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, cast
@@ -60,6 +60,8 @@ class Kind(Enum):
     SORT = auto()  # descending: the position of the element that sorts to this place
     DOT = auto()  # nothing: the sum of its two sources' product, along the second inner axis
     ATTEND = auto()  # nothing: of (score, value, count), the first values weighed by softmax
+    TILE = auto()  # (a tile program, which output): of an element of each operand. See tiles.py
+    BLOCK = auto()  # what a statement of a tile kernel reads: see codegen/tiling/statements.py
 
 
 class Expr:
@@ -170,6 +172,7 @@ class Anchor(Enum):
     SCATTER = auto()  # stores to places that data chooses, in the order of the inner axis
     SORT = auto()
     ATTEND = auto()  # the inner axes are the keys, their width, and the width of the values
+    TILE = auto()  # the loops of a tile program: see tiles.py
     LOOP = auto()  # no kernel, but a run of others: see control.py
 
 
@@ -194,6 +197,7 @@ class Kernel:
     workspace: tuple[Slot, ...] = ()  # temporaries that only this kernel uses
     is_pinned: bool = False  # it repeats earlier work to save memory, so it must not run sooner
     provenance: Provenance = Provenance()  # noqa: RUF009 - a tuple
+    operand_axes: tuple[Var, ...] = field(default=(), kw_only=True)  # of a tile kernel
 
     @property
     def axes(self) -> tuple[Var, ...]:
@@ -226,7 +230,8 @@ class Kernel:
     @cached_property
     def sizes(self) -> list[Binding]:
         """What its extents are made of."""
-        numbers = [axis.extent for axis in self.axes] + [slot.size for slot in self.slots]
+        numbers = [axis.extent for axis in self.axes + self.operand_axes]
+        numbers += [slot.size for slot in self.slots]
         numbers += [expr.arg for expr in self.exprs if expr.kind is Kind.WITHIN]
         plain = (
             x for x in self.indices if not (x.is_affine and type(x.low) is type(x.high) is int)

@@ -7,7 +7,7 @@ from tinygrad.schedule.spec import TRUE, Anchor, Kernel, axes_in
 
 
 def verify_kernel(kernel: Kernel) -> None:
-    if kernel.anchor is not Anchor.LOOP and (problem := _find_problem(kernel)):
+    if kernel.anchor not in (Anchor.LOOP, Anchor.TILE) and (problem := _find_problem(kernel)):
         raise CompilerError(f"malformed {kernel.anchor.name.lower()} kernel: {problem}")
 
 

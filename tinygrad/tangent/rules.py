@@ -110,5 +110,6 @@ RULES: dict[Op, Rule] = {
     Op.SCAN: _combining(0, [Op.ADD]),
     Op.SCATTER: _combining(1, [Op.ADD, None]),
     Op.CONTRACT: _contract,
+    Op.TILE: _transposed,
     Op.COMPOSITE: _composite,
 }

@@ -33,6 +33,7 @@ from tinygrad.lazy.views import Detach
 from tinygrad.mesh import DeviceLike, Mesh
 from tinygrad.tensor import arguments, dlpack
 from tinygrad.tensor.convert import as_array, known_dtype, representable
+from tinygrad.tiling.blocks import Block
 from tinygrad.uop import build
 from tinygrad.uop.node import Shape, UOp, scalar
 from tinygrad.uop.ops import Op
@@ -363,6 +364,8 @@ class Base(Cell, metaclass=_Modes):
             is_direct = number_type and (number_type.is_int or number_type.itemsize == 8)
             listed = number_type if is_direct and isinstance(other, list | tuple) else None
             return _node_of(other, listed, self._device)
+        elif isinstance(other, Block):
+            return other._value
         raise TypeError(f"{op}: expected a tensor or a number, got {type(other).__name__}")
 
     def _beside(self, op: str, node: UOp) -> UOp:

@@ -165,6 +165,13 @@ def dropout(x: UOp, chance: float, device: str) -> UOp:
     return kept.where(x * scalar(1 / (1 - chance) if chance < 1 else 0, x.dtype), 0)
 
 
+def dropout_seeds(shape: Shape, chance: float, device: str) -> list[UOp]:
+    """A key of two words for each row, and the least word that keeps an element."""
+    bits = _Bits("dropout", shape, device)
+    least = scalar(min(round(float(chance) * 2**32), UINT32.max), UINT32)
+    return [bits.words(), bits.words(1), least]
+
+
 def permutation(op: str, size: int, device: str) -> UOp:
     """The order of keys of 64 bits. Shorter ones would tie, and ties stay in rising order."""
     return build.argsort(_Bits(op, (size,), device).doubled(), 0, False, size)

@@ -17,12 +17,13 @@ import numpy as np
 from tinygrad.dtype import BOOL, Number, index_dtype
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.lazy import views
-from tinygrad.lazy.cell import realize_cells
+from tinygrad.lazy.cell import realize_cells, tracing
 from tinygrad.lazy.indices import check_range
 from tinygrad.tensor import arguments
 from tinygrad.tensor.base import Base, Operand
 from tinygrad.tensor.gathering import listed_index
 from tinygrad.tensor.writing import fitted
+from tinygrad.tiling import blocks
 from tinygrad.uop import build
 from tinygrad.uop.index import row_major
 from tinygrad.uop.node import Shape, UOp, broadcast, const
@@ -224,6 +225,8 @@ class Indexing(Base):
         return _Picks(self.shape, indices)
 
     def __getitem__(self, key: Any) -> Self:
+        if tracing.body is not None and blocks.has_axis(key):
+            return blocks.read(self, self._value, key)  # type: ignore[return-value]
         return self._indexed("index", key)
 
     def _indexed(self, op: str, key: Any) -> Self:
@@ -234,6 +237,9 @@ class Indexing(Base):
         return self._of(view._picks(pickers).read(view._value)) if pickers else view
 
     def __setitem__(self, key: Any, value: Operand) -> None:
+        if tracing.body is not None and blocks.is_write(key, value):
+            blocks.write(self, self._value, key, value)
+            return
         view, pickers = self._select("setitem", key)
         if not pickers:
             if not (isinstance(value, Base) and value._is_same_view(view)):  # as after `x[i] += 1`

@@ -16,8 +16,8 @@ from tinygrad.tensor.base import NUMBERS, Base, Operand
 from tinygrad.tensor.convert import real
 from tinygrad.tensor.elementwise import binary
 from tinygrad.uop import build
-from tinygrad.uop.attention import attention, attention_weights
-from tinygrad.uop.node import Shape, UOp, broadcast_shapes
+from tinygrad.uop.attention import Masking, attention
+from tinygrad.uop.node import Shape, UOp, broadcast_shapes, scalar
 from tinygrad.uop.ops import Op
 from tinygrad.uop.symbol import bounds
 
@@ -123,10 +123,13 @@ class Products(Base):
         dropout_p: float = 0.0,
         is_causal: bool = False,
         enable_gqa: bool = False,
+        *,
+        window: int | None = None,
     ) -> Self:
         """softmax(self @ key.T / sqrt(width) + mask) @ value, over the last two axes.
 
         A bool mask is true where a query may look. A query that may look nowhere gives zeros.
+        With a `window`, a query sees only the keys that are fewer than so many places from it.
 
         >>> q, values = Tensor.ones(2, 4), Tensor([[2.0], [4.0]])
         >>> q.scaled_dot_product_attention(q, values, is_causal=True).tolist()
@@ -146,7 +149,7 @@ class Products(Base):
         dtype, rank = as_float(promote(promote(q.dtype, k.dtype), v.dtype)), len(batch) + 2
         q, k, v = (_with_rank(x.cast(widened(dtype)), rank) for x in (q, k, v))
 
-        bias = []
+        terms = []
         if attn_mask is not None:
             mask, scores = self._operand(op, attn_mask), (*batch, q.shape[-2], k.shape[-2])
             arguments.same_device(op, q, mask)
@@ -156,18 +159,20 @@ class Products(Base):
                 raise ShapeError(
                     f"{op}: a mask of shape {mask.shape} does not fit the scores {scores}"
                 )
-            bias = [mask.where(q.like(0), -math.inf) if mask.dtype is BOOL else mask.cast(q.dtype)]
-        scale, causal = 1 / math.sqrt(q.shape[-1] or 1), bool(is_causal)
+            terms = [mask.where(q.like(0), -math.inf) if mask.dtype is BOOL else mask.cast(q.dtype)]
+        if window is not None and (window := arguments.integer(op, window, "window")) < 1:
+            raise ValueError(f"{op}: the window must be at least 1, not {window}")
         if not (isinstance(dropout_p, NUMBERS) and 0 <= dropout_p <= 1):
             raise ValueError(f"{op}: dropout_p must be from 0 to 1, not {dropout_p!r}")
-        if dropout_p and settings().TRAINING:
-            weights = attention_weights(q, k, *bias, scale=scale, causal=causal)
-            weights = draws.dropout(weights, real("dropout", dropout_p, "p"), self._device)
-            return self._of(build.matmul(weights, v).cast(dtype))
-        shape = (*batch, q.shape[-2], v.shape[-1])
-        return self._of(
-            attention(q, k, v, *bias, shape=shape, scale=scale, causal=causal).cast(dtype)
-        )
+        drops, shape = bool(dropout_p and settings().TRAINING), (*batch, q.shape[-2], v.shape[-1])
+        chance = real("dropout", dropout_p, "p") if drops else 0
+        terms += draws.dropout_seeds((*shape[:-1], 1), chance, self._device) if drops else []
+        masking = Masking(bool(is_causal), window and min(int(window), INT32.max), drops)
+        scale = 1 / math.sqrt(q.shape[-1] or 1)
+        result = attention(q, k, v, *terms, shape=shape, scale=scale, masking=masking)
+        if drops:
+            result *= scalar(1 / (1 - chance) if chance < 1 else 0, result.dtype)
+        return self._of(result.cast(dtype))
 
 
 def _repeat_heads(x: UOp, heads: int) -> UOp:

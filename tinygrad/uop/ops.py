@@ -74,7 +74,8 @@ class Op(IntEnum):
     SCAN = auto()  # (combiner, axis)
     ARGSORT = auto()  # (axis, descending); keeps as many positions as its shape says
     CONTRACT = auto()  # axis labels of the two operands and of the result, as in einsum
-    ATTEND = auto()  # scale; operands are q, k, v, how many keys each query sees, and any bias
+    ATTEND = auto()  # scale; operands are a few queries, k, v, how many keys each sees, any bias
+    TILE = auto()  # (a tile program, the operand whose new value this is): see tiling/ir.py
     COMPOSITE = auto()  # (a Composite, its parameters): see composite.py
     CALL = auto()  # a Subgraph, whose inputs are the operands: see call.py
     LOOP = auto()  # an Iteration: see loop.py

@@ -31,7 +31,7 @@ def pad_to_bounds(nodes: Sequence[UOp]) -> dict[UOp, UOp]:
         if node.op is Op.SCALAR:
             return node
         has_symbols = any(is_symbolic(x.shape) for x in (node, *node.src))
-        if has_symbols and node.op is Op.COMPOSITE and node.arg[0] is not attention:
+        if has_symbols and node.op is Op.COMPOSITE and not _stays_whole(node):
             with deriving.around(node, False):
                 body = composite.expand(node)
             return (yield body).alias()
@@ -45,6 +45,10 @@ def pad_to_bounds(nodes: Sequence[UOp]) -> dict[UOp, UOp]:
     for node in nodes:
         evaluate(step, node, fixed)
     return fixed
+
+
+def _stays_whole(node: UOp) -> bool:
+    return node.arg[0] is attention and not dict(node.arg[1])["masking"].drops
 
 
 def _same(node: UOp, *src: UOp) -> UOp:

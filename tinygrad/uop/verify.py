@@ -12,6 +12,7 @@ from tinygrad.uop.node import UOp, broadcast, broadcast_shapes, toposort
 from tinygrad.uop.ops import COMBINERS, COMPARISONS, ELEMENTWISE, SOURCES, TRANSCENDENTALS, Op
 
 _INTEGER_OPS = frozenset({Op.REM, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.THREEFRY})
+_OF_ANY_TYPE = frozenset({Op.CAST, Op.ARGSORT, Op.TILE, Op.CALL, Op.LOOP, Op.OUTPUT})
 
 
 def verify_graph(roots: Sequence[UOp]) -> None:
@@ -22,7 +23,7 @@ def verify_graph(roots: Sequence[UOp]) -> None:
 
 def _dtypes_agree(node: UOp) -> bool:
     types = [source.dtype for source in node.src]
-    if node.op in SOURCES or node.op in (Op.CAST, Op.ARGSORT, Op.CALL, Op.LOOP, Op.OUTPUT):
+    if node.op in SOURCES or node.op in _OF_ANY_TYPE:
         return True
     if node.op is Op.CONTRACT and types == [UINT32, UINT32]:  # perhaps words of two halves
         return node.dtype.itemsize == 4

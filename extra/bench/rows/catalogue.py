@@ -22,6 +22,8 @@ from extra.bench.rows.matmul import BatchedMatmul, Matmul, MatVec, SkinnyMatmul,
 from extra.bench.rows.models import MiniLM, ResNet18
 from extra.bench.rows.networks import TrainConvNet, TrainMLP, TrainTransformer
 from extra.bench.rows.overheads import FirstStep, Import, Replay, WithoutJit
+from extra.bench.rows.steps import STEP_ROWS
+from extra.bench.rows.tiles import TILE_ROWS
 from extra.bench.rows.training import TrainingRow
 from extra.bench.rows.unsteady import AtLaunch, EmbeddingGradient, Map, TinyUnjitted, Unjitted
 from extra.bench.rows.workloads import FineTuning, GraphNetwork, Policy, Transformer
@@ -180,6 +182,8 @@ SPEED_ROWS: tuple[Row, ...] = (
     *map(FirstStep, [SMALL_MLP, TrainCNN(), TrainGPT()]),
     *SIZE_ROWS,
     *LOOP_ROWS,
+    *STEP_ROWS,
+    *TILE_ROWS,
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),
     *BEAM_ROWS,

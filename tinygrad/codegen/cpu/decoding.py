@@ -1,7 +1,8 @@
 """Attention for so few queries that they would leave most lanes idle, as in decoding a token.
 
-The softmax is online, as in attention.py. But here the lanes run along a key to score it, across
-the keys to weigh them, and along a value to add it up. Each key and value is read once.
+The softmax is online, as in tiling/attention.py. But here the lanes run along a key to score it,
+across the keys to weigh them, and along a value to add it up. Each key and value is read once. A
+tile kernel cannot match that: it would sum the lanes of each score by itself.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ from functools import partial, reduce
 
 from tinygrad.codegen import elementwise, maths
 from tinygrad.codegen.builder import Value, Values
-from tinygrad.codegen.cpu.attention import cycles, plan_attention
 from tinygrad.codegen.cpu.lanes import fold_lanes, sums_of_lanes
 from tinygrad.codegen.cpu.microkernel import multiply
 from tinygrad.codegen.cpu.tuning import MAX_SERIAL_TERMS, scaled
@@ -30,7 +30,7 @@ from tinygrad.codegen.loops import (
     repeat,
 )
 from tinygrad.codegen.steps import attention_parts
-from tinygrad.schedule.spec import Anchor, Kernel
+from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import CpuTarget
 from tinygrad.uop.extent import is_fixed
 from tinygrad.uop.index import ZERO, Index, Var
@@ -49,17 +49,24 @@ class DecodingPlan:
     keys: int  # in one block of the online softmax: a multiple of `lanes`
 
 
-def plan_decoding(kernel: Kernel, target: CpuTarget) -> DecodingPlan | None:
-    plan = plan_attention(kernel, target)
-    queries = 1 if plan.across is None else kernel.axes[plan.across].extent
-    if not queries <= plan.lanes // 2 <= min(axis.extent for axis in kernel.inner[1:]):
-        return None
-    vectors = min(target.registers // 2 // queries, 4)
-    return DecodingPlan(plan.across, plan.lanes, vectors, DECODING_KEYS)
+def plan_decoding(kernel: Kernel, target: CpuTarget) -> DecodingPlan:
+    _, dot, value, _ = attention_parts(kernel)
+    per_batch, most = kernel.depends[dot.src[1]] | kernel.depends[value], target.registers // 2
+    free = [axis for axis in kernel.outer if axis not in per_batch and axis.extent <= most]
+    across = max(free, key=lambda axis: axis.extent, default=None)
+    place, queries = (kernel.axes.index(across), across.extent) if across else (None, 1)
+    lanes = target.vector_bytes // dot.dtype.itemsize
+    return DecodingPlan(place, lanes, min(most // queries, 4), DECODING_KEYS)
 
 
-def fit(kernel: Kernel, plan: DecodingPlan) -> DecodingPlan | None:
-    return plan if plan.across is None or is_fixed(kernel.axes[plan.across].extent) else None
+def fit(kernel: Kernel, plan: DecodingPlan) -> DecodingPlan:
+    is_known = plan.across is None or is_fixed(kernel.axes[plan.across].extent)
+    return plan if is_known else replace(plan, across=None)
+
+
+def cycles(kernel: Kernel, plan: DecodingPlan) -> float:
+    keys, depth, columns = (axis.extent for axis in kernel.inner)
+    return keys * (depth + columns) * extent(kernel.outer) // plan.lanes
 
 
 def neighbours(kernel: Kernel, plan: DecodingPlan, target: CpuTarget) -> list[Plan]:
@@ -210,5 +217,5 @@ class _Decoding:
 
 
 DECODING = Family(
-    {Anchor.ATTEND}, DecodingPlan, plan_decoding, neighbours, emit, cycles=cycles, fit=fit
+    {Anchor.ATTEND}, DecodingPlan, plan_decoding, neighbours, emit, plan_decoding, cycles, fit
 )

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from tinygrad.codegen.builder import Builder
-from tinygrad.codegen.cpu.attention import ATTENTION
 from tinygrad.codegen.cpu.decoding import DECODING
 from tinygrad.codegen.cpu.depthwise import DEPTHWISE
 from tinygrad.codegen.cpu.loops.emit import LOOPS
@@ -14,6 +13,7 @@ from tinygrad.codegen.cpu.ordered import SCAN, SCAN_STRIPS, SCATTER, SCATTER_STR
 from tinygrad.codegen.cpu.sort.emit import SORT
 from tinygrad.codegen.cpu.strips import COLUMNS
 from tinygrad.codegen.cpu.tiles.emit import TILES
+from tinygrad.codegen.cpu.tiling.emit import BLOCKS
 from tinygrad.codegen.cpu.tuning import body_cost
 from tinygrad.codegen.cpu.winograd.emit import WINOGRAD
 from tinygrad.codegen.emitter import Emitter
@@ -29,7 +29,7 @@ from tinygrad.uop.extent import stored
 # A thread's share has to outlast handing it over, which takes about a microsecond.
 CYCLES_PER_THREAD = 6000
 
-FAMILIES = Families([DECODING, ATTENTION, SORT, SCAN_STRIPS, SCAN, SCATTER_STRIPS, SCATTER])
+FAMILIES = Families([BLOCKS, DECODING, SORT, SCAN_STRIPS, SCAN, SCATTER_STRIPS, SCATTER])
 FAMILIES += [WINOGRAD, TILES, DEPTHWISE, COLUMNS, LOOPS]
 default_plan, plain_plan = FAMILIES.default_plan, FAMILIES.plain_plan
 neighbours = FAMILIES.neighbours

@@ -13,17 +13,18 @@ from tinygrad.codegen.gpu.rows import REDUCTION, SCAN
 from tinygrad.codegen.gpu.threads import Grid, builtin
 from tinygrad.codegen.gpu.tiles.emit import TILES
 from tinygrad.codegen.gpu.tiles.matrix import MATRIX
+from tinygrad.codegen.gpu.tiling import GROUPS
 from tinygrad.codegen.ir import Code, Function
 from tinygrad.codegen.verify import verify_function
 from tinygrad.dtype import FLOAT64, INT32, INT64, UINT32, DType
 from tinygrad.errors import DeviceError, DTypeError
-from tinygrad.schedule.spec import Kernel, extent
+from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import GpuTarget
 from tinygrad.uop.extent import at_most
 
 NARROW_INDEX_LIMIT = 1 << 30  # leaves room for the threads past the end of an axis
 
-FAMILIES = Families([MAP, SCATTER, SORT, SCAN, MATRIX, TILES, REDUCTION])
+FAMILIES = Families([GROUPS, MAP, SCATTER, SORT, SCAN, MATRIX, TILES, REDUCTION])
 default_plan, plain_plan = FAMILIES.default_plan, FAMILIES.plain_plan
 neighbours = FAMILIES.neighbours
 
@@ -31,7 +32,9 @@ neighbours = FAMILIES.neighbours
 def _reaches(kernel: Kernel, limit: float) -> bool:
     """Whether a number in its indices is beyond the limit."""
     sums = [x for index in kernel.indices for part in index.sums() for x in (part.high, -part.low)]
-    return not all(at_most(x, limit) for x in (extent(kernel.outer), extent(kernel.inner), *sums))
+    is_nested = kernel.anchor is Anchor.TILE  # so no counter runs over all inner axes
+    inner = [axis.extent for axis in kernel.inner] if is_nested else [extent(kernel.inner)]
+    return not all(at_most(x, limit) for x in (extent(kernel.outer), *inner, *sums))
 
 
 def _index_dtype(kernel: Kernel) -> DType:

@@ -15,6 +15,7 @@ import numpy as np
 from tinygrad.config import Scope
 from tinygrad.dtype import FLOAT64
 from tinygrad.program.interpreter import Array, compute, run_loop
+from tinygrad.program.tiles import run_tiles
 from tinygrad.uop import composite
 from tinygrad.uop.node import Shape, UOp, toposort
 from tinygrad.uop.ops import ELEMENTWISE, VIEWS, Op
@@ -79,6 +80,9 @@ class Rerun:
                 values[node] = np.zeros(())
             elif node.op is Op.OUTPUT and (loop := node.src[0]).op is Op.LOOP:
                 values[node] = run_loop(loop, [values[x] for x in loop.src], [node.arg])[node.arg]
+            elif node.op is Op.TILE:
+                found = run_tiles(node.arg[0], [values[x] for x in node.src], compute)
+                values[node] = found[node.arg[1]]
             elif node.op in (Op.COMPOSITE, Op.OUTPUT):
                 body = self._bodies[node] = _body_of(node)
                 self._compute(body, original)
@@ -118,6 +122,9 @@ class Rerun:
             return
         if node.op is Op.OUTPUT and node not in self._bodies:  # of a loop, which may read anything
             yield from ((source, np.ones(source.shape, bool)) for source in node.src[0].src)
+            return
+        if node.op is Op.TILE:
+            yield from ((source, np.ones(source.shape, bool)) for source in node.src)
             return
         sources = [self._bodies[node]] if node in self._bodies else node.src
         for number, source in enumerate(sources):
@@ -171,8 +178,8 @@ def _region(node: UOp, number: int, shape: Shape, position: Position) -> tuple[A
 
 def _name(node: UOp) -> str:
     match node.op:
-        case Op.COMPOSITE:
-            return str(node.arg[0])
+        case Op.COMPOSITE | Op.TILE:
+            return str(node.arg[0].name)
         case Op.REDUCE | Op.SCAN:
             combined = _COMBINED.get(node.arg[0], node.arg[0].name.lower())
             return f"running {combined}" if node.op is Op.SCAN else combined

@@ -105,6 +105,7 @@ class Adapter:
             subgroups.subgroupSize if can_shuffle else 1,
             units=ASSUMED_UNITS if self.is_real_gpu else 1,
             is_pipelined=self.is_real_gpu,
+            max_turns=None if self.is_real_gpu else 65_000,  # lavapipe's limit
             has_small_ints=all(small),
             has_int64=bool(core.shaderInt64),
             has_float64=bool(core.shaderFloat64 and core.shaderInt64),

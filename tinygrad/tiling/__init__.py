@@ -1,0 +1,1 @@
+"""Tile kernels: loops over blocks, traced from Python into an IR that every device lowers."""

@@ -1,0 +1,400 @@
+"""What a tile kernel is written with: loops, their axes, and blocks.
+
+Python runs the body of each loop twice. The second run must record what the first did, which shows
+that one trace stands for all steps, and that nothing is carried but by an update in place.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+from tinygrad.dtype import INT64, DType, index_dtype
+from tinygrad.errors import ShapeError, TraceError
+from tinygrad.tiling.ir import Leaf, Loop, Place, Write, walk
+from tinygrad.tiling.recorder import LOST_CARRY, Owner, Recorder, Scope
+from tinygrad.uop import build
+from tinygrad.uop.loop import fixed_shape
+from tinygrad.uop.node import Shape, UOp, broadcast_shapes, const, next_serial
+from tinygrad.uop.ops import Op
+
+_VIEWS = frozenset({"t", "transpose", "permute", "reshape", "unsqueeze", "squeeze", "expand"})
+
+
+class Trace:
+    """One call of a kernel's function. Its blocks have the ops of nodes, and those below."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.recorder: Recorder | None = None  # inside a loop
+
+    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        outer = _local.trace
+        try:
+            _local.trace = self
+            result = function(*args, **kwargs)
+            if self.recorder:
+                raise TraceError("a loop over blocks cannot be left by break or return")
+            return result
+        finally:
+            _local.trace = outer
+            self.leave()
+
+    def enter(self) -> Recorder:
+        self.recorder = Recorder(self.name)
+        return self.recorder
+
+    def leave(self) -> None:
+        self.recorder = None
+
+    def finish(self, recorder: Recorder) -> None:
+        self.leave()
+        recorder.finish()
+
+    def call(self, name: str, x: UOp, *args: Any, **kwargs: Any) -> Any:
+        """A method of a block. Other blocks among the arguments have become nodes."""
+        if name in ("sum", "max"):
+            kept = build.reduce(x, Op.ADD if name == "sum" else Op.MAX, [len(x.shape) - 1])
+            return build.reshape(kept, x.shape[:-1])
+        if name in ("maximum", "minimum"):
+            return x.apply(Op.MAX if name == "maximum" else Op.MIN, *args)
+        return (build.matmul if name == "__matmul__" else getattr(UOp, name))(x, *args)
+
+    def node_of(self, value: Any, dtype: DType) -> UOp:
+        return value._value if isinstance(value, Block) else const(value, dtype)
+
+
+class _Local(threading.local):
+    trace: Trace | None = None
+
+
+_local = _Local()
+
+
+def current() -> Trace:
+    if _local.trace is None:
+        raise TraceError("blocks and their loops exist only inside a @tile.kernel function")
+    return _local.trace
+
+
+def _recorder_of(scope: Scope) -> Recorder:
+    recorder = current().recorder
+    if recorder is None or scope not in recorder.scopes:
+        raise TraceError(LOST_CARRY)
+    return recorder
+
+
+class Axis:
+    """The block of one loop. It indexes a tensor, and sizes `tile.zeros` and `tile.full`."""
+
+    def __init__(self, scope: Scope, dim: int, is_clamped: bool) -> None:
+        self._scope, self._dim, self._is_clamped = scope, dim, is_clamped
+
+    def _leaf(self, kind: Leaf) -> Block:
+        recorder, dim = _recorder_of(self._scope), self._dim
+        dtype = index_dtype(0 if self._is_clamped else recorder.lengths[dim])
+        is_index = kind is Leaf.INDEX
+        return Block(recorder.leaf(kind, None if is_index else dim, [dim] * is_index, dtype))
+
+    @property
+    def index(self) -> Block:
+        """The positions in the block, as integers."""
+        return self._leaf(Leaf.INDEX)
+
+    @property
+    def begin(self) -> Block:
+        """Its first position, as a block of shape ()."""
+        return self._leaf(Leaf.BEGIN)
+
+    @property
+    def end(self) -> Block:
+        """One past its last position."""
+        end: Block = self.begin + self._leaf(Leaf.SIZE)
+        return end
+
+    def _within(self, size: int) -> int:
+        """Its dim, once it is known to fit an axis of this size."""
+        lengths = _recorder_of(self._scope).lengths
+        length = lengths[self._dim] = size if lengths[self._dim] is None else lengths[self._dim]
+        if length != size and (self._is_clamped or length > size):
+            raise ShapeError(f"a loop over {length} elements cannot index an axis of {size}")
+        if self._is_clamped and index_dtype(size) is INT64:
+            raise ShapeError(f"an axis of {size} is too long for a loop with a computed stop")
+        return self._dim
+
+    def __index__(self) -> NoReturn:
+        raise TraceError("a loop gives a block of positions, not a number: see its begin and index")
+
+
+def loop(lengths: Sequence[Any], is_parallel: bool, bounds: Sequence[Any] = ()) -> Iterator[Any]:
+    """A length of None is that of the axes that the loop indexes."""
+    if 0 in lengths:
+        return
+    trace, frame = current(), sys._getframe(1)
+    recorder = trace.recorder or trace.enter()
+    ends = tuple(recorder.number(trace.node_of(x, INT64).cast(INT64)) for x in bounds)
+    dims = tuple(recorder.new_block(n and fixed_shape((n,))[0]) for n in lengths)
+    mark, serial, steps = recorder.mark(), next_serial(), []
+    for _ in range(2):
+        recorder.go_back(mark)
+        recorder.scopes.append(scope := Scope(dims, is_parallel))
+        axes = [Axis(scope, dim, None in lengths) for dim in dims]
+        yield axes[0] if len(axes) == 1 else tuple(axes)
+        if recorder.scopes.pop() is not scope:
+            raise TraceError("a loop over blocks cannot be left by break")
+        numbers = {k: repr(x) for k, x in frame.f_locals.items() if isinstance(x, int | float)}
+        steps.append((scope.body, recorder.since(mark, serial), numbers))
+    if steps[0] != steps[1]:
+        raise TraceError(
+            "the steps of this loop differ, since it rebinds a name or changes Python state. Make "
+            "what it carries a block before the loop, and update that in place, with += or assign"
+        )
+    if recorder.lengths[dims[0]] is None:
+        raise TraceError("a loop with a computed stop must index a tensor, which bounds it")
+    recorder.go_back(mark, only_names=True)
+    recorder.scopes[-1].body.append(Loop(dims, is_parallel, ends, tuple(scope.body)))
+    if len(recorder.scopes) == 1:
+        _keep_last_values(recorder)
+        trace.finish(recorder)
+
+
+def _keep_last_values(recorder: Recorder) -> None:
+    """What an outermost loop carries becomes an output."""
+    inner = (x for x, around in walk(recorder.scopes[0].body) if around)
+    changed = {x.place for x in inner if isinstance(x, Write)}
+    for block, place in recorder.variables.values():
+        if block._scope is None and place in changed:
+            if id(block) in recorder.operands:
+                raise TraceError("a block that a loop carries cannot be indexed by a loop too")
+            axes = tuple((recorder.dim_of(size), 0) for size in block.shape)
+            output = Place(recorder.operand(block, build.full_like(block._node, 0)), False, axes)
+            recorder.write(output, recorder.read(place, block.dtype))
+
+
+def filled(shape: Sequence[Any], value: UOp) -> Block:
+    sizes = (_recorder_of(x._scope).sizes[x._dim] if isinstance(x, Axis) else x for x in shape)
+    return Block(build.expand(value, fixed_shape(tuple(sizes))))
+
+
+def has_axis(key: Any) -> bool:
+    return any(isinstance(item, Axis) for item in _items(key))
+
+
+def is_write(key: Any, value: Any) -> bool:
+    """Whether a loop is to make it, and it is no ordinary write to a tensor."""
+    return has_axis(key) or (isinstance(value, Block) and current().recorder is not None)
+
+
+def _items(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _spelled_out(key: Any, rank: int) -> list[Any]:
+    items = list(_items(key))
+    dots = [i for i, item in enumerate(items) if item is ...] or [len(items)]
+    used = sum(item is not None and item is not ... for item in items)
+    if used > rank or len(dots) > 1:
+        raise IndexError(f"the index {key} does not fit {rank} axes")
+    return [*items[: dots[0]], *[slice(None)] * (rank - used), *items[dots[0] + 1 :]]
+
+
+def _place(owner: Owner, node: UOp, key: Any) -> tuple[Recorder, Place, Shape]:
+    """Also gives the shape of the block."""
+    if (recorder := current().recorder) is None:
+        raise TraceError(LOST_CARRY)
+    if recorder.varies(node):
+        raise TraceError("a loop indexes whole tensors, and not blocks")
+    sizes, axes, shape = iter(fixed_shape(node.shape)), list[Any](), list[Any]()
+    for item in _spelled_out(key, len(node.shape)):
+        if item is None:
+            shape.append(1)
+        elif isinstance(item, Axis):
+            axes.append((dim := item._within(next(sizes)), 0))
+            shape.append(recorder.sizes[dim])
+        elif isinstance(item, slice) and item.step in (None, 1):
+            size = next(sizes)
+            start, stop = (0, size) if item == slice(None) else item.indices(size)[:2]
+            shape.append(size if item == slice(None) else max(0, stop - start))
+            axes.append((recorder.dim_of(shape[-1]), start))
+        elif type(item) is int:
+            if not -(size := next(sizes)) <= item < size:
+                raise IndexError(f"{item} is out of range for an axis of {size}")
+            axes.append((None, item + size if item < 0 else item))
+        else:
+            raise IndexError(f"beside blocks, an index takes ints and plain slices, not {item!r}")
+    return recorder, Place(recorder.operand(owner, node), False, tuple(axes)), tuple(shape)
+
+
+def read(owner: Owner, node: UOp, key: Any) -> Block:
+    recorder, place, shape = _place(owner, node, key)
+    block = Block(build.reshape(recorder.read(place, node.dtype), shape))
+    block._is_loaded = True
+    return block
+
+
+def write(owner: Owner, node: UOp, key: Any, value: Any) -> None:
+    recorder, place, shape = _place(owner, node, key)
+    recorder.write(place, _fitted(current().node_of(value, node.dtype), shape).cast(node.dtype))
+
+
+def _fitted(node: UOp, shape: Shape) -> UOp:
+    if broadcast_shapes(node.shape, shape) != shape:
+        raise ShapeError(f"cannot write a block of shape {node.shape} to one of {shape}")
+    return build.expand(node, shape)
+
+
+class Block:
+    """A part of a tensor, or a value computed from such parts.
+
+    It has `Tensor`'s elementwise ops and reductions, `@`, `T`, `mT`, and `[:, None]`.
+    """
+
+    __array_ufunc__ = None  # so that `array + block` is ours to compute
+
+    def __init__(self, node: UOp, view: Callable[[], UOp] | None = None) -> None:
+        recorder = _local.trace.recorder if _local.trace else None
+        self._node, self._view, self._is_loaded = node, view, False
+        self._scope = recorder and recorder.scopes[-1]
+        if recorder and recorder.varies(node):
+            recorder.number(node)
+
+    @property
+    def shape(self) -> Shape:
+        """The size along a loop's block is a symbol."""
+        return self._node.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._node.dtype
+
+    def __repr__(self) -> str:
+        return f"<Block {self.shape} {self.dtype}>"
+
+    def _variable(self) -> tuple[Recorder, Place] | None:
+        """Once a loop inside of its own uses it, which may go on to change it."""
+        recorder = _recorder_of(self._scope) if self._scope else current().recorder
+        if recorder is None:
+            return None
+        if id(self) not in recorder.variables:
+            if self._scope is recorder.scopes[-1]:
+                return None
+            axes = tuple((recorder.dim_of(size), 0) for size in self.shape if size != 1)
+            recorder.variables[id(self)] = (
+                self,
+                (place := Place(len(recorder.variables), True, axes)),
+            )
+            recorder.write_ahead(self._scope or recorder.scopes[0], place, self._node)
+        return recorder, recorder.variables[id(self)][1]
+
+    @property
+    def _value(self) -> UOp:
+        if self._view:
+            return self._view()
+        self._is_loaded = False  # so `x[i] += 1` passes, which reads it first
+        if (found := self._variable()) is None:
+            return self._node
+        return build.reshape(found[0].read(found[1], self.dtype), self.shape)
+
+    def _whole(self) -> UOp:
+        """Outside of all loops a block is a whole tensor, which they may index."""
+        if self._view:
+            raise TraceError("a loop cannot index a view of a block")
+        return self._node
+
+    def _write(self, node: UOp) -> None:
+        self._node = node
+
+    def assign(self, value: Any) -> Block:
+        """Update it in place. This and `+=` are how a loop carries a value from step to step."""
+        if self._view or self._is_loaded:
+            raise TraceError(
+                "cannot update a view, or a tensor through its block. Write x[i] = ..."
+            )
+        node = _fitted(current().node_of(value, self.dtype), self.shape)
+        if node.dtype.is_float and not self.dtype.is_float:
+            raise TraceError(f"a block of {self.dtype} cannot carry a value of {node.dtype}")
+        if (found := self._variable()) is None:
+            self._node = Block(node.cast(self.dtype))._node
+            return self
+        scopes = found[0].scopes
+        if any(x.is_parallel for x in scopes[scopes.index(self._scope or scopes[0]) + 1 :]):
+            raise TraceError(
+                "parallel blocks write the same element of a block from outside of their loop. "
+                "Carry it through tile.sequential"
+            )
+        found[0].write(found[1], node.cast(self.dtype))
+        return self
+
+    def _apply(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        def compute() -> Any:
+            given = [x._value if isinstance(x, Block) else x for x in args]
+            named = {k: x._value if isinstance(x, Block) else x for k, x in kwargs.items()}
+            return current().call(name, self._value, *given, **named)
+
+        found = compute()
+        if isinstance(found, tuple) and all(isinstance(x, UOp) for x in found):
+            return tuple(map(Block, found))
+        return (
+            Block(found, compute if name in _VIEWS else None) if isinstance(found, UOp) else found
+        )
+
+    def _update(self, name: str, *args: Any, **kwargs: Any) -> Block:
+        return self.assign(self._apply(name, *args, **kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return partial(self._update, name[:-1]) if name[-1] == "_" else partial(self._apply, name)
+
+    def _viewed(self, step: Callable[[UOp], UOp]) -> Block:
+        return Block(step(self._value), lambda: step(self._value))
+
+    def _swapped(self, axis: int) -> Block:
+        order = list(range(len(self.shape)))
+        order[axis : axis + 2] = order[axis : axis + 2][::-1]
+        return self._viewed(lambda x: build.permute(x, order))
+
+    T = property(lambda self: self._swapped(0), doc="The first two axes swapped.")
+    mT = property(lambda self: self._swapped(max(0, self.ndim - 2)), doc="The last two swapped.")
+    ndim = property(lambda self: len(self.shape), doc="The number of axes.")
+
+    def __getitem__(self, key: Any) -> Block:
+        if self._scope is None and has_axis(key):
+            return read(self, self._whole(), key)
+        sizes, items = iter(self.shape), _spelled_out(key, len(self.shape))
+        if not all(x is None or (isinstance(x, slice) and x == slice(None)) for x in items):
+            raise IndexError("a block takes only `:`, None and `...`. Index the tensor instead")
+        shape = tuple(1 if item is None else next(sizes) for item in items)
+        return self._viewed(lambda x: build.reshape(x, shape))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._scope is None and has_axis(key):
+            write(self, self._whole(), key, value)
+        elif self[key].shape == self.shape:
+            self.assign(value)
+        else:
+            raise IndexError("a block is written whole, as by `assign`")
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError("Python cannot branch on a block, or read its value. Use `where`")
+
+    __int__ = __float__ = __index__ = __iter__ = __bool__
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+def _operator(step: Callable[..., Any], name: str) -> Callable[..., Any]:
+    return lambda block, *others: step(block, f"__{name}__", *others)
+
+
+for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(Block, f"__{_name}__", _operator(Block._apply, _name))
+    setattr(Block, f"__r{_name}__", _operator(Block._apply, f"r{_name}"))
+    setattr(Block, f"__i{_name}__", _operator(Block._update, _name))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"):
+    setattr(Block, f"__{_name}__", _operator(Block._apply, _name))
