@@ -266,3 +266,8 @@ def test_an_example_that_draws_says_what_to_install(example):
         timeout=300,
     )
     assert_fails_with_one_line(result, "matplotlib", 'pip install ".[examples]"')
+
+
+def test_the_tile_kernels_match_the_built_in_ops():
+    result = run("tile_kernels.py")
+    assert max(figure(result, name) for name in ("matmul", "softmax", "attention")) < 1e-4

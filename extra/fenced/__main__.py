@@ -18,6 +18,7 @@ from extra.fenced.harness import Case, Harness
 from extra.fenced.series import SERIES, fuzzed, series
 from extra.fenced.toolchains import TOOLCHAINS
 from extra.fuzz import Graph
+from extra.fuzz_tiles import Kernel
 
 SEEDS_PER_PROGRAM = 20
 
@@ -31,6 +32,7 @@ def _batches(tails: range, seeds: range) -> Iterator[list[Case]]:
     for start in range(0, len(seeds), SEEDS_PER_PROGRAM):
         graphs = {seed: Graph(seed) for seed in seeds[start : start + SEEDS_PER_PROGRAM]}
         yield [Case(f"seed {n}", g.outputs, g.kind == "bits") for n, g in graphs.items()]
+        yield [Case(f"tile kernel {seed}", Kernel(seed).outputs) for seed in graphs]
 
 
 def _sized_batches(

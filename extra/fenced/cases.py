@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 from extra.fenced.harness import Case
+from extra.fuzz_tiles import Kernel as TileKernel
 from tinygrad import Tensor
 from tinygrad.codegen.cpu.driver import FAMILIES
 from tinygrad.codegen.cpu.loops.plan import LoopPlan
@@ -22,6 +23,7 @@ from tinygrad.nn.quantized import QuantizedWeight
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import CpuTarget
 
+EMITTED = set(Anchor) - {Anchor.LOOP}  # a loop only launches others
 TAILS = range(16)  # the widest vector has 16 lanes
 
 
@@ -54,6 +56,12 @@ def _quantized_product(kind: str, rows: int, t: int) -> Tensor:
 def attention(queries: int, keys: int, width: int) -> Tensor:
     q, k, v = whole(2, queries, width) / 8, whole(2, keys, width), whole(2, keys, width + 1)
     return q.scaled_dot_product_attention(k, v, whole(queries, keys), is_causal=queries > 1)
+
+
+def attention_gradient(batch: int, queries: int, keys: int, width: int) -> list[Tensor]:
+    q, k, v = whole(batch, queries, width) / 8, whole(batch, keys, width), whole(keys, width + 1)
+    y = q.scaled_dot_product_attention(k, v, whole(queries, keys), window=20)
+    return y.gradient(q, k, v, gradient=whole(*y.shape))
 
 
 def convolution(image: tuple[int, ...], filters: tuple[int, ...], **options: Any) -> Tensor:
@@ -112,6 +120,7 @@ EXACT: dict[str, Callable[[int], Any]] = {
     "strided depthwise": lambda t: convolution(
         (1, 16 + t, 7, 8 + t), (16 + t, 1, 5, 5), groups=16 + t, stride=2, padding=2
     ),
+    "tile kernel": lambda t: TileKernel(t).outputs(),
     "scan of rows": lambda t: whole(3, 32 + t).cumsum(1),
     "scan of columns": lambda t: whole(5, 80 + t).cumsum(0),
     "scatter": lambda t: whole(16 + t).scatter(0, places(16 + t, 7 + t), whole(7 + t)),
@@ -128,6 +137,7 @@ ROUNDED: dict[str, Callable[[int], Any]] = {
     "maths": lambda t: maths(distinct(16 + t)),
     "softmax": lambda t: whole(3, 32 + t).softmax(),
     "attention": lambda t: attention(17 + t, 32 + t, 3 + t),
+    "attention's gradient": lambda t: attention_gradient(1 + t % 2 * 3, 17 + t, 32 + t, 3 + t),
     "decoding": lambda t: attention(1, 64 + t, 16 + t),
     "quantised tiles": partial(_quantized_product, "Q8_0", 17),
     **{f"{kind} rows": partial(_quantized_product, kind, 1) for kind in FORMATS},
@@ -181,7 +191,7 @@ def _kinds(kernel: Kernel, plan: Plan) -> Iterable[str]:
 
 def unmet(plans: Iterable[tuple[Kernel, Plan]], target: CpuTarget) -> set[str]:
     """The kinds of plan that the target has, and that are not among `plans`."""
-    wanted = {family.plan_type.__name__ for family in FAMILIES} | {anchor.name for anchor in Anchor}
+    wanted = {family.plan_type.__name__ for family in FAMILIES} | {x.name for x in EMITTED}
     wanted |= {f"strips of {name}" for name in ("REDUCE", "SCAN", "SCATTER")}
     wanted |= {"sort of all", "sort of top", "sort of halves", "radix", "ranks", "workspace"}
     wanted |= {"direct B", "copy B", "transpose B", "packed A", "transposed sums", "blocked K"}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from extra.fenced.cases import (
     TAILS,
     attention,
+    attention_gradient,
     convolution,
     distinct,
     maths,
@@ -76,6 +77,7 @@ SERIES = {
     "depthwise batch": Series((4,), lambda n: convolution((n, 19, 7, 9), (19, 1, 3, 3), groups=19)),
     "Winograd batch": Series((4,), lambda n: convolution((n, 48, 8, 9), (32, 48, 3, 3), padding=1)),
     "attention": Series((17, 40), lambda queries, keys: attention(queries, keys, 19), False),
+    "attention's gradient": Series((17, 40), partial(attention_gradient, 4, width=19), False),
     "decoding": Series((64,), lambda keys: attention(1, keys, 16), False),
     "scan of rows": Series((9, 32), lambda m, n: whole(m, n).cumsum(1)),
     "scan of columns": Series((9, 80), lambda m, n: whole(m, n).cumsum(0)),
@@ -93,7 +95,7 @@ def series(name: str, harness: Harness) -> Iterator[Case]:
 
     The ends are those of the template that `harness` has just made, so it must draw these lazily.
     """
-    (first, build, is_exact), history = SERIES[name], History()
+    (first, build, is_exact), history = SERIES[name], History(name)
 
     def case(sizes: Sequence[int]) -> Case:
         graph = partial(outputs, build, *sizes)
@@ -111,7 +113,7 @@ def series(name: str, harness: Harness) -> Iterator[Case]:
 
 
 def fuzzed(seed: int, turns: int) -> Iterator[Case]:
-    history = History()
+    history = History(f"seed {seed}")
     for turn in range(turns):
         graph = Graph(seed, turn=turn)
         yield Case(

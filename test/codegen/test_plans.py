@@ -130,7 +130,7 @@ def test_the_set_meets_every_kind_of_plan(target):
     kernels = [kernel for name in KERNELS for kernel in specs(name)]
     plans = [(kernel, default_plan(kernel, CPU_TARGETS[target][0])) for kernel in kernels]
     tiled = [(kernel, plan) for kernel, plan in plans if isinstance(plan, TilePlan)]
-    assert {kernel.anchor for kernel in kernels} == set(Anchor)
+    assert {kernel.anchor for kernel in kernels} == set(Anchor) - {Anchor.LOOP}
     assert {type(plan) for _, plan in plans} == {family.plan_type for family in FAMILIES}
     loops = [plan for _, plan in plans if isinstance(plan, LoopPlan)]
     assert any(plan.jam for plan in loops) and any(plan.prefetch for plan in loops)

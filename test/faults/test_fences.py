@@ -71,7 +71,7 @@ def test_every_family_stays_within_its_buffers_when_sizes_come_at_launch():
     sized = [(kernel, plan) for kernel, plan in harness.plans if kernel.sizes]
     fitted = {family.plan_type for family in FAMILIES if family.fit is not Family.fit}
     assert {type(plan) for _, plan in sized} >= fitted and len(fitted) >= 8
-    assert {kernel.anchor for kernel, _ in sized} == set(Anchor)
+    assert {kernel.anchor for kernel, _ in sized} == set(Anchor) - {Anchor.LOOP}
     assert max(harness.threads) > 1
 
 

@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from tinygrad import Context, Tensor
+from tinygrad import Context, Tensor, tile
 from tinygrad.compiler.driver import generate
 from tinygrad.schedule import make_schedule
 from tinygrad.target import GpuTarget
@@ -35,6 +35,17 @@ def half_products(a, b):
     a, b = (a * 2).floor(), (b * 2).floor()
     pairs = [(a.half(), b.half()), (b.bfloat16().contiguous().T, a.bfloat16().contiguous().T)]
     return [x.matmul(y, dtype="float32") for x, y in pairs]
+
+
+@tile.kernel
+def running_products(a, b):
+    """A product, a sum that teams share, a computed stop, and an output that is read back."""
+    out, tops = tile.empty(len(a), b.shape[1]), tile.empty(len(a))
+    for i in tile.parallel(len(a)):
+        for k in tile.sequential(i.end + len(b)):
+            out[i] += a[i, k] @ b[k]
+        tops[i] = out[i].max(1) + (b[:] * tile.full((), 2)).sum()
+    return [out, tops]
 
 
 def overwrite(base, keys, values):
@@ -75,6 +86,7 @@ PLANS = {
     "map with a tail": (lambda a, b: a * b + a, (31, 67), (67,)),
     "map of several points a thread": (lambda a: a + 1, (131_101,)),
     "map over views": (lambda a: a.T[::2].flip(1).pad((1, 2)) * 2, (37, 41)),
+    "tile kernel": (running_products, (37, 70), (70, 21)),
     "short rows": (lambda a: a.sum(1), (67, 3)),
     "row sums": (lambda a: a.sum(1), (11, 131)),
     "column maxima": (lambda a: (a * a.flip(0) + a.flip(1)).max(0), (21, 67)),

@@ -32,8 +32,9 @@ def test_symbolic_sizes_change_no_value(entry):
     for sample in entry.samples:
         call = Call(entry, sample, "float64")
         tensors = list(map(with_symbolic_sizes, call.arrays, call.dtypes))
+        Tensor.manual_seed(0)
         try:
-            results = call._apply(entry.ours or getattr(Tensor, entry.op), tensors)
+            results = call.apply(tensors)
         except (ShapeError, IndexError) as error:
             refusals.append(error)
             continue

@@ -119,3 +119,8 @@ def test_counts_divide_when_halves_are_the_default():
     with Context(DEFAULT_FLOAT="half"):
         x = Tensor.arange(2 * MANY)
         assert (x < MANY).mean().item() == ((x < MANY).sum() / (x >= 0).sum()).item() == 0.5
+
+
+def test_a_reduced_bool_is_a_bool_to_what_follows(device):
+    x = Tensor(np.ones((3, 64), bool))
+    assert (~x.all(1)).tolist() == (x.any(1) ^ True).tolist() == [False] * 3

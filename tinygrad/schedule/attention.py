@@ -84,7 +84,7 @@ def _suits(src: Sequence[UOp], limits: Limits) -> bool:
         all(x.size for x in src)
         and all(at_most(x.shape[-1] * x.dtype.itemsize, limits.head_bytes) for x in (q, v))
         and (bool(limits.vector_bytes) or is_blocked(q.shape, k.shape))
-        and all(at_most(x.shape[-2], limits.attended or math.inf) for x in (q, k))
+        and all(not limits.attended or at_most(x.shape[-2], limits.attended) for x in (q, k))
     )
 
 

@@ -232,11 +232,18 @@ class Recorder:
         nodes = [node for _, node in list(self.operands.values())[mark[2] :]]
         names: dict[UOp, Hashable] = {}
         entries: list[Any] = []
-        for x in toposort(nodes, lambda x: x.serial > serial):
-            names[x] = len(entries) if x.serial > serial else x
-            if x.serial > serial:
-                entries.append((x.op, x.arg, x.shape, x.dtype, *map(names.get, x.src)))
-        return [entries, [names[x] for x in nodes], self.lengths[:], self.defined[mark[1] :]]
+
+        def name(x: UOp) -> Generator[UOp, Hashable, Hashable]:
+            if x.serial < serial:
+                return x
+            src = []
+            for source in x.src:
+                src.append((yield source))
+            entries.append((x.op, x.arg, x.shape, x.dtype, *src))
+            return len(entries)
+
+        roots = [evaluate(name, node, names) for node in nodes]
+        return [roots, entries, self.lengths[:], self.defined[mark[1] :]]
 
     # The kernel
 

@@ -60,7 +60,8 @@ class Ours(_Layers):
         from tinygrad import Tensor, nn
 
         super().__init__(nn)
-        self.relu6, self.silu, self.constant = Tensor.relu6, Tensor.silu, Tensor
+        self.relu6, self.silu = Tensor.relu6, Tensor.silu
+        self.constant = lambda array: array  # a tensor would count as a weight
         self._forward = design(self)
         del self._nn
 
@@ -110,7 +111,8 @@ class InJax:
 
         self._jax, self._count, self._weights = jax, 0, dict[str, Any]()
         self.relu, self.relu6, self.silu = jax.nn.relu, jax.nn.relu6, jax.nn.silu
-        self.constant, self._forward = jax.numpy.asarray, design(self)
+        self.constant = jax.numpy.asarray
+        self._forward = design(self)
 
     def __call__(self, weights: dict[str, Any], x: Any) -> tuple[Any, dict[str, Any]]:
         self._weights = weights

@@ -81,6 +81,8 @@ class _CPrinter(Printer):
                 return f"*({own} *)(args + {value.attr})"
             case Code.FMA | Code.SQRT:
                 return self._helper(value.code.name.lower(), value, *args)
+            case Code.EXTRACT if value.dtype is BOOL:  # a scalar holds 1, and not -1
+                return f"-({args[0]})[{value.attr}]"
             case Code.EXTRACT:
                 return f"({args[0]})[{value.attr}]"
             case Code.NATIVE:
