@@ -25,6 +25,7 @@ nav:
       - semantics.md
       - symbolic.md
       - transforms.md
+      - tile.md
       - devices.md
       - sharding.md
       - distributed.md
@@ -34,6 +35,7 @@ nav:
   - Reference:
       - reference/tensor.md
       - reference/tinygrad.md
+      - reference/tile.md
       - reference/nn.md
       - reference/optim.md
       - reference/state.md

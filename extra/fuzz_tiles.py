@@ -100,7 +100,7 @@ class Kernel:
 
     def _summed(self, axes: str, over: str, known: list[Named], depth: int) -> Named:
         if len(axes) == 2 and self.rng.random() < 0.7:
-            m, n = self._shuffled(axes)
+            m, n = list(self._shuffled(axes))
             a, b = (self._value(own, known, depth).along(own) for own in (m + over, over + n))
             return Named((a @ b).cast(self.dtype), m + n)
         x = self._value(axes + over, known, depth)

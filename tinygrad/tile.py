@@ -24,8 +24,8 @@ from tinygrad.dtype import FLOAT32, DTypeLike, Number, to_dtype
 from tinygrad.errors import DTypeError, ShapeError
 from tinygrad.tensor import Tensor
 from tinygrad.tensor.arguments import integer
-from tinygrad.tiling import blocks
-from tinygrad.tiling.blocks import Axis, Block
+from tinygrad.tiling.blocks import Axis, Block, filled
+from tinygrad.tiling.loops import loop
 from tinygrad.transforms.kernels import TensorTrace
 
 __all__ = ["Axis", "Block", "empty", "full", "kernel", "parallel", "sequential", "zeros"]
@@ -71,7 +71,7 @@ def parallel(*sizes: int) -> Iterator[Any]:
     """
     if not (lengths := [_size("parallel", size) for size in _spread(sizes)]):
         raise TypeError("parallel: expected at least one size")
-    return blocks.loop(lengths, is_parallel=True)
+    return loop(lengths, is_parallel=True)
 
 
 def sequential(start: int | Block, stop: int | Block | None = None) -> Iterator[Axis]:
@@ -96,7 +96,7 @@ def sequential(start: int | Block, stop: int | Block | None = None) -> Iterator[
             raise DTypeError(f"sequential: an end must be an integer of shape (), not {end}")
     is_computed = isinstance(ends[1], Block | Tensor)
     length = None if is_computed else _size("sequential", ends[1])
-    return blocks.loop([length], False, ends if is_computed or stop is not None else ())
+    return loop([length], False, ends if is_computed or stop is not None else ())
 
 
 def empty(*shape: int, dtype: DTypeLike = FLOAT32) -> Tensor:
@@ -126,10 +126,10 @@ def full(
     [3.0, 3.0]
     """
     sizes = [x if isinstance(x, Axis) else _size("full", x) for x in _spread((shape,))]
-    filler = blocks.current().node_of(value, own := to_dtype(dtype)).cast(own)
+    filler = TensorTrace.current().node_of(value, own := to_dtype(dtype)).cast(own)
     if filler.shape:
         raise ShapeError(f"full: the value must be a number, not of shape {filler.shape}")
-    return blocks.filled(sizes, filler)
+    return filled(sizes, filler)
 
 
 def _spread(sizes: Sequence[Any]) -> Sequence[Any]:

@@ -21,15 +21,17 @@ from extra.bench.rows.conv import Conv
 from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS, Attention, Scaling
 from extra.bench.rows.decode import Decode
 from extra.bench.rows.matmul import Matmul
+from extra.bench.rows.steps import STEP_ROWS
 from extra.bench.rows.training import TrainingRow
 from extra.bench.rows.workloads import Workload
 from extra.bench.worker import usable_cpus
 
 # The groups of the table of results, which the name "table" chooses all at once.
 TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
-GROUPS = (*TABLE_GROUPS, "sizes", "loops", "steps", "tiles")
+GROUPS: tuple[str, ...] = (*TABLE_GROUPS, "sizes", "loops", "steps", "tiles")
 GROUPS += ("memory", "cost", "viz", "scaling", "gpu", "beam")
 PEAK_ROWS = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
+PEAK_ROWS |= {f"peak {row.name}": row for row in STEP_ROWS}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import tinygrad
-from tinygrad import Tensor, distributed, errors, helpers, models, nn
+from tinygrad import Tensor, distributed, errors, helpers, models, nn, tile
 
 # Titles for the files of tinygrad/tensor/, in reading order. Any other file follows, by its name.
 FAMILIES = {
@@ -120,6 +120,7 @@ def pages() -> dict[str, list[Name]]:
     return {
         "tensor": tensor,
         "tinygrad": _without(top, tensor),
+        "tile": _names(tile),
         "nn": _names(nn),
         "optim": _names(nn.optim),
         "state": _names(nn.state) + _names(nn.datasets),

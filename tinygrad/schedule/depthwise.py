@@ -9,12 +9,13 @@ import math
 
 from tinygrad.dtype import FLOAT32
 from tinygrad.uop import build
-from tinygrad.uop.extent import is_fixed
+from tinygrad.uop.extent import is_fixed, typical
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
 MIN_CHANNELS = 16  # which that plan lays across the lanes
 MIN_ROW = 12  # fills most of a vector
+STREAMED_BYTES = 4 << 20  # of a result. A map reads such an image in order, with channels innermost
 
 
 def is_depthwise(node: UOp, innermost: int) -> bool:
@@ -35,5 +36,7 @@ def is_depthwise(node: UOp, innermost: int) -> bool:
             is_plain = all(dilation == 1 and stride <= n for (stride, dilation, _), n in steps)
             has_rows = windows.arg[-1][0] == 1 and innermost == counts[-1] >= MIN_ROW
             has_channels = filters.size >= MIN_CHANNELS * math.prod(taps)
+            is_large = typical(node.nbytes) >= STREAMED_BYTES
+            has_rows |= is_large and innermost * math.prod(taps) == filters.size
             return is_plain and has_channels and min(counts + taps) > 1 and not has_rows
     return False

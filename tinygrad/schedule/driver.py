@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tinygrad.schedule.arena import plan_arena, side_by_side
 from tinygrad.schedule.attention import fuse_attention
+from tinygrad.schedule.channels import keep_channels_whole, transpose_filters
 from tinygrad.schedule.control import Body, Step, flattened
 from tinygrad.schedule.donate import donate
 from tinygrad.schedule.fuse import fuse
@@ -81,7 +82,7 @@ def _ordered(
     if limits.panel_bytes:
         constant_inputs = constant_inputs if can_keep_copies(kernels, constant_inputs) else ()
         preparing, kernels = set_apart(
-            pack_weights(kernels, constant_inputs, limits), constant_inputs
+            transpose_filters(pack_weights(kernels, constant_inputs, limits)), constant_inputs
         )
     kernels = split_long_reductions(kernels, limits)
     kernels, taken = donate(kernels, {inputs + output: donor for output, donor in donors.items()})
@@ -109,6 +110,8 @@ def _fused(
     """Also gives the graph as it was lowered, and why its nodes got buffers."""
     outputs = fuse_attention(outputs, limits)
     outputs = parallelize(trim_loops(simplify(outputs)), limits)
+    if limits.vector_bytes:
+        outputs = keep_channels_whole(outputs)
     if limits.multiplies_halves:
         outputs = widen_late(outputs)
     if limits.pair_sums:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tinygrad.schedule.axes import normalize, runs_along_rows
+from tinygrad.schedule.layout import MIN_VECTOR_AXIS
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, axes_in, extent
 from tinygrad.schedule.split import is_long, longest_unsplit
 from tinygrad.schedule.stencil import find_stencil
@@ -24,6 +25,7 @@ from tinygrad.uop.index import Div, Index, Mod, Var
 # Larger kernels compile slowly, spill registers and outrun the hardware's prefetchers.
 MAX_EXPRESSIONS = 320
 MAX_BUFFERS = 24
+MIN_FILTERS = 4096  # elements
 MAX_SIBLINGS = 3  # how many earlier readers of a buffer a kernel tries to join
 _HOSTS = {
     Anchor.MAP: (Anchor.MAP, Anchor.REDUCE, Anchor.CONTRACT),
@@ -173,9 +175,18 @@ def _inefficiency(kernel: Kernel) -> str:
         features = kernel.depends[stencil.filters] - kernel.depends[stencil.image]
         if not all(any(s.index.stride(axis) == 1 for axis in features) for s in kernel.stores):
             return "a Winograd convolution stores its channels innermost"
+    if kernel.anchor is Anchor.CONTRACT and len(kernel.stores) > 1 and _stores_by_taps(kernel):
+        return "a product stores a filter element by element, which would slow all else"
     if kernel.passes > 1 and is_long(kernel, longest_unsplit(runs_along_rows(kernel))):
         return "a reduction that feeds a second pass cannot be split, and this one is long"
     return ""
+
+
+def _stores_by_taps(kernel: Kernel) -> bool:
+    """As an update of a filter does, whose innermost axis is too short for the lanes."""
+    innermost = (x for x in kernel.outer for store in kernel.stores if store.index.stride(x) == 1)
+    is_short = any(typical(axis.extent) < MIN_VECTOR_AXIS for axis in innermost)
+    return is_short and len(kernel.outer) > 2 and typical(extent(kernel.outer)) >= MIN_FILTERS
 
 
 def _drop_dead_stores(kernels: Sequence[Kernel]) -> list[Kernel]:

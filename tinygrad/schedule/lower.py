@@ -193,9 +193,8 @@ class _Lowering:
         stores = []
         for number, is_read in program.outputs.items():
             old, new = operands[number], self.tiled.get((program, number, node.src))
-            slot = Slot(
-                old.dtype, old.size or 1, new and self.params.get(new), is_rewritten=is_read
-            )
+            param = self.params.get(new) if new else None
+            slot = Slot(old.dtype, old.size or 1, param, is_rewritten=is_read)
             # It lies as an input of its shape does, so that heads are joined again without a copy.
             orders = (
                 layout.order_of_reads(value, own)

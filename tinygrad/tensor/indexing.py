@@ -236,7 +236,7 @@ class Indexing(Base):
             return self._of(build.reshape(picks.of_shared(view)._value, picks.shape))
         return self._of(view._picks(pickers).read(view._value)) if pickers else view
 
-    def __setitem__(self, key: Any, value: Operand) -> None:
+    def __setitem__(self, key: Any, value: Any) -> None:
         if tracing.body is not None and blocks.is_write(key, value):
             blocks.write(self, self._value, key, value)
             return

@@ -167,7 +167,7 @@ class Products(Base):
         drops, shape = bool(dropout_p and settings().TRAINING), (*batch, q.shape[-2], v.shape[-1])
         chance = real("dropout", dropout_p, "p") if drops else 0
         terms += draws.dropout_seeds((*shape[:-1], 1), chance, self._device) if drops else []
-        masking = Masking(bool(is_causal), window and min(int(window), INT32.max), drops)
+        masking = Masking(bool(is_causal), window and min(int(window), int(INT32.max)), drops)
         scale = 1 / math.sqrt(q.shape[-1] or 1)
         result = attention(q, k, v, *terms, shape=shape, scale=scale, masking=masking)
         if drops:

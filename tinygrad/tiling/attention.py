@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tinygrad.dtype import INT64, UINT32
-from tinygrad.tiling.blocks import Axis, Block, Trace, filled, loop
+from tinygrad.tiling.blocks import Axis, Block, filled
+from tinygrad.tiling.loops import loop
+from tinygrad.tiling.trace import Trace
 from tinygrad.uop import build
 from tinygrad.uop.attention import Masking, is_kept
 from tinygrad.uop.node import UOp, const

@@ -1,90 +1,21 @@
-"""What a tile kernel is written with: loops, their axes, and blocks.
-
-Python runs the body of each loop twice. The second run must record what the first did, which shows
-that one trace stands for all steps, and that nothing is carried but by an update in place.
-"""
+"""Blocks, and the axes of loops, by which they are read from tensors and written to them."""
 
 from __future__ import annotations
 
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 from tinygrad.dtype import INT64, DType, index_dtype
 from tinygrad.errors import ShapeError, TraceError
-from tinygrad.tiling.ir import Leaf, Loop, Place, Write, walk
+from tinygrad.tiling.ir import Leaf, Place
 from tinygrad.tiling.recorder import LOST_CARRY, Owner, Recorder, Scope
+from tinygrad.tiling.trace import active_recorder, current, recorder_of
 from tinygrad.uop import build
 from tinygrad.uop.loop import fixed_shape
-from tinygrad.uop.node import Shape, UOp, broadcast_shapes, const, next_serial
-from tinygrad.uop.ops import Op
+from tinygrad.uop.node import Shape, UOp, broadcast_shapes
 
 _VIEWS = frozenset({"t", "transpose", "permute", "reshape", "unsqueeze", "squeeze", "expand"})
-
-
-class Trace:
-    """One call of a kernel's function. Its blocks have the ops of nodes, and those below."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.recorder: Recorder | None = None  # inside a loop
-
-    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        outer = _local.trace
-        try:
-            _local.trace = self
-            result = function(*args, **kwargs)
-            if self.recorder:
-                raise TraceError("a loop over blocks cannot be left by break or return")
-            return result
-        finally:
-            _local.trace = outer
-            self.leave()
-
-    def enter(self) -> Recorder:
-        self.recorder = Recorder(self.name)
-        return self.recorder
-
-    def leave(self) -> None:
-        self.recorder = None
-
-    def finish(self, recorder: Recorder) -> None:
-        self.leave()
-        recorder.finish()
-
-    def call(self, name: str, x: UOp, *args: Any, **kwargs: Any) -> Any:
-        """A method of a block. Other blocks among the arguments have become nodes."""
-        if name in ("sum", "max"):
-            kept = build.reduce(x, Op.ADD if name == "sum" else Op.MAX, [len(x.shape) - 1])
-            return build.reshape(kept, x.shape[:-1])
-        if name in ("maximum", "minimum"):
-            return x.apply(Op.MAX if name == "maximum" else Op.MIN, *args)
-        return (build.matmul if name == "__matmul__" else getattr(UOp, name))(x, *args)
-
-    def node_of(self, value: Any, dtype: DType) -> UOp:
-        return value._value if isinstance(value, Block) else const(value, dtype)
-
-
-class _Local(threading.local):
-    trace: Trace | None = None
-
-
-_local = _Local()
-
-
-def current() -> Trace:
-    if _local.trace is None:
-        raise TraceError("blocks and their loops exist only inside a @tile.kernel function")
-    return _local.trace
-
-
-def _recorder_of(scope: Scope) -> Recorder:
-    recorder = current().recorder
-    if recorder is None or scope not in recorder.scopes:
-        raise TraceError(LOST_CARRY)
-    return recorder
 
 
 class Axis:
@@ -94,7 +25,7 @@ class Axis:
         self._scope, self._dim, self._is_clamped = scope, dim, is_clamped
 
     def _leaf(self, kind: Leaf) -> Block:
-        recorder, dim = _recorder_of(self._scope), self._dim
+        recorder, dim = recorder_of(self._scope), self._dim
         dtype = index_dtype(0 if self._is_clamped else recorder.lengths[dim])
         is_index = kind is Leaf.INDEX
         return Block(recorder.leaf(kind, None if is_index else dim, [dim] * is_index, dtype))
@@ -117,7 +48,7 @@ class Axis:
 
     def _within(self, size: int) -> int:
         """Its dim, once it is known to fit an axis of this size."""
-        lengths = _recorder_of(self._scope).lengths
+        lengths = recorder_of(self._scope).lengths
         length = lengths[self._dim] = size if lengths[self._dim] is None else lengths[self._dim]
         if length != size and (self._is_clamped or length > size):
             raise ShapeError(f"a loop over {length} elements cannot index an axis of {size}")
@@ -129,53 +60,8 @@ class Axis:
         raise TraceError("a loop gives a block of positions, not a number: see its begin and index")
 
 
-def loop(lengths: Sequence[Any], is_parallel: bool, bounds: Sequence[Any] = ()) -> Iterator[Any]:
-    """A length of None is that of the axes that the loop indexes."""
-    if 0 in lengths:
-        return
-    trace, frame = current(), sys._getframe(1)
-    recorder = trace.recorder or trace.enter()
-    ends = tuple(recorder.number(trace.node_of(x, INT64).cast(INT64)) for x in bounds)
-    dims = tuple(recorder.new_block(n and fixed_shape((n,))[0]) for n in lengths)
-    mark, serial, steps = recorder.mark(), next_serial(), []
-    for _ in range(2):
-        recorder.go_back(mark)
-        recorder.scopes.append(scope := Scope(dims, is_parallel))
-        axes = [Axis(scope, dim, None in lengths) for dim in dims]
-        yield axes[0] if len(axes) == 1 else tuple(axes)
-        if recorder.scopes.pop() is not scope:
-            raise TraceError("a loop over blocks cannot be left by break")
-        numbers = {k: repr(x) for k, x in frame.f_locals.items() if isinstance(x, int | float)}
-        steps.append((scope.body, recorder.since(mark, serial), numbers))
-    if steps[0] != steps[1]:
-        raise TraceError(
-            "the steps of this loop differ, since it rebinds a name or changes Python state. Make "
-            "what it carries a block before the loop, and update that in place, with += or assign"
-        )
-    if recorder.lengths[dims[0]] is None:
-        raise TraceError("a loop with a computed stop must index a tensor, which bounds it")
-    recorder.go_back(mark, only_names=True)
-    recorder.scopes[-1].body.append(Loop(dims, is_parallel, ends, tuple(scope.body)))
-    if len(recorder.scopes) == 1:
-        _keep_last_values(recorder)
-        trace.finish(recorder)
-
-
-def _keep_last_values(recorder: Recorder) -> None:
-    """What an outermost loop carries becomes an output."""
-    inner = (x for x, around in walk(recorder.scopes[0].body) if around)
-    changed = {x.place for x in inner if isinstance(x, Write)}
-    for block, place in recorder.variables.values():
-        if block._scope is None and place in changed:
-            if id(block) in recorder.operands:
-                raise TraceError("a block that a loop carries cannot be indexed by a loop too")
-            axes = tuple((recorder.dim_of(size), 0) for size in block.shape)
-            output = Place(recorder.operand(block, build.full_like(block._node, 0)), False, axes)
-            recorder.write(output, recorder.read(place, block.dtype))
-
-
 def filled(shape: Sequence[Any], value: UOp) -> Block:
-    sizes = (_recorder_of(x._scope).sizes[x._dim] if isinstance(x, Axis) else x for x in shape)
+    sizes = (recorder_of(x._scope).sizes[x._dim] if isinstance(x, Axis) else x for x in shape)
     return Block(build.expand(value, fixed_shape(tuple(sizes))))
 
 
@@ -185,7 +71,7 @@ def has_axis(key: Any) -> bool:
 
 def is_write(key: Any, value: Any) -> bool:
     """Whether a loop is to make it, and it is no ordinary write to a tensor."""
-    return has_axis(key) or (isinstance(value, Block) and current().recorder is not None)
+    return has_axis(key) or (isinstance(value, Block) and active_recorder() is not None)
 
 
 def _items(key: Any) -> tuple[Any, ...]:
@@ -246,6 +132,16 @@ def _fitted(node: UOp, shape: Shape) -> UOp:
     return build.expand(node, shape)
 
 
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda block, *others: block._apply(f"__{name}__", *others)
+
+
+def _operators(name: str) -> tuple[Callable[..., Any], ...]:
+    """Also its reflection, and its form in place."""
+    own = _operator(name)
+    return own, _operator(f"r{name}"), lambda block, other: block.assign(own(block, other))
+
+
 class Block:
     """A part of a tensor, or a value computed from such parts.
 
@@ -255,7 +151,7 @@ class Block:
     __array_ufunc__ = None  # so that `array + block` is ours to compute
 
     def __init__(self, node: UOp, view: Callable[[], UOp] | None = None) -> None:
-        recorder = _local.trace.recorder if _local.trace else None
+        recorder = active_recorder()
         self._node, self._view, self._is_loaded = node, view, False
         self._scope = recorder and recorder.scopes[-1]
         if recorder and recorder.varies(node):
@@ -276,7 +172,7 @@ class Block:
 
     def _variable(self) -> tuple[Recorder, Place] | None:
         """Once a loop inside of its own uses it, which may go on to change it."""
-        recorder = _recorder_of(self._scope) if self._scope else current().recorder
+        recorder = recorder_of(self._scope) if self._scope else current().recorder
         if recorder is None:
             return None
         if id(self) not in recorder.variables:
@@ -384,17 +280,22 @@ class Block:
 
     __int__ = __float__ = __index__ = __iter__ = __bool__
 
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("sub")
+    __mul__, __rmul__, __imul__ = _operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
+    __mod__, __rmod__, __imod__ = _operators("mod")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("and")
+    __or__, __ror__, __ior__ = _operators("or")
+    __xor__, __rxor__, __ixor__ = _operators("xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
+    __rshift__, __rrshift__, __irshift__ = _operators("rshift")
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
+    __eq__, __ne__ = map(_operator, ("eq", "ne"))
+    __neg__, __abs__, __invert__ = map(_operator, ("neg", "abs", "invert"))
+
     def __hash__(self) -> int:
         return id(self)
-
-
-def _operator(step: Callable[..., Any], name: str) -> Callable[..., Any]:
-    return lambda block, *others: step(block, f"__{name}__", *others)
-
-
-for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():  # noqa: SIM905
-    setattr(Block, f"__{_name}__", _operator(Block._apply, _name))
-    setattr(Block, f"__r{_name}__", _operator(Block._apply, f"r{_name}"))
-    setattr(Block, f"__i{_name}__", _operator(Block._update, _name))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"):
-    setattr(Block, f"__{_name}__", _operator(Block._apply, _name))

@@ -140,7 +140,7 @@ def _lines(body: Sequence[Statement], indent: str) -> Iterator[str]:
             operands = ", ".join([*(f"%{n}" for n in x.src), *[str(arg)] * (arg is not None)])
             yield f"{indent}%{x.number}: {x.dtype}[{dims}] = {x.op.name.lower()}({operands})"
         else:
-            kind, dims = "parallel" if x.is_parallel else "sequential", (f"d{d}" for d in x.dims)
+            kind, own = "parallel" if x.is_parallel else "sequential", (f"d{d}" for d in x.dims)
             bounds = " from %{} to %{}".format(*x.bounds) if x.bounds else ""
-            yield f"{indent}{kind} {', '.join(dims)}{bounds}:"
+            yield f"{indent}{kind} {', '.join(own)}{bounds}:"
             yield from _lines(x.body, indent + "  ")

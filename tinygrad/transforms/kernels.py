@@ -13,8 +13,9 @@ from tinygrad.jit import trees
 from tinygrad.lazy.cell import Cell, tracing
 from tinygrad.lazy.realize import lock
 from tinygrad.tensor import Tensor
-from tinygrad.tiling import blocks
+from tinygrad.tiling.blocks import Block
 from tinygrad.tiling.recorder import Recorder
+from tinygrad.tiling.trace import Trace, current
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, const
 from tinygrad.uop.symbol import observed
@@ -22,7 +23,7 @@ from tinygrad.uop.symbol import observed
 _ERRORS = (TraceError, ShapeError, DTypeError, DeviceError, IndexError)
 
 
-class TensorTrace(blocks.Trace):
+class TensorTrace(Trace):
     """Inside a loop it is also the `Body` that tensors ask before they change or are read."""
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
@@ -34,7 +35,7 @@ class TensorTrace(blocks.Trace):
 
     @staticmethod
     def current() -> TensorTrace:
-        return cast(TensorTrace, blocks.current())
+        return cast(TensorTrace, current())
 
     def result(self) -> Any:
         outer, token = observed.get(), observed.set(conditions := list[Any]())
@@ -65,7 +66,7 @@ class TensorTrace(blocks.Trace):
         return found
 
     def _as_tensor(self, x: Any) -> Any:
-        if not isinstance(x, blocks.Block | Tensor) or self.recorder:
+        if not isinstance(x, Block | Tensor) or self.recorder:
             return x
         node = x._value
         if any(recorder.varies(node) for recorder in self._recorders):

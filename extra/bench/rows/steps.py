@@ -66,7 +66,7 @@ class DesignStep(Step):
         return getattr(designs, self.design)(kit, *self.sizes)
 
     def make_data(self, rng: np.random.Generator) -> tuple[list[Batch], dict[str, int]]:
-        integers = partial(rng.integers, self.sizes[-1], dtype=np.int32)
+        integers: Any = partial(rng.integers, self.sizes[-1], dtype=np.int32)
         if len(self.shape) == 2:
             return [(integers(size=self.shape), integers(size=self.shape))] * BATCHES, {}
         labels = self.shape[:1] + self.shape[2:] * (self.design == "unet")

@@ -47,7 +47,7 @@ class TrainingRow(Row):
     libraries = ("tinygrad", "torch", "jax")
     default_engines: ClassVar[tuple[Engine, ...]] = CPU_ENGINES
     rounds = 7
-    goals = (Goal(CPU, 1.1, PEERS), C_KEEPS_UP, CUDA_KEEPS_UP)
+    goals: ClassVar[tuple[Goal, ...]] = (Goal(CPU, 1.1, PEERS), C_KEEPS_UP, CUDA_KEEPS_UP)
     tolerance = 1e-4  # PyTorch, eager and compiled, agrees with itself to about 1e-6
 
     @abstractmethod

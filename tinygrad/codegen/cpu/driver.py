@@ -29,6 +29,8 @@ from tinygrad.uop.extent import stored
 # A thread's share has to outlast handing it over, which takes about a microsecond.
 CYCLES_PER_THREAD = 6000
 
+# Only BLOCKS runs tile programs. Those take no fused neighbour, sum along one axis in a product,
+# and have no scan, sort or scatter, so the others cannot be written as such.
 FAMILIES = Families([BLOCKS, DECODING, SORT, SCAN_STRIPS, SCAN, SCATTER_STRIPS, SCATTER])
 FAMILIES += [WINOGRAD, TILES, DEPTHWISE, COLUMNS, LOOPS]
 default_plan, plain_plan = FAMILIES.default_plan, FAMILIES.plain_plan

@@ -14,14 +14,22 @@ from tinygrad.codegen.cpu.lanes import transpose
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, repeat
 from tinygrad.dtype import widened
-from tinygrad.schedule.spec import Kernel, walk
+from tinygrad.schedule.spec import Access, Expr, Kernel, Kind, walk
 from tinygrad.uop.index import ZERO, Index, Var, row_major
 
 
+def _after_sum(kernel: Kernel) -> list[Expr]:
+    """What is computed for the stores after the kernel's one reduction."""
+    return walk((s.value for s in kernel.stores), lambda expr: expr not in kernel.reductions)
+
+
 def epilogue_indices(kernel: Kernel) -> list[Index]:
-    """Of the stores, and of what is computed for them after the kernel's one reduction."""
-    after = walk((s.value for s in kernel.stores), lambda expr: expr not in kernel.reductions)
-    return [store.index for store in kernel.stores] + [e.index for e in after if e.has_index]
+    return [s.index for s in kernel.stores] + [e.index for e in _after_sum(kernel) if e.has_index]
+
+
+def epilogue_accesses(kernel: Kernel) -> list[Access]:
+    loads = [(e.arg, e.index) for e in _after_sum(kernel) if e.kind is Kind.LOAD]
+    return kernel.accesses[: len(kernel.stores)] + loads
 
 
 def is_one_run(kernel: Kernel, axes: Sequence[Var]) -> bool:

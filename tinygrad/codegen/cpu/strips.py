@@ -10,10 +10,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tinygrad.codegen.builder import Values
-from tinygrad.codegen.cpu.loops.plan import MAX_STRIP, MAX_UNROLL, plan_loops, streams
-from tinygrad.codegen.cpu.tuning import LINE_ELEMENTS, MAX_SEARCHED_UNROLL, lane_widths, scaled
+from tinygrad.codegen.cpu.loops.plan import MAX_STRIP, plan_loops, streams
+from tinygrad.codegen.cpu.tuning import (
+    LINE_ELEMENTS,
+    MAX_SEARCHED_UNROLL,
+    body_cost,
+    lane_widths,
+    scaled,
+)
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.family import Family
 from tinygrad.codegen.loops import (
@@ -28,7 +35,7 @@ from tinygrad.codegen.loops import (
     nest,
     round_up,
 )
-from tinygrad.codegen.steps import accumulate, starting_totals
+from tinygrad.codegen.steps import accumulate, passes_of, starting_totals
 from tinygrad.dtype import BOOL, widened
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import CpuTarget
@@ -37,6 +44,7 @@ from tinygrad.uop.index import Index
 
 WIDEST_BAND = 4096  # totals, which stay in L1
 BAND = 8  # rows that are read side by side
+BANDED_BODY = 96  # instructions. A longer body outweighs loading and saving its totals
 
 
 @dataclass(frozen=True)
@@ -103,18 +111,17 @@ def plan_columns(kernel: Kernel, target: CpuTarget) -> StripPlan | None:
         return None
     order = [kernel.axes[i] for i in loops.order]
     has_bools = any(r.dtype is BOOL for r in kernel.reductions)
-    is_simple = len(kernel.inner) == kernel.passes == 1 and not has_bools
-    is_wide = order[-1].extent > loops.lanes * loops.unroll >= loops.lanes * MAX_UNROLL
-    if not (is_simple and is_wide) or any(map(kernel.is_per_element, kernel.stores)):
+    if kernel.passes > 1 or has_bools or order[-1].extent <= loops.lanes * loops.unroll:
         return None
+    band = max(1, min(BAND, BANDED_BODY // body_cost(kernel)))
     points = min(WIDEST_BAND // len(kernel.reductions), extent(order) // target.threads)
     width = min(order[-1].extent, max(points, loops.lanes * MAX_STRIP))
-    return StripPlan(loops.order, block_sizes(order, width, loops.lanes), loops.lanes, BAND)
+    return StripPlan(loops.order, block_sizes(order, width, loops.lanes), loops.lanes, band)
 
 
 def emit_columns(em: Emitter, plan: StripPlan) -> int:
     b, kernel, lanes = em.builder, em.kernel, plan.lanes
-    reductions, (axis,) = kernel.reductions, kernel.inner
+    reductions, (*others, axis), (only_pass,) = kernel.reductions, kernel.inner, passes_of(kernel)
     memories = [b.scratch(widened(r.dtype), plan.block[-1] + lanes) for r in reductions]
 
     def load(offset: Index) -> Values:
@@ -126,20 +133,24 @@ def emit_columns(em: Emitter, plan: StripPlan) -> int:
 
     def finish(site: Site, offset: Index) -> None:
         site.known.update(zip(reductions, load(offset), strict=True))
-        site.store(kernel.stores)
+        site.store([store for store in kernel.stores if store not in only_pass.stores])
 
     def reduce(strip: Strip) -> None:
-        def band(rows: list[Piece], _: Values) -> None:
+        def band(inner: Position, rows: list[Piece], _: Values) -> None:
             def add(site: Site, offset: Index) -> None:
                 totals = load(offset)
                 for row, _ in rows:
-                    totals = accumulate(site.at({axis: row}), reductions, totals)
+                    totals = accumulate(here := site.at({axis: row}), reductions, totals)
+                    here.store(only_pass.stores)
                 save(offset, totals)
 
-            strip.walk({}, add)
+            strip.walk(inner, add)
+
+        def bands(inner: Position, _: Values) -> None:
+            for_vectors(em, Span.whole(axis), 1, plan.band, partial(band, inner))
 
         strip.walk({}, lambda _, offset: save(offset, starting_totals(em, reductions, lanes)))
-        for_vectors(em, Span.whole(axis), 1, plan.band, band)
+        nest(em, list(map(Span.whole, others)), bands)
         strip.walk({}, finish)
 
     return for_strips(em, plan, reduce)

@@ -20,6 +20,7 @@ from tinygrad.codegen.gpu.threads import Grid
 from tinygrad.codegen.gpu.tuning import COALESCED, floor_power, largest_group
 from tinygrad.codegen.ir import Memory
 from tinygrad.codegen.loops import ceil_div
+from tinygrad.codegen.tiling.flatten import flatten
 from tinygrad.codegen.tiling.frame import Frame, held_as
 from tinygrad.codegen.tiling.sizing import (
     Sizes,
@@ -35,7 +36,6 @@ from tinygrad.codegen.tiling.statements import (
     Statement,
     Step,
     elements,
-    flatten,
     locals_in,
     statements_in,
     with_copies,

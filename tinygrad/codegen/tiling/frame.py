@@ -27,11 +27,11 @@ def held_as(dtype: DType) -> DType:
 
 
 class Lanes(NamedTuple):
-    """A vector along one of a statement's axes. Lanes past `count` hold anything."""
+    """A vector along one of a statement's axes. Unless None, `used` counts the lanes in use."""
 
     axis: int | None = None
     lanes: int = 1
-    count: Count | None = None
+    used: Count | None = None
 
 
 SCALAR = Lanes()
@@ -128,7 +128,7 @@ class Frame:
     def _position(
         self, statement: Statement, expr: Expr, point: Mapping[int, Value], across: Lanes
     ) -> Value:
-        (kind, of), dtype = expr.arg, expr.dtype
+        (kind, of), dtype = Position(*expr.arg), expr.dtype
         if kind in (Leaf.BEGIN, Leaf.SIZE):
             return (self.begin if kind is Leaf.BEGIN else self.count)[of].to(dtype)
         first = point[of] + self.begin[statement.dims[of]] if kind is Leaf.INDEX else point[of]
@@ -176,10 +176,10 @@ class Frame:
         across: Lanes,
     ) -> Site:
         places, along = Places(), None
-        for var, (axis, offset) in zip(self.parts.axes[operand], access.index, strict=True):
+        for var, (axis, offset) in zip(self.parts.axes[operand], access.entries, strict=True):
             places[var] = Index(const=offset)
             if axis is not None:
-                dim, is_whole = statement.dims[axis], axis == across.axis and across.count is None
+                dim, is_whole = statement.dims[axis], axis == across.axis and across.used is None
                 room = self.parts.lengths[dim] - (across.lanes - 1) * is_whole
                 places[var] += self.em.bind(self.begin[dim] + point[axis], room)
                 along = var if axis == across.axis else along

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tinygrad.codegen.loops import ceil_div
-from tinygrad.codegen.tiling.statements import Step, flatten, statements_in
+from tinygrad.codegen.tiling.flatten import flatten
+from tinygrad.codegen.tiling.statements import Step, statements_in
 from tinygrad.errors import ShapeError
 from tinygrad.schedule.tiles import TileParts
 from tinygrad.tiling.ir import MAX_BLOCK

@@ -15,7 +15,7 @@ from tinygrad.codegen.cpu.tuning import BUFFERED_COST, access_cost, spare_regist
 from tinygrad.codegen.loops import block_sizes, ceil_div, even_parts
 from tinygrad.schedule.spec import Expr, Kernel, Kind, axes_in, extent
 from tinygrad.schedule.split import longest_unsplit
-from tinygrad.target import SCRATCH_BYTES, CpuTarget
+from tinygrad.target import CACHE_LINE, SCRATCH_BYTES, CpuTarget
 from tinygrad.uop.index import Index, Var
 
 FMA_LATENCY = 4
@@ -37,6 +37,7 @@ FAR_BYTES = 1024
 PAGE_BYTES = 4096  # at this distance they all fall into one
 FAR_COST = 6  # reading one such column of A in place
 CONFLICT_FACTOR = 10  # a tile whose stores share a few cache sets evicts its own lines
+MIN_REPAYING = 256  # rows, over which a copy of B costs next to nothing
 PACK_A_COST = 10  # or packing it, once for all the panels of a work item
 
 
@@ -213,6 +214,7 @@ class _Problem:
         if along == 1:
             fits = self.n % width == 0 or (self.n < width and self.target.has_masks)
             is_near = down is not None and abs(down) * self.itemsize < FAR_BYTES
+            is_near &= self.m < MIN_REPAYING or not self._spills(self.b, min(self.k, DEPTHS[0]))
             is_small = self.k * width * self.itemsize <= self.target.l1_bytes // 4
             if fits and self.b.kind is Kind.LOAD and (is_near or is_small or self.m <= 2 * rows):
                 return "direct", STREAM_COST
@@ -221,13 +223,20 @@ class _Problem:
             return "transpose", STREAM_COST + TRANSPOSE_COST
         return "copy", STREAM_COST + (4 if along == 2 else 2 * self.lanes)
 
+    def _spills(self, factor: Expr, terms: int) -> bool:
+        """Whether a block that is read in place, a line for each term, crowds its sets of L2."""
+        distance = abs(_stride(factor, self.kernel.inner[-1]) or 0) * self.itemsize
+        is_aliased = distance % (4 * CACHE_LINE) == 0
+        return is_aliased and terms * distance > self.target.l2_bytes // 4
+
     def _reading_of_a(self, terms: int, panels: int) -> tuple[float, bool]:
         """The extra cost of one column of a tile over all panels, and whether to pack A."""
         distance = abs(_stride(self.a, self.kernel.inner[-1]) or 0) * self.itemsize
         if distance < FAR_BYTES or self.k <= 64:
-            return 0, False
+            return panels * FAR_COST / 3 * self._spills(self.a, terms), False
+        leaves_l1 = terms * 64 > self.target.l1_bytes // 2
         in_place = panels * FAR_COST * min(distance / PAGE_BYTES, 1)
         if len(self.row_axes) > 1 or _stride(self.a, self.row_axes[0]) != 1 or self.m < self.lanes:
             return in_place, False
-        leaves_l1 = terms * 64 > self.target.l1_bytes // 2
+        in_place = max(in_place, panels * FAR_COST * (self.k * distance > self.target.l2_bytes) / 2)
         return min((in_place, False), (PACK_A_COST + leaves_l1 * panels * FAR_COST / 4, True))

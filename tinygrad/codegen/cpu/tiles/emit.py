@@ -17,7 +17,7 @@ import math
 from collections.abc import Sequence
 
 from tinygrad.codegen.builder import Value, Values
-from tinygrad.codegen.cpu.epilogue import transposed_epilogue
+from tinygrad.codegen.cpu.epilogue import epilogue_accesses, transposed_epilogue
 from tinygrad.codegen.cpu.microkernel import add_outer_product
 from tinygrad.codegen.cpu.tiles.cost_model import plan_tiles
 from tinygrad.codegen.cpu.tiles.packing import PackedPanels, PackedRows, depth_offset
@@ -37,11 +37,12 @@ from tinygrad.codegen.loops import (
     point_of,
     repeat,
 )
-from tinygrad.schedule.spec import Anchor, extent
+from tinygrad.schedule.spec import Anchor, extent, load
 from tinygrad.target import CACHE_LINE
 from tinygrad.uop.extent import always, is_fixed, typical
 from tinygrad.uop.index import Index, Var, dot, row_major
 
+MIN_PREFETCHED_BYTES = 1 << 20  # of a buffer that the epilogue uses: less may be in L2
 MAX_UNROLLED_TAPS = 3  # a loop this short, such as a row of a 3x3 kernel, costs more than its code
 
 
@@ -111,6 +112,7 @@ class _Product:
                     place = (local * self.plan.panels + p) * (self.depths.count != 1)
                     start = columns.start + p * self.width
                     self._prefetch(batch, spans, start, local)
+                    self._prefetch_epilogue(batch, tile, start, turn)
                     sums = self._multiply(batch, spans, tile, top, start, p)
                     if self.plan.transposed:
                         self._save_in_order(sums, tile, tiles.start, turn)
@@ -144,14 +146,14 @@ class _Product:
 
     def _prefetch(self, batch: Position, spans: Sequence[Span], start: Index, tile: Index) -> None:
         """The tiles of a work item share out the cache lines of the block of B that comes next."""
-        em, plan, load = self.em, self.plan, main_load(self.wide)
-        if not plan.prefetch or load is None:
+        em, plan, main = self.em, self.plan, main_load(self.wide)
+        if not plan.prefetch or main is None:
             return
-        down, across = (load.index.stride(x) for x in (em.kernel.inner[-1], self.column))
+        down, across = (main.index.stride(x) for x in (em.kernel.inner[-1], self.column))
         down, across = (0 if stride is None else stride for stride in (down, across))
-        if across != 1 and not is_flat(load, em.kernel.inner):
+        if across != 1 and not is_flat(main, em.kernel.inner):
             return
-        terms, line = math.prod(plan.depth), CACHE_LINE // load.dtype.itemsize
+        terms, line = math.prod(plan.depth), CACHE_LINE // main.dtype.itemsize
         ahead = em.builder.index(terms * down)
         if (
             typical(self.column.extent) > plan.panels * self.width
@@ -169,9 +171,33 @@ class _Product:
 
         def ask(i: Index) -> None:
             number = tile * each + i
-            corner.prefetch(load, ahead + em.index(number // lines * apart + number % lines * line))
+            corner.prefetch(main, ahead + em.index(number // lines * apart + number % lines * line))
 
         repeat(em, each, each, ask)
+
+    def _prefetch_epilogue(self, batch: Position, tile: Index, start: Index, turn: Index) -> None:
+        """A tile reads and writes a line or two of each row, so it asks for the next tile's."""
+        em, plan, down = self.em, self.plan, self.row_axes[-1]
+        far = [
+            (load(slot, index), index.stride(down) or 0)
+            for slot, index in dict.fromkeys(epilogue_accesses(em.kernel))
+            if index.is_affine and index.stride(self.column) == 1
+            if typical(slot.nbytes) >= MIN_PREFETCHED_BYTES
+        ]
+        far = [(x, step) for x, step in far if typical(step) > plan.panels * self.width]
+        if plan.transposed or not far:
+            return
+
+        def row(number: Index) -> None:
+            place = clamped(em, self._first_row(tile) + number, extent(self.row_axes))
+            site = Site(em, batch | point_of(place, self.row_axes) | {self.column: start})
+            for expr, step in far:
+                offsets = range(0, self.width - 1, CACHE_LINE // expr.dtype.itemsize)
+                for offset in (*offsets, self.width - 1):
+                    site.prefetch(expr, self.b.index(plan.rows * step + offset))
+
+        is_last = em.index(turn).eq(self.depths.count - 1)
+        self.b.branch(is_last, lambda: repeat(em, plan.rows, plan.rows, row))
 
     def _multiply(
         self,

@@ -14,12 +14,14 @@ from functools import partial
 
 from tinygrad.codegen.builder import Value, Values
 from tinygrad.codegen.cpu.lanes import transpose
-from tinygrad.codegen.cpu.tiles.plan import TilePlan, is_flat
+from tinygrad.codegen.cpu.tiles.plan import TilePlan, is_flat, main_load
 from tinygrad.codegen.emitter import Emitter, Site
 from tinygrad.codegen.loops import Piece, Position, Span, ceil_div, for_vectors, nest, repeat
 from tinygrad.dtype import widened
 from tinygrad.schedule.spec import Expr, extent, load
 from tinygrad.uop.index import ZERO, Index, Var, dot, row_major
+
+COLUMNS_AHEAD = 6  # each is a short run on another page, which no prefetcher follows
 
 
 def depth_offset(spans: Sequence[Span], position: Position) -> Index:
@@ -139,11 +141,15 @@ class PackedRows:
     def fill(self, batch: Position, spans: Sequence[Span], top: Index, count: Value) -> None:
         """The last vector moves back to end with the last row, perhaps into the slack."""
         em, lanes, last = self.em, self.lanes, self.axis.extent - self.lanes
+        main = main_load(self.factor)
 
         def column(position: Position, _: Values) -> None:
             def copy(number: Index) -> None:
                 row = em.bind(em.index(top + number * lanes).min(last), last + 1)
-                value = Site(em, position | {self.axis: row}, self.axis, lanes).vector(self.factor)
+                site = Site(em, position | {self.axis: row}, self.axis, lanes)
+                if main is not None and (stride := main.index.stride(spans[-1].axis)):
+                    site.prefetch(main, em.builder.index(COLUMNS_AHEAD * stride))
+                value = site.vector(self.factor)
                 em.builder.store(
                     self.memory, self._address(depth_offset(spans, position), row - top), value
                 )

@@ -161,7 +161,7 @@ class _Kernel(Frame):
                 return list(map(partial(steps.combine, total), totals, terms))
 
             def rest(place: Value, own: Lanes, totals: Values) -> Values:
-                used = b.first_lanes(cast(Count, own.count), own.lanes)
+                used = b.first_lanes(cast(Count, own.used), own.lanes)
                 return [steps.combine(total, totals[0], used.select(term(place, own), start))]
 
             first, *others = b.loop(0, count / width, lambda n, own: add(n * width, own), totals)
@@ -230,13 +230,13 @@ class _Kernel(Frame):
                     own = {**point, written: first, read: start + i}
                     self.write(x, own, vector.to(widened(x.value.dtype)), down)
 
-                if across.count is None and down.count is None:
+                if across.used is None and down.used is None:
                     for i, vector in enumerate(transpose(rows)):
                         put(i, vector)
                     return
                 for i, vector in enumerate(transpose(rows)):
                     b.store(square, b.index(i * lanes), vector)
-                count = lanes if across.count is None else across.count
+                count = lanes if across.used is None else across.used
                 b.loop(0, count, lambda i, _: put(i, b.load(square, i * lanes, lanes)))
 
             self._vectors(x, read, True, block)

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from tinygrad.codegen.cpu.tiles.plan import main_load
 from tinygrad.codegen.cpu.tuning import BUFFERED_COST, arithmetic, spare_registers
 from tinygrad.codegen.loops import ceil_div, round_up
+from tinygrad.codegen.tiling.flatten import flatten
 from tinygrad.codegen.tiling.frame import held_as
 from tinygrad.codegen.tiling.sizing import (
     Sizes,
@@ -29,7 +30,6 @@ from tinygrad.codegen.tiling.statements import (
     Local,
     Statement,
     elements,
-    flatten,
     locals_in,
     statements_in,
     with_copies,
@@ -93,7 +93,7 @@ class Arrangement:
             inner = self.innermost(access.array)
             return {axis: 1 if n == inner else None for n, axis in enumerate(access.axes)}
         main = self.parts.stores.get(access.array) or main_load(self.parts.operands[access.array])
-        pairs = zip(self.parts.axes[access.array], access.index, strict=True)
+        pairs = zip(self.parts.axes[access.array], access.entries, strict=True)
         return {a: main.index.stride(var) if main else 0 for var, (a, _) in pairs if a is not None}
 
     def contiguous_axis(self, x: Statement, access: Access) -> int | None:
