@@ -46,7 +46,7 @@ FAMILIES = {
     "networks": "Networks",
     "losses": "Losses",
 }
-OPAQUE = ("UOp",)  # programs pass these around, but their members are internal
+OPAQUE = ("UOp", "Axis", "Block")  # programs pass these around, but their members get no entries
 
 
 @dataclass(frozen=True)

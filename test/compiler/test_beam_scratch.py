@@ -55,8 +55,8 @@ def test_a_symbolic_size_is_at_its_largest():
 
 
 def test_attention_sees_no_more_keys_than_there_are():
-    keys = stored(1, 5, 4)[:, : Variable("length", 1, 5).bind(3)]
-    kernel = last_kernel(stored(1, 9, 4).scaled_dot_product_attention(keys, keys))
+    keys = stored(1, 5, 8)[:, : Variable("length", 1, 5).bind(3)]
+    kernel = last_kernel(stored(1, 2, 8).scaled_dot_product_attention(keys, keys))
     assert kernel.anchor is Anchor.ATTEND and set(integer_scalars(kernel)) == {5}
 
 

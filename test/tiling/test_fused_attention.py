@@ -13,6 +13,7 @@ CASES = {
     "grouped": ((1, 6, 33, 16), 2, 50, {"enable_gqa": True, "is_causal": True}),
     "sliding": ((2, 2, 150, 8), 2, 150, {"is_causal": True, "window": 17}),
     "two-sided window": ((1, 2, 60, 8), 2, 40, {"window": 9}),
+    "keys in parts": ((1, 2, 1030, 4), 2, 1026, {"is_causal": True, "window": 600}),
     "one query": ((2, 2, 1, 16), 2, 40, {}),
 }
 
@@ -49,7 +50,7 @@ def check(shape, heads, keys, options):
     mask = np.random.default_rng(1).random((shape[0], 1, queries, keys)) < 0.8
     mask[0, 0, -1] = False
     ahead = np.arange(keys) - np.arange(queries)[:, None]
-    is_seen = mask & (abs(ahead) < options.get("window", 1000))
+    is_seen = mask & (abs(ahead) < options.get("window", 10_000))
     is_seen &= (ahead <= 0) | (not options.get("is_causal"))
     found = ours(arrays, mask, **options)
     assert_as_in_torch(found, arrays, is_seen, enable_gqa=options.get("enable_gqa", False))

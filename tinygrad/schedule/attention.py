@@ -27,7 +27,8 @@ from tinygrad.uop.node import UOp, const, toposort
 from tinygrad.uop.ops import Op
 from tinygrad.uop.rewrite import Rules, rewrite
 
-MIN_ONE_PASS_BATCH = 4  # fewer could not keep a CPU's threads busy
+WANTED_ITEMS, MIN_ITEMS = 16, 4  # of a gradient in one pass, to keep a CPU's threads busy
+MIN_PART = 512  # keys, which repay clearing and adding a gradient of the queries
 
 
 def fuse_attention(outputs: Sequence[UOp], limits: Limits) -> list[UOp]:
@@ -67,14 +68,20 @@ def fuse_attention(outputs: Sequence[UOp], limits: Limits) -> list[UOp]:
         (_, *qkv, g), terms, options = src[:5], src[5:], dict(node.arg[1])
         which = options.pop("which")
         if (key := (*src[1:], *options.values())) not in gradients:
-            batch = typical(math.prod(g.shape[:-2]))
-            is_one_pass = bool(limits.vector_bytes) and batch >= MIN_ONE_PASS_BATCH
             fused = FusedAttention(g.shape, qkv, terms, (), **options)
-            gradients[key] = fused.gradients(g, is_one_pass)
+            gradients[key] = fused.gradients(g, _parts(g, qkv[1]) if limits.vector_bytes else 0)
         shared = (axis for axis, size in enumerate(node.shape) if size == 1)
         return build.total(gradients[key][which], shared)
 
     return rewrite(outputs, rules)
+
+
+def _parts(g: UOp, k: UOp) -> int:
+    """See `FusedAttention.gradients`."""
+    batch, keys = typical(math.prod(g.shape[:-2])), k.shape[-2]
+    most = min(WANTED_ITEMS // batch, keys // MIN_PART) if is_fixed(keys) and keys < 2**31 else 1
+    parts = next((n for n in range(most, 1, -1) if keys % n == 0), 1)
+    return parts * (batch * parts >= MIN_ITEMS)
 
 
 def _suits(src: Sequence[UOp], limits: Limits) -> bool:

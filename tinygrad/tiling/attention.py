@@ -7,6 +7,7 @@ Those two stay apart: under a mask of -1e9, their sum would lose the total.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,6 +23,8 @@ from tinygrad.uop.node import UOp, const
 
 class FusedAttention:
     """`terms` are those of the attention composite. `lengths` count the real queries and keys."""
+
+    is_in_parts = False  # whether the last axis of the batch runs along the keys
 
     def __init__(
         self,
@@ -45,13 +48,37 @@ class FusedAttention:
         found: tuple[UOp, UOp, UOp] = Trace("attention").run(self._forward)
         return found
 
-    def gradients(self, g: UOp, is_one_pass: bool) -> list[UOp]:
-        """One pass takes five products and not seven, but only the batch is parallel."""
+    def gradients(self, g: UOp, parts: int) -> list[UOp]:
+        """In one pass, each of so many `parts` of the keys adds to a gradient of q of its own.
+
+        With none, two passes take seven products and not five, but all their blocks are parallel.
+        """
         result, top, share = self.forward()
         excess = build.reshape(build.total(g * result, [len(g.shape) - 1]), top.shape)
-        given = g, top, share, excess
-        found: list[UOp] = Trace("attention_gradient").run(self._gradients, given, is_one_pass)
-        return found
+        given, trace = (g, top, share, excess), Trace("attention_gradient")
+        if parts <= 1:
+            found: list[UOp] = trace.run(self._gradients, given, bool(parts))
+            return found
+        own, axis = copy.copy(self), len(self.batch)
+        own.batch, own.keys, own.is_in_parts = (*self.batch, parts), self.keys // parts, True
+
+        def repeated(x: UOp) -> UOp:
+            rest = x.shape[axis:]
+            return build.expand(build.reshape(x, (*self.batch, 1, *rest)), own.batch + rest)
+
+        def cut(bias: UOp) -> UOp:
+            bias = build.reshape(bias, (*bias.shape[:-1], parts, own.keys))
+            return build.permute(bias, (*range(axis), axis + 1, axis, axis + 2))
+
+        own.q = repeated(self.q)
+        own.k, own.v = (
+            build.reshape(x, (*own.batch, own.keys, x.shape[-1])) for x in (self.k, self.v)
+        )
+        own.bias = [Block(cut(x._value)) for x in self.bias]
+        own.seeds = [Block(repeated(x._value)) for x in self.seeds]
+        dq, *others = trace.run(own._gradients, list(map(repeated, given)), True)
+        shares = zip((build.total(dq, [axis]), *others), (self.q, self.k, self.v), strict=True)
+        return [build.reshape(share, x.shape) for share, x in shares]
 
     def _forward(self) -> tuple[UOp, UOp, UOp]:
         q, k, v = map(Block, (self.q, self.k, self.v))
@@ -86,7 +113,7 @@ class FusedAttention:
 
         def for_keys(b: Any, j: Axis) -> None:
             of_keys, of_values = (self._filled(*b, j, x.shape[-1]) for x in (k, v))
-            for i in self._queries_of(j):
+            for i in self._queries_of(b, j):
                 weights, slopes = weights_and_slopes(b, i, j)
                 of_values += weights.mT @ g[*b, i]
                 of_keys += slopes.mT @ q[*b, i]
@@ -112,37 +139,48 @@ class FusedAttention:
         scores: Block = q @ k.mT * self.scale
         for term in self.bias:
             scores = scores + term[*b, i, j]
-        is_seen = self.masking.is_seen(i.index[:, None], j.index[None, :])
+        is_seen = self.masking.is_seen(i.index[:, None], self._positions(b, j))
         return scores if is_seen is None else is_seen.where(scores, -math.inf)
 
     def _dropped(self, x: Block, b: Any, i: Axis, j: Axis) -> Block:
         if not self.seeds:
             return x
         seeds = [seed[*b, i]._value for seed in self.seeds]
-        kept: Block = Block(is_kept(seeds, j.index.cast(UINT32)._value)).where(x, 0)
+        kept: Block = Block(is_kept(seeds, self._positions(b, j).cast(UINT32)._value)).where(x, 0)
         return kept
+
+    def _positions(self, b: Any, j: Axis) -> Block:
+        """Of the keys."""
+        if not self.is_in_parts:
+            return j.index
+        found: Block = b[-1].index[:, None, None] * self.keys + j.index
+        return found
 
     def _parallel(self, *sizes: int) -> Iterator[Any]:
         for axes in loop([*self.batch, *sizes], True):
             yield axes if isinstance(axes, tuple) else (axes,)
 
     def _keys_of(self, i: Axis) -> Iterator[Axis]:
-        start, stop = self._near(i, *self.masking.reach)
+        start, stop = _near(i.begin, i.end, *self.masking.reach)
         if self.lengths:
             queries, keys = (Block(length.cast(INT64)) for length in self.lengths)
             stop = keys if stop is None else keys.minimum(stop)
             stop = (i.begin.cast(INT64) < queries).where(stop, 0)
         return _between(start, stop, self.keys)
 
-    def _queries_of(self, j: Axis) -> Iterator[Axis]:
-        return _between(*self._near(j, *self.masking.reach[::-1]), self.queries)
-
-    def _near(self, own: Axis, before: int | None, after: int | None) -> tuple[Any, Any]:
-        start = None if before is None else own.begin.cast(INT64) - before
-        return start, None if after is None else own.end.cast(INT64) + after
+    def _queries_of(self, b: Any, j: Axis) -> Iterator[Axis]:
+        begin, end = j.begin, j.end
+        if self.is_in_parts:
+            begin, end = b[-1].begin * self.keys + begin, (b[-1].end - 1) * self.keys + end
+        return _between(*_near(begin, end, *self.masking.reach[::-1]), self.queries)
 
     def _filled(self, *shape: Any, value: float = 0) -> Block:
         return filled(shape, const(value, self.dtype))
+
+
+def _near(begin: Block, end: Block, before: int | None, after: int | None) -> tuple[Any, Any]:
+    start = None if before is None else begin.cast(INT64) - before
+    return start, None if after is None else end.cast(INT64) + after
 
 
 def _between(start: Block | None, stop: Block | None, length: int) -> Iterator[Axis]:

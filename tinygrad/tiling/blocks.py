@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 from tinygrad.dtype import INT64, DType, index_dtype
 from tinygrad.errors import ShapeError, TraceError
+from tinygrad.tiling.builder import LOST_CARRY, Owner, ProgramBuilder, Scope
 from tinygrad.tiling.ir import Leaf, Place
-from tinygrad.tiling.recorder import LOST_CARRY, Owner, Recorder, Scope
-from tinygrad.tiling.trace import active_recorder, current, recorder_of
+from tinygrad.tiling.trace import active_builder, builder_of, current
 from tinygrad.uop import build
 from tinygrad.uop.loop import fixed_shape
 from tinygrad.uop.node import Shape, UOp, broadcast_shapes
@@ -19,16 +19,27 @@ _VIEWS = frozenset({"t", "transpose", "permute", "reshape", "unsqueeze", "squeez
 
 
 class Axis:
-    """The block of one loop. It indexes a tensor, and sizes `tile.zeros` and `tile.full`."""
+    """The block of one loop. It indexes a tensor, and sizes `tile.zeros` and `tile.full`.
+
+    `index` is its positions, and `begin` and `end` are its bounds, as blocks of shape ().
+
+    >>> @tile.kernel
+    ... def squares(out):
+    ...     for i in tile.parallel(len(out)):
+    ...         out[i] = i.index * i.index
+    ...     return out
+    >>> squares(Tensor([0, 0, 0])).tolist()
+    [0, 1, 4]
+    """
 
     def __init__(self, scope: Scope, dim: int, is_clamped: bool) -> None:
         self._scope, self._dim, self._is_clamped = scope, dim, is_clamped
 
     def _leaf(self, kind: Leaf) -> Block:
-        recorder, dim = recorder_of(self._scope), self._dim
-        dtype = index_dtype(0 if self._is_clamped else recorder.lengths[dim])
+        builder, dim = builder_of(self._scope), self._dim
+        dtype = index_dtype(0 if self._is_clamped else builder.lengths[dim])
         is_index = kind is Leaf.INDEX
-        return Block(recorder.leaf(kind, None if is_index else dim, [dim] * is_index, dtype))
+        return Block(builder.leaf(kind, None if is_index else dim, [dim] * is_index, dtype))
 
     @property
     def index(self) -> Block:
@@ -48,7 +59,7 @@ class Axis:
 
     def _within(self, size: int) -> int:
         """Its dim, once it is known to fit an axis of this size."""
-        lengths = recorder_of(self._scope).lengths
+        lengths = builder_of(self._scope).lengths
         length = lengths[self._dim] = size if lengths[self._dim] is None else lengths[self._dim]
         if length != size and (self._is_clamped or length > size):
             raise ShapeError(f"a loop over {length} elements cannot index an axis of {size}")
@@ -61,7 +72,7 @@ class Axis:
 
 
 def filled(shape: Sequence[Any], value: UOp) -> Block:
-    sizes = (recorder_of(x._scope).sizes[x._dim] if isinstance(x, Axis) else x for x in shape)
+    sizes = (builder_of(x._scope).sizes[x._dim] if isinstance(x, Axis) else x for x in shape)
     return Block(build.expand(value, fixed_shape(tuple(sizes))))
 
 
@@ -71,7 +82,7 @@ def has_axis(key: Any) -> bool:
 
 def is_write(key: Any, value: Any) -> bool:
     """Whether a loop is to make it, and it is no ordinary write to a tensor."""
-    return has_axis(key) or (isinstance(value, Block) and active_recorder() is not None)
+    return has_axis(key) or (isinstance(value, Block) and active_builder() is not None)
 
 
 def _items(key: Any) -> tuple[Any, ...]:
@@ -87,11 +98,11 @@ def _spelled_out(key: Any, rank: int) -> list[Any]:
     return [*items[: dots[0]], *[slice(None)] * (rank - used), *items[dots[0] + 1 :]]
 
 
-def _place(owner: Owner, node: UOp, key: Any) -> tuple[Recorder, Place, Shape]:
+def _place(owner: Owner, node: UOp, key: Any) -> tuple[ProgramBuilder, Place, Shape]:
     """Also gives the shape of the block."""
-    if (recorder := current().recorder) is None:
+    if (builder := current().builder) is None:
         raise TraceError(LOST_CARRY)
-    if recorder.varies(node):
+    if builder.varies(node):
         raise TraceError("a loop indexes whole tensors, and not blocks")
     sizes, axes, shape = iter(fixed_shape(node.shape)), list[Any](), list[Any]()
     for item in _spelled_out(key, len(node.shape)):
@@ -99,31 +110,31 @@ def _place(owner: Owner, node: UOp, key: Any) -> tuple[Recorder, Place, Shape]:
             shape.append(1)
         elif isinstance(item, Axis):
             axes.append((dim := item._within(next(sizes)), 0))
-            shape.append(recorder.sizes[dim])
+            shape.append(builder.sizes[dim])
         elif isinstance(item, slice) and item.step in (None, 1):
             size = next(sizes)
             start, stop = (0, size) if item == slice(None) else item.indices(size)[:2]
             shape.append(size if item == slice(None) else max(0, stop - start))
-            axes.append((recorder.dim_of(shape[-1]), start))
+            axes.append((builder.dim_of(shape[-1]), start))
         elif type(item) is int:
             if not -(size := next(sizes)) <= item < size:
                 raise IndexError(f"{item} is out of range for an axis of {size}")
             axes.append((None, item + size if item < 0 else item))
         else:
             raise IndexError(f"beside blocks, an index takes ints and plain slices, not {item!r}")
-    return recorder, Place(recorder.operand(owner, node), False, tuple(axes)), tuple(shape)
+    return builder, Place(builder.operand(owner, node), False, tuple(axes)), tuple(shape)
 
 
 def read(owner: Owner, node: UOp, key: Any) -> Block:
-    recorder, place, shape = _place(owner, node, key)
-    block = Block(build.reshape(recorder.read(place, node.dtype), shape))
+    builder, place, shape = _place(owner, node, key)
+    block = Block(build.reshape(builder.read(place, node.dtype), shape))
     block._is_loaded = True
     return block
 
 
 def write(owner: Owner, node: UOp, key: Any, value: Any) -> None:
-    recorder, place, shape = _place(owner, node, key)
-    recorder.write(place, _fitted(current().node_of(value, node.dtype), shape).cast(node.dtype))
+    builder, place, shape = _place(owner, node, key)
+    builder.write(place, _fitted(current().node_of(value, node.dtype), shape).cast(node.dtype))
 
 
 def _fitted(node: UOp, shape: Shape) -> UOp:
@@ -145,17 +156,21 @@ def _operators(name: str) -> tuple[Callable[..., Any], ...]:
 class Block:
     """A part of a tensor, or a value computed from such parts.
 
-    It has `Tensor`'s elementwise ops and reductions, `@`, `T`, `mT`, and `[:, None]`.
+    It has `Tensor`'s elementwise ops and reductions, `@`, `T`, `mT`, and `[:, None]`. `assign`
+    and `+=` update it in place. Along a loop's axis, its `shape` holds a symbol.
+
+    >>> tile.kernel(lambda: tile.zeros(2).assign(3).square()[:, None].T)().tolist()
+    [[9.0, 9.0]]
     """
 
     __array_ufunc__ = None  # so that `array + block` is ours to compute
 
     def __init__(self, node: UOp, view: Callable[[], UOp] | None = None) -> None:
-        recorder = active_recorder()
+        builder = active_builder()
         self._node, self._view, self._is_loaded = node, view, False
-        self._scope = recorder and recorder.scopes[-1]
-        if recorder and recorder.varies(node):
-            recorder.number(node)
+        self._scope = builder and builder.scopes[-1]
+        if builder and builder.varies(node):
+            builder.number(node)
 
     @property
     def shape(self) -> Shape:
@@ -170,21 +185,21 @@ class Block:
     def __repr__(self) -> str:
         return f"<Block {self.shape} {self.dtype}>"
 
-    def _variable(self) -> tuple[Recorder, Place] | None:
+    def _variable(self) -> tuple[ProgramBuilder, Place] | None:
         """Once a loop inside of its own uses it, which may go on to change it."""
-        recorder = recorder_of(self._scope) if self._scope else current().recorder
-        if recorder is None:
+        builder = builder_of(self._scope) if self._scope else active_builder()
+        if builder is None:
             return None
-        if id(self) not in recorder.variables:
-            if self._scope is recorder.scopes[-1]:
+        if id(self) not in builder.variables:
+            if self._scope is builder.scopes[-1]:
                 return None
-            axes = tuple((recorder.dim_of(size), 0) for size in self.shape if size != 1)
-            recorder.variables[id(self)] = (
+            axes = tuple((builder.dim_of(size), 0) for size in self.shape if size != 1)
+            builder.variables[id(self)] = (
                 self,
-                (place := Place(len(recorder.variables), True, axes)),
+                (place := Place(len(builder.variables), True, axes)),
             )
-            recorder.write_ahead(self._scope or recorder.scopes[0], place, self._node)
-        return recorder, recorder.variables[id(self)][1]
+            builder.write_ahead(self._scope or builder.scopes[0], place, self._node)
+        return builder, builder.variables[id(self)][1]
 
     @property
     def _value(self) -> UOp:

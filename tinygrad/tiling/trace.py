@@ -8,7 +8,7 @@ from typing import Any
 
 from tinygrad.dtype import DType
 from tinygrad.errors import TraceError
-from tinygrad.tiling.recorder import LOST_CARRY, Recorder, Scope
+from tinygrad.tiling.builder import LOST_CARRY, ProgramBuilder, Scope
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, const
 from tinygrad.uop.ops import Op
@@ -19,30 +19,30 @@ class Trace:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.recorder: Recorder | None = None  # inside a loop
+        self.builder: ProgramBuilder | None = None  # inside a loop
 
     def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         outer = _local.trace
         try:
             _local.trace = self
             result = function(*args, **kwargs)
-            if self.recorder:
+            if self.builder:
                 raise TraceError("a loop over blocks cannot be left by break or return")
             return result
         finally:
             _local.trace = outer
             self.leave()
 
-    def enter(self) -> Recorder:
-        self.recorder = Recorder(self.name)
-        return self.recorder
+    def enter(self) -> ProgramBuilder:
+        self.builder = ProgramBuilder(self.name)
+        return self.builder
 
     def leave(self) -> None:
-        self.recorder = None
+        self.builder = None
 
-    def finish(self, recorder: Recorder) -> None:
+    def finish(self, builder: ProgramBuilder) -> None:
         self.leave()
-        recorder.finish()
+        builder.finish()
 
     def call(self, name: str, x: UOp, *args: Any, **kwargs: Any) -> Any:
         """A method of a block. Other blocks among the arguments have become nodes."""
@@ -72,12 +72,12 @@ def current() -> Trace:
     return _local.trace
 
 
-def recorder_of(scope: Scope) -> Recorder:
-    recorder = current().recorder
-    if recorder is None or scope not in recorder.scopes:
+def builder_of(scope: Scope) -> ProgramBuilder:
+    builder = current().builder
+    if builder is None or scope not in builder.scopes:
         raise TraceError(LOST_CARRY)
-    return recorder
+    return builder
 
 
-def active_recorder() -> Recorder | None:
-    return _local.trace.recorder if _local.trace else None
+def active_builder() -> ProgramBuilder | None:
+    return _local.trace.builder if _local.trace else None

@@ -14,7 +14,7 @@ from tinygrad.lazy.cell import Cell, tracing
 from tinygrad.lazy.realize import lock
 from tinygrad.tensor import Tensor
 from tinygrad.tiling.blocks import Block
-from tinygrad.tiling.recorder import Recorder
+from tinygrad.tiling.builder import ProgramBuilder
 from tinygrad.tiling.trace import Trace, current
 from tinygrad.uop import build
 from tinygrad.uop.node import UOp, const
@@ -31,7 +31,7 @@ class TensorTrace(Trace):
         self._function, self._args, self._kwargs = function, args, kwargs
         tensors = (x for x in trees.leaves((args, kwargs)) if isinstance(x, Tensor))
         self.device = next((x._device for x in tensors), None) or Device._name(None)
-        self._outer, self._recorders = tracing.body, list[Recorder]()
+        self._outer, self._builders = tracing.body, list[ProgramBuilder]()
 
     @staticmethod
     def current() -> TensorTrace:
@@ -47,8 +47,8 @@ class TensorTrace(Trace):
             raise
         finally:
             observed.reset(token)
-            for recorder in self._recorders:
-                recorder.close()
+            for builder in self._builders:
+                builder.close()
             if outer is not None:
                 outer += (x for x in conditions if x.difference.is_padded)
 
@@ -66,35 +66,35 @@ class TensorTrace(Trace):
         return found
 
     def _as_tensor(self, x: Any) -> Any:
-        if not isinstance(x, Block | Tensor) or self.recorder:
+        if not isinstance(x, Block | Tensor) or self.builder:
             return x
         node = x._value
-        if any(recorder.varies(node) for recorder in self._recorders):
+        if any(builder.varies(node) for builder in self._builders):
             raise TraceError("a kernel returns tensors, and not a block from inside of a loop")
         return x if isinstance(x, Tensor) else Tensor._of(self._placed(node))
 
     def _placed(self, node: UOp) -> UOp:
         return node.alias() if node.device else build.on_device(node, self.device)
 
-    def enter(self) -> Recorder:
-        self._recorders.append(super().enter())
+    def enter(self) -> ProgramBuilder:
+        self._builders.append(super().enter())
         tracing.body = self
-        return self._recorders[-1]
+        return self._builders[-1]
 
     def leave(self) -> None:
         super().leave()
         tracing.body = self._outer
 
-    def finish(self, recorder: Recorder) -> None:
+    def finish(self, builder: ProgramBuilder) -> None:
         self._check_sizes()
-        tensors = [owner for owner, _ in recorder.operands.values() if isinstance(owner, Tensor)]
-        for written in (x for x in recorder.written() if isinstance(x, Tensor)):
+        tensors = [owner for owner, _ in builder.operands.values() if isinstance(owner, Tensor)]
+        for written in (x for x in builder.written() if isinstance(x, Tensor)):
             if any(x is not written and x._root is written._root for x in tensors):
                 raise TraceError("a loop that writes a tensor cannot also use a view of it")
-        super().finish(recorder)
+        super().finish(builder)
 
     def _check_sizes(self) -> None:
-        if self.recorder and any(self.recorder.is_block_size(x[0]) for x in self._conditions):
+        if self.builder and any(self.builder.is_block_size(x[0]) for x in self._conditions):
             raise TraceError("a plan chooses the size of a block, so Python cannot depend on it")
 
     def call(self, name: str, x: UOp, *args: Any, **kwargs: Any) -> Any:
@@ -112,7 +112,7 @@ class TensorTrace(Trace):
     # As a body
 
     def before_change(self, cell: Cell) -> None:
-        if self.recorder and cell._root._node.serial < self.recorder.scopes[-1].start:
+        if self.builder and cell._root._node.serial < self.builder.scopes[-1].start:
             self.refuse(
                 "writes a tensor with no block in the index, so all its blocks would write the "
                 "same element. Index it by the loop's blocks, or carry a block from tile.zeros"
@@ -122,11 +122,11 @@ class TensorTrace(Trace):
         raise TraceError(f"a loop over blocks is traced, and does not run for each, but it {deed}")
 
     def varies(self, node: UOp) -> bool:
-        is_own = self.recorder is not None and self.recorder.varies(node)
+        is_own = self.builder is not None and self.builder.varies(node)
         return is_own or (self._outer is not None and self._outer.varies(node))
 
     def defer(self, index: UOp, check: Callable[[UOp], None], ignored: int | None) -> None:
-        if self._outer is None or (self.recorder and self.recorder.varies(index)):
+        if self._outer is None or (self.builder and self.builder.varies(index)):
             self.refuse("indexes by the values in a block")
         self._outer.defer(index, check, ignored)
 

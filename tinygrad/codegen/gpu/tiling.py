@@ -87,7 +87,9 @@ def plan_groups(kernel: Kernel, target: GpuTarget) -> GroupPlan:
     parts, threads = TileParts(kernel), largest_group(target)
     statements = [x for x, _ in statements_in(flatten(parts.program))]
     partial_types = {held_as(total.dtype) for x in statements if (total := x.reduction)}
-    room = target.shared_bytes - sum(threads * dtype.itemsize for dtype in partial_types)
+    each = sum(dtype.itemsize for dtype in partial_types)  # for a thread's part of a reduction
+    threads = min(threads, floor_power(target.shared_bytes // 4 // max(1, each)))
+    room = target.shared_bytes - threads * each
     sizes = tuple(1 if dim in parts.looped else max(1, n) for dim, n in enumerate(parts.lengths))
     plan, multiplied = GroupPlan(sizes, False, threads, False, room), multiplied_dims(parts)
     has_product = any(x.factors for x in statements)

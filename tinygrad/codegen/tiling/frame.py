@@ -147,6 +147,18 @@ class Frame:
         own = load(store.slot, store.index) if store else self.parts.operands[access.array]
         return self._site(statement, access.array, access, point, across).value(own)
 
+    def prefetch(
+        self, statement: Statement, access: Access, point: Mapping[int, Value], ahead: int
+    ) -> None:
+        """What lies `ahead` elements beyond this one of an input."""
+        if (
+            isinstance(access.array, int)
+            and (own := self.parts.operands[access.array]).kind is Kind.LOAD
+        ):
+            self._site(statement, access.array, access, point, SCALAR).prefetch(
+                own, self.b.index(ahead)
+            )
+
     def write(
         self, statement: Statement, point: Mapping[int, Value], value: Value, across: Lanes = SCALAR
     ) -> None:

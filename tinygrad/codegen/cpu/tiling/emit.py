@@ -33,6 +33,7 @@ from tinygrad.schedule.materialize import CHEAP
 from tinygrad.schedule.spec import Anchor, Expr
 
 ACCUMULATORS = 4  # of a cheap reduction, whose steps would else wait for each other
+ROWS_AHEAD = 8
 
 Point: TypeAlias = Mapping[int, Value]
 
@@ -121,10 +122,14 @@ class _Kernel(Frame):
 
     def _map(self, x: Statement, lane: int | None) -> None:
         others = [axis for axis in x.kept if axis != lane]
+        rows = [axis for axis in others if self.sizes[x.dims[axis]] > ROWS_AHEAD]
 
         def at(point: Point, across: Lanes) -> None:
             known = {total: self._reduce(x, total, point, across)} if (total := x.reduction) else {}
             self.write(x, point, self.value(x, x.value, point, across, known), across)
+            is_copy = x.value in x.reads and rows  # of short runs, which no prefetcher follows
+            if is_copy and (stride := self.arranged.strides(x.value.arg).get(rows[-1])):
+                self.prefetch(x, x.value.arg, point, ROWS_AHEAD * stride)
 
         if lane is None or lane not in x.kept:
             self._nest(x, others, {}, lambda point, _: at(point, SCALAR))

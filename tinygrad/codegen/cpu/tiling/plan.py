@@ -196,7 +196,8 @@ def plan_blocks(kernel: Kernel, target: CpuTarget) -> BlockPlan:
             if dim not in multiplied:
                 return 1
             if dim in bounding:
-                return min(most, max(1, length // STEPS_TO_BOUND // unit) * unit)
+                longest = max(parts.lengths[other] for other in parts.bounded)
+                return min(most, max(1, longest // STEPS_TO_BOUND // unit) * unit)
             even = round_up(ceil_div(length, ceil_div(length, most)), min(unit, most))
             return most if dim in parts.bounded else even
 

@@ -62,7 +62,7 @@ class Scope:
     written: set[int] = field(default_factory=set)
 
 
-class Recorder:
+class ProgramBuilder:
     """Of one outermost loop, which becomes one kernel. Its tables grow only at their ends."""
 
     def __init__(self, name: str) -> None:
