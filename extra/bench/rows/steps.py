@@ -13,7 +13,7 @@ from extra.bench.rows.base import Goal
 from extra.bench.rows.examples import TrainGPT
 from extra.bench.rows.kernel import spell
 from extra.bench.rows.networks import TrainMLP, TrainTransformer
-from extra.bench.rows.training import BATCHES, Batch, TrainingRow
+from extra.bench.rows.training import BATCHES, RATE_SHARE, Batch, TrainingRow
 from extra.bench.twins import kits
 
 CLASSES = 16
@@ -54,6 +54,9 @@ class DesignStep(Step):
     design: str  # in designs.py
     shape: tuple[int, ...]  # of a batch of images, or of tokens
     sizes: tuple[Any, ...]
+
+    # In float32, a deep network's ReLUs flip, and PyTorch's own gradient is off by 0.2%.
+    rate_share = RATE_SHARE / 10
 
     @property
     def name(self) -> str:

@@ -47,6 +47,7 @@ class TrainingRow(Row):
     libraries = ("tinygrad", "torch", "jax")
     default_engines: ClassVar[tuple[Engine, ...]] = CPU_ENGINES
     rounds = 7
+    rate_share = RATE_SHARE
     goals: ClassVar[tuple[Goal, ...]] = (Goal(CPU, 1.1, PEERS), C_KEEPS_UP, CUDA_KEEPS_UP)
     tolerance = 1e-4  # PyTorch, eager and compiled, agrees with itself to about 1e-6
 
@@ -75,7 +76,7 @@ class TrainingRow(Row):
         Tensor.manual_seed(0)
         state = nn.state.get_state_dict(self.model(sizes))
         weights = {name: tensor.numpy() for name, tensor in state.items()}
-        rate = example.LEARNING_RATE * RATE_SHARE
+        rate = example.LEARNING_RATE * self.rate_share
         return TrainingInputs(weights, batches, sizes, rate, example.WEIGHT_DECAY)
 
     def prepare(self, engine: Engine, inputs: TrainingInputs) -> Prepared:
