@@ -147,6 +147,13 @@ def test_pinn_finds_the_solution_and_plots_it(tmp_path):
     assert imread(tmp_path / "u.png")[..., :3].std() > 0
 
 
+@pytest.mark.slow
+def test_the_gaussian_process_finds_the_noise_and_plots_its_posterior(tmp_path):
+    result = run("gaussian_process.py", "--out", tmp_path / "curve.png")
+    assert figure(result, "noise") == pytest.approx(0.2, abs=0.05)
+    assert imread(tmp_path / "curve.png")[..., :3].std() > 0
+
+
 def test_the_exact_oscillation_solves_the_equation():
     t, h = np.linspace(0, 1, 50), 1e-5
     before, u, after = (pinn.exact(t + shift) for shift in (-h, 0, h))
@@ -168,7 +175,7 @@ def test_vae_draws_new_stripes_at_the_heights_that_it_saw(tmp_path):
     assert np.median(rows.max(axis=1)) > 0.4  # the average image's brightest row has 0.21
 
 
-@pytest.mark.parametrize("example", ["pinn.py", "vae.py"])
+@pytest.mark.parametrize("example", ["gaussian_process.py", "pinn.py", "vae.py"])
 def test_a_picture_with_no_place_to_go_is_refused_before_training(tmp_path, example):
     path = tmp_path / "absent" / "out.png"
     assert_fails_with_one_line(run(example, "--out", path), f"cannot write {path}")

@@ -32,8 +32,7 @@ from tinygrad.transforms import (
     vmap,
     while_loop,
 )
-from tinygrad.uop.node import UOp
-from tinygrad.variable import Variable
+from tinygrad.variable import UOp, Variable
 from tinygrad.version import __version__
 
 __all__ = [

@@ -97,6 +97,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "BEAM_SECONDS": _seconds,
     "NOOPT": _level,
     "ROUND_ACTIVATIONS": _level,
+    "WINO": _level,
     "VIZ": _switch_or_path,
     "DEFAULT_FLOAT": _float_name,
     "CPU_TARGET": _target_name,
@@ -130,6 +131,7 @@ class Settings:
     BEAM_SECONDS = 5.0  # for the search of one kernel
     NOOPT = 0
     ROUND_ACTIVATIONS = 0
+    WINO = 1
     VIZ: int | str = 0  # or the path of the page
     DEFAULT_FLOAT = "float32"
     CPU_TARGET = "native"
@@ -244,7 +246,7 @@ class Context(Scope):
     """Overrides settings in a `with` block or a decorated function, for this thread.
 
     >>> with Context(DEV="NUMPY", DEFAULT_FLOAT="half"):
-    ...     print(Tensor([1.0]))
+    ...     Tensor([1.0])
     <Tensor (1,) float16 on NUMPY>
     """
 

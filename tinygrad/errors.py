@@ -73,6 +73,15 @@ class TraceError(RuntimeError):
     """
 
 
+class LinAlgError(RuntimeError, ValueError):
+    """A matrix is singular, or not positive definite.
+
+    >>> Tensor([[1.0, 2.0], [2.0, 4.0]]).inv()
+    Traceback (most recent call last):
+    tinygrad.errors.LinAlgError: inv: a matrix is singular, as far as float32 can tell
+    """
+
+
 class CheckError(RuntimeError):
     """Under CHECK=1, a NaN reached a result, or an index in a tensor was out of range.
 

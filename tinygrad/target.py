@@ -92,6 +92,7 @@ class CpuTarget:
     threads: int = 1
     extensions: tuple[str, ...] = ()  # those of EXTENSIONS that it has
     is_native: bool = False  # whether it stands for all that this very machine can do
+    allows_winograd: bool = True
 
     @property
     def limits(self) -> Limits:

@@ -3,11 +3,27 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from abc import ABCMeta
+from typing import TYPE_CHECKING, Any
 
+from tinygrad.uop import node
 from tinygrad.uop.symbol import Binding, Symbol, pin
 
-__all__ = ["Variable"]
+__all__ = ["UOp", "Variable"]
+
+if TYPE_CHECKING:
+    UOp = node.UOp
+else:
+
+    class UOp(metaclass=ABCMeta):  # noqa: B024
+        """What `Tensor.uop` and `Variable.bind` give. Its members are internal.
+
+        >>> isinstance(Tensor([1]).uop, UOp), isinstance(Variable("n", 1, 8).bind(3), UOp)
+        (True, True)
+        """
+
+    UOp.register(node.UOp)
+    UOp.register(Symbol)
 
 
 class Variable:

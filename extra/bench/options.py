@@ -28,7 +28,7 @@ from extra.bench.worker import usable_cpus
 
 # The groups of the table of results, which the name "table" chooses all at once.
 TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
-GROUPS: tuple[str, ...] = (*TABLE_GROUPS, "sizes", "loops", "steps", "tiles")
+GROUPS: tuple[str, ...] = (*TABLE_GROUPS, "sizes", "loops", "steps", "tiles", "ops")
 GROUPS += ("memory", "cost", "viz", "scaling", "gpu", "beam")
 PEAK_ROWS = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
 PEAK_ROWS |= {f"peak {row.name}": row for row in STEP_ROWS}

@@ -40,11 +40,20 @@ FAMILIES = {
     "reductions": "Reductions",
     "scans": "Scans",
     "products": "Products",
-    "linalg": "Linear algebra",
+    "algebra": "Other products, and norms",
+    "linalg": "QR and SVD",
+    "solving": "Linear systems",
+    "signals": "Signals",
+    "statistics": "Statistics",
+    "searching": "Searching",
+    "special": "Special functions",
     "convolution": "Convolution",
     "pooling": "Pooling",
     "networks": "Networks",
-    "losses": "Losses",
+    "images": "Images",
+    "losses": "Classification losses",
+    "distances": "Other losses",
+    "spellings": "PyTorch's spellings",
 }
 OPAQUE = ("UOp", "Axis", "Block")  # programs pass these around, but their members get no entries
 

@@ -270,3 +270,30 @@ BAD_CALLS = {
 def test_a_bad_argument_is_named(message):
     with pytest.raises((TypeError, ValueError), match=message):
         BAD_CALLS[message](Tensor([1.0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("RMSprop", {}),
+        ("RMSprop", {"alpha": 0.8, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
+        ("Adagrad", {}),
+        ("Adagrad", {"weight_decay": 0.1, "initial_accumulator_value": 2.0}),
+    ],
+)
+def test_adaptive_optimizers_match_pytorch(wrap, name, settings):
+    found = trained(lambda params: getattr(nn.optim, name)(params, **settings), wrap)
+    expected = trained_by_torch(lambda params: getattr(torch.optim, name)(params, **settings))
+    assert_all_close(found, expected)
+
+
+@pytest.mark.parametrize("kind", [AdamW, LARS])
+def test_state_on_another_device_gives_the_same_steps(wrap, kind):
+    def make(params):
+        optimizer = kind(params, device="CPU:1", fused=True)
+        state = nn.state.get_state_dict(optimizer)
+        assert {x.device for key, x in state.items() if "params" not in key} == {optimizer.device}
+        assert optimizer.device == "CPU:1" != params[0].device
+        return optimizer
+
+    assert_all_close(trained(make, wrap), trained(kind, wrap))

@@ -162,3 +162,33 @@ def test_a_schedule_that_a_newer_one_has_replaced_cannot_step():
         older.step()
     newer.step()
     assert inner.lr.item() == 0.25
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"patience": 1, "threshold": 0.05},
+        {"mode": "max", "patience": 0, "cooldown": 2, "min_lr": 0.2},
+        {"patience": 2, "threshold": 0.3, "threshold_mode": "abs"},
+    ],
+)
+def test_a_plateau_cuts_the_rate_as_in_pytorch(wrap, settings):
+    ours, theirs = nn.optim.SGD([Tensor([1.0])], 1), torch.optim.SGD([torch.ones(1)], 1)
+    schedule = nn.optim.ReduceLROnPlateau(ours, factor=0.5, **settings)
+    oracle = torch.optim.lr_scheduler.ReduceLROnPlateau(theirs, factor=0.5, **settings)
+    step = wrap(schedule.step)
+    for metric in [5, 4, 3.9, 3.95, 4.2, 3, np.nan, 3.1, 6, 2.9, 2.95, 2.8, 2.9, 3, 3]:
+        step(Tensor(float(metric)))
+        oracle.step(metric)
+        assert ours.lr.item() == pytest.approx(theirs.param_groups[0]["lr"])
+    assert ours.lr.item() < 0.5
+
+
+def test_python_functions_of_the_count_set_each_rate_and_are_never_replayed():
+    group = nn.optim.OptimizerGroup(*(nn.optim.SGD([Tensor([1.0])], lr) for lr in (1, 2)))
+    schedule = nn.optim.LambdaLR(group, [lambda n: 0.5**n, lambda n: 1 if n < 2 else 0.25])
+    for expected in ([1, 2], [0.5, 2], [0.25, 0.5]):
+        assert group.lr.tolist() == expected
+        schedule.step()
+    with pytest.raises(RuntimeError, match=r"LambdaLR\.step: cannot read"):
+        TinyJit(schedule.step)()

@@ -150,6 +150,7 @@ class Entry:
     covers     other public names that this entry tests
     tolerance  a factor on the usual one, for an ill-conditioned op. Say why
     halves     False for an op that 16-bit inputs make too ill-conditioned to compare
+    fixed      sizes that the op prescribes, such as the 4 sides of a box. They are never symbolic
     """
 
     name: str
@@ -162,6 +163,7 @@ class Entry:
     covers: Sequence[str] = ()
     tolerance: float = 1
     halves: bool = True
+    fixed: Sequence[int] = ()
 
     @property
     def op(self):

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from optable import Entry, Error, Sample, bools, exactly, floats, indices, positions, strided
 
+from tinygrad import Tensor
+
 CHANCES = floats(3, 5, low=0.05, high=0.95)
 LABELS = indices(3, high=5)
 FAR = exactly([[0, 1e4, -1e4, 50, -50]] * 3)
@@ -53,7 +55,49 @@ def with_labels(*more):
     ]
 
 
+def by_gaps(name, *more):
+    samples = [Sample(floats(3, 5), CHANCES), Sample(strided(3, 5), floats(5), reduction="none")]
+    return Entry(name, [*samples, *more], oracle=getattr(F, name), errors=BAD_TARGETS)
+
+
+def ctc(function):
+    """PyTorch's gradient holds only through a softmax."""
+    return lambda x, *args, **options: function(x.log_softmax(-1), *args, **options)
+
+
+STEPS, WEIGHTS = floats(6, 2, 4), floats(5, low=1, high=3).as_constant()
+SPOKEN = positions([[1, 1, 2], [3, 2, 0]]), positions([6, 4]), positions([3, 2])
+
 ENTRIES = [
+    by_gaps("mse_loss"),
+    by_gaps("l1_loss"),
+    by_gaps("smooth_l1_loss", *(Sample(floats(3, 5), CHANCES, beta=x) for x in (0, 0.3))),
+    Entry(
+        "kl_div",
+        [
+            Sample(floats(3, 5), CHANCES, reduction="batchmean"),
+            Sample(strided(3, 5), floats(3, 5), log_target=True),
+            Sample(floats(2), exactly([0.0, 1.0]).as_constant(), reduction="none"),
+        ],
+        oracle=F.kl_div,
+        errors=[Error(ValueError, CHANCES, CHANCES, "max")],
+    ),
+    Entry(
+        "ctc_loss",
+        [
+            Sample(STEPS, *SPOKEN),
+            Sample(STEPS, positions([0, 1, 2, 2]), positions([5, 6]), positions([1, 3]), 3, "none"),
+            Sample(STEPS, SPOKEN[0], positions([3, 4]), positions([3, 0]), 0, "sum", True),
+            Sample(floats(6, 4), positions([1, 2]), positions(5), positions(2)),
+        ],
+        ours=ctc(Tensor.ctc_loss),
+        oracle=ctc(F.ctc_loss),
+        errors=[
+            Error(ValueError, STEPS, SPOKEN[0], positions([7, 4]), SPOKEN[2]).saying("too long"),
+            Error(IndexError, floats(6, 2, 3), *SPOKEN),
+            Error(RuntimeError, floats(6, 3, 4), *SPOKEN),
+        ],
+    ),
     Entry(
         "binary_crossentropy",
         [
@@ -87,6 +131,9 @@ ENTRIES = [
             Sample(floats(3, 5), positions([1, -100, 3]), label_smoothing=0.2),
             Sample(floats(2, 3, 2), indices(2, 2, high=3), reduction="none"),
             Sample(floats(3, 5), CHANCES, label_smoothing=0.1),
+            Sample(floats(3, 5), positions([1, -100, 3]), weight=WEIGHTS),
+            Sample(floats(3, 5), LABELS, weight=WEIGHTS, label_smoothing=0.2),
+            Sample(floats(3, 5), CHANCES, weight=WEIGHTS, label_smoothing=0.1),
         ),
         oracle=F.cross_entropy,
         errors=[*BAD_LABELS, BAD_SMOOTHING],

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 import torch.nn.functional as F
 from optable import INTS, Entry, Error, Sample, exactly, floats, indices, special, strided
 
@@ -61,6 +62,7 @@ def interpolate(x, size, mode="linear", align_corners=False):
     if mode == "linear":
         name = ["linear", "bilinear", "trilinear"][len(sizes) - 1]
         result = F.interpolate(x * 1.0, sizes, mode=name, align_corners=align_corners)
+        result = result.round().byte() if x.dtype == torch.uint8 else result
     else:
         result = F.interpolate(x, sizes, mode=mode)
     return result.reshape(*lead, *sizes)

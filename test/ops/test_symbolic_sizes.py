@@ -11,11 +11,13 @@ from tinygrad.errors import ShapeError
 SPARE = 2
 
 
-def with_symbolic_sizes(array, dtype):
+def with_symbolic_sizes(array, dtype, fixed):
     """Axes of equal size share a variable. Those of size 0 and 1 stay fixed, so they broadcast."""
     junk = np.nan if "float" in dtype else 1
     padded = np.pad(array, [(0, SPARE * (n > 1)) for n in array.shape] or 0, constant_values=junk)
-    ends = [Variable(f"n{n}", 2, n + SPARE).bind(n) if n > 1 else n for n in array.shape]
+    ends = [
+        n if n in (0, 1, *fixed) else Variable(f"n{n}", 2, n + SPARE).bind(n) for n in array.shape
+    ]
     return Tensor(padded, dtype=dtype)[tuple(map(slice, ends))]
 
 
@@ -31,7 +33,10 @@ def test_symbolic_sizes_change_no_value(entry):
     refusals = []
     for sample in entry.samples:
         call = Call(entry, sample, "float64")
-        tensors = list(map(with_symbolic_sizes, call.arrays, call.dtypes))
+        tensors = [
+            with_symbolic_sizes(*pair, entry.fixed)
+            for pair in zip(call.arrays, call.dtypes, strict=True)
+        ]
         Tensor.manual_seed(0)
         try:
             results = call.apply(tensors)

@@ -23,7 +23,8 @@ NOT_OPS = {
     *("assign", "replace", "fill_", "zero_", "to", "to_", "cpu", "gpu", "cuda"),
     *("shard", "shard_", "shard_like", "shard_axis"),
     *("from_blob", "from_dlpack", "from_file", "from_uop", "from_url"),
-    *("backward", "gradient", "grad", "requires_grad", "requires_grad_", "is_param_", "is_leaf"),
+    *("backward", "gradient", "grad", "requires_grad", "requires_grad_", "is_leaf"),
+    *("is_param", "is_param_"),
     *("rand", "manual_seed", "get_rng_state", "set_rng_state"),
 }
 SAMPLED_ONE_IN = 25  # C and CL take five to ten times as long as CPU to compile a kernel

@@ -17,7 +17,7 @@ ENTRIES = [
 COMPILED_ONE_IN = 8
 # They read a value, or how many elements of a mask are true, in some samples or in all.
 READ_VALUES = {"masked_select", "nonzero", "repeat_interleave", "one_hot", "__contains__"}
-READ_VALUES |= {"__getitem__", "__setitem__"}
+READ_VALUES |= {"__getitem__", "__setitem__", "unique", "bincount", "nms"}
 
 each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
 on_the_host = pytest.mark.parametrize("on", ["NUMPY", "CPU"])

@@ -38,7 +38,7 @@ def batch(roots: Iterable[UOp], given: Mapping[UOp, UOp], n: int) -> dict[UOp, U
 def _custom(n: int, y: Custom, result: UOp, *inputs: UOp) -> UOp:
     varies = [x is not old for x, old in zip(inputs, y.src[1:], strict=True)]
     result = repeated(result, n) if result is y.src[0] else result
-    return Custom(partial(_shares, y.rule, varies), result, *inputs)
+    return type(y)(partial(_shares, y.rule, varies), result, *inputs)
 
 
 def _shares(rule: CustomRule, varies: list[bool], g: UOp, y: UOp, *inputs: UOp) -> list[UOp | None]:

@@ -12,7 +12,7 @@ from tinygrad.distributed import collectives, gradients, job, shards
 from tinygrad.errors import DistributedError
 from tinygrad.lazy import rng
 from tinygrad.lazy.cell import refuse_in_trace
-from tinygrad.nn.optim import Optimizer
+from tinygrad.nn.optim import LBFGS, Optimizer
 from tinygrad.nn.optim.group import members_of
 from tinygrad.nn.state import get_state_dict
 from tinygrad.tensor import Tensor
@@ -38,6 +38,10 @@ def data_parallel(optimizer: AnyOptimizer, *, shard_state: bool = False) -> AnyO
         raise TypeError(f"data_parallel: expected an optimizer, got {type(optimizer).__name__}")
     refuse_in_trace("data_parallel: call it once, outside the TinyJit function")
     members = members_of(optimizer)
+    if any(isinstance(member, LBFGS) for member in members):
+        raise TypeError("data_parallel: LBFGS needs the mean loss too. Average both in its closure")
+    if shard_state and any(member._is_apart for member in members):
+        raise ValueError("data_parallel: sharded state must be on the device of the parameters")
     for member in members if shard_state else ():
         shards.check_shardable(member)
     if job.world_size() == 1:

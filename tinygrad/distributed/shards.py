@@ -27,7 +27,16 @@ from tinygrad.tensor import Tensor
 
 Shape = tuple[int, ...]
 
-_SHARDABLE = (optim.SGD, optim.LARS, optim.Muon, optim.Adam, optim.AdamW, optim.LAMB)
+_SHARDABLE = (
+    optim.SGD,
+    optim.LARS,
+    optim.Muon,
+    optim.Adam,
+    optim.AdamW,
+    optim.LAMB,
+    optim.RMSprop,
+    optim.Adagrad,
+)
 _STATE = ("m", "v", "velocity", "master")  # each holds a tensor for a parameter, by its number
 
 

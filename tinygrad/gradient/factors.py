@@ -1,4 +1,4 @@
-"""Derivatives of QR and of the SVD, for batches of matrices that are not wide.
+"""Derivatives of QR, of the SVD and of eigenvectors, for batches of matrices that are not wide.
 
 Each is written in terms of the factors, and not of the iterations that found them. A node has one
 value, so the factors are stacked along the rows of one. A rule reads them from that node, which
@@ -23,6 +23,11 @@ def svd_of(a: UOp, u: UOp, s: UOp, v: UOp) -> list[UOp]:
     return _parts(Custom(_svd, build.concat([u, s, v], 1), a), u.shape[1], 1, v.shape[1])
 
 
+def eigh_of(a: UOp, values: UOp, v: UOp) -> list[UOp]:
+    """Likewise for `a = (v * values) @ v.T`."""
+    return _parts(Custom(_eigh, build.concat([values, v], 1), a), 1, v.shape[1])
+
+
 def _parts(stacked: UOp, *heights: int) -> list[UOp]:
     starts = build.starts_of(heights)
     return [build.narrow(stacked, 1, *part) for part in zip(starts, heights, strict=True)]
@@ -39,6 +44,15 @@ def _qr(g: UOp, y: UOp, a: UOp) -> list[UOp]:
 def _quotient(share: UOp, divisor: UOp) -> UOp:
     """Where a singular vector is not unique but nothing depends on it, its share is 0."""
     return share / (share.eq(0) & divisor.eq(0)).where(1, divisor)
+
+
+def _eigh(g: UOp, y: UOp, a: UOp) -> list[UOp]:
+    """It is symmetric, as for a matrix that stays so."""
+    (values, v), (of_values, of_v) = (_parts(x, 1, a.shape[1]) for x in (y, g))
+    turn, (row, column) = product(transposed(v), of_v), grid(a)
+    gap = row.eq(column).where(1, values - transposed(values))
+    inner = row.eq(column).where(of_values, _quotient(turn - transposed(turn), gap) * 0.5)
+    return [product(v, inner, transposed(v))]
 
 
 def _svd(g: UOp, y: UOp, a: UOp) -> list[UOp]:

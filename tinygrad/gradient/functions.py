@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
-from tinygrad.uop import build, division, elementary, floats
+from tinygrad.uop import build, division, elementary, floats, special
 from tinygrad.uop.composite import Composite
 from tinygrad.uop.node import UOp
 
@@ -27,6 +28,11 @@ def _binary_crossentropy(g: UOp, y: UOp, chance: UOp, target: UOp) -> Sequence[U
     return g * (chance - target) / variance, g * (no - yes)
 
 
+def _xlogy(g: UOp, y: UOp, a: UOp, b: UOp) -> Sequence[UOp]:
+    safe = (a.eq(0) & (b <= 0)).where(1, b)
+    return g * safe.log(), g * a / safe
+
+
 FUNCTION_RULES: dict[Composite, Callable[..., Sequence[UOp]]] = {
     floats.nearest: _flat,
     floats.sign: _flat,
@@ -47,5 +53,12 @@ FUNCTION_RULES: dict[Composite, Callable[..., Sequence[UOp]]] = {
     elementary.asinh: lambda g, y, x: [g / (1 + x * x).sqrt()],
     elementary.acosh: lambda g, y, x: [g / (0 - _one_minus_square(x)).sqrt()],
     elementary.atanh: lambda g, y, x: [g / _one_minus_square(x)],
+    special.lgamma: lambda g, y, x: [g * special.polygamma(x, order=0)],
+    special.polygamma: lambda g, y, x: [
+        g * special.polygamma(x, order=dict(y.arg[1])["order"] + 1)
+    ],
+    special.erfinv: lambda g, y, x: [g * (y * y).exp() * (math.sqrt(math.pi) / 2)],
+    special.atan2: lambda g, y, a, b: [g * slope for slope in special.atan2_slopes(a, b)],
+    special.xlogy: _xlogy,
     elementary.binary_crossentropy: _binary_crossentropy,
 }

@@ -1,6 +1,7 @@
 """Layers, optimizers and model state. A model is any Python object that holds tensors."""
 
 from tinygrad.nn import datasets, optim, state
+from tinygrad.nn.attention import MultiheadAttention, TransformerEncoderLayer
 from tinygrad.nn.convolutions import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from tinygrad.nn.layers import Embedding, Linear
 from tinygrad.nn.norms import (
@@ -33,7 +34,9 @@ __all__ = [
     "LayerNorm",
     "LayerNorm2d",
     "Linear",
+    "MultiheadAttention",
     "RMSNorm",
+    "TransformerEncoderLayer",
     "datasets",
     "optim",
     "state",

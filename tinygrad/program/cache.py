@@ -32,7 +32,8 @@ from tinygrad.uop.ops import TRANSFERS, Op
 
 MAX_PROGRAMS = 512
 MAX_LINKED_NODES = 50_000  # in the programs of templates, which are quick to make again
-COMPILING_SETTINGS = ("THREADS", "CPU_TARGET", "NOOPT", "ROUND_ACTIVATIONS")  # beside BEAM's
+# Beside BEAM's.
+COMPILING_SETTINGS = ("THREADS", "CPU_TARGET", "NOOPT", "ROUND_ACTIVATIONS", "WINO")
 
 _compiling = attrgetter(*COMPILING_SETTINGS)
 

@@ -161,7 +161,8 @@ class HostCompiler(HostRuntime, Compiler):
         return workspace_of(self.name)
 
     def target(self) -> CpuTarget:
-        return cpu_target(settings().CPU_TARGET, settings().THREADS)
+        now = settings()
+        return cpu_target(now.CPU_TARGET, now.THREADS, bool(now.WINO))
 
     def link(self, calls: Sequence[Call], params: int, arena_bytes: int) -> CallTable:
         return CallTable(self.workspace, calls, params, arena_bytes)

@@ -81,7 +81,7 @@ def runnable_targets() -> list[str]:
 
 
 @functools.cache
-def cpu_target(name: str, threads: int) -> CpuTarget:
+def cpu_target(name: str, threads: int, allows_winograd: bool = True) -> CpuTarget:
     """The target called `name`, or for "native" the best one, tuned to this very CPU."""
     (triple, cpu, features), choices = _host(), runnable_targets()
     if not choices:
@@ -98,5 +98,6 @@ def cpu_target(name: str, threads: int) -> CpuTarget:
         found = tuple(filter(features.get, EXTENSIONS))
         extensions = found if target.name == "avx512" else target.extensions
         target = replace(target, cpu=cpu, features=flags, extensions=extensions, is_native=True)
+    target = replace(target, allows_winograd=allows_winograd)
     threads = min(threads, MAX_THREADS) or usable_cpus()
     return replace(target, triple=triple, threads=threads, **_cache_sizes())  # type: ignore[arg-type]

@@ -15,7 +15,7 @@ from tinygrad.gradient import gradients_from
 from tinygrad.gradient.rules import rule_for
 from tinygrad.uop import build
 from tinygrad.uop.composite import Elementwise, PassThrough, composite_of
-from tinygrad.uop.custom import Custom
+from tinygrad.uop.custom import Custom, UsersCustom
 from tinygrad.uop.formal import dependents
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import ELEMENTWISE, VIEWS, Op
@@ -62,7 +62,7 @@ def _transposed(y: UOp, *tangents: UOp | None) -> UOp | None:
     sources = [x.alias() for x in y.src]
     cotangent, given = build.full_like(y, 1), dict(zip(sources, tangents, strict=True))
     shares = gradients_from({y.with_sources(sources): cotangent}, sources)
-    if isinstance(y, Custom) and not _is_linear(shares.values(), cotangent):
+    if isinstance(y, UsersCustom) and not _is_linear(shares.values(), cotangent):
         raise GradientError(
             "forward mode needs a custom gradient's rule to be linear in the gradient that it "
             "is given, and this one is not, as when it clips. Use gradient or jacobian"
@@ -72,7 +72,11 @@ def _transposed(y: UOp, *tangents: UOp | None) -> UOp | None:
 
 
 def _is_linear(roots: Iterable[UOp], x: UOp) -> bool:
-    varying = set(dependents(roots, [x]))
+    roots, varying = list(roots), set(dependents(roots, [x]))
+    reached = list(dict.fromkeys(roots))
+    for node in reached:  # it grows on the way. A rule stands for how its result is computed
+        own = node.src[isinstance(node, Custom) :] if node in varying else ()
+        reached += (source for source in dict.fromkeys(own) if source not in reached)
 
     def keeps_it_so(node: UOp) -> bool:
         own = [source in varying for source in node.src]
@@ -87,7 +91,7 @@ def _is_linear(roots: Iterable[UOp], x: UOp) -> bool:
                 return isinstance(composite_of(node), PassThrough)
         return node.op in _LINEAR and node.dtype.is_float and not node.stops_gradient
 
-    return all(map(keeps_it_so, varying - {x}))
+    return all(map(keeps_it_so, varying.intersection(reached) - {x}))
 
 
 def _combining(place: int, linear: Collection[Op | None]) -> Rule:

@@ -1,6 +1,7 @@
 """The public `Tensor`, composed of families of ops. Each is a class on `Base` in its own file.
 
-A family knows only `Base`. What several need is a method of `Base`, or a plain function.
+A family knows only `Base`. What several need is a method of `Base`, or a plain function. Those
+in `derived/` are written with the ops of the others.
 """
 
 from __future__ import annotations
@@ -17,6 +18,15 @@ from tinygrad.tensor.autograd import Autograd
 from tinygrad.tensor.base import Base
 from tinygrad.tensor.convolution import Convolution
 from tinygrad.tensor.creation import Creation
+from tinygrad.tensor.derived.algebra import Algebra
+from tinygrad.tensor.derived.distances import Distances
+from tinygrad.tensor.derived.images import Images
+from tinygrad.tensor.derived.searching import Searching
+from tinygrad.tensor.derived.signals import Signals
+from tinygrad.tensor.derived.solving import Solving
+from tinygrad.tensor.derived.special import Special
+from tinygrad.tensor.derived.spellings import Spellings
+from tinygrad.tensor.derived.statistics import Statistics
 from tinygrad.tensor.devices import Devices
 from tinygrad.tensor.diagonals import Diagonals
 from tinygrad.tensor.functions import Functions
@@ -43,6 +53,7 @@ __all__ = ["Tensor"]
 
 
 class Tensor(
+    Algebra, Distances, Images, Searching, Signals, Solving, Special, Spellings, Statistics,
     Activations, Arithmetic, Autograd, Convolution, Creation, Devices, Diagonals, Functions,
     Gathering, Indexing, LinearAlgebra, Logic, Losses, Memory, Movement, Networks, Padding, Pooling,
     Products, Random, Reading, Reductions, Reshaping, Scans, Transcendental, Writing,

@@ -54,6 +54,19 @@ class Autograd(Base):
         """
         return self._unread.leaf or not self._unread.needs_gradient
 
+    @property
+    def is_param(self) -> bool:
+        """Whether an optimizer would train it: it holds floats, and has not opted out.
+
+        >>> Tensor([1.0]).is_param, Tensor([1.0]).is_param_(False).is_param
+        (True, False)
+        """
+        return self.dtype.is_float and self.requires_grad is not False
+
+    @is_param.setter
+    def is_param(self, mode: bool) -> None:
+        self.requires_grad_(mode)
+
     def is_param_(self, mode: bool = True) -> Self:
         """Another name for `requires_grad_`: an optimizer leaves a tensor alone after False.
 

@@ -288,14 +288,15 @@ class Base(Cell, metaclass=_Modes):
 
     # New values from old
 
-    def clone(self) -> Self:
-        """The same value in a tensor of its own. Gradients flow through it.
+    def clone(self, device: DeviceLike | None = None) -> Self:
+        """The same value in a tensor of its own, by default on its device. Gradients flow through.
 
         >>> x = Tensor([1, 2])
         >>> x.clone().add_(1).tolist(), x.tolist()
         ([2, 3], [1, 2])
         """
-        return self._of(read_now(self._value.alias()))
+        node = read_now(self._value.alias())
+        return self._of(node) if device is None else self._placed(node, Device._name(device))
 
     def contiguous(self) -> Self:
         """The same value, computed into memory once instead of inside each kernel that reads it.

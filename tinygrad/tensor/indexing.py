@@ -38,6 +38,7 @@ class _Mask:
 
 Item: TypeAlias = "int | slice | np.ndarray[Any, Any] | UOp | _Mask | None"
 Span: TypeAlias = tuple[int, int, int]  # the lowest position, the length and the step
+_NO_NUMBERS = (Base, slice, type(None), type(...))  # a list with one of these indexes as a tuple
 
 
 def _bound(value: Any, size: int, low: int, high: int) -> int:
@@ -159,7 +160,8 @@ class Indexing(Base):
 
     def _key_items(self, key: Any) -> list[Item]:
         """The items of a key, with whole slices for `...` and for the axes that it leaves out."""
-        given = key if isinstance(key, tuple) else (key,)
+        is_listed = isinstance(key, list) and any(isinstance(x, _NO_NUMBERS) for x in key)
+        given = key if is_listed or isinstance(key, tuple) else (key,)
         ellipses = [place for place, item in enumerate(given) if item is ...]
         items = [self._key_item(item) for item in given if item is not ...]
         used = sum(len(x.node.shape) if isinstance(x, _Mask) else x is not None for x in items)

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from tinygrad.dtype import DTypeLike, as_float, widened
 from tinygrad.errors import ShapeError
-from tinygrad.tensor import arguments, factors
+from tinygrad.numerics import orthogonal
+from tinygrad.tensor import arguments
 from tinygrad.tensor.arguments import Axes, either_spelling, many_axes
 from tinygrad.tensor.base import Base
 from tinygrad.tensor.convert import choice, flag, real
@@ -21,7 +22,7 @@ from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
 
 
-def _norm(x: UOp, p: float, axes: Sequence[int]) -> UOp:
+def vector_norm(x: UOp, p: float, axes: Sequence[int]) -> UOp:
     """The p-norm. Its gradient is 0 at each element that is 0."""
     size = x.apply(Op.ABS)
     if math.isinf(p):
@@ -91,7 +92,7 @@ class LinearAlgebra(Base):
          [ 0.  1.]]
         """
         choice("qr", mode, "mode", ("reduced", "complete"))
-        q, r = factors.qr(self._fixed_matrices("qr"), mode == "complete")
+        q, r = orthogonal.qr(self._fixed_matrices("qr"), mode == "complete")
         return self._unbatched(q), self._unbatched(r)
 
     def svd(self, full_matrices: bool = True) -> tuple[Self, Self, Self]:
@@ -104,7 +105,7 @@ class LinearAlgebra(Base):
         >>> print(s.numpy())
         [6.7082 2.2361]
         """
-        u, s, v = factors.svd(
+        u, s, v = orthogonal.svd(
             self._fixed_matrices("svd"), flag("svd", full_matrices, "full_matrices")
         )
         return self._unbatched(u), self._unbatched(s, rank=1), self._unbatched(transposed(v))
@@ -126,7 +127,7 @@ class LinearAlgebra(Base):
         first, *higher = (scalar(real(op, c, "a coefficient"), x.dtype) for c in params)
         is_tall = x.shape[1] > x.shape[2]
         x = transposed(x) if is_tall else x  # so that x @ x.T is the smaller of the two squares
-        x = x / (_norm(x, 2, [1, 2]) + scalar(real(op, eps, "eps"), x.dtype))
+        x = x / (vector_norm(x, 2, [1, 2]) + scalar(real(op, eps, "eps"), x.dtype))
         for _ in range(steps):
             square, polynomial = product(x, transposed(x)), None
             for c in reversed(higher):
@@ -145,7 +146,7 @@ class LinearAlgebra(Base):
         p, eps = real("normalize", p, "p"), real("normalize", eps, "eps")
 
         def divided(x: UOp) -> UOp:
-            norm, least = _norm(x, p, axes), scalar(eps, x.dtype)
+            norm, least = vector_norm(x, p, axes), scalar(eps, x.dtype)
             return x / (norm < least).where(least, norm)
 
         return self._in_float(divided)

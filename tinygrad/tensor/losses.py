@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from tinygrad.dtype import as_float, index_dtype, promote, widened
@@ -50,9 +50,8 @@ class _Labels:
         return build.total(is_picked.where(x, 0), [self.axis])
 
     def terms(self, each: UOp, weights: UOp | None = None) -> Terms:
-        shares = self.is_counted.where(each.like(1) if weights is None else weights, 0)
-        each = self.is_counted.where(each, 0)
-        return build.reshape(each if weights is None else each * shares, self.rows), shares
+        shares = self.is_counted.where(each.like(1) if weights is None else self.pick(weights), 0)
+        return build.reshape(self.is_counted.where(each, 0), self.rows), shares
 
 
 class Losses(Base):
@@ -82,6 +81,16 @@ class Losses(Base):
         labels = self._operand(op, target)
         arguments.same_device(op, self._node, labels)
         return labels, axis % self.ndim
+
+    def _class_weights(self, op: str, weight: Operand | None, axis: int) -> list[UOp]:
+        """None or one, laid out like the scores."""
+        if weight is None:
+            return []
+        weights, classes = self._operand(op, weight), self.shape[axis]
+        arguments.same_device(op, self._node, weights)
+        if weights.shape != (classes,):
+            raise ShapeError(f"{op}: weight has shape {weights.shape}, not {(classes,)}")
+        return [build.reshape(weights, build.replaced((1,) * self.ndim, axis, classes))]
 
     def binary_crossentropy(self, Y: Operand, reduction: str = "mean") -> Self:
         """The cross-entropy of chances against targets `Y`. No logarithm counts as below -100.
@@ -123,25 +132,32 @@ class Losses(Base):
         ignore_index: int | None,
         smoothing: float,
         reduction: str,
+        weight: Operand | None = None,
     ) -> Self:
         smoothing = real(op, smoothing, "label_smoothing", least=0, most=1)
         given, axis = self._classes(op, target, axis)
+        weights = self._class_weights(op, weight, axis)
 
-        def smoothed(x: UOp, pick: Callable[[UOp], UOp]) -> UOp:
-            surprise = -composite.log_softmax(x, axes=(axis,))
+        def smoothed(x: UOp, pick: Callable[[UOp], UOp], weights: Sequence[UOp]) -> UOp:
+            surprise = functools.reduce(
+                UOp.__mul__, weights, -composite.log_softmax(x, axes=(axis,))
+            )
             if not smoothing:
                 return pick(surprise)
             share = scalar(smoothing, x.dtype)
             return pick(surprise) * (1 - share) + build.mean(surprise, [axis]) * share
 
-        def against_chances(x: UOp, chances: UOp) -> Terms:
-            each = smoothed(x, lambda surprise: build.total(surprise * chances, [axis]))
+        def against_chances(x: UOp, chances: UOp, *weights: UOp) -> Terms:
+            each = smoothed(x, lambda surprise: build.total(surprise * chances, [axis]), weights)
             return build.reshape(each, x.shape[:axis] + x.shape[axis + 1 :]), None
 
+        def against_labels(x: UOp, *weights: UOp) -> Terms:
+            return labels.terms(smoothed(x, labels.pick, weights), *weights)
+
         if op == "cross_entropy" and given.shape == self.shape:
-            return self._loss(op, reduction, against_chances, given)
+            return self._loss(op, reduction, against_chances, given, *weights)
         labels = _Labels(op, given, self._node, axis, ignore_index)
-        return self._loss(op, reduction, lambda x: labels.terms(smoothed(x, labels.pick)))
+        return self._loss(op, reduction, against_labels, *weights)
 
     def sparse_categorical_crossentropy(
         self,
@@ -165,13 +181,19 @@ class Losses(Base):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
         ignore_index: int | None = -100,
+        *,
+        weight: Operand | None = None,
     ) -> Self:
         """Cross-entropy of logits with classes on axis 1, against labels or probabilities.
+
+        A `weight` for each class counts as in `nll_loss`.
 
         >>> Tensor([[2.0, 0.0], [0.0, 0.0]]).cross_entropy([0, -100]).numpy()
         array(0.1269, dtype=float32)
         """
-        return self._cross_entropy("cross_entropy", Y, 1, ignore_index, label_smoothing, reduction)
+        return self._cross_entropy(
+            "cross_entropy", Y, 1, ignore_index, label_smoothing, reduction, weight
+        )
 
     def nll_loss(
         self,
@@ -190,15 +212,8 @@ class Losses(Base):
         op = "nll_loss"
         given, axis = self._classes(op, Y, 1)
         labels = _Labels(op, given, self._node, axis, ignore_index)
-        if weight is None:
-            return self._loss(op, reduction, lambda x: labels.terms(-labels.pick(x)))
-        per_class, classes = self._operand(op, weight), self.shape[axis]
-        arguments.same_device(op, self._node, per_class)
-        if per_class.shape != (classes,):
-            raise ShapeError(f"{op}: weight has shape {per_class.shape}, not {(classes,)}")
 
-        def weighted(x: UOp, weights: UOp) -> Terms:
-            weights = build.reshape(weights, build.replaced((1,) * self.ndim, axis, classes))
-            return labels.terms(-labels.pick(x), labels.pick(weights))
+        def formula(x: UOp, *weights: UOp) -> Terms:
+            return labels.terms(-labels.pick(functools.reduce(UOp.__mul__, weights, x)), *weights)
 
-        return self._loss(op, reduction, weighted, per_class)
+        return self._loss(op, reduction, formula, *self._class_weights(op, weight, axis))

@@ -1,54 +1,24 @@
-"""The remaining ops of a network's layers: normalisation, resizing, and running layers in turn."""
+"""The remaining ops of a network's layers: normalisation, and running layers in turn."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from tinygrad.errors import ShapeError
 from tinygrad.tensor import arguments
-from tinygrad.tensor.arguments import Axes, Sizes, either_spelling, many_axes, per_axis
+from tinygrad.tensor.arguments import Axes, Sizes, either_spelling, many_axes
 from tinygrad.tensor.base import Base, Operand
-from tinygrad.tensor.convert import choice, flag, real
+from tinygrad.tensor.convert import real
 from tinygrad.tensor.elementwise import binary
-from tinygrad.uop import build, composite, resizing
+from tinygrad.uop import build, composite
 from tinygrad.uop.moments import near_zero
 from tinygrad.uop.node import UOp, scalar
 from tinygrad.uop.ops import Op
 
-RESIZING_MODES = ("linear", "nearest", "nearest-exact")
-
 
 class Networks(Base):
-    def interpolate(self, size: Sizes, mode: str = "linear", align_corners: bool = False) -> Self:
-        """Resize the last `len(size)` axes. An int resizes all after the batch and the channels.
-
-        `mode` is "linear", "nearest" or "nearest-exact". With `align_corners`, linear resizing
-        keeps the centres of the outermost elements in place, instead of their edges.
-
-        >>> Tensor([0.0, 4.0]).interpolate((4,)).tolist()
-        [0.0, 1.0, 3.0, 4.0]
-        """
-        op = "interpolate"
-        choice(op, mode, "mode", RESIZING_MODES)
-        if flag(op, align_corners, "align_corners") and mode != "linear":
-            raise ValueError(f"{op}: align_corners has no meaning in mode {mode}")
-        rank = len(size) if isinstance(size, Sequence) else max(self.ndim - 2, 1)
-        sizes = per_axis(op, size, rank, "size")
-        if not 0 < rank <= self.ndim or 0 in self.shape[-rank:]:
-            raise ShapeError(f"{op}: cannot resize the last axes of {self.shape} to {sizes}")
-
-        def resized(x: UOp) -> UOp:
-            for axis, new in enumerate(sizes, self.ndim - rank):
-                if mode == "linear":
-                    x = resizing.linear(x, axis, new, bool(align_corners))
-                else:
-                    x = resizing.nearest(x, axis, new, from_centres=mode == "nearest-exact")
-            return x
-
-        return self._in_float(resized) if mode == "linear" else self._of(resized(self._value))
-
     @either_spelling
     def layernorm(self, axis: Axes = -1, eps: float = 1e-5) -> Self:
         """Shift and scale to mean 0 and variance 1 along `axis`.

@@ -84,8 +84,8 @@ class Pooling(Base):
     ) -> Self:
         """Put each maximum back where `max_pool2d` found it, with zeros elsewhere.
 
-        `output_size` is the size of the image, or the whole shape. Give it if the windows did not
-        cover the image exactly.
+        `output_size` is the size of the image, or a whole shape that ends in it. Give it if the
+        windows did not cover the image exactly.
 
         >>> best, places = Tensor([[1, 5, 2, 0], [3, 4, 8, 6]]).max_pool2d(return_indices=True)
         >>> best.max_unpool2d(places).tolist()
@@ -103,7 +103,7 @@ class Pooling(Base):
         covered = list(map(Slide.extent, slides, counts))
         given = arguments.new_shape(op, [covered if output_size is None else output_size])
         image = given[-len(slides) :]
-        if given not in (image, lead + image) or len(image) != len(slides):
+        if len(given) not in (len(slides), self.ndim):
             raise ShapeError(f"{op}: the output_size {given} does not fit {self.shape}")
         for slide, size, exact in zip(slides, image, covered, strict=True):
             if abs(size - exact) >= slide.stride:

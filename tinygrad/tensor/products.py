@@ -102,12 +102,22 @@ class Products(Base):
     def __rmatmul__(self, x: Operand) -> Self:
         return self._matmul("matmul", self._operand("matmul", x), self._value)
 
-    def linear(self, weight: Operand, bias: Operand | None = None) -> Self:
+    def linear(
+        self, weight: Operand, bias: Operand | None = None, dtype: DTypeLike | None = None
+    ) -> Self:
         """`self @ weight + bias`, for a weight of shape (in, out). One of shape (in,) scales.
+
+        With a `dtype`, all three are cast to it first.
 
         >>> Tensor([1, 2]).linear(Tensor([[1, 0, 1], [0, 1, 1]]), Tensor([0, 0, 10])).tolist()
         [1, 2, 13]
         """
+        if dtype is not None:
+
+            def cast(x: Operand) -> Base:
+                return self._of(self._beside("linear", self._operand("linear", x))).cast(dtype)
+
+            return self.cast(dtype).linear(cast(weight), None if bias is None else cast(bias))
         w = self._operand("linear", weight)
         if len(w.shape) == 1:
             result = binary(self, "linear", Op.MUL, weight)

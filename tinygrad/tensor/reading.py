@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tinygrad.jit.trees import map_leaves
-from tinygrad.lazy.cell import Cell, realize_cells
+from tinygrad.lazy.cell import Cell, realize_cells, tracing
 from tinygrad.lazy.realize import plan
 from tinygrad.tensor.base import Base, checked_tensors
 
@@ -99,8 +99,13 @@ class Reading(Base):
     def __float__(self) -> float:
         return float(self._item("float"))
 
+    def __str__(self) -> str:
+        """Its values, shortened as NumPy does. In a trace there are none, so it is `repr`."""
+        is_traced = tracing.active is not None or tracing.body is not None
+        return repr(self) if is_traced else str(self._read("str"))
+
     def __format__(self, spec: str) -> str:
-        return format(self._item("format"), spec) if spec else repr(self)
+        return format(self._item("format"), spec) if spec else str(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:

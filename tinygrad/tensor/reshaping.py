@@ -37,6 +37,12 @@ def _resolved(op: str, shape: Shape, size: int, source: object) -> Shape:
     return result
 
 
+def _listed(op: str, positional: tuple[Any, ...], named: Any) -> tuple[Any, ...]:
+    if named is not None and positional:
+        raise TypeError(f"{op}: got both {positional} and the keyword's {named}")
+    return positional if named is None else (named,)
+
+
 class Reshaping(Base):
     def _reshaped(self, shape: Shape) -> Self:
         return self._view(views.Reshape(shape))
@@ -45,13 +51,13 @@ class Reshaping(Base):
         sizes = sizes_or_kept(op, shape, self.shape)
         return self._reshaped(_resolved(op, sizes, self.numel(), self.shape))
 
-    def reshape(self, *shape: SizesOrKept) -> Self:
+    def reshape(self, *sizes: SizesOrKept, shape: SizesOrKept = None) -> Self:
         """A view in another shape. One size may be -1, for whatever is left. None keeps a size.
 
         >>> Tensor.arange(6).reshape(2, -1).tolist()
         [[0, 1, 2], [3, 4, 5]]
         """
-        return self._reshape("reshape", shape)
+        return self._reshape("reshape", _listed("reshape", sizes, shape))
 
     def view(self, *shape: SizesOrKept) -> Self:
         """The same as `reshape`. It works on every tensor, whatever its layout.
@@ -76,13 +82,13 @@ class Reshaping(Base):
         result = (*sizes[:added], *(old if new == -1 else new for old, new in pairs))
         return self._view(views.Expand(arguments.new_shape("expand", result)))
 
-    def permute(self, *order: Sizes) -> Self:
+    def permute(self, *axes: Sizes, order: Sizes | None = None) -> Self:
         """A view whose axis `i` is this tensor's axis `order[i]`.
 
         >>> Tensor.ones(2, 3, 4).permute(2, 0, 1).shape
         (4, 2, 3)
         """
-        return self._permute("permute", order)
+        return self._permute("permute", _listed("permute", axes, order))
 
     def _permute(self, op: str, order: Sequence[Sizes]) -> Self:
         axes = many_axes(op, integers(op, order, "an axis"), self.shape)

@@ -17,7 +17,7 @@ from tinygrad.lazy.realize import lock
 from tinygrad.tensor import Tensor
 from tinygrad.transforms import trees
 from tinygrad.uop import build
-from tinygrad.uop.custom import Custom
+from tinygrad.uop.custom import UsersCustom
 from tinygrad.uop.formal import formal_like
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
@@ -111,7 +111,7 @@ def _since(inputs: Sequence[UOp], outputs: Sequence[UOp]) -> list[UOp]:
 def _jacobian(y: UOp, x: UOp) -> UOp:
     nodes = _since([x], [y])
     has_while = any(node.op is Op.LOOP and not node.shape for node in nodes)
-    has_own_rule = any(isinstance(node, Custom) for node in nodes)  # which may not be linear
+    has_own_rule = any(isinstance(node, UsersCustom) for node in nodes)  # which may not be linear
     is_forward = has_while or (x.size <= y.size and not has_own_rule)
     start, end = (x, y) if is_forward else (y, x)
     count, direction = start.size, formal_like(start)

@@ -12,7 +12,7 @@ from tinygrad.jit import trees
 from tinygrad.lazy import history
 from tinygrad.tensor import Tensor
 from tinygrad.uop import blocks, build, recompute
-from tinygrad.uop.custom import Custom
+from tinygrad.uop.custom import UsersCustom
 from tinygrad.uop.node import UOp, built, next_serial, toposort
 from tinygrad.uop.ops import Op
 
@@ -54,7 +54,7 @@ def custom_gradient(
             if not isinstance(result, Tensor):
                 raise TypeError(f"{name}: expected one tensor as a result, got {result!r}")
             shares = functools.partial(_shares, name, rule, holes, kwargs)
-            return Tensor._of(Custom(shares, result._value.detach(), *inputs))
+            return Tensor._of(UsersCustom(shares, result._value.detach(), *inputs))
 
         return wrapper
 

@@ -1,4 +1,4 @@
-"""A node that carries a derivative rule of its own, which a user wrote."""
+"""A node that carries a derivative rule of its own."""
 
 from __future__ import annotations
 
@@ -33,4 +33,10 @@ class Custom(UOp):
         self.rule = rule
 
     def with_sources(self, src: Iterable[UOp]) -> UOp:
-        return Custom(self.rule, *src)
+        return type(self)(self.rule, *src)
+
+
+class UsersCustom(Custom):
+    """Its rule is not one of ours, and so may not be linear."""
+
+    __slots__ = ()

@@ -44,11 +44,6 @@ class UOp:
     usage            what has become of its buffer: see lazy/history.py
     before           while it is a pending write, what it replaced: see lazy/writes.py
     origin           the line that built it; set only while uop/origins.py listens
-
-    Users may hold a node and pass it to `Tensor.from_uop`. Its members are internal.
-
-    >>> isinstance(Tensor([1]).uop, UOp)
-    True
     """
 
     __slots__ = (

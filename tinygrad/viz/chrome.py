@@ -6,8 +6,8 @@ from typing import Any
 
 from tinygrad.viz.trace import Event, Trace
 
-_TRACKS = ("programs", "kernels", "compiler", "copies")
-_TRACK_OF = {"run": 0, "replay": 0, "kernel": 1, "trace": 2, "compile": 2, "copy": 3}
+_TRACKS = ("programs", "kernels", "compiler", "copies", "marks")
+_TRACK_OF = {"run": 0, "replay": 0, "kernel": 1, "trace": 2, "compile": 2, "copy": 3, "mark": 4}
 
 
 def to_chrome(trace: Trace) -> dict[str, Any]:

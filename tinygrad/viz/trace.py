@@ -10,7 +10,7 @@ from typing import TypeAlias, TypedDict
 from tinygrad.compiler.kernels import Trial
 
 # Kind, device, start, duration, and what it was: for "kernel" a kernel, for "replay" and "run" a
-# program or None, and for "compile", "trace" and "copy" a label.
+# program or None, and for "compile", "trace", "copy" and "mark" a label.
 Event: TypeAlias = tuple[str, int, float, float, int | str | None]
 
 Step = TypedDict(

@@ -21,6 +21,7 @@ from extra.bench.rows.layers import CausalAttention, Embedding, LayerNormGelu, S
 from extra.bench.rows.matmul import BatchedMatmul, Matmul, MatVec, SkinnyMatmul, TransposedMatmul
 from extra.bench.rows.models import MiniLM, ResNet18
 from extra.bench.rows.networks import TrainConvNet, TrainMLP, TrainTransformer
+from extra.bench.rows.ops import OP_ROWS
 from extra.bench.rows.overheads import FirstStep, Import, Replay, WithoutJit
 from extra.bench.rows.steps import STEP_ROWS
 from extra.bench.rows.tiles import TILE_ROWS
@@ -184,6 +185,7 @@ SPEED_ROWS: tuple[Row, ...] = (
     *LOOP_ROWS,
     *STEP_ROWS,
     *TILE_ROWS,
+    *OP_ROWS,
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),
     *BEAM_ROWS,

@@ -34,10 +34,11 @@ class Role(Enum):
 
 # Our other modules keep Python state as a user's code does, and are followed like it.
 _OURS = words(
-    "batching codegen compiler config device dtype errors events gradient jit lazy mesh observe "
-    "program runtime schedule tangent target tensor tile tiling transforms uop variable viz "
-    "support.exiting support.free_list support.interrupts support.terminal distributed.averaged "
-    "distributed.calls distributed.collectives distributed.faults distributed.job distributed.link"
+    "batching codegen compiler config device dtype errors events gradient jit lazy mesh numerics "
+    "observe program runtime schedule tangent target tensor tile tiling transforms uop variable "
+    "viz support.exiting support.free_list support.interrupts support.setting_views "
+    "support.terminal distributed.averaged distributed.calls distributed.collectives "
+    "distributed.faults distributed.job distributed.link"
 )
 _STATEFUL = frozenset((("tinygrad.config", "getenv"), ("tinygrad.program.counters", "reset")))
 _PURE_PYTHON = frozenset(("abc", "numpy", "re", "typing"))

@@ -22,6 +22,7 @@ from tinygrad.jit.guards.guard import MISSING, Aspect, Guard, is_same
 from tinygrad.jit.guards.purity import PLAIN, Role, words
 from tinygrad.jit.obstacle import Obstacle, users_line
 from tinygrad.lazy.cell import Cell
+from tinygrad.support.setting_views import DEBUG, JIT
 from tinygrad.uop.symbol import Symbol, pin
 
 # Checking more than this before each replay would take longer than tracing a small step again.
@@ -100,6 +101,8 @@ class State:
             self.identities.add(id(value))
         elif issubclass(kind, Symbol):  # it keeps its value, even if an argument now shares it
             pin(value)
+        elif value is DEBUG or value is JIT:  # the key of a call holds the other settings
+            self.guard(value, "value", getattr, (value, "value"), value.key)
         elif kind is types.FunctionType:
             self._functions.setdefault(value.__code__, []).append(value)
         elif kind is types.MethodType:

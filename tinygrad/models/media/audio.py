@@ -66,23 +66,12 @@ def log_mel(samples: Tensor, bins: int = 80) -> Tensor:
     """
     if samples.ndim == 0 or samples.shape[-1] < WINDOW:
         raise ShapeError(f"log_mel: expected at least {WINDOW} samples, got shape {samples.shape}")
-    padded = samples.float().pad((WINDOW // 2, WINDOW // 2), mode="reflect").contiguous()
-    frames = padded.unfold(-1, WINDOW, HOP)[..., :-1, :]
-    power = sum((frames @ wave).square() for wave in _waves(samples.device))
-    mels = (power @ _mel_filters(bins, samples.device)).transpose(-1, -2)
+    window = Tensor.hann_window(WINDOW, device=samples.device, dtype=dtypes.float32)
+    power = samples.float().stft(WINDOW, HOP, window=window)[..., :-1, :].square().sum(-1)
+    mels = _mel_filters(bins, samples.device).T @ power
     level = mels.maximum(1e-10).log10()
     level = level.maximum(level.max(axis=(-2, -1), keepdim=True) - DECADES)
     return (level + 4) / 4
-
-
-def _waves(device: DeviceLike) -> tuple[Tensor, Tensor]:
-    """The Fourier transform's cosines and sines under a Hann window: (time, frequency)."""
-    time = Tensor.arange(WINDOW, device=device).unsqueeze(1)
-    frequency = Tensor.arange(WINDOW // 2 + 1, device=device)
-    hann = (time.float() * (math.pi / WINDOW)).sin().square()
-    # Whole turns are dropped in integers, where that is exact.
-    angle = (time * frequency % WINDOW).float() * (2 * math.pi / WINDOW)
-    return (hann * angle.cos()).contiguous(), (hann * angle.sin()).contiguous()
 
 
 def _mel_filters(bins: int, device: DeviceLike) -> Tensor:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from tinygrad.nn import checks
-from tinygrad.nn.optim.base import Optimizer, lengths
+from tinygrad.nn.optim.base import Optimizer, Placement, lengths
 from tinygrad.tensor import Tensor
 from tinygrad.tensor.calls import as_call, index_for, row_of
 
@@ -29,12 +29,13 @@ class AdamW(Optimizer):
         b2: float = 0.999,
         eps: float = 1e-8,
         weight_decay: float = 0.01,
+        **placement: Unpack[Placement],
     ) -> None:
         self.b1 = checks.number(self, "b1", b1, below=1)
         self.b2 = checks.number(self, "b2", b2, below=1)
         self.eps = checks.number(self, "eps", eps)
         self.weight_decay = checks.number(self, "weight_decay", weight_decay)
-        super().__init__(params, lr)
+        super().__init__(params, lr, **placement)
         self.m, self.v = ([self._new_state(name, p) for p in self.params] for name in "mv")
         # For each parameter, the same two averages taken of the constant 1. They are the bias
         # corrections 1 - b^t, which float32 would otherwise lose to cancellation.
@@ -114,8 +115,9 @@ class Adam(AdamW):
         b1: float = 0.9,
         b2: float = 0.999,
         eps: float = 1e-8,
+        **placement: Unpack[Placement],
     ) -> None:
-        super().__init__(params, lr, b1, b2, eps, weight_decay=0.0)
+        super().__init__(params, lr, b1, b2, eps, weight_decay=0.0, **placement)
 
 
 class LAMB(AdamW):
@@ -141,8 +143,9 @@ class LAMB(AdamW):
         eps: float = 1e-6,
         weight_decay: float = 0.0,
         adam: bool = False,
+        **placement: Unpack[Placement],
     ) -> None:
-        super().__init__(params, lr, b1, b2, eps, weight_decay)
+        super().__init__(params, lr, b1, b2, eps, weight_decay, **placement)
         self.adam = adam
 
     def _update(

@@ -12,12 +12,20 @@ those that could be trained then, and after them the rest. Freezing and unfreezi
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import TypedDict
 
 from tinygrad.config import Scope, no_grad
+from tinygrad.device import Device
 from tinygrad.dtype import DType, dtypes, widened
+from tinygrad.mesh import DeviceLike
 from tinygrad.nn import checks
 from tinygrad.tensor import Tensor
 from tinygrad.tensor.writing import atomic
+
+
+class Placement(TypedDict, total=False):
+    device: DeviceLike | None
+    fused: bool
 
 
 class Optimizer:
@@ -25,6 +33,8 @@ class Optimizer:
 
     A tensor that has opted out is left alone until it is marked again. A float16 or bfloat16
     parameter is updated in a float32 copy, so that steps too small for its own type still add up.
+    `device` keeps the state and does the arithmetic, if not the parameters' own. `fused` changes
+    nothing, since a step is always one schedule.
 
     >>> opt = nn.optim.SGD(nn.state.get_parameters(nn.BatchNorm(4)))
     >>> len(opt.params), len(opt.buffers)
@@ -32,8 +42,16 @@ class Optimizer:
     """
 
     _schedule: object = None  # stands for the newest schedule that sets the rate
+    _is_apart = False  # whether its state is on another device than the parameters
 
-    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float,
+        *,
+        device: DeviceLike | None = None,
+        fused: bool = False,
+    ) -> None:
         name, given = type(self).__name__, checks.tensors(self, params)
         tensors, lr = checks.distinct_tensors(self, given), checks.number(self, "lr", lr)
         trained = [tensor for tensor in tensors if _can_train(tensor)]
@@ -42,7 +60,11 @@ class Optimizer:
                 f"{name}: there are no parameters to train. "
                 "To start with all of them frozen, freeze them after building the optimizer"
             )
-        device = _common_device(name, trained)
+        own = _common_device(name, trained)
+        if device is not None and Device._name(device) != Device._name(own):
+            if not all(isinstance(x, str) for x in (device, *(p.device for p in trained))):
+                raise ValueError(f"{name}: only unsharded parameters can have state on {device}")
+            self._is_apart = True
         if not all(param.is_leaf for param in trained):
             raise ValueError(
                 f"{name}: a parameter is computed from a marked tensor, so it gets no gradient. "
@@ -56,9 +78,11 @@ class Optimizer:
         vars(self).update(
             params=trained,
             buffers=[tensor for tensor in tensors if not tensor.requires_grad],
-            lr=Tensor([lr], device, dtype, requires_grad=False),
+            lr=Tensor([lr], device if self._is_apart else own, dtype, requires_grad=False),
         )
-        self.master = {n: _in_float32(p) for n, p in enumerate(trained) if p.dtype.is_half}
+        self.master = {
+            n: _in_float32(self._near(p)) for n, p in enumerate(trained) if p.dtype.is_half
+        }
         self.unfrozen: dict[int, dict[str, Tensor]] = {}
         # For loading: the tensors as they were given, repeats included, and when that was.
         numbers = {id(tensor): number for number, tensor in enumerate(self._tensors())}
@@ -130,6 +154,18 @@ class Optimizer:
             elif value is not rate:
                 rate.assign(value.to(rate.device))
 
+    @property
+    def device(self) -> str | tuple[str, ...]:
+        """Where its learning rate is, and the state of unsharded parameters.
+
+        >>> nn.optim.SGD([Tensor([1.0])], device="NUMPY").device
+        'NUMPY'
+        """
+        return self.lr.device
+
+    def _near(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().to(self.device) if self._is_apart else tensor
+
     def zero_grad(self) -> None:
         """Forget the gradients, which `backward` would otherwise add to.
 
@@ -191,9 +227,10 @@ class Optimizer:
         lr = self.lr.reshape()
         for number, grad in grads.items():
             param = tensors[number]
-            value = self._exact_value(number, param)
-            new, state = self._update(number, value, grad.cast(value.dtype), lr.cast(value.dtype))
-            written += [param.assign(new), *state]
+            value = self._exact_value(number, self._near(param))
+            grad = self._near(grad).cast(value.dtype)
+            new, state = self._update(number, value, grad, lr.cast(value.dtype))
+            written += [param.assign(new.to(param.device) if self._is_apart else new), *state]
             if param.dtype.is_half:
                 written.append(self._state("master", number).assign(new))
         return written
@@ -215,7 +252,7 @@ class Optimizer:
         param, late = tensors[number], number - self._count
         if late < 0:
             if param.dtype.is_half and number not in self.master:  # it has become a half since
-                self.master[number] = _in_float32(param)
+                self.master[number] = self._new_state("master", param)
             return
         if late not in self.unfrozen:
             _common_device(type(self).__name__, [*tensors[: self._count], param])
@@ -232,7 +269,9 @@ class Optimizer:
     def _new_state(self, name: str, param: Tensor) -> Tensor:
         """State is kept in at least float32."""
         if name == "master":
-            return _in_float32(param)
+            return _in_float32(self._near(param))
+        if self._is_apart:
+            return self._zeros(param.shape, param.dtype)
         return param.zeros_like(dtype=widened(param.dtype), requires_grad=False)
 
     def _zeros(self, shape: tuple[int, ...], dtype: DType) -> Tensor:

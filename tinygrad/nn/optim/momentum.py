@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Unpack
 
 from tinygrad.nn import checks
-from tinygrad.nn.optim.base import Optimizer, lengths
+from tinygrad.nn.optim.base import Optimizer, Placement, lengths
 from tinygrad.tensor import Tensor
 
 
-class _Momentum(Optimizer):
+class Momentum(Optimizer):
     def __init__(
         self,
         params: Iterable[Tensor],
@@ -18,11 +19,12 @@ class _Momentum(Optimizer):
         momentum: float,
         weight_decay: float,
         nesterov: bool,
+        **placement: Unpack[Placement],
     ) -> None:
         self.momentum = checks.number(self, "momentum", momentum)
         self.weight_decay = checks.number(self, "weight_decay", weight_decay)
         self.nesterov = nesterov
-        super().__init__(params, lr)
+        super().__init__(params, lr, **placement)
         self.velocity = [self._new_state("velocity", p) for p in self.params] if momentum else []
 
     def _add_state(self, number: int, tensors: Sequence[Tensor]) -> None:
@@ -41,7 +43,7 @@ class _Momentum(Optimizer):
         return (step + velocity * self.momentum if self.nesterov else velocity), [velocity]
 
 
-class SGD(_Momentum):
+class SGD(Momentum):
     """Gradient descent with momentum. `classic` scales by `lr` before the momentum, not after.
 
     >>> opt = nn.optim.SGD([w := Tensor([1.0, 2.0])], lr=0.1, momentum=0.9)
@@ -59,8 +61,9 @@ class SGD(_Momentum):
         weight_decay: float = 0.0,
         nesterov: bool = False,
         classic: bool = False,
+        **placement: Unpack[Placement],
     ) -> None:
-        super().__init__(params, lr, momentum, weight_decay, nesterov)
+        super().__init__(params, lr, momentum, weight_decay, nesterov, **placement)
         self.classic = classic
 
     def _direction(self, value: Tensor, grad: Tensor) -> Tensor:
@@ -98,9 +101,10 @@ class LARS(SGD):
         nesterov: bool = False,
         classic: bool = True,
         tcoef: float = 1e-3,
+        **placement: Unpack[Placement],
     ) -> None:
         self.tcoef = checks.number(self, "tcoef", tcoef)
-        super().__init__(params, lr, momentum, weight_decay, nesterov, classic)
+        super().__init__(params, lr, momentum, weight_decay, nesterov, classic, **placement)
 
     def _direction(self, value: Tensor, grad: Tensor) -> Tensor:
         direction = super()._direction(value, grad)
@@ -111,7 +115,7 @@ class LARS(SGD):
         return direction * ((size > 0) & (slope > 0)).where(trust, 1)
 
 
-class Muon(_Momentum):
+class Muon(Momentum):
     """Momentum made nearly orthogonal by Newton-Schulz steps (Jordan and others, 2024).
 
     A parameter is viewed as a matrix of shape `(shape[0], -1)`. As in PyTorch, weight decay is
@@ -135,12 +139,13 @@ class Muon(_Momentum):
         ns_steps: int = 5,
         ns_coefficients: Sequence[float] = (3.4445, -4.775, 2.0315),
         nesterov: bool = True,
+        **placement: Unpack[Placement],
     ) -> None:
         self.ns_steps = checks.count(self, "ns_steps", ns_steps)
         self.ns_coefficients = tuple(map(float, ns_coefficients))
         if not self.ns_coefficients:
             raise ValueError("Muon: ns_coefficients is empty")
-        super().__init__(params, lr, momentum, weight_decay, nesterov)
+        super().__init__(params, lr, momentum, weight_decay, nesterov, **placement)
 
     def _update(
         self, number: int, value: Tensor, grad: Tensor, lr: Tensor

@@ -1,8 +1,9 @@
-"""Learning-rate schedules: each is a formula of a step count that is itself a tensor."""
+"""Learning-rate schedules: formulas of a step count, which is itself a tensor, or of a metric."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
 from tinygrad.config import no_grad
 from tinygrad.dtype import dtypes
@@ -10,11 +11,33 @@ from tinygrad.nn import checks
 from tinygrad.nn.optim.base import Optimizer
 from tinygrad.nn.optim.group import members_of
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.convert import choice
 from tinygrad.tensor.writing import atomic
 
 
-class LRSchedule:
-    """The base of all schedules. It sets `optimizer.lr` to `base_lr * factor(steps)`.
+class _SetsRate:
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(
+                f"{type(self).__name__}: expected an optimizer, got {type(optimizer).__name__}"
+            )
+        self.optimizer = optimizer
+
+    def _take_over(self) -> None:
+        self._token = object()  # the optimizer must not hold the schedule, or it would save it
+        for member in members_of(self.optimizer):
+            member._schedule = self._token
+
+    def _check_newest(self) -> None:
+        if any(member._schedule is not self._token for member in members_of(self.optimizer)):
+            raise RuntimeError(
+                f"{type(self).__name__}.step: its optimizer has been given a newer schedule, and "
+                "schedules do not combine. Use warmup_steps, or derive one from LRSchedule"
+            )
+
+
+class LRSchedule(_SetsRate):
+    """The base of schedules by formula. It sets `optimizer.lr` to `base_lr * factor(steps)`.
 
     It does so at once and after each `step`, whatever else has set the rate. `base_lr` is the rate
     that the optimizer had, and `steps` counts from 0. For a schedule of your own, define `factor`.
@@ -29,17 +52,11 @@ class LRSchedule:
     """
 
     def __init__(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(
-                f"{type(self).__name__}: expected an optimizer, got {type(optimizer).__name__}"
-            )
-        self.optimizer = optimizer
+        super().__init__(optimizer)
         self.base_lr = Tensor(self._first_base(), requires_grad=False)
         self.steps = Tensor(0, self.base_lr.device, dtypes.int32)
         self.base_lr.realize(*self._set_rate())
-        self._token = object()  # the optimizer must not hold the schedule, or it would save it
-        for member in members_of(optimizer):
-            member._schedule = self._token
+        self._take_over()
 
     def factor(self, steps: Tensor) -> Tensor:
         """What `base_lr` is multiplied by after so many steps, which come as floats.
@@ -68,11 +85,7 @@ class LRSchedule:
         >>> opt.lr.realize(*schedule.schedule_step()).item()
         0.5
         """
-        if any(member._schedule is not self._token for member in members_of(self.optimizer)):
-            raise RuntimeError(
-                f"{type(self).__name__}.step: its optimizer has been given a newer schedule, and "
-                "schedules do not combine. Use warmup_steps, or derive one from LRSchedule"
-            )
+        self._check_newest()
         self.steps.assign(self.steps + 1)
         return self._set_rate()
 
@@ -207,3 +220,101 @@ class OneCycleLR(LRSchedule):
             return falling
         rising = _rise(steps / self._peak_step) * (1 - self._start) + self._start
         return (steps < self._peak_step).where(rising, falling)
+
+
+class LambdaLR(LRSchedule):
+    """Multiplies the rate by a Python function of the step count, or for a group by one each.
+
+    The count is read, so call `step` outside `TinyJit`.
+
+    >>> schedule = nn.optim.LambdaLR(opt := nn.optim.SGD([Tensor([1.0])], lr=1), lambda n: 0.5**n)
+    >>> schedule.step()
+    >>> opt.lr.item()
+    0.5
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+    ) -> None:
+        self._functions = tuple(lr_lambda) if isinstance(lr_lambda, Sequence) else (lr_lambda,)
+        if len(self._functions) not in (1, count := len(members_of(optimizer))):
+            raise ValueError(
+                f"LambdaLR: expected 1 or {count} functions, not {len(self._functions)}"
+            )
+        super().__init__(optimizer)
+
+    def factor(self, steps: Tensor) -> Tensor:
+        counts = [int(count) for count in steps._read("LambdaLR.step").flat]
+        factors = [checks.number(self, "a factor", f(n)) for n in counts for f in self._functions]
+        return Tensor(factors, steps.device, steps.dtype)
+
+
+class ReduceLROnPlateau(_SetsRate):
+    """Multiplies the rate by `factor` when a metric has not improved for over `patience` steps.
+
+    It must improve by `threshold`: a share of the best so far, or with "abs" an amount. After a
+    cut, `cooldown` steps are not counted.
+
+    >>> opt = nn.optim.SGD([Tensor([1.0])], lr=1)
+    >>> schedule = nn.optim.ReduceLROnPlateau(opt, factor=0.5, patience=1)
+    >>> for loss in (3, 2, 2, 2):
+    ...     schedule.step(loss)
+    >>> opt.lr.item()
+    0.5
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(optimizer)
+        name, rate = type(self).__name__, optimizer.lr
+        self._sign = 1 if choice(name, mode, "mode", ("min", "max")) == "min" else -1
+        self._is_relative = choice(name, threshold_mode, "threshold_mode", ("rel", "abs")) == "rel"
+        self._factor = checks.number(self, "factor", factor, below=1)
+        self._patience = checks.count(self, "patience", patience)
+        self._cooldown = checks.count(self, "cooldown", cooldown)
+        self._threshold = checks.number(self, "threshold", threshold)
+        self._min_lr, self._eps = (
+            checks.number(self, "min_lr", min_lr),
+            checks.number(self, "eps", eps),
+        )
+        self.best = Tensor(self._sign * math.inf, rate.device, rate.dtype, requires_grad=False)
+        self.bad_steps, self.cooling = (Tensor(0, rate.device, dtypes.int32) for _ in range(2))
+        self._take_over()
+
+    @atomic
+    @no_grad()
+    def step(self, metrics: float | Tensor) -> None:
+        """Note one value of the metric. With a tensor, this works inside `TinyJit`.
+
+        >>> schedule = nn.optim.ReduceLROnPlateau(nn.optim.SGD([Tensor([1.0])]))
+        >>> schedule.step(Tensor(2.0))
+        >>> schedule.best.item()
+        2.0
+        """
+        self._check_newest()
+        best, rate = self.best, self.optimizer.lr
+        value = Tensor(metrics, best.device, best.dtype).reshape(())
+        margin = self._threshold * (
+            best.isfinite().where(best.abs(), 0) if self._is_relative else 1
+        )
+        is_better = value * self._sign < best * self._sign - margin
+        bad_steps = (is_better | (self.cooling > 0)).where(0, self.bad_steps + 1)
+        is_cut, lower = bad_steps > self._patience, (rate * self._factor).maximum(self._min_lr)
+        self.optimizer.lr = (is_cut & (rate - lower > self._eps)).where(lower, rate)
+        best.assign(is_better.where(value, best)).realize(
+            self.bad_steps.assign(is_cut.where(0, bad_steps)),
+            self.cooling.assign(is_cut.where(self._cooldown, (self.cooling - 1).maximum(0))),
+            *(member.lr for member in members_of(self.optimizer)),
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,14 +18,20 @@ Value: TypeAlias = "Tensor | np.ndarray[Any, Any]"
 
 
 def load_state_dict(
-    model: Any, state: Mapping[str, Any], strict: bool = True, verbose: bool = True
+    model: Any,
+    state: Mapping[str, Any],
+    strict: bool = True,
+    verbose: bool = True,
+    consume: bool = False,
+    realize: bool = True,
 ) -> None:
     """Write `state` to a model's tensors, which keep their devices and dtypes.
 
     If keys are missing, spare or misshapen, or a weight gets two values, one error lists them all
     and nothing is written. Tied weights need only one of their names. A whole part that the model
     lacks gives a warning. Without `strict`, so does any spare key, and tensors that `state` lacks
-    are left as they are. `verbose` shows progress.
+    are left as they are. `verbose` shows progress, and `consume` takes what was loaded out of
+    `state`. `realize` changes nothing.
 
     >>> nn.state.load_state_dict(layer := nn.Linear(1, 1), {"weight": [[2.0]], "bias": [1.0]})
     >>> layer(Tensor([3.0])).item()
@@ -33,6 +39,8 @@ def load_state_dict(
     """
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a dict of tensors, got {type(state).__name__}")
+    if consume and not isinstance(state, MutableMapping):
+        raise TypeError(f"load_state_dict: cannot consume a {type(state).__name__}")
     load = Load(find(model), state)
     missing = _untied(load.missing, load.found, load.values) if strict else []
     parts = {part_of(name) for name in load.found.tensors}
@@ -42,6 +50,8 @@ def load_state_dict(
     if load.spare:
         load.warnings.append(f"the model has no {', '.join(load.spare)}")
     load.write("load_state_dict", verbose)
+    for name in state.keys() - load.spare if consume else ():
+        del state[name]  # type: ignore[attr-defined]
 
 
 def part_of(name: str) -> str:

@@ -17,6 +17,7 @@ from tinygrad.jit.replay import BoundProgram, Capture
 from tinygrad.jit.tinyjit import replaying, traced
 from tinygrad.lazy import realize
 from tinygrad.observe.check.program import CheckedProgram
+from tinygrad.observe.profiling import marked
 from tinygrad.observe.recorder import buffers
 from tinygrad.observe.recorder.log import Calls, Log, Timed
 from tinygrad.observe.recorder.sites import Origins, Site, Sites
@@ -178,6 +179,11 @@ def _note_trace(function: object, start: float, capture: Capture | None) -> None
     device = runtimes[0].name if runtimes else settings().DEV
     if not is_paused():
         note(("trace", device, start, perf_counter(), _name(function), ()))
+
+
+@listeners.on(marked)
+def _note_mark(name: str) -> None:
+    note(("mark", settings().DEV, time := perf_counter(), time, name, ()))
 
 
 @listeners.on(recompiling)

@@ -1,7 +1,7 @@
 // A lane for each kind of event on each device. Only one event is drawn on a pixel.
 
-const LANES = { trace: "JIT traces", compile: "compiles", replay: "JIT replays", run: "runs", copy: "copies", kernel: "kernels" };
-const LANE_COLOURS = { trace: 3, compile: 9, replay: 0, run: 7, copy: 2 }; // as numbers for hueOf
+const LANES = { mark: "marks", trace: "JIT traces", compile: "compiles", replay: "JIT replays", run: "runs", copy: "copies", kernel: "kernels" };
+const LANE_COLOURS = { mark: 5, trace: 3, compile: 9, replay: 0, run: 7, copy: 2 }; // as numbers for hueOf
 const [GUTTER, RULER, LANE_HEIGHT] = [160, 24, 26]; // pixels
 const SHORTEST_SPAN = 1e-6; // seconds
 

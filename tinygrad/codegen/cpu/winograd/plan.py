@@ -41,7 +41,7 @@ def patch_axes(kernel: Kernel, stencil: Stencil) -> tuple[list[Var], list[int]]:
 
 
 def plan_winograd(kernel: Kernel, target: CpuTarget) -> WinogradPlan | None:
-    if (stencil := find_stencil(kernel)) is None:
+    if not target.allows_winograd or (stencil := find_stencil(kernel)) is None:
         return None
     own = [axis for axis in kernel.outer if axis not in kernel.depends[stencil.image]]
     column = next((axis for axis in own if stencil.filters.index.stride(axis) == 1), None)

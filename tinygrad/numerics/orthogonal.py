@@ -1,19 +1,19 @@
-"""QR and the singular value decomposition of a batch of matrices, in plain graph ops.
+"""QR, the singular value decomposition, and the eigenvectors of a symmetric matrix.
 
-Both are loops over one step: a Householder reflection, or a round of Jacobi rotations.
+All are loops over one step: a Householder reflection, or a round of Jacobi rotations. The
+reflections of a panel reach the other rows together, as two products (Schreiber and Van Loan).
 Gradients do not pass through the steps: see gradient/factors.py.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-
 from tinygrad.config import Scope
-from tinygrad.dtype import BOOL, INT32, MANTISSA_BITS, index_dtype
-from tinygrad.gradient.factors import qr_of, svd_of
+from tinygrad.dtype import BOOL, INT32
+from tinygrad.gradient.factors import eigh_of, qr_of, svd_of
+from tinygrad.numerics import panels
+from tinygrad.numerics.panels import repeat
+from tinygrad.numerics.triangular import substitute
 from tinygrad.uop import build
-from tinygrad.uop.formal import formal_for_rows
 from tinygrad.uop.loop import Loop
 from tinygrad.uop.matrices import grid, product, transposed, upper
 from tinygrad.uop.node import UOp, const
@@ -56,13 +56,25 @@ def svd(a: UOp, complete: bool) -> tuple[UOp, UOp, UOp]:
     return _completed(u, basis), s, v
 
 
+def eigh(a: UOp) -> list[UOp]:
+    """A row of rising eigenvalues, and the vectors as columns. Only the lower triangle is read."""
+    with Scope(recording=False):
+        row, column = grid(a)
+        whole = (row >= column).where(a, transposed(a))
+        scaled = whole / _largest(whole, [1, 2])
+        # Once no eigenvalue is negative, the singular vectors are the eigenvectors.
+        by_rows = build.reduce(build.total(scaled.apply(Op.ABS), [2]), Op.MAX, [1])
+        shift = by_rows.apply(Op.MIN, build.total(scaled * scaled, [1, 2]).sqrt())
+        v = _right_singular_vectors(row.eq(column).where(scaled + shift, scaled))
+        values = build.total(v * product(whole, v), [1])
+        order = build.argsort(values, 2, False, a.shape[2])
+        values, v = (build.gather(x, build.expand(order, x.shape), 2) for x in (values, v))
+    return eigh_of(a, values, v)
+
+
 def _completed(first: UOp, basis: UOp) -> UOp:
     known, added = first.shape[2], basis.shape[2] - first.shape[2]
     return build.concat([first, build.narrow(basis, 2, known, added)], 2) if added else first
-
-
-def _epsilon(x: UOp) -> float:
-    return math.ldexp(1, -MANTISSA_BITS[x.dtype])
 
 
 def _largest(x: UOp, axes: list[int]) -> UOp:
@@ -75,51 +87,55 @@ def _dot(a: UOp, b: UOp) -> UOp:
     return build.total(a * b, [len(a.shape) - 1])
 
 
-def _repeat(step: Callable[[UOp, UOp], UOp], state: UOp, count: int) -> UOp:
-    """`step(state, number)`, `count` times over."""
-    if not (count and state.size):
-        return state
-    loop, numbers = Loop(count), build.iota(count, index_dtype(count + 1))
-    loop.arrays[number := formal_for_rows(numbers)] = numbers
-    own = loop.carry(state)
-    loop.nexts[own] = step(own, number)
-    return loop.close().lasts[own]
-
-
 def _orthonormal_basis(a: UOp, width: int) -> UOp:
     """The first `width` columns of the q of `a`, which is not wide. The signs are LAPACK's."""
-    normals = _repeat(_reflect, transposed(a / _largest(a, [1])), a.shape[2])
-    batch, count, size = normals.shape
-    shape = batch, width, size
-    row, column = (build.positions(shape, axis, index_dtype(size)) for axis in (1, 2))
-    identity = build.on_device(build.expand(row.eq(column).cast(a.dtype), shape), a.device)
-    if not (count and identity.size):
-        return transposed(identity)
-    loop = Loop(count, reverse=True)
-    rows = build.reshape(build.permute(normals, (1, 0, 2)), (count, batch, 1, size))
-    loop.arrays[normal := formal_for_rows(rows)] = rows
-    vectors = loop.carry(identity)
-    loop.nexts[vectors] = vectors - _dot(vectors, normal) * normal
-    return transposed(loop.close().lasts[vectors])
+    (count, rows), size = panels.panels_of(a.shape[2]), a.shape[1]
+    columns, basis = transposed(a / _largest(a, [1])), panels.identity(a, width, size)
+    if not a.size:
+        return transposed(basis)
+    columns = build.pad(columns, [(0, count * rows - a.shape[2]), (0, 0)])
+
+    def next_panel(start: UOp, vectors: UOp) -> list[UOp]:
+        own = build.narrow(vectors, 1, start, rows)
+        (normals,) = repeat(lambda j, x: [_reflect(x, j, start)], rows, own)
+        later = (grid(vectors)[0] < start).where(vectors, _reflected(vectors, normals))
+        return [panels.with_rows(later, start, normals)]
+
+    def undo_panel(done: UOp, vectors: UOp) -> list[UOp]:
+        own = build.narrow(normals, 1, (count - 1) * rows - done, rows)
+        return [_reflected(vectors, build.flip(own, [1]))]
+
+    if count == 1:
+        (normals,) = repeat(lambda j, x: [_reflect(x, j, j.like(0))], rows, columns)
+        return transposed(_reflected(basis, build.flip(normals, [1])))
+    (normals,) = repeat(next_panel, count, columns, stride=rows)
+    return transposed(repeat(undo_panel, count, basis, stride=rows)[0])
 
 
-def _reflect(vectors: UOp, number: UOp) -> UOp:
+def _reflected(vectors: UOp, normals: UOp) -> UOp:
+    """Each row, in the plane of each normal in turn."""
+    overlaps = product(normals, transposed(normals))
+    shares = substitute(overlaps, product(normals, transposed(vectors)), is_unit=True)
+    return vectors - product(transposed(shares), normals)
+
+
+def _reflect(vectors: UOp, number: UOp, start: UOp) -> UOp:
     """Reflect the later rows in the plane that makes row `number` end at the diagonal.
 
     That row is then replaced by the plane's normal, of length sqrt(2), or 0 for no reflection.
     """
     row, column = grid(vectors)
-    turn = number.cast(row.dtype)
-    x = build.narrow(vectors, 1, turn, 1)
+    turn = (number + start).cast(column.dtype).apply(Op.MIN, vectors.shape[2] - 1)
+    x = build.narrow(vectors, 1, number, 1)
     head, tail = build.narrow(x, 2, turn, 1), (column > turn).where(x, 0)
     rest = _dot(tail, tail)
     length = (head * head + rest).sqrt()
     normal = column.eq(turn).where(head + (head < 0).where(-length, length), tail)
     normal = normal / (length * (length + head.apply(Op.ABS))).sqrt()
     # Far below the rounding error of the first step, and still far above underflow.
-    normal = (rest <= _epsilon(x) ** 4).where(0, normal)
+    normal = (rest <= panels.epsilon(x) ** 4).where(0, normal)
     reflected = vectors - _dot(vectors, normal) * normal
-    return (row < turn).where(vectors, row.eq(turn).where(normal, reflected))
+    return (row < number).where(vectors, row.eq(number).where(normal, reflected))
 
 
 def _right_singular_vectors(a: UOp) -> UOp:
@@ -134,7 +150,7 @@ def _right_singular_vectors(a: UOp) -> UOp:
     if rounds and vectors.size:
         loop = Loop(None)
         goes_on, sweeps, own = map(loop.carry, (const(True, BOOL), const(1, INT32), vectors))
-        turned = _repeat(_rotate, ordered := _longest_first(own), rounds)
+        (turned,) = repeat(_rotate, rounds, ordered := _longest_first(own))
         has_turned = (turned - ordered).apply(Op.ABS) > 0  # which a NaN is not
         is_moving = build.reshape(build.reduce(has_turned, Op.MAX, range(3)), ())
         loop.nexts = {goes_on: is_moving & (sweeps < MAX_SWEEPS), sweeps: sweeps + 1, own: turned}
@@ -147,13 +163,13 @@ def _longest_first(vectors: UOp) -> UOp:
     return build.gather(vectors, build.expand(order, vectors.shape), 1)
 
 
-def _rotate(own: UOp, number: UOp) -> UOp:
+def _rotate(number: UOp, own: UOp) -> list[UOp]:
     """Make each row i orthogonal to row i ^ (number + 1). Each does its half of the rotation.
 
     So a sweep meets every pair, and those that are near in length first. A row that is missing
     reads as zeros.
     """
-    size, epsilon, (row, _) = own.shape[2], _epsilon(own), grid(own)
+    size, epsilon, (row, _) = own.shape[2], panels.epsilon(own), grid(own)
     partner = row.apply(Op.XOR, number.cast(row.dtype) + 1)
     other = build.gather(own, build.expand(partner, own.shape), 1)
     own_square, other_square, overlap = _dot(own, own), _dot(other, other), _dot(own, other)
@@ -166,4 +182,4 @@ def _rotate(own: UOp, number: UOp) -> UOp:
     # The first of a pair decides, since the two may have rounded their way to different angles.
     agreed = build.gather(tangent, build.expand(row.apply(Op.MIN, partner), tangent.shape), 1)
     tangent = (row < partner).where(agreed, -agreed)
-    return (own + tangent * other) / (1 + tangent * tangent).sqrt()
+    return [(own + tangent * other) / (1 + tangent * tangent).sqrt()]

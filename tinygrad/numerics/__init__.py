@@ -1,0 +1,1 @@
+"""Numerical algorithms in graph ops, loops and tile kernels. Matrices have one batch axis."""
