@@ -6,7 +6,7 @@ import pytest
 from tinygrad import Tensor, TinyJit, vmap
 from tinygrad.errors import LinAlgError
 
-SIZE = 53  # two panels, with a spare row
+SIZE = 101  # several panels of each size, with spare rows
 each_float = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
@@ -26,7 +26,7 @@ def doubles(*tensors):
 
 
 def assert_small(residual, dtype, scale=1):
-    assert abs(residual).max() <= SIZE * np.finfo(dtype).eps * scale
+    assert abs(residual).max() <= 50 * np.finfo(dtype).eps * scale
 
 
 @each_float

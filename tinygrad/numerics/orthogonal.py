@@ -1,6 +1,6 @@
 """QR, the singular value decomposition, and the eigenvectors of a symmetric matrix.
 
-All are loops over one step: a Householder reflection, or a round of Jacobi rotations. The
+QR is a loop over Householder reflections, and the other two add Jacobi's rotations. The
 reflections of a panel reach the other rows together, as two products (Schreiber and Van Loan).
 Gradients do not pass through the steps: see gradient/factors.py.
 """
@@ -8,18 +8,15 @@ Gradients do not pass through the steps: see gradient/factors.py.
 from __future__ import annotations
 
 from tinygrad.config import Scope
-from tinygrad.dtype import BOOL, INT32
 from tinygrad.gradient.factors import eigh_of, qr_of, svd_of
 from tinygrad.numerics import panels
+from tinygrad.numerics.jacobi import longest_first, orthogonal_rows
 from tinygrad.numerics.panels import repeat
 from tinygrad.numerics.triangular import substitute
 from tinygrad.uop import build
-from tinygrad.uop.loop import Loop
 from tinygrad.uop.matrices import grid, product, transposed, upper
-from tinygrad.uop.node import UOp, const
+from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
-
-MAX_SWEEPS = 60  # of Jacobi rotations. About log2 of the size do, so this only bounds the loop
 
 
 def qr(a: UOp, complete: bool) -> tuple[UOp, UOp]:
@@ -63,8 +60,10 @@ def eigh(a: UOp) -> list[UOp]:
         whole = (row >= column).where(a, transposed(a))
         scaled = whole / _largest(whole, [1, 2])
         # Once no eigenvalue is negative, the singular vectors are the eigenvectors.
-        by_rows = build.reduce(build.total(scaled.apply(Op.ABS), [2]), Op.MAX, [1])
-        shift = by_rows.apply(Op.MIN, build.total(scaled * scaled, [1, 2]).sqrt())
+        # A small shift keeps more digits, and the norm of a power bounds the eigenvalues closely.
+        square = product(scaled, scaled) / (size := max(1, a.shape[1]))
+        fourth = product(square, square)
+        shift = (build.total(fourth * fourth, [1, 2]).sqrt().sqrt() * size).sqrt()
         v = _right_singular_vectors(row.eq(column).where(scaled + shift, scaled))
         values = build.total(v * product(whole, v), [1])
         order = build.argsort(values, 2, False, a.shape[2])
@@ -139,47 +138,6 @@ def _reflect(vectors: UOp, number: UOp, start: UOp) -> UOp:
 
 
 def _right_singular_vectors(a: UOp) -> UOp:
-    """One-sided Jacobi: rotate pairs of rows until all are orthogonal, and sort them by length.
-
-    It runs on the r of a QR with the longest columns first, which is square and converges sooner.
-    It ends with the first sweep that turns nothing.
-    """
-    size = a.shape[2]
-    q = _orthonormal_basis(transposed(_longest_first(transposed(a))), size)
-    vectors, rounds = product(transposed(q), a), 2 ** max(size - 1, 0).bit_length() - 1
-    if rounds and vectors.size:
-        loop = Loop(None)
-        goes_on, sweeps, own = map(loop.carry, (const(True, BOOL), const(1, INT32), vectors))
-        (turned,) = repeat(_rotate, rounds, ordered := _longest_first(own))
-        has_turned = (turned - ordered).apply(Op.ABS) > 0  # which a NaN is not
-        is_moving = build.reshape(build.reduce(has_turned, Op.MAX, range(3)), ())
-        loop.nexts = {goes_on: is_moving & (sweeps < MAX_SWEEPS), sweeps: sweeps + 1, own: turned}
-        vectors = loop.close().lasts[own]
-    return _orthonormal_basis(transposed(_longest_first(vectors)), size)
-
-
-def _longest_first(vectors: UOp) -> UOp:
-    order = build.argsort(_dot(vectors, vectors), 1, True, vectors.shape[1])
-    return build.gather(vectors, build.expand(order, vectors.shape), 1)
-
-
-def _rotate(number: UOp, own: UOp) -> list[UOp]:
-    """Make each row i orthogonal to row i ^ (number + 1). Each does its half of the rotation.
-
-    So a sweep meets every pair, and those that are near in length first. A row that is missing
-    reads as zeros.
-    """
-    size, epsilon, (row, _) = own.shape[2], panels.epsilon(own), grid(own)
-    partner = row.apply(Op.XOR, number.cast(row.dtype) + 1)
-    other = build.gather(own, build.expand(partner, own.shape), 1)
-    own_square, other_square, overlap = _dot(own, own), _dot(other, other), _dot(own, other)
-    gap = own_square - other_square
-    reach = gap.apply(Op.ABS) + (gap * gap + 4 * overlap * overlap).sqrt()
-    tangent = (gap < 0).where(-overlap, overlap) * 2 / reach
-    is_orthogonal = overlap * overlap <= own_square * other_square * (size * epsilon**2 / 4)
-    is_noise = own_square.apply(Op.MIN, other_square) <= epsilon**2 / size
-    tangent = (is_orthogonal | is_noise).where(0, tangent)
-    # The first of a pair decides, since the two may have rounded their way to different angles.
-    agreed = build.gather(tangent, build.expand(row.apply(Op.MIN, partner), tangent.shape), 1)
-    tangent = (row < partner).where(agreed, -agreed)
-    return [(own + tangent * other) / (1 + tangent * tangent).sqrt()]
+    """Jacobi's method converges sooner on the r of a QR with the longest columns first."""
+    q = _orthonormal_basis(transposed(longest_first(transposed(a))), size := a.shape[2])
+    return _orthonormal_basis(transposed(orthogonal_rows(product(transposed(q), a))), size)

@@ -19,16 +19,16 @@ from tinygrad.uop.loop import Loop
 from tinygrad.uop.matrices import grid
 from tinygrad.uop.node import Shape, UOp
 
-MAX_PANEL = 48  # rows. More make the products faster, and the steps within a panel slower
+MAX_PANEL = 32  # rows. More make the products faster, and the steps within a panel slower
 
 
 def epsilon(x: UOp) -> float:
     return math.ldexp(1, -MANTISSA_BITS[x.dtype])
 
 
-def panels_of(size: int) -> tuple[int, int]:
+def panels_of(size: int, most: int = MAX_PANEL) -> tuple[int, int]:
     """How many, and the rows of each."""
-    count = max(1, -(-size // MAX_PANEL))
+    count = max(1, -(-size // most))
     return count, -(-size // count)
 
 

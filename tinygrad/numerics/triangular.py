@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from tinygrad.config import no_grad
@@ -13,14 +14,16 @@ from tinygrad.uop.matrices import diagonal, grid, product, transposed
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
+PANELS = (96, 12)  # rows: many for the bulk of the products, and few for the steps by single rows
+
 
 def solve_triangular(t: UOp, b: UOp, is_upper: bool, is_unit: bool = False) -> UOp:
     """x with t @ x = b. Only the triangle is read, and if `is_unit` not its diagonal."""
     with no_grad():
         if is_upper:
-            x = build.flip(_forward(build.flip(t, [1, 2]), build.flip(b, [1]), is_unit), [1])
+            x = build.flip(substitute(build.flip(t, [1, 2]), build.flip(b, [1]), is_unit), [1])
         else:
-            x = _forward(t, b, is_unit)
+            x = substitute(t, b, is_unit)
     return Custom(partial(_solve_rule, is_upper, is_unit), x.detach(), t, b)
 
 
@@ -30,27 +33,23 @@ def _solve_rule(is_upper: bool, is_unit: bool, g: UOp, x: UOp, t: UOp, b: UOp) -
     return [is_read.where(-product(of_b, transposed(x)), 0), of_b]
 
 
-def substitute(t: UOp, b: UOp, is_unit: bool) -> UOp:
-    """For a lower triangle, one row at a time."""
-
-    def step(j: UOp, x: UOp) -> list[UOp]:
-        own = build.narrow(t, 1, j, 1)
-        rest = build.narrow(x, 1, j, 1) - earlier_rows(transposed(own), x, j)
-        return [with_rows(x, j, rest if is_unit else rest / build.narrow(own, 2, j, 1))]
-
-    return repeat(step, t.shape[1], b)[0]
-
-
-def _forward(t: UOp, b: UOp, is_unit: bool) -> UOp:
-    count, rows = panels_of(size := t.shape[1])
-    if count == 1:
-        return substitute(t, b, is_unit)
+def substitute(t: UOp, b: UOp, is_unit: bool, panel_sizes: Sequence[int] = PANELS) -> UOp:
+    """For a lower triangle: by panels of each of these sizes in turn, and at last by rows."""
+    count, rows = panels_of(size := t.shape[1], panel_sizes[0] if panel_sizes else 1)
+    if panel_sizes and count == 1:
+        return substitute(t, b, is_unit, panel_sizes[1:])
     t = panels.padded_square(t, count * rows)
 
     def step(start: UOp, x: UOp) -> list[UOp]:
-        own = build.narrow(t, 1, start, rows)
-        rest = build.narrow(x, 1, start, rows) - earlier_panels(own, x, start)
-        return [with_rows(x, start, substitute(build.narrow(own, 2, start, rows), rest, is_unit))]
+        own, rest = (build.narrow(y, 1, start, rows) for y in (t, x))
+        corner = build.narrow(own, 2, start, rows)
+        if panel_sizes:
+            rest = substitute(
+                corner, rest - earlier_panels(own, x, start), is_unit, panel_sizes[1:]
+            )
+        else:
+            rest = (rest - earlier_rows(transposed(own), x, start)) / (1 if is_unit else corner)
+        return [with_rows(x, start, rest)]
 
     (x,) = repeat(step, count, build.pad(b, [(0, count * rows - size), (0, 0)]), stride=rows)
     return build.narrow(x, 1, 0, size)
@@ -58,25 +57,30 @@ def _forward(t: UOp, b: UOp, is_unit: bool) -> UOp:
 
 def cholesky(a: UOp) -> UOp:
     """The lower factor, from the lower triangle. It holds a NaN if there is none."""
-    count, rows = panels_of(size := a.shape[1])
+    count, rows = panels_of(size := a.shape[1], PANELS[0])
 
-    def factor(start: build.Start, panel: UOp) -> UOp:
-        def step(j: UOp, u: UOp) -> list[UOp]:
-            place = j + start
-            rest = build.narrow(u, 1, j, 1) - earlier_rows(build.narrow(u, 2, place, 1), u, j)
-            scaled = rest / build.narrow(rest, 2, place, 1).sqrt()
-            return [with_rows(u, j, (grid(u)[1] >= place).where(scaled, 0))]
-
-        return repeat(step, rows, panel)[0]
+    def next_row(j: UOp, u: UOp) -> list[UOp]:
+        rest = build.narrow(u, 1, j, 1) - earlier_rows(build.narrow(u, 2, j, 1), u, j)
+        scaled = rest / build.narrow(rest, 2, j, 1).sqrt()
+        return [with_rows(u, j, (grid(u)[1] >= j).where(scaled, 0))]
 
     def next_panel(start: UOp, u: UOp) -> list[UOp]:
         above = transposed(build.narrow(u, 2, start, rows))
         rest = build.narrow(u, 1, start, rows) - earlier_panels(above, u, start, is_upper=True)
-        return [with_rows(u, start, factor(start, rest))]
+        (corner,), (row, column) = (
+            repeat(next_row, rows, build.narrow(rest, 2, start, rows)),
+            grid(rest),
+        )
+        own = build.update(
+            substitute(transposed(corner), rest, False), [(0, 1), (0, 1), (start, 1)], corner
+        )
+        return [with_rows(u, start, (column >= row + start).where(own, 0))]
 
     with no_grad():
         u = transposed(panels.padded_square(a, count * rows))
-        u = factor(0, u) if count == 1 else repeat(next_panel, count, u, stride=rows)[0]
+        (u,) = (
+            repeat(next_row, rows, u) if count == 1 else repeat(next_panel, count, u, stride=rows)
+        )
         lower = transposed(build.take(u, [(0, 1)] * 3, (a.shape[0], size, size)))
     return Custom(_cholesky_rule, lower.detach(), a)
 

@@ -40,7 +40,13 @@ class Factorisation(OpRow):
 
     def make_inputs(self) -> list[Array]:
         (a,), size = super().make_inputs(), self.shape[-1]
-        a = a @ a.swapaxes(-1, -2) / size + np.eye(size, dtype=np.float32)
+        # SciPy would notice a symmetric matrix, and solve it by Cholesky's method.
+        a = (
+            a @ a.swapaxes(-1, -2) / size
+            if self.op in ("cholesky", "eigh")
+            else a / (3 * size**0.5)
+        )
+        a = a + np.eye(size, dtype=np.float32)
         return [a, a[..., :1] + 1] if self.op == "solve" else [a]
 
     def function(self, library: str) -> Function:
