@@ -18,6 +18,7 @@ from tinygrad.uop.formal import formal_for_rows
 from tinygrad.uop.loop import Loop
 from tinygrad.uop.matrices import grid
 from tinygrad.uop.node import Shape, UOp
+from tinygrad.uop.ops import Op
 
 MAX_PANEL = 32  # rows. More make the products faster, and the steps within a panel slower
 
@@ -46,7 +47,9 @@ def repeat(
 
 
 def with_rows(x: UOp, start: build.Start, rows: UOp) -> UOp:
-    return build.update(x, [(0, 1), (start, 1), (0, 1)], rows)
+    """The rows are computed first, so that `x` can be written in place."""
+    stored = UOp(Op.CONTIGUOUS, (rows,), None, rows.shape, rows.dtype)
+    return build.update(x, [(0, 1), (start, 1), (0, 1)], stored)
 
 
 def filled_like(x: UOp, shape: Shape, value: float = 0) -> UOp:

@@ -46,6 +46,8 @@ def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
         floor = max([latest, *(max(writers[slot], default=-1) + 1 for slot in after)])
         floor = len(groups) if kernel.is_pinned else floor
         siblings = {place for slot in read for place in readers[slot][-MAX_SIBLINGS:]}
+        if _opens_partial_write(kernel):  # alone, it can be dropped if its input is written over
+            siblings, read = set(), {}
         for place in sorted(p for p in siblings | {latest} if p >= max(floor, 0)):
             merged = _merge(groups[place], kernel)
             if isinstance(merged, Kernel) and _fits(groups[place], kernel, limits):
@@ -59,6 +61,12 @@ def fuse(kernels: Sequence[Kernel], limits: Limits) -> list[Kernel]:
         for store in kernel.stores:
             writers[store.slot].append(place)
     return _drop_dead_stores(groups)
+
+
+def _opens_partial_write(kernel: Kernel) -> bool:
+    slot, value = kernel.stores[0].slot, kernel.stores[0].value
+    is_copy = value.kind is Kind.LOAD and value.index == kernel.stores[0].index
+    return is_copy and slot.is_rewritten and None not in (slot.param, value.arg.param)
 
 
 def _fits(host: Kernel, guest: Kernel, limits: Limits) -> bool:
