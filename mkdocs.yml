@@ -26,6 +26,7 @@ nav:
       - symbolic.md
       - transforms.md
       - tile.md
+      - numerics.md
       - devices.md
       - sharding.md
       - distributed.md

@@ -97,6 +97,15 @@ def test_a_pending_reader_sees_the_value_from_before_an_update(compiled_device):
     assert (total.item(), x.tolist()) == (6, [10, 20, 30])
 
 
+def test_a_row_that_is_computed_from_all_the_others_is_written_in_place(compiled_device):
+    x = Tensor(np.ones((300, 300), np.int32)).realize()
+    before = GlobalCounters.global_mem
+    x[4] = x.max(0) + 1
+    x.realize()
+    assert GlobalCounters.global_mem - before < 1.5 * x.nbytes()  # one read, and no copy
+    assert x[3:6, 0].tolist() == [1, 2, 1]
+
+
 def test_writes_through_reshapes_are_in_place(compiled_device):
     x, wanted = Tensor(np.zeros((300, 300), np.int32)), np.zeros((300, 300), np.int32)
     before = GlobalCounters.global_mem

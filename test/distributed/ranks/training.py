@@ -25,6 +25,10 @@ OPTIMIZERS = {
     "AdamW": lambda params: optim.AdamW(params, 0.01),
     "LAMB": lambda params: optim.LAMB(params, 0.05, weight_decay=0.1),
     "LARS": lambda params: optim.LARS(params, 1.0, tcoef=0.05),
+    "adaptive": lambda params: optim.OptimizerGroup(
+        optim.RMSprop(params[:1], momentum=0.5, centered=True, eps=1e-3),
+        optim.Adagrad(params[1:], initial_accumulator_value=0.1),
+    ),
     "group": lambda params: optim.OptimizerGroup(
         optim.Muon([p for p in params if p.ndim == 2], 0.05),
         optim.Adam([p for p in params if p.ndim != 2], 0.01),
