@@ -55,7 +55,7 @@ FAMILIES = {
     "distances": "Other losses",
     "spellings": "PyTorch's spellings",
 }
-OPAQUE = ("UOp", "Axis", "Block")  # programs pass these around, but their members get no entries
+OPAQUE = ("UOp", "Axis", "Block", "SettingView")  # their members get no entries
 
 
 @dataclass(frozen=True)

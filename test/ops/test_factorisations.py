@@ -79,6 +79,23 @@ def test_one_singular_matrix_in_a_batch_raises(dtype, op, wrap):
         run(Tensor(bad)).numpy()
 
 
+@each_float
+def test_a_singular_matrix_raises_even_where_its_last_pivot_is_rounding_noise(dtype):
+    for rows in np.random.default_rng(0).integers(-9, 10, (40, 10, 10)):
+        rows[-1] = rows[0] + rows[1]
+        for op, a in ((Tensor.inv, rows), (Tensor.cholesky, rows @ rows.T)):
+            with pytest.raises(LinAlgError):
+                op(Tensor(a.astype(dtype)))
+
+
+def test_the_scale_of_rows_and_columns_does_not_make_a_matrix_singular():
+    rng = np.random.default_rng(0)
+    a, scales = rng.standard_normal((10, 10)), np.logspace(-8, 8, 10)
+    found = Tensor(np.float32([a * scales, a.T * scales[:, None]])).inv().numpy()
+    for inverse in (found[0], found[1].T):
+        np.testing.assert_allclose(inverse * scales[:, None], np.linalg.inv(a), atol=1e-3)
+
+
 def test_the_gradient_of_a_singular_determinant_is_its_cofactors():
     a = Tensor([[1.0, 2.0], [2.0, 4.0]])
     np.testing.assert_allclose(a.det().gradient(a)[0].numpy(), [[4, -2], [-2, 1]], rtol=1e-6)

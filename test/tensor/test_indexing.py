@@ -58,7 +58,7 @@ def test_narrow_index_types_reach_long_axes(device):
 
 BAD_KEYS = [
     *(3, -4, s_[0, 4], s_[0, 0, 0, 0], s_[..., 0, ...], 1.5, "a", [0.5], [0, 3], [[0], [0, 1]]),
-    *([None], [True, False], s_[[0, 1], [0, 1, 2]], np.array([2**64 - 1], np.uint64)),
+    *([0.5, None], [True, False], s_[[0, 1], [0, 1, 2]], np.array([2**64 - 1], np.uint64)),
 ]
 
 

@@ -6,7 +6,6 @@ pivot yet. Gradients do not pass through the steps: each result has a rule of it
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -15,10 +14,11 @@ from tinygrad.config import no_grad
 from tinygrad.dtype import BOOL, index_dtype
 from tinygrad.numerics import panels
 from tinygrad.numerics.panels import earlier_panels, earlier_rows, filled_like, repeat, with_rows
+from tinygrad.numerics.singularity import is_singular
 from tinygrad.numerics.triangular import solve_triangular, substitute
 from tinygrad.uop import build, composite, floats
 from tinygrad.uop.custom import Custom
-from tinygrad.uop.matrices import diagonal, grid, product, transposed
+from tinygrad.uop.matrices import diagonal, grid, product, transposed, upper
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 
@@ -29,11 +29,9 @@ class Factors(NamedTuple):
 
     @property
     def is_singular(self) -> UOp:
-        """Whether a pivot is lost in the rounding error of the sum that it is left from."""
-        (row, column), sizes = grid(self.lu), self.lu.apply(Op.ABS)
-        summed = build.total((row < column).where(sizes * transposed(sizes), 0), [1])
-        noise = summed * (2 * math.sqrt(sizes.shape[1]) * panels.epsilon(sizes))
-        return build.reduce((diagonal(sizes) <= noise) & floats.is_finite(noise), Op.MAX, [2])
+        row, column = grid(self.lu)
+        lower = (row > column).where(self.lu, row.eq(column).cast(self.lu.dtype))
+        return is_singular(lower, upper(self.lu))
 
     @property
     def sign(self) -> UOp:

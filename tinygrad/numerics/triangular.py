@@ -10,9 +10,8 @@ from tinygrad.numerics import panels
 from tinygrad.numerics.panels import earlier_panels, earlier_rows, panels_of, repeat, with_rows
 from tinygrad.uop import build
 from tinygrad.uop.custom import Custom
-from tinygrad.uop.matrices import diagonal, grid, product, transposed
+from tinygrad.uop.matrices import grid, product, transposed
 from tinygrad.uop.node import UOp
-from tinygrad.uop.ops import Op
 
 PANELS = (96, 12)  # rows: many for the bulk of the products, and few for the steps by single rows
 
@@ -83,12 +82,6 @@ def cholesky(a: UOp) -> UOp:
         )
         lower = transposed(build.take(u, [(0, 1)] * 3, (a.shape[0], size, size)))
     return Custom(_cholesky_rule, lower.detach(), a)
-
-
-def is_definite(a: UOp, lower: UOp) -> UOp:
-    """For each matrix: whether every pivot is positive by more than its rounding error."""
-    is_clear = (root := diagonal(lower)) * root > diagonal(a) * panels.epsilon(a)
-    return build.reduce(is_clear, Op.MIN, [2])
 
 
 def _cholesky_rule(g: UOp, lower: UOp, a: UOp) -> list[UOp]:

@@ -8,6 +8,8 @@ from tinygrad.config import settings
 class SettingView:
     """A setting of this thread, with `value`, truth and comparisons.
 
+    A write to `value` is for the whole process.
+
     >>> with Context(TRAINING=1):
     ...     bool(TRAINING), TRAINING >= 2
     (True, False)
@@ -18,12 +20,6 @@ class SettingView:
 
     @property
     def value(self) -> int:
-        """The setting now. To set it is to do so for the whole process.
-
-        >>> with Context(WINO=0):
-        ...     WINO.value
-        0
-        """
         found: int = getattr(settings(), self.key)
         return found
 

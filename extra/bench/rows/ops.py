@@ -149,6 +149,36 @@ class Everyday(TorchOp):
         return Prepared(lambda: x.unique().realize(), x.unique().numpy())
 
 
+class Suppress(OpRow):
+    """PyPI's torchvision does not load beside a PyTorch for CPUs, so the rival is a NumPy loop."""
+
+    libraries = ("tinygrad", "numpy")
+    default_engines = (CPU, NUMPY)
+    tolerance = 0
+
+    def make_inputs(self) -> list[Array]:
+        x = np.random.default_rng(0).random(self.shape, np.float32)
+        return [np.hstack([x[:, :2], x[:, :2] + x[:, 2:] / 4]), x[:, 0].argsort().astype("f")]
+
+    def function(self, library: str) -> Function:
+        if library == "tinygrad":
+            return lambda boxes, scores: boxes.nms(scores, 0.5, len(boxes))
+
+        def greedy(boxes: Any, scores: Any) -> Array:
+            left, top, right, bottom = boxes.T.copy()
+            areas, rest, kept = (right - left) * (bottom - top), np.argsort(-scores), []
+            while len(rest):
+                i, rest = rest[0], rest[1:]
+                width = np.minimum(right[i], right[rest]) - np.maximum(left[i], left[rest])
+                height = np.minimum(bottom[i], bottom[rest]) - np.maximum(top[i], top[rest])
+                shared = np.maximum(width, 0) * np.maximum(height, 0)
+                rest = rest[shared / (areas[i] + areas[rest] - shared) <= 0.5]
+                kept.append(i)
+            return np.pad(kept, (0, len(boxes) - len(kept)), constant_values=-1)
+
+        return greedy
+
+
 OP_ROWS: tuple[OpRow, ...] = (
     *(
         Factorisation(op, shape, 1.5 if len(shape) > 2 else 0.7)
@@ -161,6 +191,7 @@ OP_ROWS: tuple[OpRow, ...] = (
     *(Spectrogram("stft", (4, 160_000, size), 0.6) for size in (400, 512, 4096)),
     Everyday("grid_sample", (8, 16, 128, 128)),
     Everyday("interpolate", (8, 3, 256, 256)),
+    Suppress("nms", (3000, 4)),
     Everyday("unique", (1_000_000,)),
     Everyday("searchsorted", (1_000_000,)),
     Everyday("median", (1000, 1001)),

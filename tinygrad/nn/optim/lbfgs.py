@@ -107,7 +107,8 @@ class LBFGS(Optimizer):
 
     def _flat(self, tensors: Iterable[Tensor]) -> Tensor:
         first, *others = (x.flatten().cast(self.lr.dtype) for x in tensors)
-        return first.cat(*others).clone()
+        flat: Tensor = first.cat(*others).clone()
+        return flat
 
     def _moved(
         self, evaluate: Callable[[], tuple[float, Tensor]], loss: float, g: Tensor, is_last: bool

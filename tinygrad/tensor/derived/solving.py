@@ -12,6 +12,7 @@ from tinygrad.errors import LinAlgError, ShapeError
 from tinygrad.lazy.cell import realize_cells
 from tinygrad.lazy.refusals import refuse_where
 from tinygrad.numerics import lu, matrix_functions, orthogonal, panels, triangular
+from tinygrad.numerics.singularity import is_singular
 from tinygrad.tensor.base import Operand
 from tinygrad.tensor.convert import choice, flag, real
 from tinygrad.tensor.derived.basic import Basic, beside, in_common_float, operand, require
@@ -108,7 +109,8 @@ class Solving(Basic):
         """
         given, upper = _Matrices("cholesky", self), flag("cholesky", upper, "upper")
         (lower,) = given.computed([triangular.cholesky(transposed(given.a) if upper else given.a)])
-        given.refuse(triangular.is_definite(given.a, lower).eq(False), "not positive definite")
+        has_failed = build.reduce((diagonal(lower) > 0).eq(False), Op.MAX, [2])
+        given.refuse(has_failed | is_singular(lower, transposed(lower)), "not positive definite")
         found: Self = given.result(transposed(lower) if upper else lower)
         return found
 
