@@ -31,6 +31,8 @@ def is_singular(lower: UOp, upper: UOp) -> UOp:
         return has_zero
     loop, is_small = Loop(None), build.reduce(pivots < sums * SMALL, Op.MAX, range(3))
     goes_on, found = map(loop.carry, (build.reshape(is_small, ()), has_zero))
+    # What depends on no carry would be computed before the loop, and so always.
+    lower, upper = (goes_on.where(x, 0) for x in (lower, upper))
     loop.nexts = {goes_on: const(False, BOOL), found: found | _is_lost(lower, upper)}
     return loop.close().lasts[found]
 
