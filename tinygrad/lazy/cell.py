@@ -91,6 +91,10 @@ class _Tracing(threading.local):
     active: Tracer | None = None
     body: Body | None = None  # the innermost
 
+    @property
+    def is_on(self) -> bool:
+        return self.active is not None or self.body is not None
+
 
 tracing = _Tracing()
 
@@ -330,7 +334,7 @@ def realize_cells(cells: Iterable[Cell]) -> None:
 
     For a view that is its base's value, unless the view is a small part of a value never written.
     """
-    if tracing.active is not None or tracing.body is not None:
+    if tracing.is_on:
         return
     with lock:
         nodes, replaced, first_values = [], {}, {}

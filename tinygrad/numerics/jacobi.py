@@ -10,7 +10,7 @@ from functools import partial
 
 from tinygrad.dtype import BOOL, INT32
 from tinygrad.numerics import panels
-from tinygrad.numerics.panels import repeat
+from tinygrad.numerics.panels import picked, repeat
 from tinygrad.uop import build
 from tinygrad.uop.loop import Loop
 from tinygrad.uop.matrices import product, transposed
@@ -23,7 +23,7 @@ MAX_BLOCK = 16  # rows. More make the products faster, and the rotations between
 
 def longest_first(vectors: UOp) -> UOp:
     order = build.argsort(build.total(vectors * vectors, [2]), 1, True, vectors.shape[1])
-    return _picked(vectors, order, 1)
+    return picked(vectors, order, 1)
 
 
 def orthogonal_rows(vectors: UOp) -> UOp:
@@ -40,11 +40,6 @@ def orthogonal_rows(vectors: UOp) -> UOp:
     return build.narrow(longest_first(loop.close().lasts[own]), 1, 0, size)
 
 
-def _picked(x: UOp, index: UOp, axis: int) -> UOp:
-    """What is out of range reads 0."""
-    return build.gather(x, build.expand(index, x.shape), axis)
-
-
 def _round(blocks: int, number: UOp, vectors: UOp) -> list[UOp]:
     """Neighbouring blocks meet, and then all but the first move on, as in a tournament."""
     batch, size, length = vectors.shape
@@ -55,14 +50,11 @@ def _round(blocks: int, number: UOp, vectors: UOp) -> list[UOp]:
     _, turns = repeat(step, steps, *(build.permute(x, (1, 2, 0)) for x in start))
     turned = product(build.permute(turns, (2, 0, 1)), pairs)
     if blocks > 2:
-        seat = build.positions(
-            (turned := build.reshape(turned, (batch, blocks, size * length // blocks))).shape, 1
-        )
-        lower, upper = (
-            (seat < 3).where(seat / 2, seat - 2),
-            seat.eq(blocks - 1).where(seat - 1, seat + 2),
-        )
-        turned = _picked(turned, (seat & 1).eq(0).where(lower, upper), 1)
+        turned = build.reshape(turned, (batch, blocks, size * length // blocks))
+        seat = build.positions(turned.shape, 1)
+        lower = (seat < 3).where(seat / 2, seat - 2)
+        upper = seat.eq(blocks - 1).where(seat - 1, seat + 2)
+        turned = picked(turned, (seat & 1).eq(0).where(lower, upper), 1)
     return [build.reshape(turned, vectors.shape)]
 
 
@@ -70,14 +62,12 @@ def _rotate(length: int, number: UOp, products: UOp, turns: UOp) -> list[UOp]:
     """Make each row i orthogonal to row i ^ (number + 1), knowing only their inner products."""
     (rows, _, count), epsilon = products.shape, panels.epsilon(products)
     row = build.positions((rows, 1, count), 0)
-    partner, flat = (
-        row.apply(Op.XOR, number.cast(row.dtype) + 1),
-        build.reshape(products, (rows * rows, 1, count)),
-    )
+    partner = row.apply(Op.XOR, number.cast(row.dtype) + 1)
+    flat = build.reshape(products, (rows * rows, 1, count))
     # Both rows of a pair read the same elements, so that they agree on the angle.
     first, second = row.apply(Op.MIN, partner), row.apply(Op.MAX, partner)
     own, other, overlap = (
-        build.gather(flat, build.expand(i * rows + j, (rows, 1, count)), 0)
+        picked(flat, i * rows + j, 0)
         for i, j in ((first, first), (second, second), (second, first))
     )
     gap = own - other
@@ -89,6 +79,6 @@ def _rotate(length: int, number: UOp, products: UOp, turns: UOp) -> list[UOp]:
     cosine = 1 / (1 + tangent * tangent).sqrt()
 
     def rotated(x: UOp) -> UOp:
-        return (x + tangent * _picked(x, partner, 0)) * cosine
+        return (x + tangent * picked(x, partner, 0)) * cosine
 
     return [rotated(build.permute(rotated(products), (1, 0, 2))), rotated(turns)]

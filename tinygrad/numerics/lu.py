@@ -42,12 +42,8 @@ class Factors(NamedTuple):
         return (count & 1).eq(0).where(self.lu.like(1), -1)
 
 
-def _rows_at(x: UOp, order: UOp) -> UOp:
-    return build.gather(x, build.expand(order, (*order.shape[:2], x.shape[2])), 1)
-
-
 def _columns_at(x: UOp, order: UOp) -> UOp:
-    return build.gather(x, build.expand(transposed(order), (*x.shape[:2], order.shape[1])), 2)
+    return panels.picked(x, transposed(order), 2)
 
 
 def _panel(columns: UOp, is_free: UOp, order: UOp) -> Sequence[UOp]:
@@ -79,7 +75,7 @@ def factor(matrix: UOp) -> Factors:
         rest = build.narrow(lt, 1, start, rows) - earlier_panels(above, lt, start)
         own, corner, is_free, pivots = _panel(rest, is_free, build.narrow(order, 1, start, rows))
         left = transposed(_columns_at(lt := with_rows(lt, start, own), pivots))
-        rest = _rows_at(a, pivots) - earlier_panels(left, u, start, is_upper=True)
+        rest = panels.picked(a, pivots, 1) - earlier_panels(left, u, start, is_upper=True)
         of_u = substitute(build.narrow(left, 2, start, rows), rest, is_unit=True)
         of_u = build.update(of_u, [(0, 1), (0, 1), (start, 1)], corner)
         return [lt, with_rows(u, start, of_u), is_free, with_rows(order, start, pivots)]
@@ -101,9 +97,9 @@ def solve(a: UOp, b: UOp, factors: Factors, is_transposed: bool = False) -> UOp:
         if is_transposed:
             x = solve_triangular(transposed(lu), b, is_upper=False)
             x = solve_triangular(transposed(lu), x, is_upper=True, is_unit=True)
-            x = _rows_at(x, build.argsort(order, 1, False, order.shape[1]))
+            x = panels.picked(x, build.argsort(order, 1, False, order.shape[1]), 1)
         else:
-            x = solve_triangular(lu, _rows_at(b, order), is_upper=False, is_unit=True)
+            x = solve_triangular(lu, panels.picked(b, order, 1), is_upper=False, is_unit=True)
             x = solve_triangular(lu, x, is_upper=True)
     return Custom(partial(_solve_rule, is_transposed), x.detach(), a, b, lu, order)
 

@@ -67,7 +67,7 @@ def eigh(a: UOp) -> list[UOp]:
         v = _right_singular_vectors(row.eq(column).where(scaled + shift, scaled))
         values = build.total(v * product(whole, v), [1])
         order = build.argsort(values, 2, False, a.shape[2])
-        values, v = (build.gather(x, build.expand(order, x.shape), 2) for x in (values, v))
+        values, v = (panels.picked(x, order, 2) for x in (values, v))
     return eigh_of(a, values, v)
 
 

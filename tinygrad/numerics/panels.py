@@ -18,7 +18,6 @@ from tinygrad.uop.formal import formal_for_rows
 from tinygrad.uop.loop import Loop
 from tinygrad.uop.matrices import grid
 from tinygrad.uop.node import Shape, UOp
-from tinygrad.uop.ops import Op
 
 MAX_PANEL = 32  # rows. More make the products faster, and the steps within a panel slower
 
@@ -48,8 +47,13 @@ def repeat(
 
 def with_rows(x: UOp, start: build.Start, rows: UOp) -> UOp:
     """The rows are computed first, so that `x` can be written in place."""
-    stored = UOp(Op.CONTIGUOUS, (rows,), None, rows.shape, rows.dtype)
-    return build.update(x, [(0, 1), (start, 1), (0, 1)], stored)
+    return build.update(x, [(0, 1), (start, 1), (0, 1)], build.contiguous(rows))
+
+
+def picked(x: UOp, index: UOp, axis: int) -> UOp:
+    """Whole rows or columns, by an index that lies along that axis. Out of range, they are 0."""
+    shape = build.replaced(x.shape, axis, index.shape[axis])
+    return build.gather(x, build.expand(index, shape), axis)
 
 
 def filled_like(x: UOp, shape: Shape, value: float = 0) -> UOp:

@@ -44,9 +44,8 @@ def _is_lost(lower: UOp, upper: UOp) -> UOp:
     column = panels.filled_like(upper, (*upper.shape[:2], 1))
     x = solved(lower, upper, column + (grid(column)[0] + 1).cast(upper.dtype).apply(Op.SIN))
     unit = x / build.reduce(x.apply(Op.ABS), Op.MAX, [1])
-    y = solved(
-        transposed(upper), transposed(lower), unit / build.total(unit * x, [1])
-    )  # the sum is 1
+    dual = unit / build.total(unit * x, [1])  # which makes the sum 1
+    y = solved(transposed(upper), transposed(lower), dual)
     left, right = transposed(lower * y), upper * transposed(x)
     variance = build.total(build.total(left * left, [2]) * build.total(right * right, [2]), [1])
     return floats.is_finite(variance) & (variance * (MARGIN * panels.epsilon(x)) ** 2 >= 1)

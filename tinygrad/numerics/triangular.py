@@ -66,13 +66,9 @@ def cholesky(a: UOp) -> UOp:
     def next_panel(start: UOp, u: UOp) -> list[UOp]:
         above = transposed(build.narrow(u, 2, start, rows))
         rest = build.narrow(u, 1, start, rows) - earlier_panels(above, u, start, is_upper=True)
-        (corner,), (row, column) = (
-            repeat(next_row, rows, build.narrow(rest, 2, start, rows)),
-            grid(rest),
-        )
-        own = build.update(
-            substitute(transposed(corner), rest, False), [(0, 1), (0, 1), (start, 1)], corner
-        )
+        (corner,) = repeat(next_row, rows, build.narrow(rest, 2, start, rows))
+        own, (row, column) = substitute(transposed(corner), rest, is_unit=False), grid(rest)
+        own = build.update(own, [(0, 1), (0, 1), (start, 1)], corner)
         return [with_rows(u, start, (column >= row + start).where(own, 0))]
 
     with no_grad():

@@ -56,7 +56,7 @@ def keep_channels_whole(outputs: Sequence[UOp]) -> list[UOp]:
         shape = build.replaced(per_group, MEMBER, node.shape[MEMBER])
 
         def spread(x: UOp) -> UOp:
-            return UOp(Op.CONTIGUOUS, (build.expand(x, shape),), None, shape, x.dtype)
+            return build.contiguous(build.expand(x, shape))
 
         return node.with_sources(spread(x) if x.shape == per_group else x for x in src)
 

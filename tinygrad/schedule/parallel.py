@@ -106,4 +106,4 @@ def _runs(index: UOp, values: UOp, size: int, combiner: Op | None) -> tuple[UOp,
 
 
 def _kept(x: UOp) -> UOp:
-    return x if x.op is Op.RESHAPE else UOp(Op.CONTIGUOUS, (x,), None, x.shape, x.dtype)
+    return x if x.op is Op.RESHAPE else build.contiguous(x)

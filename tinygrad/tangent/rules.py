@@ -17,7 +17,7 @@ from tinygrad.uop import build
 from tinygrad.uop.composite import Elementwise, PassThrough, composite_of
 from tinygrad.uop.custom import Custom, UsersCustom
 from tinygrad.uop.formal import dependents
-from tinygrad.uop.node import UOp
+from tinygrad.uop.node import UOp, by_age
 from tinygrad.uop.ops import ELEMENTWISE, VIEWS, Op
 from tinygrad.uop.recompute import is_checkpoint
 
@@ -73,10 +73,10 @@ def _transposed(y: UOp, *tangents: UOp | None) -> UOp | None:
 
 def _is_linear(roots: Iterable[UOp], x: UOp) -> bool:
     roots, varying = list(roots), set(dependents(roots, [x]))
-    reached = list(dict.fromkeys(roots))
-    for node in reached:  # it grows on the way. A rule stands for how its result is computed
-        own = node.src[isinstance(node, Custom) :] if node in varying else ()
-        reached += (source for source in dict.fromkeys(own) if source not in reached)
+    reached = set(roots)
+    for node in sorted(varying, key=by_age, reverse=True):
+        if node in reached:  # a rule stands for how its result is computed
+            reached.update(node.src[isinstance(node, Custom) :])
 
     def keeps_it_so(node: UOp) -> bool:
         own = [source in varying for source in node.src]

@@ -304,8 +304,7 @@ class Base(Cell, metaclass=_Modes):
         >>> len(((Tensor([1.0, 2.0]) + 1).contiguous().flip(0) * 2).schedule())
         2
         """
-        x = self._value
-        return self._of(UOp(Op.CONTIGUOUS, (x,), None, x.shape, x.dtype))
+        return self._of(build.contiguous(self._value))
 
     def detach(self) -> Self:
         """A view through which no gradient flows.

@@ -214,6 +214,7 @@ class Losses(Base):
         labels = _Labels(op, given, self._node, axis, ignore_index)
 
         def formula(x: UOp, *weights: UOp) -> Terms:
-            return labels.terms(-labels.pick(functools.reduce(UOp.__mul__, weights, x)), *weights)
+            each = functools.reduce(UOp.__mul__, map(labels.pick, weights), -labels.pick(x))
+            return labels.terms(each, *weights)
 
         return self._loss(op, reduction, formula, *self._class_weights(op, weight, axis))

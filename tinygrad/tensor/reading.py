@@ -101,8 +101,7 @@ class Reading(Base):
 
     def __str__(self) -> str:
         """Its values, shortened as NumPy does. In a trace there are none, so it is `repr`."""
-        is_traced = tracing.active is not None or tracing.body is not None
-        return repr(self) if is_traced else str(self._read("str"))
+        return repr(self) if tracing.is_on else str(self._read("str"))
 
     def __format__(self, spec: str) -> str:
         return format(self._item("format"), spec) if spec else str(self)

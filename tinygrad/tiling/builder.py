@@ -23,6 +23,7 @@ from tinygrad.tiling.ir import (
     Program,
     Statement,
     Write,
+    kept,
     place_of,
     walk,
 )
@@ -153,7 +154,7 @@ class ProgramBuilder:
         src = []
         for source in node.src:
             src.append((yield source))
-        if node.op is Op.RESHAPE and _kept(dims) != _kept(self.defined[src[0]].dims):
+        if node.op is Op.RESHAPE and kept(dims) != kept(self.defined[src[0]].dims):
             raise ShapeError(f"blocks cannot be reshaped, as {node.src[0].shape} to {node.shape}")
         return self._define(node.op, node.arg, dims, node.dtype, *src)
 
@@ -300,7 +301,3 @@ class ProgramBuilder:
             and not any(loop.bounds for loop in around)
             and (sizes, len(set(blocks))) == (list(shape), len(blocks))
         )
-
-
-def _kept(dims: Dims) -> list[int]:
-    return [dim for dim in dims if dim is not None]

@@ -124,6 +124,10 @@ def walk(
             yield from walk(statement.body, (*around, statement))
 
 
+def kept(dims: Sequence[int | None]) -> tuple[int, ...]:
+    return tuple(dim for dim in dims if dim is not None)
+
+
 def place_of(statement: Statement) -> Place | None:
     if isinstance(statement, Define):
         return statement.arg if statement.op is Leaf.READ else None

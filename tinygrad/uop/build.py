@@ -75,6 +75,10 @@ def copy(x: UOp, device: str | None) -> UOp:
     return UOp(Op.COPY, (source,), None, x.shape, x.dtype, device)
 
 
+def contiguous(x: UOp) -> UOp:
+    return UOp(Op.CONTIGUOUS, (x,), None, x.shape, x.dtype)
+
+
 def reshape(x: UOp, shape: Shape) -> UOp:
     return x if shape == x.shape else UOp(Op.RESHAPE, (x,), None, shape, x.dtype)
 

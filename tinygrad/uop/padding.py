@@ -116,7 +116,7 @@ def _update(node: UOp, base: UOp, part: UOp, *offsets: UOp) -> UOp:
         first = start.apply(Op.MIN, last) if isinstance(start, UOp) else min(start, last)
         window.append((first, 1))
         within.append((start - first if needed > outer else 0, 1))
-    old = UOp(Op.CONTIGUOUS, (build.take(base, window, part.shape),), None, part.shape, base.dtype)
+    old = build.contiguous(build.take(base, window, part.shape))
     spare = tuple(
         n + needed - outer for n, needed, outer in zip(part.shape, room, base.shape, strict=True)
     )

@@ -7,7 +7,7 @@ power. That polynomial stays within [-1, 1] on the interval, so the multiple is 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tinygrad.dtype import MANTISSA_BITS
 from tinygrad.uop.node import UOp
@@ -35,7 +35,11 @@ def _economised(term: Callable[[int], float], low: float, high: float, error: fl
 
 def power_series(x: UOp, term: Callable[[int], float], low: float, high: float) -> UOp:
     """The sum of term(k) * x^k, for x from `low` to `high`, to an eighth of the ulp of 1."""
-    *lower, highest = _economised(term, low, high, 2.0 ** -(MANTISSA_BITS[x.dtype] + 3))
+    return polynomial(x, _economised(term, low, high, 2.0 ** -(MANTISSA_BITS[x.dtype] + 3)))
+
+
+def polynomial(x: UOp, coefficients: Sequence[float]) -> UOp:
+    *lower, highest = coefficients
     result = x.like(highest)
     for coefficient in reversed(lower):
         result = result * x + coefficient

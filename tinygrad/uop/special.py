@@ -14,17 +14,16 @@ from tinygrad.uop.composite import Elementwise
 from tinygrad.uop.floats import as_integer, is_finite, magnitude, nearest, with_sign_of
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
-from tinygrad.uop.series import power_series
+from tinygrad.uop.series import polynomial, power_series
 
 EULER = 0.5772156649015329
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ..
 FAR = 8  # from about here the asymptotic series are as precise as float64
 
 
-def _polynomial(x: UOp, coefficients: Sequence[float]) -> UOp:
+def _asymptotic(x: UOp, coefficients: Sequence[float]) -> UOp:
     """An asymptotic series, of which float32 needs only the start."""
-    *lower, highest = coefficients[: 3 if x.dtype is FLOAT32 else None]
-    return functools.reduce(lambda total, c: total * x + c, lower[::-1], x.like(highest))
+    return polynomial(x, coefficients[: 3 if x.dtype is FLOAT32 else None])
 
 
 def _tail(order: int) -> list[float]:
@@ -58,7 +57,7 @@ def lgamma(x: UOp) -> UOp:
     below = whole.eq(0).where(size.log(), 0) + (whole < 2).where(elementary.log1p(t), 0)
     near = t * power_series(t, _lgamma_term, -0.5, 0.5) + steps.log() - below
     series = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)]
-    rest = _polynomial(1 / (size * size), series) / size + (math.log(2 * math.pi) - 1) / 2
+    rest = _asymptotic(1 / (size * size), series) / size + (math.log(2 * math.pi) - 1) / 2
     positive = (whole <= FAR).where(near, (size - 0.5) * (size.log() - 1) + rest)
     sine = magnitude(_half_turns(x).apply(Op.SIN)) / math.pi
     found = (x < 0).where(-(sine.log() + size.log()) - positive, positive)
@@ -76,7 +75,7 @@ def polygamma(x: UOp, order: int) -> UOp:
     far = 1 / (size + FAR)
     near = sum((power(1 / (size + n), order + 1) for n in range(FAR)[::-1]), x.like(0))
     rest = power(far, order + 1) * (
-        math.factorial(order) / 2 + far * _polynomial(far * far, _tail(order))
+        math.factorial(order) / 2 + far * _asymptotic(far * far, _tail(order))
     )
     first = power(far, order) * math.factorial(order - 1) if order else -(size + FAR).log()
     positive = -sign * (first + rest + near * math.factorial(order))

@@ -20,7 +20,7 @@ from tinygrad.dtype import DType
 from tinygrad.schedule.materialize import CHEAP, cost_of
 from tinygrad.schedule.spec import Expr, Kind
 from tinygrad.tiling import ir
-from tinygrad.tiling.ir import Define, Leaf, Place, Program
+from tinygrad.tiling.ir import Define, Leaf, Place, Program, kept
 from tinygrad.uop.ops import ELEMENTWISE, Op
 from tinygrad.uop.rewrite import evaluate
 
@@ -81,7 +81,7 @@ class _Flattener:
         return max([*own, *map(self.depth.__getitem__, self.sources(x))], default=0)
 
     def _store(self, x: Define) -> None:
-        self.stored.setdefault(x, Local(_kept(x.dims), x.dtype))
+        self.stored.setdefault(x, Local(kept(x.dims), x.dtype))
 
     def _choose(self, order: Sequence[ir.Statement], is_frugal: bool, idle: Set[int]) -> None:
         """From the last to the first, each value hands its readers on to those that it reads."""
@@ -90,7 +90,7 @@ class _Flattener:
         spread: set[Define] = set()  # those of which an element is read many times
 
         def rank(x: Define) -> int:
-            return sum(dim not in idle for dim in _kept(x.dims))
+            return sum(dim not in idle for dim in kept(x.dims))
 
         def read(x: Define, root: Any, is_aligned: bool, is_spread: bool) -> None:
             readers[x][root] = is_aligned and readers[x].get(root, True)
@@ -106,7 +106,7 @@ class _Flattener:
                     read(self.values[x.value], x, x.place.is_variable, False)
             elif x in readers or x in self.stored:
                 is_costly = x in spread or (len(readers[x]) > 1 and not is_frugal)
-                if x.op in _REDUCTIONS or (is_costly and x.op in ELEMENTWISE and _kept(x.dims)):
+                if x.op in _REDUCTIONS or (is_costly and x.op in ELEMENTWISE and kept(x.dims)):
                     self._store(x)
                 roots = {x: True} if x in self.stored else readers[x]
                 for source, (root, is_aligned) in itertools.product(self.sources(x), roots.items()):
@@ -159,21 +159,21 @@ class _Flattener:
         )
 
     def _statement(self, root: Define | ir.Write, value: Define) -> Statement:
-        dims, numbers = list(_kept(value.dims)), itertools.count()
+        dims, numbers = list(kept(value.dims)), itertools.count()
         start = tuple(None if dim is None else next(numbers) for dim in value.dims)
         if isinstance(root, ir.Write):
-            target = self._access(root.place, _kept(start), value.dtype)
+            target = self._access(root.place, kept(start), value.dtype)
         else:
-            target = self.stored[root].at(_kept(start))
+            target = self.stored[root].at(kept(start))
 
         def new_axis(dim: int | None) -> int | None:
-            dims.extend(_kept((dim,)))
+            dims.extend(kept((dim,)))
             return None if dim is None else len(dims) - 1
 
         def step(key: tuple[Define, Point]) -> Generator[tuple[Define, Point], Expr, Expr]:
             (x, point), src = key, self.sources(key[0])
             if x in self.stored and x is not root:
-                return leaf(self.stored[x].at(_kept(point)), x.dtype)
+                return leaf(self.stored[x].at(kept(point)), x.dtype)
             if x.op is Leaf.READ:
                 access = self._access(x.arg, point, x.dtype)
                 is_own = isinstance(root, ir.Write) and root.place[:2] == x.arg[:2]
@@ -211,10 +211,6 @@ class _Flattener:
         return any(self.time[id(read)] < time < until for time in self.writes.get(read.arg[:2], ()))
 
 
-def _kept(dims: Sequence[int | None]) -> tuple[int, ...]:
-    return tuple(dim for dim in dims if dim is not None)
-
-
 def _source_points(
     x: Define, src: Sequence[Define], point: Point, new_axis: Callable[[int | None], int | None]
 ) -> list[Point]:
@@ -223,7 +219,7 @@ def _source_points(
         case Op.PERMUTE:
             return [tuple(point[x.arg.index(axis)] for axis in range(len(own)))]
         case Op.RESHAPE:
-            given = iter(_kept(point))
+            given = iter(kept(point))
             return [tuple(None if dim is None else next(given) for dim in own)]
         case Op.REDUCE:
             return [tuple(new_axis(d) if a in x.arg[1] else point[a] for a, d in enumerate(own))]

@@ -54,7 +54,7 @@ class Optimizer:
     ) -> None:
         name, given = type(self).__name__, checks.tensors(self, params)
         tensors, lr = checks.distinct_tensors(self, given), checks.number(self, "lr", lr)
-        trained = [tensor for tensor in tensors if _can_train(tensor)]
+        trained = [tensor for tensor in tensors if tensor.is_param]
         if not trained:
             raise ValueError(
                 f"{name}: there are no parameters to train. "
@@ -219,7 +219,7 @@ class Optimizer:
     @Scope(recording=False, stepping=True)
     def _write_step(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """`tensors` are its own, or the shards of them that this process updates."""
-        grads = {n: g for n, t in enumerate(tensors) if _can_train(t) and (g := t.grad) is not None}
+        grads = {n: g for n, t in enumerate(tensors) if t.is_param and (g := t.grad) is not None}
         for number in grads:
             self._add_state(number, tensors)
         # Running statistics and the like are realized with each step, so that they never lag.
@@ -288,13 +288,9 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__}: use a subclass, such as SGD or Adam")
 
 
-def _can_train(tensor: Tensor) -> bool:
-    return tensor.dtype.is_float and tensor.requires_grad is not False
-
-
 def _is_unfrozen(tensor: Tensor) -> bool:
     """A statistic that was written from a marked tensor also requires a gradient."""
-    return _can_train(tensor) and tensor.is_leaf
+    return tensor.is_param and tensor.is_leaf
 
 
 def _common_device(name: str, params: list[Tensor]) -> str | tuple[str, ...]:

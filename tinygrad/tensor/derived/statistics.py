@@ -110,8 +110,7 @@ class Statistics(Basic):
         if weights is not None:
             dtype, (each,) = in_common_float(op, operand(self, op, weights))
             require(op, each.shape == self.shape, "a weight for each element", self, each)
-        is_traced = tracing.active is not None or tracing.body is not None
-        if self.numel() and not (size and is_traced):
+        if self.numel() and not (size and tracing.is_on):
             size = max(size, int(self.max()._item(op)) + 1)
         self._check_labels(op, size)
         found: Self = _counts(self, self, size, each).cast(dtype)
