@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from tinygrad import Context, Tensor, TinyJit, UOp, Variable, dtypes, helpers, nn, vmap
+from tinygrad import Context, Tensor, TinyJit, UOp, Variable, dtypes, helpers, nn, tile, vmap
 
 
 def test_keywords():
@@ -100,3 +100,17 @@ def test_a_marker_reaches_the_viewer(tmp_path):
         helpers.profile_marker("second epoch")
         (Tensor([1.0]) + 1).realize()
     assert "mark: second epoch" in (tmp_path / "run.json").read_text()
+
+
+def test_an_error_names_a_tensor_by_its_shape_and_does_not_compute_it():
+    x = Tensor([1, 2]) + 1
+    for call in (lambda: [0][x], lambda: tile.sequential(x)):
+        with pytest.raises((TypeError, RuntimeError), match=r"not <Tensor \(2,\) int32"):
+            call()
+    assert x.schedule()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_a_tensor_that_holds_no_weight_file_is_named_by_its_shape(dtype):
+    with pytest.raises(Exception, match=rf"<Tensor \(3,\) {dtype}"):
+        nn.state.safe_load(Tensor([1, 2, 3], dtype=dtype))

@@ -93,7 +93,7 @@ def sequential(start: int | Block, stop: int | Block | None = None) -> Iterator[
         if not isinstance(end, Block | Tensor):
             integer("sequential", end, "an end")
         elif end.shape or not end.dtype.is_int:
-            raise DTypeError(f"sequential: an end must be an integer of shape (), not {end}")
+            raise DTypeError(f"sequential: an end must be an integer of shape (), not {end!r}")
     is_computed = isinstance(ends[1], Block | Tensor)
     length = None if is_computed else _size("sequential", ends[1])
     return loop([length], False, ends if is_computed or stop is not None else ())

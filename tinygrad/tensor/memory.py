@@ -114,7 +114,7 @@ class Memory(Base):
         array = None if copy else sharing.lend(self)
         if array is None or not (array.flags.writeable or max_version):
             if copy is False:
-                raise BufferError(f"__dlpack__: {self} cannot be exported without a copy")
+                raise BufferError(f"__dlpack__: {self!r} cannot be exported without a copy")
             values = self._read("__dlpack__")
             array = to_bfloat16(values) if self.dtype is BFLOAT16 else values
         return dlpack.to_capsule(array, self.dtype, max_version)

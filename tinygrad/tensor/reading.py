@@ -93,7 +93,7 @@ class Reading(Base):
 
     def __index__(self) -> int:
         if not self.dtype.is_int or self.numel() != 1:
-            raise TypeError(f"only one integer can serve as an index, not {self}")
+            raise TypeError(f"only one integer can serve as an index, not {self!r}")
         return int(self._item("index"))
 
     def __float__(self) -> float:

@@ -52,7 +52,7 @@ class WeightFile:
         else:
             self._bytes, self._start = FrozenFile(source), 0
             self.size = self._bytes.size
-        self.name = self._bytes if isinstance(self._bytes, Tensor) else self._bytes.path
+        self.name = repr(self._bytes) if isinstance(self._bytes, Tensor) else self._bytes.path
 
     def check_span(self, offset: int, count: int, what: str) -> None:
         if min(offset, count) < 0 or offset + count > self.size:
@@ -85,7 +85,7 @@ def opened(op: str, source: Source) -> Iterator[WeightFile]:
     """A file to parse. A FileFormatError in the block is given the op's and the file's names."""
     if isinstance(source, Tensor):
         if source.dtype is not dtypes.uint8 or source.ndim != 1:
-            raise TypeError(f"{op}: expected a path or a vector of uint8, got {source}")
+            raise TypeError(f"{op}: expected a path or a vector of uint8, got {source!r}")
     elif not isinstance(source, str | os.PathLike):
         raise TypeError(f"{op}: expected a path or a vector of uint8, got {type(source).__name__}")
     file = WeightFile(source)
