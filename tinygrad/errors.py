@@ -119,6 +119,15 @@ class FileFormatError(ValueError):
     """
 
 
+class UnsupportedOnnxError(NotImplementedError):
+    """An ONNX model has ops, attributes or types that we lack. The message lists them all.
+
+    >>> from tinygrad.errors import UnsupportedOnnxError
+    >>> issubclass(UnsupportedOnnxError, RuntimeError)
+    True
+    """
+
+
 class StateError(KeyError, ShapeError):
     """A state does not fit a model. The message lists every missing and misshapen key.
 

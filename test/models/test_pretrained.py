@@ -13,9 +13,9 @@ from safetensors.torch import load_file, save_file
 
 from tinygrad import Context, Tensor, nn
 from tinygrad.models import from_config, from_pretrained, load_tokenizer, read_text
-from tinygrad.models.extras import need
 from tinygrad.models.text import stdin_lines
 from tinygrad.models.weights import load_weights
+from tinygrad.support.extras import need
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tinygrad.models.config import Config
-from tinygrad.models.extras import need
 from tinygrad.models.text import read_text
+from tinygrad.support.extras import need
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

@@ -24,6 +24,11 @@ from tinygrad.uop.node import UOp, next_serial, toposort
 from tinygrad.uop.ops import Op
 
 
+def is_tracing() -> bool:
+    """Whether this is the body of TinyJit, of a loop or of vmap, where no value can be read."""
+    return tracing.is_on
+
+
 class Check(NamedTuple):
     operand: UOp
     check: Callable[[UOp], None]  # takes the values of many steps or elements

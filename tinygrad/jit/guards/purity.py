@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import datetime
 import functools
+import itertools
 import operator
 import re
 import struct
@@ -38,8 +39,9 @@ _OURS = words(
     "observe program runtime schedule tangent target tensor tile tiling transforms uop variable "
     "viz support.exiting support.free_list support.interrupts support.setting_views "
     "support.terminal distributed.averaged distributed.calls distributed.collectives "
-    "distributed.faults distributed.job distributed.link"
+    "distributed.faults distributed.job distributed.link nn.onnx"
 )
+_FOLLOWED = "nn.onnx.runner"  # within one of those
 _STATEFUL = frozenset((("tinygrad.config", "getenv"), ("tinygrad.program.counters", "reset")))
 _PURE_PYTHON = frozenset(("abc", "numpy", "re", "typing"))
 _PURE_NATIVE = _PURE_PYTHON | words(
@@ -89,7 +91,8 @@ def role(module: str, function: str) -> Role:
     """Of a function that is written in Python."""
     package, _, rest = module.partition(".")
     if package == "tinygrad" and (module, function) not in _STATEFUL:
-        is_ours = rest in _OURS or rest.partition(".")[0] in _OURS or not rest
+        packages = itertools.accumulate(rest.split("."), "{}.{}".format)
+        is_ours = not rest or (rest != _FOLLOWED and not _OURS.isdisjoint(packages))
         return Role.OURS if is_ours else Role.FOLLOWED
     if package in _PURE_PYTHON:
         return Role.PURE if is_pure(module, function) else Role.IMPURE

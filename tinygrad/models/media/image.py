@@ -16,7 +16,7 @@ import numpy as np
 
 from tinygrad import Tensor
 from tinygrad.models.config import Config
-from tinygrad.models.extras import need
+from tinygrad.support.extras import need
 
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
 MODES = {1: "L", 3: "RGB"}  # by the count of channels

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad import Tensor
-from tinygrad.models.extras import need
+from tinygrad.support.extras import need
 
 MIN_RATE, MAX_RATE = 1_000, 768_000  # which bound what resampling allocates
 BLOCK = 2**16  # frames read at once. A header's count of them may be absent or wrong

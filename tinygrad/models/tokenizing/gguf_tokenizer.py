@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tinygrad.models.config import Config
-from tinygrad.models.extras import need
 from tinygrad.models.tokenizing.template import Template
 from tinygrad.nn.state.gguf import GGUFFile
+from tinygrad.support.extras import need
 
 _CONTROL, _USER_DEFINED = 3, 4  # the types of tokens that are matched whole, before any merging
 _LLAMA3 = ("llama-bpe", "llama-v3", "llama3")

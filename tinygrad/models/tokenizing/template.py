@@ -13,9 +13,9 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from tinygrad.models.extras import need
 from tinygrad.models.source import Source
 from tinygrad.models.text import read_text
+from tinygrad.support.extras import need
 
 Message = dict[str, str]  # a role and its content
 

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tinygrad.models.config import Config
-from tinygrad.models.extras import need
 from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.text import read_text
 from tinygrad.models.tokenizing.gguf_tokenizer import pre_tokenizer, read_gguf_tokenizer
 from tinygrad.models.tokenizing.template import spelling
 from tinygrad.models.tokenizing.whisper_languages import language_code
+from tinygrad.support.extras import need
 
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")  # SentencePiece's token for a byte that no other holds
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
