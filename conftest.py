@@ -61,5 +61,6 @@ def public_names_for_examples(request, doctest_namespace):
 
     doctest_namespace.update({name: getattr(tinygrad, name) for name in tinygrad.__all__}, np=np)
     tinygrad.Tensor.manual_seed(42)
+    request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
     with np.printoptions(precision=4, suppress=True):
         yield

@@ -21,6 +21,8 @@ nav:
       - training.md
       - files.md
       - models.md
+      - onnx.md
+      - export.md
       - coming-from.md
       - semantics.md
       - symbolic.md
@@ -40,6 +42,7 @@ nav:
       - reference/nn.md
       - reference/optim.md
       - reference/state.md
+      - reference/onnx.md
       - reference/distributed.md
       - reference/models.md
       - reference/helpers.md

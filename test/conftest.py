@@ -10,6 +10,7 @@ import pytest
 
 sys.path.append(str(Path(__file__).parent / "gpu"))  # for the modules that its tests share
 sys.path.append(str(Path(__file__).parent / "models"))
+sys.path.append(str(Path(__file__).parent / "onnx_import"))
 pytest.register_assert_rewrite("checkers")
 os.environ["PYTHONWARNINGS"] = "error:TinyJit"  # the steps of scripts and examples must replay too
 

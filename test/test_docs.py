@@ -33,7 +33,8 @@ def run_blocks(page):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_a_pages_code_runs(page):
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     run_blocks(page)
 
 

@@ -1,5 +1,6 @@
 """The examples, run as a user runs them, on small generated data."""
 
+import json
 import os
 import re
 import struct
@@ -8,11 +9,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
+import soundfile
 from matplotlib.image import imread
 
 from examples import mnist, pinn, train_gpt, vae
-from tinygrad import nn
+from tinygrad import Tensor, nn
 
 ROOT = Path(__file__).parents[1]
 # What follows a letter depends on the letters before it, so a bigram model cannot learn this.
@@ -278,3 +281,40 @@ def test_an_example_that_draws_says_what_to_install(example):
 def test_the_tile_kernels_match_the_built_in_ops():
     result = run("tile_kernels.py")
     assert max(figure(result, name) for name in ("matmul", "softmax", "attention")) < 1e-4
+
+
+def test_the_exported_classifier_gives_the_classes_of_python(tmp_path):
+    model, images = mnist.CNN(), np.random.default_rng(0).integers(0, 256, (9, 1, 28, 28), np.uint8)
+    optimizer = nn.optim.AdamW(nn.state.get_parameters(model))
+    nn.state.save_checkpoint({"model": model, "optimizer": optimizer}, "mnist.ckpt")
+    done = run("export_mnist.py")
+    assert done.returncode == 0, done.stderr
+    sources = [ROOT / "examples/classify_idx.c", "mnist_c/mnist.c"]
+    subprocess.run(
+        ["cc", "-O2", "-Wall", "-Werror", "-Imnist_c", *sources, "-lm", "-pthread"], check=True
+    )
+    file = struct.pack(">4i", 0x803, 9, 28, 28) + images.tobytes()
+    lines = subprocess.check_output(["./a.out", "mnist_c/mnist.weights"], input=file).splitlines()
+    chances = model(Tensor(images)).softmax().numpy()
+    np.testing.assert_allclose(
+        np.loadtxt(lines), np.stack([chances.argmax(1), chances.max(1)], 1), atol=1e-3
+    )
+
+
+def test_speak_writes_what_the_voice_gives(tmp_path):
+    text = """<opset_import: ["" : 21]>
+    voice (int64[1,n] input, int64[1] input_lengths, float[3] scales) => (y) <float by = {8}> {
+      x = Cast<to=1>(input)  y = Div(x, by) }"""
+    onnx.save(onnx.parser.parse_model(text), "voice.onnx")
+    config = {
+        "audio": {"sample_rate": 8000},
+        "inference": dict.fromkeys(["noise_scale", "length_scale", "noise_w"], 1),
+        "phoneme_id_map": {"_": [0], "^": [1], "$": [2], "a": [4]},
+    }
+    Path("voice.onnx.json").write_text(json.dumps(config))
+    assert run("speak.py", "--phonemes", "aa", "--voice", "voice.onnx").returncode == 0
+    samples, rate = soundfile.read("speech.wav")
+    assert rate == 8000 and (samples * 8).round().tolist() == [1, 0, 4, 0, 4, 0, 2]
+    assert_fails_with_one_line(
+        run("speak.py", "--phonemes", "ab", "--voice", "voice.onnx"), "['b']"
+    )

@@ -15,6 +15,7 @@ from tinygrad import config as _config
 from tinygrad.config import Context, getenv, is_grad_enabled, no_grad, set_grad_enabled
 from tinygrad.device import Device
 from tinygrad.dtype import dtypes
+from tinygrad.export import export_c
 from tinygrad.jit.tinyjit import TinyJit
 from tinygrad.lazy.realize import lock as _lock
 from tinygrad.program.counters import GlobalCounters
@@ -47,6 +48,7 @@ __all__ = [
     "checkpoint",
     "custom_gradient",
     "dtypes",
+    "export_c",
     "fetch",
     "function",
     "getenv",

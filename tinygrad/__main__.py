@@ -1,4 +1,4 @@
-"""The command line: `python -m tinygrad devices`, `cache` and `chat`."""
+"""The command line: `python -m tinygrad devices`, `cache`, `chat`, `onnx` and `export`."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from tinygrad.runtime.interface import Runtime
 from tinygrad.runtime.registry import try_starting
 from tinygrad.support.download import cached_downloads
 from tinygrad.support.folders import cache_folder
+from tinygrad.support.terminal import printable
+from tinygrad.target import CPU_TARGETS
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -96,6 +98,46 @@ def _add_chat_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="makes the replies repeat")
 
 
+def onnx(args: argparse.Namespace) -> int:
+    """Both commands on an ONNX file."""
+    from tinygrad.nn.onnx import commands
+
+    path, sizes = args.model.expanduser(), dict(args.size)
+    try:
+        if "folder" in args:
+            return commands.export(path, args.folder, sizes, args.name, args.target)
+        return commands.describe(path, sizes)
+    except BrokenPipeError:
+        raise
+    except (
+        OSError,
+        ImportError,
+        ValueError,
+        TypeError,
+        LookupError,
+        RuntimeError,
+        MemoryError,
+    ) as error:
+        lines = [*str(error).splitlines(), *getattr(error, "__notes__", ())]
+        sys.exit("\n".join(map(printable, lines)))
+
+
+def size(text: str) -> tuple[str, tuple[int, int]]:
+    name, _, ends = text.rpartition("=")
+    low, _, high = ends.partition(":")
+    if not name or not 0 <= int(low) <= int(high or low):
+        raise ValueError(text)
+    return name, (int(low), int(high or low))
+
+
+def _add_onnx_options(parser: argparse.ArgumentParser, size_help: str) -> None:
+    parser.add_argument("model", type=Path, help="an .onnx file")
+    parser.add_argument(
+        "--size", type=size, action="append", default=[], metavar="NAME=N", help=size_help
+    )
+    parser.set_defaults(run=onnx)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m tinygrad")
     commands = parser.add_subparsers(required=True, metavar="command")
@@ -108,6 +150,15 @@ def _parser() -> argparse.ArgumentParser:
     talk = commands.add_parser("chat", help="talk to a language model")
     _add_chat_options(talk)
     talk.set_defaults(run=chat)
+    look = commands.add_parser(
+        "onnx", help="list an ONNX model's inputs, outputs and unsupported ops, and time it"
+    )
+    _add_onnx_options(look, "of an axis that the model leaves open (default: 1)")
+    ship = commands.add_parser("export", help="turn an ONNX model into plain C")
+    _add_onnx_options(ship, "of an axis that the model leaves open. LEAST:MOST makes it an input")
+    ship.add_argument("folder", type=Path, help="for the source, the header and the weights")
+    ship.add_argument("--name", default="model", help="of those, and of the C functions")
+    ship.add_argument("--target", default="native", choices=["native", *CPU_TARGETS])
     return parser
 
 

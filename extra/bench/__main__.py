@@ -103,9 +103,9 @@ def measure_memory(chosen: options.Options, report: Report, results: Results | N
         for name in (*chosen.peak_rows, *chosen.memory_rows):
             print(f"\n{name}\n  not measured: it needs Linux, and the engine CPU or torch")
         return
-    for name, training in chosen.peak_rows.items():
+    for name, row in chosen.peak_rows.items():
         with report.section(name):
-            figures = report.peak(name, memory.peaks(training, chosen.memory_engines))
+            figures = report.peak(name, memory.peaks(row, chosen.peak_engines(row)))
             if results and figures:
                 results.save(name, figures)
     for name, training in chosen.memory_rows.items():

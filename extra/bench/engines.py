@@ -13,6 +13,7 @@ class Engine:
     naive: bool = False  # ours only: one thread for each output of a matrix product
     beam: int = 0  # ours only: the width of the search for plans
     steady: bool = False  # ours only: under TinyJit, and compiled for the sizes at hand
+    exported: bool = False  # ours only: in a C program of its own
 
     @property
     def is_installed(self) -> bool:
@@ -27,6 +28,7 @@ TORCH_COMPILE = Engine("torch.compile", "torch", compiled=True)
 JAX = Engine("jax", "jax")
 ONNX = Engine("onnxruntime", "onnxruntime")
 CPU_BEAM = Engine("CPU.beam", "tinygrad", device="CPU", beam=2)
+EXPORTED = Engine("export_c", "tinygrad", device="CPU", exported=True)
 CPU_STEADY = Engine("CPU.steady", "tinygrad", device="CPU", steady=True)
 
 CL = Engine("CL", "tinygrad", device="CL")
@@ -40,4 +42,4 @@ TORCH_CUDA = Engine("torch.cuda", "torch", device="cuda")
 PEERS = (NUMPY, TORCH, TORCH_COMPILE, JAX)
 CPU_ENGINES = (CPU, C, *PEERS)
 GPU_ENGINES = (CL, CL_NAIVE, CL_BEAM, VULKAN, VULKAN_NAIVE, CUDA, TORCH_CUDA)
-ENGINES = (*CPU_ENGINES, ONNX, CPU_BEAM, CPU_STEADY, *GPU_ENGINES)
+ENGINES = (*CPU_ENGINES, ONNX, EXPORTED, CPU_BEAM, CPU_STEADY, *GPU_ENGINES)

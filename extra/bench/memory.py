@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from extra.bench.engines import Engine
 from extra.bench.rows.decode import Decode, load_ours
+from extra.bench.rows.imported import Imported
 from extra.bench.rows.training import TrainingInputs, TrainingRow
 from extra.bench.worker import Worker
+
+Stepped = TrainingRow | Imported
 
 EARLY_STEP, LATE_STEP = 100, 2000
 PEAK_STEPS = 10  # enough for the optimizer's state and the allocator's pools to fill
@@ -50,7 +54,7 @@ def _train(row: TrainingRow, engine: Engine, inputs: TrainingInputs, steps: int)
     return Footprint(early, status_bytes("VmRSS"), status_bytes("VmHWM"))
 
 
-def peaks(row: TrainingRow, engines: list[Engine]) -> dict[Engine, int]:
+def peaks(row: Stepped, engines: list[Engine]) -> dict[Engine, int]:
     inputs = row.make_inputs()
     result = {}
     for engine in engines:
@@ -59,7 +63,7 @@ def peaks(row: TrainingRow, engines: list[Engine]) -> dict[Engine, int]:
     return result
 
 
-def _peak(row: TrainingRow, engine: Engine, inputs: TrainingInputs) -> int:
+def _peak(row: Stepped, engine: Engine, inputs: Any) -> int:
     step = row.make_step(engine, inputs)
     for _ in range(PEAK_STEPS):
         step()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from extra.bench import cost, scaling, sizes, store, viz
 from extra.bench.engines import CPU, ENGINES, GPU_ENGINES, TORCH, C, Engine
-from extra.bench.memory import EARLY_STEP, LATE_STEP
+from extra.bench.memory import EARLY_STEP, LATE_STEP, Stepped
 from extra.bench.rows import scalars
 from extra.bench.rows.base import Row
 from extra.bench.rows.catalogue import (
@@ -20,6 +20,7 @@ from extra.bench.rows.catalogue import (
 from extra.bench.rows.conv import Conv
 from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS, Attention, Scaling
 from extra.bench.rows.decode import Decode
+from extra.bench.rows.imported import IMPORTED_ROWS
 from extra.bench.rows.matmul import Matmul
 from extra.bench.rows.steps import STEP_ROWS
 from extra.bench.rows.training import TrainingRow
@@ -28,16 +29,26 @@ from extra.bench.worker import usable_cpus
 
 # The groups of the table of results, which the name "table" chooses all at once.
 TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
-GROUPS: tuple[str, ...] = (*TABLE_GROUPS, "sizes", "loops", "steps", "tiles", "ops")
+GROUPS: tuple[str, ...] = (
+    *TABLE_GROUPS,
+    "sizes",
+    "loops",
+    "steps",
+    "tiles",
+    "ops",
+    "onnx",
+    "export",
+)
 GROUPS += ("memory", "cost", "viz", "scaling", "gpu", "beam")
-PEAK_ROWS = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
+PEAK_ROWS: dict[str, Stepped] = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
 PEAK_ROWS |= {f"peak {row.name}": row for row in STEP_ROWS}
+PEAK_ROWS |= {f"peak {row.name}": row for row in IMPORTED_ROWS}
 
 
 @dataclass(frozen=True)
 class Options:
     speed_rows: list[Row]
-    peak_rows: dict[str, TrainingRow]
+    peak_rows: dict[str, Stepped]
     memory_rows: dict[str, TrainingRow]
     decode_memory_rows: dict[str, Decode]
     scaling_rows: list[Scaling]
@@ -69,6 +80,9 @@ class Options:
     @property
     def memory_engines(self) -> list[Engine]:
         return [engine for engine in self.named_engines or ENGINES if engine in (CPU, TORCH)]
+
+    def peak_engines(self, row: Stepped) -> list[Engine]:
+        return self.engines_for(row) if row.group == "onnx" else self.memory_engines
 
     @property
     def cost_engines(self) -> list[Engine]:
@@ -122,7 +136,11 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
 
     chosen = Options(
         [shortened(row) for row in SPEED_ROWS if wants(row.name, row.group)] + args.shaped,
-        {name: row for name, row in PEAK_ROWS.items() if wants(name, "peak")},
+        {
+            name: row
+            for name, row in PEAK_ROWS.items()
+            if wants(name, "onnx" if row.group == "onnx" else "peak")
+        },
         {name: row for name, row in memory_rows.items() if wants(name, "memory")},
         {name: row for name, row in decode_memory_rows.items() if wants(name, "memory")},
         [row for row in SCALING_ROWS if wants(row.name, "cost")],

@@ -112,13 +112,12 @@ class Report:
     def peak(self, name: str, peaks: Mapping[Engine, int]) -> list[Figure]:
         for engine, peak in peaks.items():
             print(f"  {engine.name:<14}peak {peak / MIB:6.1f} MiB")
-        if CPU not in peaks or TORCH not in peaks:
+        if CPU not in peaks or not (rival := next((x for x in peaks if x != CPU), None)):
             return []
-        ours, theirs = peaks[CPU], peaks[TORCH]
-        self._goal(
-            name, f"CPU peaks at {ours / theirs:.2f}x torch; goal at most 1x", ours <= theirs
-        )
-        return [Figure(name, "peak", CPU.name, TORCH.name, ours, theirs, theirs / ours, 1)]
+        ours, theirs = peaks[CPU], peaks[rival]
+        claim = f"CPU peaks at {ours / theirs:.2f}x {rival.name}; goal at most 1x"
+        self._goal(name, claim, ours <= theirs)
+        return [Figure(name, "peak", CPU.name, rival.name, ours, theirs, theirs / ours, 1)]
 
     def memory(self, name: str, steps: int, footprints: Mapping[Engine, Footprint]) -> None:
         print(f"\n{name}")

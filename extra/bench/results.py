@@ -16,7 +16,12 @@ from extra.bench import store
 from extra.bench.limits import Limits
 from extra.bench.rows.base import Array
 
-MEAN_GOALS = {"kernels": 1.15, "train": 1.5, "whole runs": 1.2}  # for geometric means of ratios
+MEAN_GOALS = {
+    "kernels": 1.15,
+    "train": 1.5,
+    "whole runs": 1.2,
+    "onnx": 1.2,
+}  # for geometric means of ratios
 THE_LIMIT = "the limit"  # as a rival
 
 

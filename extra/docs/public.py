@@ -133,6 +133,7 @@ def pages() -> dict[str, list[Name]]:
         "nn": _names(nn),
         "optim": _names(nn.optim),
         "state": _names(nn.state) + _names(nn.datasets),
+        "onnx": _names(nn.onnx),
         "distributed": _names(distributed),
         "models": _names(models),
         "helpers": _without(_names(helpers), top) + _names(errors),

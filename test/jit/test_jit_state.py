@@ -243,3 +243,19 @@ def test_a_counter_that_the_body_never_names_causes_no_new_trace(capsys):
     for state.epoch in range(4):
         assert scale(Tensor([1.0])).item() == 2
     assert capsys.readouterr().out == "traced\n"
+
+
+@pytest.mark.filterwarnings("ignore:TinyJit")
+def test_a_body_that_is_traced_each_time_may_return_a_view_of_an_argument():
+    calls = []
+
+    @TinyJit
+    def last_row(x):
+        calls.append(None)
+        return x[1].unsqueeze(0)
+
+    for n in range(3):
+        row = last_row(x := Tensor([[0], [n]]))
+        assert row.tolist() == [[n]]
+        x += 1
+        assert row.tolist() == [[n + 1]]

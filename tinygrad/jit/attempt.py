@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter, is_
-from typing import Any
+from typing import Any, cast
 
 from tinygrad.config import settings
 from tinygrad.jit import recapture, results
@@ -16,6 +16,7 @@ from tinygrad.jit.guards.watcher import Watcher
 from tinygrad.jit.obstacle import Obstacle, users_line
 from tinygrad.jit.replay import Capture
 from tinygrad.jit.trace import Trace
+from tinygrad.lazy.cell import Cell
 from tinygrad.lazy.realize import lock
 from tinygrad.program.cache import COMPILING_SETTINGS
 from tinygrad.program.sizes import History
@@ -60,8 +61,8 @@ class Attempt:
             except Obstacle as obstacle:
                 self.obstacle = obstacle
         is_repeatable = self.obstacle is None
-        self._builder = CaptureBuilder(trace, handed, bindings, conditions, is_repeatable, sizes)
-        self.capture = self._builder.capture
+        self.builder = CaptureBuilder(trace, handed, bindings, conditions, is_repeatable, sizes)
+        self.capture = self.builder.capture
 
     def _run(self, watcher: Watcher, bound: Sequence[object]) -> Any:
         trace = self._trace
@@ -113,7 +114,9 @@ class Attempt:
         """Do to the real tensors what the body did, and give its result."""
         if self.capture is None:
             return self._result
-        made = self.capture.replay(self._builder.inputs, self._builder.stored)
+        made = self.capture.replay(self.builder.inputs, self.builder.stored)
+        for view in self.builder.views:  # a stand-in above it has become a view itself
+            view._become_view(cast(Cell, view._parent), view._step)
         if self.guards is None:  # its tensors are among those that have just got their values
             return self._result
         return made if self.is_complete else results.complete(made, self._arguments)

@@ -29,7 +29,7 @@ from tinygrad.uop.symbol import Binding, Condition
 
 
 class CaptureBuilder:
-    """`inputs` and `stored` are for the replay that follows at once.
+    """`inputs`, `stored` and `views` are for the replay that follows at once.
 
     `results` holds the body's result, and is emptied. `collect_garbage` keeps tensors that nothing
     can reach from becoming outputs.
@@ -52,9 +52,10 @@ class CaptureBuilder:
         if collect_garbage and any(link() is not None for link in trace.born):
             gc.collect()
         # No local refers to the body's tensors now, so any that is alive has been stored somewhere.
-        alive = (
+        alive = [
             x for link in trace.born if (x := link()) is not None and x._node.op is not Op.FORMAL
-        )
+        ]
+        self.views = [x for x in alive if x._parent is not None]  # each after its parent
         self.stored = [(x, self._place(x)) for x in sorted(alive, key=_age) if x._parent is None]
         changed = [i for i, _ in (*effects.writes, *effects.grads, *effects.marks)]
         launch = self._compile(trace, effects, sizes)
@@ -147,7 +148,8 @@ class CaptureBuilder:
             return placeholders[node] in unchanged
 
         constant_inputs = tuple(p for p, node in enumerate(inputs) if is_constant(node))
-        program = program_for(graph_key._replace(constant_inputs=constant_inputs), sizes).private()
+        self.graph_key = graph_key._replace(constant_inputs=constant_inputs)
+        program = program_for(self.graph_key, sizes).private()
         planned.emit(job := Job(program, inputs, nodes, self._nodes, self._nodes))
         program, inputs = job.program, job.inputs
         return BoundProgram(

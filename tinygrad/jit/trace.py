@@ -65,6 +65,7 @@ class Trace:
         self.gradients: list[Differentiated] = []
         self.exchanges: list[UOp] = []
         self.checks: list[tuple[int, Callable[[UOp], None]]] = []  # by the number of the input
+        self.checks_ahead = True  # whether it takes any
         self.accesses = Accesses()
         self.inputs: dict[int, Input] = {}  # by the id of the stand-in
         self.random: list[Draw | tuple[int, int]] = []
@@ -170,7 +171,7 @@ class Trace:
 
     def check_input(self, node: UOp, check: Callable[[UOp], None]) -> bool:
         """If `node` stands for an input, each replay will first call `check` with its value."""
-        for number, entry in enumerate(self.inputs.values()):
+        for number, entry in enumerate(self.inputs.values() if self.checks_ahead else ()):
             if entry.placeholder is node and node.op is Op.BUFFER and entry.proxy._storage is None:
                 self.checks.append((number, check))
                 return True
@@ -230,6 +231,11 @@ class Trace:
         else:
             shared.replay(lambda cells: realize(due), [entry.original for entry in entries])
         _hand_over(entries, [cell for link in self.born if (cell := link()) is not None])
+
+
+def check_inputs_by_kernel() -> None:
+    """For the trace that is running, whose program is to run without Python."""
+    cast(Trace, tracing.active).checks_ahead = False
 
 
 def _connect(placeholder: UOp, real: UOp) -> None:

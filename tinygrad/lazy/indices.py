@@ -110,7 +110,7 @@ class _Demand:
     def check_by_kernel(self, index: UOp) -> None:
         words = _worst(index, self.size, self.are_labels, self.ignored, bool(settings().CHECK))
         fixed, is_signed = None if isinstance(self.size, Symbol) else self.size, index.dtype.min < 0
-        call = _RangeCheck(self.op, fixed, self.are_labels, is_signed, words.dtype, self.origin)
+        call = RangeCheck(self.op, fixed, self.are_labels, is_signed, words.dtype, self.origin)
         exchange(words, call, (0,))
 
 
@@ -168,7 +168,7 @@ def _worst(index: UOp, size: int, are_labels: bool, ignored: int | None, is_deta
 
 
 @dataclass(frozen=True)
-class _RangeCheck:
+class RangeCheck:
     """It is sent the result of `_worst`."""
 
     op: str

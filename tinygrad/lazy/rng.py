@@ -20,7 +20,7 @@ from tinygrad.uop.symbol import value_of
 from tinygrad.uop.threefry import threefry
 
 MAX_WORDS = 2**32 - 1  # in one draw, since positions are 32-bit
-_KEY_PREFIX = 0x14B81119
+KEY_PREFIX = 0x14B81119
 _LAYER_STEP = 0x9E3779B9
 _WORD = 0xFFFFFFFF
 
@@ -35,7 +35,7 @@ class Stream:
         with self._lock:
             seed, counter = self.state
             self.state = (seed, (counter + value_of(words, {})) % 2**64)
-        prefix = _KEY_PREFIX ^ self.rank
+        prefix = KEY_PREFIX ^ self.rank
         return threefry(prefix, seed, counter & _WORD, counter >> 32, lambda x: x & _WORD)
 
 

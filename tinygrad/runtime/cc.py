@@ -24,7 +24,7 @@ from tinygrad.support.exiting import map_on_threads, when_dropped
 from tinygrad.target import CpuTarget
 
 # Integers wrap, and floats are computed exactly as written.
-_FLAGS = ("-O2", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-w")
+_FLAGS = ("-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-w")
 _library_numbers = itertools.count()
 
 

@@ -82,7 +82,7 @@ class Row(ABC):
 
     def runs_on(self, engine: Engine) -> bool:
         return engine.library in self.libraries and not (
-            engine.naive or engine.beam or engine.steady
+            engine.naive or engine.beam or engine.steady or engine.exported
         )
 
     def flops_and_bytes(self) -> tuple[int, int] | None:

@@ -15,6 +15,7 @@ from extra.bench.rows.first_steps import (
 )
 from extra.bench.rows.gpu import GpuMatmul, HalfMatmul
 from extra.bench.rows.images import Crop, Suppression
+from extra.bench.rows.imported import IMPORTED_ROWS, Exported
 from extra.bench.rows.kernel import KernelRow
 from extra.bench.rows.language import DecodeAtBandwidth, Prefill
 from extra.bench.rows.layers import CausalAttention, Embedding, LayerNormGelu, Softmax
@@ -186,6 +187,8 @@ SPEED_ROWS: tuple[Row, ...] = (
     *STEP_ROWS,
     *TILE_ROWS,
     *OP_ROWS,
+    *IMPORTED_ROWS,
+    *map(Exported, [ResNet18((1, 3, 224, 224)), MiniLM((1, 32)), MiniLM((8, 128))]),
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),
     *BEAM_ROWS,

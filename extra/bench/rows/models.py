@@ -20,7 +20,7 @@ from extra.bench.worker import Worker
 
 
 @cache
-def _load_ours(name: str) -> Any:
+def load_ours(name: str) -> Any:
     from tinygrad.models import from_pretrained
 
     return from_pretrained(name)
@@ -53,11 +53,11 @@ class ModelRow(Row):
             if not path.exists():
                 with Worker(TORCH) as worker:
                     worker.call(self._export, arguments, path)
-            return _on_onnx_runtime(path, arguments)
+            return on_onnx_runtime(path, arguments)
 
         from tinygrad import no_grad
 
-        model = _load_ours(self.checkpoint)
+        model = load_ours(self.checkpoint)
         return run_on_tinygrad(engine, no_grad()(lambda *tensors: model(*tensors)), arguments)
 
     def _export(self, arguments: list[Array], path: Path) -> None:
@@ -68,7 +68,7 @@ class ModelRow(Row):
         store.write_whole(path, lambda file: program.save(file, external_data=False))
 
 
-def _on_onnx_runtime(path: Path, arguments: list[Array]) -> Prepared:
+def on_onnx_runtime(path: Path, arguments: list[Array]) -> Prepared:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

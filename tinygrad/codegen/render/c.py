@@ -10,9 +10,9 @@ import math
 
 from tinygrad.codegen.ir import COMPARISONS, Code, Function, Memory, Node, Space
 from tinygrad.codegen.natives import NATIVES
-from tinygrad.codegen.render.c_family import Printer, element_type
+from tinygrad.codegen.render.c_family import OPERATORS, Printer, element_type
 from tinygrad.codegen.render.c_helpers import SHUFFLE, helper_source, type_name, typedef
-from tinygrad.dtype import BOOL, INT32, SIGNED, DType
+from tinygrad.dtype import BOOL, INT32, SIGNED, UNSIGNED, DType
 from tinygrad.target import CpuTarget
 
 
@@ -37,14 +37,20 @@ class _CPrinter(Printer):
         return "\n".join([*self.types, *self.helpers.values(), header, *self.lines, "}", ""])
 
     def _declare(self, memory: Memory) -> None:
-        element = element_type(memory.dtype)
+        element = self._aliasing(memory.dtype)
+        place = {
+            Space.TABLE: f"{memory.name}_words",
+            Space.ARGUMENT: f"args[{memory.place}]",
+        }.get(memory.space, f"(scratch + {memory.place})")
         if memory.space is Space.TABLE:
             words = ", ".join(self.literal(word, memory.dtype) for word in memory.contents)
-            self.line(f"static {element} {memory.name}[] = {{{words}}};")
-        else:
-            is_argument = memory.space is Space.ARGUMENT
-            place = f"args[{memory.place}]" if is_argument else f"(scratch + {memory.place})"
-            self.line(f"{element} *{memory.name} = ({element} *){place};")
+            self.line(f"static const {element} {place}[] = {{{words}}};")
+        self.line(f"{element} *{memory.name} = ({element} *){place};")
+
+    def _aliasing(self, dtype: DType) -> str:
+        """A type through which any memory may be read, as scratch memory is."""
+        self.types[typedef(own := INT32 if dtype is BOOL else dtype, 1)] = None
+        return f"{own}x1"
 
     def type(self, dtype: DType, lanes: int = 1) -> str:
         if lanes > 1:
@@ -78,7 +84,12 @@ class _CPrinter(Printer):
             case Code.BEGIN | Code.END:
                 return value.code.name.lower()
             case Code.ARGUMENT:
-                return f"*({own} *)(args + {value.attr})"
+                return f"*({self._aliasing(value.dtype)} *)(args + {value.attr})"
+            case Code.ADD | Code.SUB | Code.MUL | Code.SHL if (
+                value.lanes == 1 and value.dtype.is_int
+            ):
+                word = element_type(UNSIGNED[max(4, value.dtype.itemsize)])  # which wraps
+                return f"({own})(({word}){args[0]} {OPERATORS[value.code]} ({word}){args[1]})"
             case Code.FMA | Code.SQRT:
                 return self._helper(value.code.name.lower(), value, *args)
             case Code.EXTRACT if value.dtype is BOOL:  # a scalar holds 1, and not -1

@@ -21,15 +21,15 @@ def type_name(dtype: DType, lanes: int) -> str:
 
 
 def typedef(dtype: DType, lanes: int) -> str:
-    attributes = f"vector_size({dtype.itemsize * lanes}), aligned({dtype.itemsize})"
-    return f"typedef {element_type(dtype)} {type_name(dtype, lanes)} __attribute__(({attributes}));"
+    size = f"vector_size({dtype.itemsize * lanes}), aligned({dtype.itemsize}), " * (lanes > 1)
+    return f"typedef {element_type(dtype)} {dtype}x{lanes} __attribute__(({size}may_alias));"
 
 
 def helper_source(
     kind: str, dtype: DType, lanes: int, offset: DType, target: CpuTarget
 ) -> tuple[str, str]:
     """The name and the definition of one helper. `offset` is the type of a gather's offsets."""
-    element, vector = element_type(dtype), type_name(dtype, lanes)
+    element, vector = f"{INT32 if dtype is BOOL else dtype}x1", type_name(dtype, lanes)
     mask, offsets = type_name(BOOL, lanes), type_name(offset, lanes)
     f = "f" if dtype.itemsize == 4 else ""
     each = f"for (int i = 0; i < {lanes}; i++)"

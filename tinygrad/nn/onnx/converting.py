@@ -113,6 +113,8 @@ class Converted:
     def _new_name(self, name: str, scope: _Scope | None = None) -> str:
         if not name:
             return name
+        if not isinstance(name, str):  # protobuf then gives bytes
+            raise FileFormatError(f"the name {name!r} is not UTF-8")
         own = name
         while own in self._taken or own.endswith("#"):  # later passes name their values so
             own = f"{name}#{self._serial()}"
@@ -149,7 +151,7 @@ class Converted:
 
     def _nodes(self, proto: Any, scope: _Scope) -> list[Node]:
         """Those that one of the file's stands for. It gives the outputs their names in `scope`."""
-        domain = "" if proto.domain in _STANDARD else proto.domain
+        domain = "" if proto.domain in _STANDARD else str(proto.domain)
         name, inputs = f"{domain}.{proto.op_type}".lstrip("."), list(map(scope.find, proto.input))
         attributes = {}
         for own in proto.attribute:
@@ -259,7 +261,10 @@ class Converted:
     @cached_property
     def _types(self) -> dict[str, bytes]:
         """By the file's names."""
-        found, graphs = {}, [self._onnx.shape_inference.infer_shapes(self._model).graph]
+        found, graphs = (
+            dict[str, Any](),
+            [self._onnx.shape_inference.infer_shapes(self._model).graph],
+        )
         for graph in graphs:  # it grows on the way
             graphs += (a.g for node in graph.node for a in node.attribute if a.HasField("g"))
             typed: Callable[..., Any] = self._onnx.helper.make_tensor_type_proto
@@ -271,7 +276,7 @@ class Converted:
         self, name: str, proto: Any, domain: str, attributes: Mapping[str, Any], scope: _Scope
     ) -> list[Node]:
         defs, opset = self._onnx.defs, scope.opsets.get(domain, 0)
-        if not defs.has(proto.op_type, opset, domain):
+        if not defs.has(str(proto.op_type), opset, domain):
             raise UnsupportedError(name)
         schema = defs.get_schema(proto.op_type, opset, domain)
         if unknown := sorted(attributes.keys() - schema.attributes.keys()):

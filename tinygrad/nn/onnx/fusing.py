@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tinygrad.dtype import dtypes
 from tinygrad.nn.onnx.graph import Graph, Node
 from tinygrad.nn.onnx.ops.table import Value
 
@@ -45,7 +46,7 @@ _LAYER_NORM = _over_root(_CENTRED, _square(_CENTRED))
 _RMS_NORM = _over_root("x", _square("x"))
 _SHIFTED = ("Sub", "x", ("ReduceMax", "x"))
 _TOTAL = ("ReduceSum", ("Exp", _SHIFTED))
-_SOFTMAXES = {
+_SOFTMAXES: dict[str, Pattern] = {
     "Softmax": ("Div", ("Exp", _SHIFTED), _TOTAL),
     "LogSoftmax": ("Sub", _SHIFTED, ("Log", _TOTAL)),
 }
@@ -75,8 +76,9 @@ class _Fuser:
 
     def _axes(self, mean: Node) -> tuple[int, ...] | None:
         axes = self._array(mean.inputs[1]) if len(mean.inputs) > 1 else None
-        is_plain = axes is not None and axes.size and mean.attributes.get("keepdims", 1)
-        return tuple(axes.reshape(-1).tolist()) if is_plain else None
+        if axes is None or not mean.attributes.get("keepdims", 1):
+            return None
+        return tuple(axes.reshape(-1).tolist())
 
     def _matches(self, pattern: Pattern, name: str, found: Found) -> Iterator[Found]:
         if isinstance(pattern, str):
@@ -100,6 +102,9 @@ class _Fuser:
     def fused(self, node: Node) -> tuple[str, list[str], dict[str, Any]] | None:
         if node.op == "MatMul":
             return self._attention(node)
+        is_float_cast = node.op == "Cast" and node.attributes["to"] is dtypes.float32
+        if is_float_cast and (product := self._sole(node.inputs[0], "MatMulInteger")):
+            return "fused.MatMulAsFloat", product.inputs, {}
         if node.op not in ("Mul", "Div", "Sub"):
             return None
         for name, pattern in _SOFTMAXES.items():

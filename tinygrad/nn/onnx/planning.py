@@ -21,8 +21,8 @@ class Step:
         self.node, self.rule = node, RULES[node.op]
         self.kinds = self.rule.kinds(len(node.inputs))
         self.reads = [name for name in node.reads() if name not in shared]
-        is_wanted = not self.rule.grows or any(name in needed for name in node.outputs)
-        self.fold = self.rule.fold if is_wanted else None
+        self.is_needed = any(name in needed for name in node.outputs)
+        self.fold = self.rule.fold if self.is_needed or not self.rule.grows else None
         graphs = ((key, x) for key, x in node.attributes.items() if isinstance(x, Graph))
         self.plans = {key: Plan(graph, shared, needed) for key, graph in graphs}
         self.is_eager = self.rule.is_eager or not all(x.is_traceable for x in self.plans.values())
@@ -46,7 +46,7 @@ class Plan:
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self.captured = [name for name in graph.captured() if name not in shared]
         steps = [Step(node, shared, needed) for node in graph.nodes]
-        self.is_traceable = not any(step.is_eager for step in steps)
+        self.is_traceable: bool = not any(step.is_eager for step in steps)
         levels, by_level = _levels(steps), defaultdict[int, list[Step]](list)
         for step in steps:
             by_level[levels[step]].append(step)

@@ -12,12 +12,14 @@ import numpy as np
 from tinygrad.dtype import DType, to_dtype
 from tinygrad.errors import FileFormatError
 from tinygrad.nn.onnx.graph import ValueInfo
+from tinygrad.nn.onnx.lifting import DamagedError, without_weights
 from tinygrad.nn.onnx.ops.table import Host
 from tinygrad.nn.state.files import refuse_stand_in
 from tinygrad.support.extras import need
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit. Larger weights go into external data
 
+_OWN_FILE = "."  # as the location of external data: see lifting.py
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {name.upper(): name for name in ("bool", "float16", "bfloat16", *_INTEGERS)}
 _DTYPES |= {"FLOAT": "float32", "DOUBLE": "float64"}
@@ -33,14 +35,21 @@ def package() -> Any:
 
 def parse(path: Path) -> Any:
     onnx = package()
-    with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
-            raise FileFormatError("it has over 2 GiB. Save the weights as external data")
-        data = file.read(MAX_FILE_BYTES)
-    refuse_stand_in(data[:1024])
+
+    def pointer(offset: int, length: int) -> bytes:
+        fields = {"location": _OWN_FILE, "offset": str(offset), "length": str(length)}
+        entries = [{"key": key, "value": value} for key, value in fields.items()]
+        return bytes(
+            onnx.TensorProto(data_location="EXTERNAL", external_data=entries).SerializeToString()
+        )
+
     try:
-        model = onnx.ModelProto.FromString(data)
-    except need("google.protobuf.message", "OnnxRunner", "onnx").DecodeError:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise FileFormatError("it has over 2 GiB. Save the weights as external data")
+            refuse_stand_in(file.read(1024))
+            model = onnx.ModelProto.FromString(without_weights(file, pointer))
+    except (DamagedError, need("google.protobuf.message", "OnnxRunner", "onnx").DecodeError):
         raise FileFormatError("it is cut short, nested too deeply, or no ONNX model") from None
     if not (model.HasField("graph") and model.opset_import):
         raise FileFormatError("it has no graph or no opset, so it is cut short or no ONNX model")
@@ -98,7 +107,7 @@ def array_of(tensor: Any, model_path: Path) -> Host:
             data = _external_bytes(tensor, model_path)
             if name in _DTYPES:
                 own = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-                return data.view(own).reshape(tensor.dims)
+                return np.reshape(data.view(own), tuple(tensor.dims))
             tensor = onnx.TensorProto(
                 dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes()
             )
@@ -113,7 +122,7 @@ def array_of(tensor: Any, model_path: Path) -> Host:
 def _external_bytes(tensor: Any, model_path: Path) -> Host:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = fields.get("location", "")
-    path = (model_path.parent / location).resolve()
+    path = (model_path if location == _OWN_FILE else model_path.parent / location).resolve()
     # In the cache of a model hub, both files are links into one other folder.
     is_beside = path.parent == model_path.resolve().parent and ".." not in Path(location).parts
     is_inside = is_beside or path.is_relative_to(model_path.parent.resolve())

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tinygrad import TinyJit
 from tinygrad.config import Context, is_grad_enabled
 from tinygrad.device import Device
+from tinygrad.jit.tinyjit import TinyJit
 from tinygrad.nn.onnx.inputs import checked_inputs, has_symbols, tensors_in
 from tinygrad.nn.onnx.loading import Model, converted
 from tinygrad.nn.onnx.planning import Stage
@@ -65,8 +65,11 @@ class OnnxRunner:
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Tensors or arrays by name give tensors by name, in the order of the graph's outputs.
 
-        >>> nn.onnx.OnnxRunner.__call__.__name__
-        '__call__'
+        >>> import onnx.parser
+        >>> text = '<opset_import: ["" : 21]> twice (int64 n) => (int64 m) { m = Add(n, n) }'
+        >>> onnx.save(onnx.parser.parse_model(text), "twice.onnx")
+        >>> nn.onnx.OnnxRunner("twice.onnx")({"n": 21})["m"].item()
+        42
         """
         with Context(DEV=self._device):
             given, weights = checked_inputs(self._model.inputs, inputs), dict(self.weights)

@@ -82,9 +82,7 @@ class Run:
             step.node.attributes,
         )
         typed = list(zip(inputs, step.kinds, strict=True))
-        if step.fold and all(
-            x is None or kind == "Like" or type(x) is np.ndarray for x, kind in typed
-        ):
+        if step.fold and _suit_the_host(step, typed):
             found = step.fold(*inputs, **attributes)
             return [
                 x if x is None else np.asarray(x)
@@ -96,6 +94,14 @@ class Run:
         given = [as_tensor(x) if kind == "Tensor" else x for x, kind in typed]
         found = step.rule.function(*given, **attributes)
         return found if type(found) is tuple else [found]
+
+
+def _suit_the_host(step: Step, inputs: Sequence[tuple[Value, str]]) -> bool:
+    """NumPy would fix a symbol that is to be the size of a result."""
+    arrays = [(x, kind) for x, kind in inputs if x is not None and kind != "Like"]
+    if any(type(x) is not np.ndarray for x, _ in arrays):
+        return False
+    return step.is_needed or not any(kind == "Host" and x.dtype.hasobject for x, kind in arrays)
 
 
 @dataclass(eq=False)

@@ -160,7 +160,7 @@ def recognised_attention(
     return (weights.isnan().where(0, weights) if hides_nan else weights) @ v
 
 
-def rotated(x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> Tensor:
+def rotated(x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> Any:
     """`cos` and `sin` are (batch, place, pair). The width beyond their pairs stays as it is."""
     pairs, cos, sin = cos.shape[-1], cos.unsqueeze(1), sin.unsqueeze(1)
     turned, axis = x[..., : 2 * pairs], -1 if is_interleaved else -2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Literal
+from typing import Any, Literal
 
 from tinygrad.dtype import dtypes
 from tinygrad.nn.onnx.ops.table import Host, op
@@ -63,7 +63,7 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
     opset: int,
-) -> Tensor:
+) -> Any:
     if not rois.shape[0]:
         return x.new_zeros(0, x.shape[1], output_height, output_width)
     is_shifted = opset >= 16 and coordinate_transformation_mode == "half_pixel"

@@ -1,4 +1,4 @@
-"""Quantised ops. Products of integers are exact, and weights are unpacked inside their kernels."""
+"""Quantised ops. Weights are unpacked inside the kernels that read them."""
 
 from __future__ import annotations
 
@@ -75,6 +75,14 @@ def matmul_integer(
     return _centred(a, a_zero, -2).matmul(_centred(b, b_zero, -1), dtype=dtypes.int32)
 
 
+@op("fused.MatMulAsFloat")
+def matmul_as_float(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    """Floats multiply faster, and round only a sum that float32 could not hold anyway."""
+    return _centred(a, a_zero, -2).float() @ _centred(b, b_zero, -1).float()
+
+
 @op(MICROSOFT + "MatMulIntegerToFloat")
 def matmul_integer_to_float(
     a: Tensor,
@@ -86,7 +94,7 @@ def matmul_integer_to_float(
     bias: Tensor | None = None,
 ) -> Tensor:
     scale = _per_line(a_scale, a, -2).float() * _per_line(b_scale, b, -1).float()
-    y = matmul_integer(a, b, a_zero, b_zero).float() * scale
+    y = matmul_as_float(a, b, a_zero, b_zero) * scale
     return (y if bias is None else y + bias).cast(
         a_scale.dtype if bias is not None else dtypes.float32
     )
@@ -214,7 +222,7 @@ def qlinear_global_average_pool(
     return quantize(dequantize(x, x_scale, x_zero).mean(image, keepdim=True), scale, zero)
 
 
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
+def _unpacked(packed: Tensor, bits: int) -> Any:
     """Each byte along the last axis gives its codes, the lowest first."""
     repeated = packed.unsqueeze(-1).expand(*packed.shape, 8 // bits)
     return ((repeated.int() >> Tensor.arange(0, 8, bits)) & (2**bits - 1)).flatten(-2)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tinygrad.nn.onnx.ops.table import Floats, Host, Ints, axis_of, ints, op
+from tinygrad.nn.onnx.ops.table import Host, Ints, axis_of, ints, op
 from tinygrad.tensor import Tensor
 
 Transform: TypeAlias = Literal[
@@ -29,7 +30,7 @@ _ROUNDINGS: dict[str, Any] = {
 }
 
 
-def _places(how: Transform, old: int, new: int, scale: float, region: Floats) -> Any:
+def _places(how: Transform, old: int, new: int, scale: float, region: Sequence[float]) -> Any:
     """Where each new element lies among the old ones."""
     line, exact = np.arange(new, dtype=np.float64), old * scale
     match how:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tinygrad.nn.onnx.ops.table import Host, Like, Value, ints, op
@@ -44,7 +46,7 @@ def erase(items: Value, position: Host | None = None) -> list[Tensor]:
 
 
 @op("ConcatFromSequence")
-def concat(items: Value, *, axis: int, new_axis: int = 0) -> Tensor:
+def concat(items: Value, *, axis: int, new_axis: int = 0) -> Any:
     return (Tensor.stack if new_axis else Tensor.cat)(*items, dim=axis)
 
 

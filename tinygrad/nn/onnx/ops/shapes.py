@@ -76,11 +76,12 @@ def arange(start: Host, limit: Host, delta: Host, *, stash_type: Literal[1] = 1)
     wide = dtypes.float32 if dtype.is_float and dtype.itemsize < 4 else dtype
     line = Tensor.arange(_count(start, limit, delta), dtype=wide)
     line = line if delta.item() == 1 else line * delta.item()
-    return (line + start.item()).cast(dtype)
+    line += start.item()
+    return line.cast(dtype)
 
 
 @op("EyeLike")
-def eye_like(x: Like, *, dtype: DType | None = None, k: int = 0) -> Tensor:
+def eye_like(x: Like, *, dtype: DType | None = None, k: int = 0) -> Any:
     rows, columns = map(Tensor.arange, x.shape)
     return (rows.unsqueeze(1) + k == columns).cast(dtype or dtype_of(x))
 
@@ -135,7 +136,7 @@ def tile(x: Tensor, repeats: Host) -> Tensor:
 
 
 @op("Concat", folds=lambda *arrays, axis: np.concatenate(arrays, axis))
-def concat(*parts: Tensor, axis: int) -> Tensor:
+def concat(*parts: Tensor, axis: int) -> Any:
     return Tensor.cat(*parts, dim=axis)
 
 

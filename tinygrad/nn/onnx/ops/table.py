@@ -108,7 +108,7 @@ def dtype_of(value: Like) -> DType:
 
 
 def ints(value: Host) -> list[int]:
-    return value.reshape(-1).tolist()  # type: ignore[no-any-return]
+    return value.reshape(-1).tolist()
 
 
 def axis_of(axis: int, rank: int) -> int:
