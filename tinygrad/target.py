@@ -7,7 +7,13 @@ from functools import partial
 
 KIB = 1024
 CACHE_LINE = 64
-EXTENSIONS = ("f16c", "avx512f", "avx512bf16", "avx512vnni")  # that kernels use where they can
+EXTENSIONS = (
+    "avx2",
+    "f16c",
+    "avx512f",
+    "avx512bf16",
+    "avx512vnni",
+)  # that kernels use where they can
 
 # Each thread owns this much working memory, for packed panels and partial sums.
 SCRATCH_BYTES = 4096 * KIB
@@ -116,8 +122,8 @@ class CpuTarget:
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _avx = partial(CpuTarget, triple=_X86, features="", has_fma=True, has_masks=True)
-_AVX512 = _avx("avx512", cpu="x86-64-v4", vector_bytes=64, registers=32, extensions=EXTENSIONS[:2])
-_AVX2 = _avx("avx2", cpu="x86-64-v3", vector_bytes=32, registers=16, extensions=EXTENSIONS[:1])
+_AVX512 = _avx("avx512", cpu="x86-64-v4", vector_bytes=64, registers=32, extensions=EXTENSIONS[:3])
+_AVX2 = _avx("avx2", cpu="x86-64-v3", vector_bytes=32, registers=16, extensions=EXTENSIONS[:2])
 _SSE2 = CpuTarget("x86-64", _X86, "x86-64", "", 16, 16, has_fma=False, has_masks=False)
 _NEON = CpuTarget("neon", _ARM, "generic", "+neon", 16, 32, has_fma=True, has_masks=False)
 

@@ -133,13 +133,13 @@ def test_a_variable_size_takes_dense_tensors(tmp_path, least, width):
             agree(exported, function, *rows(length)[::-1])
 
 
-def test_what_the_function_learnt_of_a_variable_is_checked(tmp_path):
-    n = Variable("n", 0, 9)
-    export_c(lambda x, k: x * k if k > 3 else x, [Tensor([2.0]), n.bind(5)], tmp_path)
+def test_what_the_function_learnt_of_two_variables_is_checked(tmp_path):
+    given = [Tensor([2.0]), Variable("a", 0, 9).bind(5), Variable("b", 0, 9).bind(2)]
+    export_c(lambda x, a, b: x * (a - b) if a > b else x, given, tmp_path)
     with Running(built(tmp_path)) as exported:
         like = np.float32([2])
-        assert exported([like, np.int64(9)], [like])[0] == 18
-        exported([like, np.int64(3)], [like])
+        assert exported([like, np.int64(9), np.int64(1)], [like])[0] == 16
+        exported([like, np.int64(3), np.int64(3)], [like])
         assert exported.status == 2
 
 
@@ -272,6 +272,7 @@ def test_a_first_call_may_set_up_state(tmp_path):
         (lambda x, n: x.add_(1), "writes to an argument"),
         (lambda x, n: (x, "text"), "returns a str"),
         (lambda x, n: x * int(n), "plain int"),
+        (lambda x, n: x if n > 1 else -x, "'n' from 2 to 4"),
         (lambda x, n: x.to("CPU:1") + 1, "several devices"),
     ],
 )

@@ -22,7 +22,11 @@ def test_the_set_meets_every_kind_of_plan():
     kernels = [kernel for name in kernel_set.PLANS for kernel in specs(name, TYPICAL)]
     plans = [default_plan(kernel, TYPICAL) for kernel in kernels]
     maps, rows, tiles = ([p for p in plans if type(p) is t] for t in (MapPlan, RowPlan, TilePlan))
-    assert {kernel.anchor for kernel in kernels} == set(Anchor) - {Anchor.ATTEND, Anchor.LOOP}
+    assert {kernel.anchor for kernel in kernels} == set(Anchor) - {
+        Anchor.ATTEND,
+        Anchor.LOOP,
+        Anchor.PACKED,
+    }
     assert {kernel.passes for kernel in kernels if kernel.anchor is Anchor.REDUCE} >= {1, 3}
     assert {plan.per_thread > 1 for plan in maps} == {False, True}
     assert {plan.team_is_adjacent for plan in rows} == {False, True}

@@ -295,3 +295,23 @@ def test_the_commands_describe_and_export(block, tmp_path, run_python):
         for x in (normal(2, length, 32) for length in (1, 40, 13)):
             wanted = Block()(torch.tensor(x)).detach().numpy()
             np.testing.assert_allclose(program([x, x.shape[1]], [wanted])[0], wanted, atol=1e-5)
+
+
+def test_a_loop_of_no_steps_stacks_the_declared_type(tmp_path):
+    text = """g (int64[2] x, bool c) => (last, rows) { last, rows = Loop("", c, x) <
+      body = b (int64 i, bool c, int64[2] h) => (bool d, int64[2] next, int64[2] row) {
+        d = Not(c)  next = Neg(h)  row = Abs(h) }> }"""
+    agree(
+        saved(tmp_path, parsed(text)),
+        *({"x": np.array([1, 2]), "c": np.array(c)} for c in (False, True)),
+    )
+
+
+def test_fused_attention_hides_the_nan_that_its_parts_hide(tmp_path):
+    text = """g (float[3,8] q, float[8,4] k, float[4,8] v) => (y) {
+      s = MatMul(q, k)  w = Softmax(s)  n = IsNaN(w)  u = Where(n, zero, w)  y = MatMul(u, v) }"""
+    feed = {"q": normal(3, 8), "k": normal(8, 4), "v": normal(4, 8)}
+    feed["q"][1, 0] = feed["v"][2, 3] = np.nan
+    assert "fused.Attention" in ops_of(
+        agree(saved(tmp_path, parsed(text, zero=np.float32(0))), feed)
+    )

@@ -49,6 +49,7 @@ X, ROW, MASK, IDS = (
 )
 QKV, PAST = [normal(2, 5, 16) for _ in range(3)], [normal(2, 2, 3, 8) for _ in range(2)]
 TURNS = [np.cos(angles := normal(20, 8)), np.sin(angles)]
+FLOORED = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 GROUPED = {"num_heads": 4, "kv_num_heads": 2}
 CACHES = [normal(2, 2, 9, 16) for _ in range(2)]
 SCALE, ZERO = np.float32(0.05), np.uint8(120)
@@ -179,8 +180,22 @@ CASES = [
     recurrent("GRU", 3),
     recurrent("GRU", 3, linear_before_reset=1, clip=0.7),
     recurrent("LSTM", 4, normal(2, 2, 4), normal(2, 12), outputs=3),
-    resize([2, 3], coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
+    resize([2, 3], **FLOORED),
     resize([1.7, 0.6]),
+    resize([1.1, 1.1], mode="linear"),
+    *(
+        ("Resize", [normal(1, 1, 30, 30), None, np.float32([1, 1, *pair])], FLOORED)
+        for pair in ([0.2, 1 / 3], [0.6, 1.2])
+    ),
+    ("MeanVarianceNormalization", [np.float16([[[[300, -300, 100, -100]]]])], {}),
+    ("DynamicQuantizeLinear", [normal(0, 3)], {"outputs": 3}),
+    (MS + "QLinearSigmoid", [codes(3, 4), SCALE, ZERO, scales(), ZERO], {}),
+    (MS + "QLinearLeakyRelu", [codes(3, 4), SCALE, ZERO, scales(), ZERO], {"alpha": 0.3}),
+    (
+        MS + "QLinearConcat",
+        [SCALE, ZERO, codes(3), scales(), ZERO, codes(2), SCALE, ZERO],
+        {"axis": 0},
+    ),
     resize([1.7, 0.6], mode="linear", coordinate_transformation_mode="pytorch_half_pixel"),
     resize([0.5, 0.5], mode="cubic", antialias=1, exclude_outside=1),
     (

@@ -21,7 +21,7 @@ from tinygrad.target import CPU_TARGETS, CpuTarget
 _KEYWORDS = """auto bool break case char class const continue default delete do double else enum
 extern false float for goto if inline int long main new private public register restrict return
 short signed sizeof static struct switch template this true typedef union unsigned
-void volatile while"""
+void volatile while linux unix"""
 
 
 def export_c(

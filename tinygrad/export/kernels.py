@@ -19,13 +19,13 @@ _START = """\
 #error "-ffast-math would change the results"
 #endif
 
+#pragma GCC diagnostic ignored "-Wpsabi" /* which GCC gives at the end of the file */
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-function"
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #pragma GCC diagnostic ignored "-Wunused-local-typedefs"
 #pragma GCC diagnostic ignored "-Wunused-but-set-variable"
-#pragma GCC diagnostic ignored "-Wpsabi"
 #if defined(__clang__)
 #pragma clang fp contract(off)
 #pragma clang diagnostic ignored "-Wself-assign"
@@ -49,7 +49,7 @@ _END = """\
 
 def features(target: CpuTarget) -> list[str]:
     """What a processor must have, by the names that both compilers can test."""
-    optional = (name for name in target.extensions if name not in ("f16c", "avx512f"))
+    optional = (name for name in target.extensions if name not in ("avx2", "f16c", "avx512f"))
     return [*_FEATURES.get(target.name, ()), *optional]
 
 

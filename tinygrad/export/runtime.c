@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "${NAME}.h"
+typedef struct ${NAME} tg_model; /* the header's name for it may be taken in libc */
 
 ${KERNELS}
 typedef void tg_kernel(void **args, long long begin, long long end, char *scratch);
@@ -27,7 +27,7 @@ ${TABLES}
 struct tg_lane {
   int64_t left, asleep;
   char apart[128]; /* from the cache lines that other threads write */
-  ${NAME} *owner;
+  tg_model *owner;
   char *scratch;
   pthread_t thread;
   pthread_mutex_t mutex;
@@ -62,7 +62,7 @@ struct ${NAME} {
 #define TG_PAUSE() __asm__ volatile("isb")
 #endif
 
-static void tg_work(${NAME} *m, int64_t me) {
+static void tg_work(tg_model *m, int64_t me) {
   int64_t lanes = TG_LOAD(m->sharing);
   for (int64_t turn = 0; turn < lanes; turn++) {
     int64_t number = (me + turn) % lanes, left;
@@ -77,7 +77,7 @@ static void tg_work(${NAME} *m, int64_t me) {
 
 static void *tg_worker(void *argument) {
   struct tg_lane *lane = argument;
-  ${NAME} *m = lane->owner;
+  tg_model *m = lane->owner;
   for (int spins = 0; !TG_LOAD(m->closing);) {
     if (TG_LOAD(lane->left) > 0) {
       tg_work(m, lane - m->lanes);
@@ -103,7 +103,7 @@ static void tg_wake(struct tg_lane *lane) {
   pthread_mutex_unlock(&lane->mutex);
 }
 
-static void tg_launch(${NAME} *m, tg_kernel *kernel, int64_t items, int64_t threads) {
+static void tg_launch(tg_model *m, tg_kernel *kernel, int64_t items, int64_t threads) {
   if (threads > m->threads) threads = m->threads;
   if (threads > items) threads = items;
   if (threads <= 1) {
@@ -133,7 +133,7 @@ static void tg_launch(${NAME} *m, tg_kernel *kernel, int64_t items, int64_t thre
    p[a] + p[b] + offset. A kernel's values are its work items, its threads and its arguments.
    A jump's are a parameter, a target, and what to store from that parameter on. It tests the first
    of those, or under TG_WHILE the byte that that points at: TG_ENTER jumps on zero, TG_REPEAT unless. */
-TG_HELPER void tg_run(${NAME} *m, const int64_t *table, int64_t at, int64_t end) {
+TG_HELPER void tg_run(tg_model *m, const int64_t *table, int64_t at, int64_t end) {
   int64_t *p = m->parameters;
   while (at < end) {
     int64_t code = table[at], count = table[at + 1];
@@ -213,7 +213,7 @@ static int tg_load(const char *path, char *block) {
   return is_whole && total == ${TOTAL}u && total_of_totals == ${TOTAL_OF_TOTALS}u;
 }
 
-void ${NAME}_close(${NAME} *m) {
+void ${NAME}_close(tg_model *m) {
   if (!m) return;
   TG_STORE(m->closing, 1);
   for (int number = 1; number < m->threads; number++) {
@@ -227,11 +227,11 @@ void ${NAME}_close(${NAME} *m) {
   free(m);
 }
 
-${NAME} *${NAME}_open(const char *weights_path, int threads) {
+tg_model *${NAME}_open(const char *weights_path, int threads) {
   if (!weights_path || !(${HAS_FEATURES})) return NULL;
   if (threads <= 0) threads = (int)sysconf(_SC_NPROCESSORS_ONLN);
   threads = threads < 1 ? 1 : threads > ${MAX_THREADS} ? ${MAX_THREADS} : threads;
-  ${NAME} *m = calloc(1, sizeof *m);
+  tg_model *m = calloc(1, sizeof *m);
   if (!m) return NULL;
   m->lanes = calloc((size_t)threads, sizeof *m->lanes);
   m->memory = calloc(1, 64 + (size_t)${BLOCK_BYTES} + (size_t)threads * ${SCRATCH_BYTES});
@@ -253,7 +253,7 @@ ${NAME} *${NAME}_open(const char *weights_path, int threads) {
 ${OPENING}  return m;
 }
 
-int ${NAME}_run(${NAME} *m, const void *const *inputs, void *const *outputs) {
+int ${NAME}_run(tg_model *m, const void *const *inputs, void *const *outputs) {
   if (!m) return TG_NULL_POINTER;
   for (int i = 0; i != ${INPUTS}; i++)
     if (!inputs || !inputs[i]) return TG_NULL_POINTER;

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +23,9 @@ from tinygrad.tensor import Tensor
 from tinygrad.uop.graph_key import GraphKey
 from tinygrad.uop.node import Shape
 from tinygrad.uop.ops import Op
-from tinygrad.uop.symbol import Binding, Symbol, bindings_in
+from tinygrad.uop.symbol import Binding, Condition, bindings_in
+
+MAX_TRIED = 4096  # values of a variable
 
 
 @dataclass(frozen=True)
@@ -135,16 +136,22 @@ def _check(key: GraphKey, capture: Capture, arguments: int) -> None:
     for number, own in enumerate(capture.sources.all):
         if number in grads and own.had_grad not in (None, grads[number] is not None):
             raise _refusal("adds to gradients that a first call lacks", "Call zero_grad in it")
-    for difference, test, outcome in capture.conditions:
-        if test is operator.eq and outcome and _is_free(difference, capture):
-            raise _refusal(
-                f"works only where {difference} is 0, since it uses a Variable as a plain int",
-                "Pass an int, or use ops that take a Variable",
-            )
+    for condition in capture.conditions:
+        if len(found := bindings_in(condition.difference)) == 1 and found[0] in capture.bindings:
+            _check_range(found[0], condition)
 
 
-def _is_free(symbol: Symbol, capture: Capture) -> bool:
-    """Whether it depends on just one variable, which the caller is to choose."""
-    found = bindings_in(symbol)
-    is_linear = all(isinstance(atom, Binding) for atoms in symbol.terms for atom in atoms)
-    return is_linear and len(found) == 1 and found[0] in capture.bindings
+def _check_range(variable: Binding, condition: Condition) -> None:
+    """`run` checks every condition too, but would refuse values that the header allows."""
+    low, high = variable.low, variable.high
+    values = {*range(low, high, 1 + (high - low) // MAX_TRIED), high, variable.value}
+    good = sorted(n for n in values if condition.holds({variable: variable._replace(value=n)}))
+    name = repr(variable.name)
+    if good == [variable.value] and low < high:
+        raise _refusal(f"uses the size {name} as a plain int", "Give it one value, and not a range")
+    if len(good) < len(values):
+        raise _refusal(
+            f"holds only for values of {name} from {good[0]} to {good[-1]}, or some of them, "
+            f"though its range is {low} to {high}",
+            "Narrow the range",
+        )

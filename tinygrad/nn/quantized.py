@@ -6,16 +6,24 @@ packed planes, and each call builds the expression that unpacks them inside its 
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 from tinygrad.config import no_grad
 from tinygrad.dtype import dtypes
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.jit.tinyjit import TinyJit
 from tinygrad.nn import checks
-from tinygrad.nn.quant_formats import FORMATS
+from tinygrad.nn.quant_formats import FORMATS, Planes, factors, fields
+from tinygrad.nn.state import first_release
 from tinygrad.tensor import Tensor
+from tinygrad.tensor.quantized import BLOCK, PANEL, packed_product, unpacked, words_of
+
+MAX_REPACKED_BYTES = 8 << 20  # at once
 
 
 class QuantizedWeight:
-    """A constant matrix in one of GGUF's formats: Q8_0, Q4_0, Q4_K, Q5_K or Q6_K.
+    """A constant matrix in one of GGUF's formats, such as Q8_0, Q4_K or IQ4_XS.
 
     `blocks` is uint8, with the bytes of one row in each row. The values are float32.
 
@@ -36,12 +44,21 @@ class QuantizedWeight:
                 f"QuantizedWeight: shape {blocks.shape} is not rows of {form.nbytes}-byte blocks"
             )
         self.shape = (blocks.shape[0], blocks.shape[1] // form.nbytes * form.values)
-        with no_grad():
-            self.planes = {
-                name: plane.contiguous().requires_grad_(False)
-                for name, plane in form.planes(blocks).items()
-            }
-            Tensor.realize(*self.planes.values())
+        self.planes = _in_panels(blocks, kind)
+        self.__setstate__({})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        first_release.note_quantized(
+            self.planes, partial(_from_first_release, self.kind, self.shape)
+        )
+
+    def _operands(self, planes: Planes) -> list[Tensor]:
+        """The words, the scales and any minimums."""
+        return [
+            planes["codes"],
+            *(x.unflatten(1, (self.shape[1] // BLOCK, -1)) for x in factors(planes)),
+        ]
 
     def dequantize(self) -> Tensor:
         """The whole matrix, as a lazy expression. Use it and let it go.
@@ -50,12 +67,78 @@ class QuantizedWeight:
         >>> QuantizedWeight(blocks, "Q8_0").dequantize()[0, :3].tolist()
         [0.0, 0.5, 1.0]
         """
-        return FORMATS[self.kind].join(self.planes)
+        panels = unpacked(self._operands(self.planes), FORMATS[self.kind].coding)
+        return panels.transpose(1, 2).flatten(0, 1)[: self.shape[0]]
+
+    def _multiply(self, x: Tensor) -> Tensor:
+        """x @ self.T"""
+        if x.dtype is dtypes.float64 or x.shape[-1:] != self.shape[1:]:
+            return x.linear(self.dequantize().T)
+        y = packed_product(x.float(), self._operands(self.planes), FORMATS[self.kind].coding)
+        return y if y.shape[-1] == self.shape[0] else y[..., : self.shape[0]]
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         """Only these rows are read and unpacked."""
-        chosen = {name: x._indexed("Embedding", rows.flatten()) for name, x in self.planes.items()}
-        return FORMATS[self.kind].join(chosen).reshape(*rows.shape, self.shape[1])
+        numbers = Tensor.arange(self.shape[0], device=rows.device)._indexed(
+            "Embedding", rows.flatten()
+        )
+        panels, lanes = numbers // PANEL, numbers % PANEL
+        chosen = {name: x[panels, ..., lanes].unsqueeze(-1) for name, x in self.planes.items()}
+        return unpacked(self._operands(chosen), FORMATS[self.kind].coding).reshape(
+            *rows.shape, self.shape[1]
+        )
+
+
+def _panels_of(planes: Planes, kind: str) -> Planes:
+    """From planes with a row for each of the matrix's."""
+    planes = planes | {"codes": planes["codes"].cast(dtypes.uint8).contiguous()}
+    rows = -(-len(planes["codes"]) // PANEL) * PANEL
+    panels = {
+        k: x.pad_to(rows, None).unflatten(0, (-1, PANEL)).transpose(1, 2) for k, x in planes.items()
+    }
+    panels["codes"] = words_of(panels["codes"].unflatten(1, (-1, BLOCK)), FORMATS[kind].coding.bits)
+    names = [name for name in panels if name != "codes"]
+    # Optimizers number a model's tensors, so these formats keep the count and order of their files.
+    if place := {"Q5_K": 4, "Q6_K": 0}.get(kind, -1) + 1:
+        names.insert(place - 1, "high_bits")
+        panels["high_bits"] = panels["scales"][:, :0]
+    return {name: panels[name].contiguous() for name in ("codes", *names)}
+
+
+_repack = TinyJit(lambda blocks, kind: _panels_of(FORMATS[kind].planes(blocks), kind))
+
+
+@no_grad()
+def _in_panels(blocks: Tensor, kind: str) -> Planes:
+    """A large matrix goes by parts, since each code takes a byte on the way."""
+    step = max(1, MAX_REPACKED_BYTES // blocks.shape[1] // PANEL) * PANEL
+    planes = _repack(blocks[:step], kind)
+    if len(blocks) > step:
+        count = -(-len(blocks) // PANEL)
+        for start in range(0, len(blocks), step):
+            for name, part in (
+                _repack(blocks[start : start + step], kind) if start else dict(planes)
+            ).items():
+                if not start:
+                    planes[name] = Tensor.empty(
+                        count, *part.shape[1:], dtype=part.dtype, device=part.device
+                    )
+                planes[name][start // PANEL :][: len(part)] = part
+                planes[name].realize()
+    return {name: plane.requires_grad_(False) for name, plane in planes.items()}
+
+
+def _from_first_release(kind: str, shape: tuple[int, int], old: Planes) -> Planes:
+    """Its planes had a row for each of the matrix's, and the codes much as a file has them."""
+    codes, rows = old["codes"], shape[0]
+    if kind == "Q8_0":
+        codes = codes.int() + 128
+    else:
+        codes = fields(codes.reshape(rows, -1), 4, codes.shape[-1])
+    if (high := old.get("high_bits")) is not None:
+        codes = codes | fields(high.reshape(rows, -1), 1 if kind == "Q5_K" else 2, 32) << 4
+    others = {k: x.half() if x.dtype.is_float else x for k, x in old.items() if k != "high_bits"}
+    return _panels_of(others | {"codes": codes}, kind)
 
 
 class QuantizedLinear:
@@ -72,7 +155,8 @@ class QuantizedLinear:
 
     def __call__(self, x: Tensor) -> Tensor:
         checks.tensor(self, x)
-        return x.linear(self.weight.dequantize().transpose(), self.bias)
+        y = self.weight._multiply(x)
+        return y if self.bias is None else y + self.bias
 
 
 class QuantizedEmbedding:

@@ -27,7 +27,16 @@ from tinygrad.uop.rewrite import Rule, watcher
 
 Data = dict[str, Any]
 
-_MAIN_WORK = (Op.CONTRACT, Op.TILE, Op.ATTEND, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.ARGSORT)
+_MAIN_WORK = (
+    Op.CONTRACT,
+    Op.PACKED,
+    Op.TILE,
+    Op.ATTEND,
+    Op.REDUCE,
+    Op.SCAN,
+    Op.SCATTER,
+    Op.ARGSORT,
+)
 
 
 class _Watcher:

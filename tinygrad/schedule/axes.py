@@ -18,6 +18,8 @@ _ORDERED = (Anchor.SCAN, Anchor.SCATTER, Anchor.SORT, Anchor.ATTEND)
 
 
 def normalize(kernel: Kernel) -> Kernel:
+    if kernel.anchor is Anchor.PACKED:  # all of its axes have a meaning
+        return kernel
     if len(kernel.axes) < 2 and all(index.is_affine for index in kernel.indices):
         return kernel if kernel.inner or extent(kernel.outer) != 1 else replace(kernel, outer=())
     while found := _find_split(kernel):

@@ -12,6 +12,8 @@ def flops(kernel: Kernel) -> int:
     """Each op counts once for each point at which it can change, whatever it is made of."""
     if kernel.anchor is Anchor.TILE:
         return TileParts(kernel).flops
+    if kernel.anchor is Anchor.PACKED:
+        return 2 * extent(kernel.outer + kernel.inner[:2])
     if kernel.anchor is Anchor.ATTEND:
         keys, depth, columns = (axis.extent for axis in kernel.inner)
         return 2 * extent(kernel.outer) * keys * (depth + columns)

@@ -16,6 +16,7 @@ from tinygrad.schedule.loops import body_outputs, trim_loops
 from tinygrad.schedule.lower import lower
 from tinygrad.schedule.materialize import choose_materialized
 from tinygrad.schedule.pack import can_keep_copies, pack_weights
+from tinygrad.schedule.packed import fuse_packed_products
 from tinygrad.schedule.pairs import multiply_in_pairs
 from tinygrad.schedule.parallel import parallelize
 from tinygrad.schedule.prepare import set_apart, small_maps_first
@@ -109,6 +110,8 @@ def _fused(
 ) -> tuple[list[Kernel], list[UOp], dict[UOp, str]]:
     """Also gives the graph as it was lowered, and why its nodes got buffers."""
     outputs = fuse_attention(outputs, limits)
+    if limits.vector_bytes:
+        outputs = fuse_packed_products(outputs)
     outputs = parallelize(trim_loops(simplify(outputs)), limits)
     if limits.vector_bytes:
         outputs = keep_channels_whole(outputs)

@@ -145,6 +145,7 @@ class _Lowering:
             Op.SCAN: self._scan,
             Op.ARGSORT: self._sort,
             Op.ATTEND: self._attend,
+            Op.PACKED: self._packed,
         }.get(node.op, self._map)
         self.layouts[node] = lower_as(node)
 
@@ -369,6 +370,20 @@ class _Lowering:
         place = self._place(node, order and [*order, len(outer)])
         store = Store(place.slot, place.index((*batch, i, e)), value)
         self._emit(Anchor.ATTEND, outer, (key, depth, column), store)
+        return place
+
+    def _packed(self, node: UOp) -> Layout:
+        (x, words, *factors), (outer, point) = node.src, _axes_for(node.shape)
+        inner, (block, code, word, group) = _axes_for(
+            (*x.shape[1:], words.shape[2], factors[0].shape[2])
+        )
+        row, panel, lane = point
+        points = [(row, block, code), *((panel, block, own, lane) for own in (word, group, group))]
+        value = Expr(
+            Kind.PACKED, node.dtype, [*map(self.inliner.element, node.src, points)], node.arg
+        )
+        place = self._place(node)
+        self._emit(Anchor.PACKED, outer, inner, Store(place.slot, place.index(point), value))
         return place
 
     def _concat(self, node: UOp) -> Layout:

@@ -32,6 +32,7 @@ _OWN_LOOPS = {
     Op.CONTRACT: "a product has loops of its own",
     Op.REDUCE: "a reduction has loops of its own",
     Op.ATTEND: "attention is a kernel of its own",
+    Op.PACKED: "a product with packed weights is a kernel of its own",
     Op.TILE: "it comes from a tile kernel",
     Op.ARGSORT: "a sort is a kernel of its own",
     Op.CONCAT: "its parts are written one by one",
@@ -78,11 +79,21 @@ def _required(nodes: Sequence[UOp], outputs: Sequence[UOp], limits: Limits) -> d
         if node.op is Op.ATTEND:
             for operand in map(_operand_in_memory, node.src[:3]):
                 chosen.setdefault(operand, "attention reads each of its elements many times")
+        if node.op is Op.PACKED:
+            chosen.setdefault(
+                _dense(node.src[0]), "a product reads each of its elements many times"
+            )
         if node.op is Op.TILE:
             for number in node.arg[0].reread:
                 operand = _operand_in_memory(node.src[number])
                 chosen.setdefault(operand, "a tile kernel reads each of its elements many times")
     return chosen
+
+
+def _dense(node: UOp) -> UOp:
+    """What to store, so that the node's last two axes are one run of memory."""
+    source = node.src[0] if node.op is Op.RESHAPE else node
+    return source if source.op is Op.PARAM else node
 
 
 def _add_costly(nodes: Sequence[UOp], chosen: dict[UOp, str], limits: Limits) -> None:

@@ -41,6 +41,8 @@ def format_kernel(kernel: Kernel) -> str:
                 return f"argsort({operands}, descending={expr.arg})"
             case Kind.TILE:
                 return f"tile({operands}).output{expr.arg[1]}"
+            case Kind.PACKED:
+                return f"packed({operands}, {expr.arg})"
             case Kind.DOT | Kind.ATTEND:
                 return f"{expr.kind.name.lower()}({operands})"
         return f"{expr.kind.name.lower()}_{expr.arg.name.lower()}({operands})"

@@ -59,6 +59,7 @@ class Kind(Enum):
     SCAN = auto()  # combiner: the reduction so far
     SORT = auto()  # descending: the position of the element that sorts to this place
     DOT = auto()  # nothing: the sum of its two sources' product, along the second inner axis
+    PACKED = auto()  # a Coding: of (x, word, scale, any minimum), the sum of x times the weights
     ATTEND = auto()  # nothing: of (score, value, count), the first values weighed by softmax
     TILE = auto()  # (a tile program, which output): of an element of each operand. See tiles.py
     BLOCK = auto()  # what a statement of a tile kernel reads: see codegen/tiling/statements.py
@@ -171,6 +172,7 @@ class Anchor(Enum):
     SCAN = auto()
     SCATTER = auto()  # stores to places that data chooses, in the order of the inner axis
     SORT = auto()
+    PACKED = auto()  # its axes are (row, panel, lane), and (block, code, word, group)
     ATTEND = auto()  # the inner axes are the keys, their width, and the width of the values
     TILE = auto()  # the loops of a tile program: see tiles.py
     LOOP = auto()  # no kernel, but a run of others: see control.py

@@ -20,11 +20,12 @@ def _find_problem(kernel: Kernel) -> str | None:
         return "a contraction needs exactly one sum"
     if {store.slot for store in kernel.stores} & {slot for slot, _ in kernel.loads}:
         return "it reads a buffer that it writes"
+    shared = {axis for axis in kernel.outer if axis.extent != 1}
     for store in kernel.stores:
         if store.value.dtype is not store.slot.dtype:
             return f"it stores {store.value.dtype} in a buffer of {store.slot.dtype}"
         if store.valid is TRUE and (store.index.low < 0 or store.index.high >= store.slot.size):
             return "a store may fall outside of its buffer"
-        if kernel.anchor is not Anchor.SCATTER and not axes_in(store.index) >= set(kernel.outer):
+        if kernel.anchor is not Anchor.SCATTER and not axes_in(store.index) >= shared:
             return "two threads may store to one place"
     return None

@@ -74,6 +74,7 @@ class Op(IntEnum):
     SCAN = auto()  # (combiner, axis)
     ARGSORT = auto()  # (axis, descending); keeps as many positions as its shape says
     CONTRACT = auto()  # axis labels of the two operands and of the result, as in einsum
+    PACKED = auto()  # a Coding; operands are (rows, blocks, codes) and a weight: see packed.py
     ATTEND = auto()  # scale; operands are a few queries, k, v, how many keys each sees, any bias
     TILE = auto()  # (a tile program, the operand whose new value this is): see tiling/ir.py
     COMPOSITE = auto()  # (a Composite, its parameters): see composite.py

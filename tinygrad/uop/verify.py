@@ -37,6 +37,8 @@ def _dtypes_agree(node: UOp) -> bool:
         return False
     if node.op in (Op.GATHER, Op.SCATTER, Op.SCATTER_ONCE) and not types.pop(1).is_int:
         return False
+    if node.op is Op.PACKED and types.pop(1) is not UINT32:
+        return False
     if node.op is Op.ATTEND and not types.pop(3).is_int:
         return False
     values = {Op.SLICE: 1, Op.PAD: 1, Op.UPDATE: 2}.get(node.op, len(types))

@@ -10,6 +10,7 @@ from tinygrad.codegen.cpu.decoding import DECODING
 from tinygrad.codegen.cpu.depthwise import DEPTHWISE
 from tinygrad.codegen.cpu.loops.emit import LOOPS
 from tinygrad.codegen.cpu.ordered import SCAN, SCAN_STRIPS, SCATTER, SCATTER_STRIPS
+from tinygrad.codegen.cpu.packed import PACKED
 from tinygrad.codegen.cpu.sort.emit import SORT
 from tinygrad.codegen.cpu.strips import COLUMNS
 from tinygrad.codegen.cpu.tiles.emit import TILES
@@ -32,7 +33,7 @@ CYCLES_PER_THREAD = 6000
 # Only BLOCKS runs tile programs. Those take no fused neighbour, sum along one axis in a product,
 # and have no scan, sort or scatter, so the others cannot be written as such.
 FAMILIES = Families([BLOCKS, DECODING, SORT, SCAN_STRIPS, SCAN, SCATTER_STRIPS, SCATTER])
-FAMILIES += [WINOGRAD, TILES, DEPTHWISE, COLUMNS, LOOPS]
+FAMILIES += [PACKED, WINOGRAD, TILES, DEPTHWISE, COLUMNS, LOOPS]
 default_plan, plain_plan = FAMILIES.default_plan, FAMILIES.plain_plan
 neighbours = FAMILIES.neighbours
 

@@ -202,6 +202,17 @@ class _Printer:
             case "scale":  # in all lanes, and with the usual rounding
                 rest = self._pair(value.args[1]), first, ("i16", "-1"), ("i32", "4")
                 return self._call(own, "x86.avx512.mask.scalef.ps.512", first, *rest)
+            case "look_up_bytes":
+                kind, name = (
+                    f"<{4 * value.lanes} x i8>",
+                    {8: "avx2.pshuf.b", 16: "avx512.pshuf.b.512"}[value.lanes],
+                )
+                both = [
+                    (kind, self._add(f"bitcast {self._typed(x)} to {kind}")) for x in value.args
+                ]
+                return (
+                    f"bitcast {kind} {self._add(self._call(kind, f'x86.{name}', *both))} to {own}"
+                )
             case "add_bfloat16_pairs":
                 pairs = [halves(arg, "bfloat") for arg in value.args[1:]]
                 return self._call(own, "x86.avx512bf16.dpbf16ps.512", first, *pairs)

@@ -96,7 +96,8 @@ class Scratch:
     def agrees(self, candidate: CompiledKernel) -> bool:
         self._run_afresh(candidate)
         is_exact = not any(
-            expr.dtype.is_float and expr.kind in (Kind.REDUCE, Kind.SCAN, Kind.ATTEND, Kind.TILE)
+            expr.dtype.is_float
+            and expr.kind in (Kind.REDUCE, Kind.SCAN, Kind.ATTEND, Kind.TILE, Kind.PACKED)
             for expr in self._kernel.exprs
         )
         for slot, expected in self._expected.items():

@@ -80,7 +80,8 @@ class Converted:
         self.graph = self._graph(main, _Scope(ChainMap(), opsets))
         given = {tensor.name for tensor in main.initializer}
         self.inputs = self._infos(x for x in main.input if x.name not in given)
-        self.outputs = self._infos(main.output)
+        self.outputs = dict(zip((x.name for x in main.output), self.graph.declared, strict=True))
+        self.results = dict(zip((x.name for x in main.output), self.graph.outputs, strict=True))
         del self._model, self._functions  # they hold the whole file
 
     def _size(self, nodes: Iterable[Any], depth: int) -> int:
@@ -147,7 +148,9 @@ class Converted:
         given = {tensor.name for tensor in graph.initializer}
         inputs = [self._new_name(x.name, scope) for x in graph.input if x.name not in given]
         nodes = [own for node in graph.node for own in self._nodes(node, scope)]
-        return Graph(nodes, inputs, [scope.find(value.name) for value in graph.output])
+        infos = self._infos(graph.output)
+        outputs = [value.name for value in graph.output]
+        return Graph(nodes, inputs, [*map(scope.find, outputs)], [infos[name] for name in outputs])
 
     def _nodes(self, proto: Any, scope: _Scope) -> list[Node]:
         """Those that one of the file's stands for. It gives the outputs their names in `scope`."""

@@ -58,6 +58,7 @@ class Graph:
     nodes: list[Node]
     inputs: list[str]
     outputs: list[str]
+    declared: list[ValueInfo] = field(default_factory=list)  # of the outputs
 
     def captured(self) -> list[str]:
         own = {*self.inputs, *(name for node in self.nodes for name in node.outputs)}

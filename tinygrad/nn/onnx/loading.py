@@ -52,8 +52,8 @@ class Model:
             raise UnsupportedOnnxError(f"OnnxRunner: {path} uses what is not supported:{lines}")
         graph, constants = found.graph, found.constants
         self.inputs, self.outputs = found.inputs, found.outputs
-        results = [f"{number}#" for number in range(len(graph.outputs))]
-        pairs = zip(graph.outputs, results, strict=True)
+        results = [f"{number}#" for number in range(len(self.outputs))]
+        pairs = zip(found.results.values(), results, strict=True)
         graph.nodes += [Node("fused.Output", [name], [result]) for name, result in pairs]
         graph.outputs = results
         drop_dead(graph)

@@ -43,7 +43,7 @@ class Plan:
     """`shared` are the weights and constants, and `needed` the values that must be on the host."""
 
     def __init__(self, graph: Graph, shared: Collection[str], needed: Collection[str]) -> None:
-        self.inputs, self.outputs = graph.inputs, graph.outputs
+        self.inputs, self.outputs, self.declared = graph.inputs, graph.outputs, graph.declared
         self.captured = [name for name in graph.captured() if name not in shared]
         steps = [Step(node, shared, needed) for node in graph.nodes]
         self.is_traceable: bool = not any(step.is_eager for step in steps)

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad.errors import JitError
 from tinygrad.nn.onnx.ops.table import Value, as_tensor
 from tinygrad.nn.onnx.planning import Plan, Stage, Step
+from tinygrad.transforms.bodies import is_tracing
 
 
 class Frozen(NamedTuple):
@@ -64,6 +66,11 @@ class Run:
         values = dict(zip(stage.inputs, inputs, strict=True))
         for step in stage.steps:
             try:
+                if step.rule.is_eager and step.is_eager and step.node.op != "Loop" and is_tracing():
+                    raise JitError(
+                        "OnnxRunner: a shape or a branch of this model depends on a computed "
+                        "value, so it can be neither called in a traced function nor exported"
+                    )
                 with np.errstate(all="ignore"):
                     results = self._step(step, values)
                 if len(results) < len(step.node.outputs):
@@ -97,11 +104,12 @@ class Run:
 
 
 def _suit_the_host(step: Step, inputs: Sequence[tuple[Value, str]]) -> bool:
-    """NumPy would fix a symbol that is to be the size of a result."""
+    """NumPy would fix a symbol that is cast, or is to be the size of a result."""
     arrays = [(x, kind) for x, kind in inputs if x is not None and kind != "Like"]
     if any(type(x) is not np.ndarray for x, _ in arrays):
         return False
-    return step.is_needed or not any(kind == "Host" and x.dtype.hasobject for x, kind in arrays)
+    fixed = (x for x, kind in arrays if kind == "Host" or step.node.op in ("Cast", "CastLike"))
+    return step.is_needed or not any(x.dtype.hasobject for x in fixed)
 
 
 @dataclass(eq=False)
@@ -112,6 +120,7 @@ class _Subgraph:
 
     def __post_init__(self) -> None:
         self.outputs, self.is_traceable = len(self.plan.outputs), self.plan.is_traceable
+        self.declared = self.plan.declared
 
     def __call__(self, *inputs: Value) -> list[Value]:
         if len(inputs) != len(self.plan.inputs):

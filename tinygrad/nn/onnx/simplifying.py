@@ -78,7 +78,7 @@ def _counted(node: Node, constants: dict[str, Value]) -> Node:
         return node
     (count, first, *carries), body = node.inputs, node.attributes["body"]
     goes_on = body.outputs[:1] == body.inputs[1:2] or any(map(is_true, body.outputs[:1]))
-    if not first or (is_true(first) and goes_on):
+    if goes_on and (not first or is_true(first)):
         node.op, node.inputs = "fused.For", [count, *carries]
     return node
 

@@ -3,20 +3,28 @@
 Such a file lacks the tensors that have only an indirect name, and its optimizers were numbered
 without them. Both facts are noted on the tensors, since those outlast the list or the dict that
 the user is given: `get_parameters(a) + get_parameters(b)`, or a state under other keys.
+Its quantised weights had another layout too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
+from tinygrad.config import no_grad
+from tinygrad.errors import ShapeError
 from tinygrad.nn.optim import Optimizer
+from tinygrad.support.exiting import when_dropped
 from tinygrad.tensor import Tensor
+
+Upgrade = Callable[[dict[str, Tensor]], dict[str, Tensor]]
 
 _saved: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 _missed: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+_quantized: dict[int, tuple[dict[str, int], Upgrade]] = {}  # by the ids of the planes
 
 
 def note_saved(tensors: Iterable[Tensor]) -> None:
@@ -39,6 +47,41 @@ def note_missed(tensors: Iterable[Tensor]) -> None:
     for tensor in tensors:
         if id(tensor) not in _missed:
             _missed[id(tensor)] = tensor
+
+
+def note_quantized(planes: Mapping[str, Tensor], upgrade: Upgrade) -> None:
+    """`upgrade` gives the values of a quantised weight's planes, from those in an old file."""
+    _quantized[key := id(planes["codes"])] = {name: id(x) for name, x in planes.items()}, upgrade
+    when_dropped(planes["codes"], _quantized.pop, key, None)
+
+
+def upgraded(state: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Mapping[str, Any]:
+    """With each quantised weight in today's layout, in which its codes are 32-bit words."""
+    changed: dict[int, Tensor] = {}
+    values = (
+        {id(x): state[name] for name, x in tensors.items() if name in state} if _quantized else {}
+    )
+    for codes in (x for x in tensors.values() if id(x) in _quantized and id(x) in values):
+        planes, upgrade = _quantized[id(codes)]
+        is_whole = all(key in values for key in planes.values())
+        if (
+            is_whole
+            and id(codes) not in changed
+            and Tensor(values[id(codes)], codes.device).dtype.itemsize == 1
+        ):
+            with no_grad(), contextlib.suppress(ShapeError):  # the misfit is then reported as usual
+                new = upgrade(
+                    {name: Tensor(values[key], codes.device) for name, key in planes.items()}
+                )
+                changed |= {key: new[name] for name, key in planes.items()}
+    return (
+        {
+            **state,
+            **{k: changed[id(x)] for k, x in tensors.items() if k in state and id(x) in changed},
+        }
+        if changed
+        else state
+    )
 
 
 def numbers_in(optimizer: Optimizer) -> list[int]:

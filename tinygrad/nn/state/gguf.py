@@ -37,16 +37,17 @@ class GGUFFile:
             return self.stored(name)._to_later(device)
         if not entry.nbytes:
             return Tensor.zeros(entry.shape, device=device, dtype=dtypes.float32)
-        form = FORMATS[entry.kind]
-        return form.join(form.planes(self.stored(name)._to_later(device))).reshape(entry.shape)
+        return (
+            FORMATS[entry.kind].values_of(self.stored(name)._to_later(device)).reshape(entry.shape)
+        )
 
 
 def gguf_load(path: files.Source) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The metadata and the tensors in a GGUF file, or in a tensor of its bytes.
 
     The tensors are lazy and on the default device. They are read when they are used or passed
-    through `to`, which raises `OSError` if the file's values are gone by then. Those of type Q8_0,
-    Q4_0, Q4_K, Q5_K and Q6_K are float32, and the others keep their dtypes.
+    through `to`, which raises `OSError` if the file's values are gone by then. Quantised ones
+    are float32, and the others keep their dtypes.
 
     >>> import struct
     >>> header = struct.pack("<4sIQQ" "Q4sII", b"GGUF", 3, 0, 1, 4, b"size", 4, 7)

@@ -83,6 +83,7 @@ class Load:
         self.found = found
         self.state, unknown = numbering.renumbered(found, state, is_old)
         self._attach_state = numbering.match_unfrozen(found, self.state)
+        self.state = first_release.upgraded(self.state, found.tensors)
         tensors, state = found.tensors, self.state
         self.values = {name: _held(state[name], x) for name, x in tensors.items() if name in state}
         self.spare = [str(name) for name in state if name not in tensors]

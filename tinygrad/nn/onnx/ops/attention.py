@@ -136,6 +136,7 @@ def recognised_attention(
     groups = [[(next(given), power) for power in own][::-1] for own in powers]
     fits = rank == transposed.ndim == v.ndim > 1 and axis in (-1, rank - 1) and q.dtype.is_float
     fits &= all(isinstance(x, np.ndarray) and x.size == 1 and x.ndim <= rank for x in factors)
+    fits = fits and transposed.shape[-1] != 0
     if fits and mask is not None:
         batch = (a if b == 1 else b for a, b in zip(q.shape[:-2], transposed.shape, strict=False))
         sizes = zip(
@@ -145,7 +146,9 @@ def recognised_attention(
     if fits:
         scale = math.prod(np.float64(x.item()) ** power for own in groups for x, power in own)
         y = _with_scale(q, float(scale)).scaled_dot_product_attention(transposed.mT, v, mask)
-        if mask is not None and not hides_nan:  # a softmax over nothing is NaN, and ours is 0
+        if hides_nan:  # one that came from the weights, and not from the values
+            y = (y.isnan() & v.isfinite().all(-2, keepdim=True)).where(0, y)
+        elif mask is not None:  # a softmax over nothing is NaN, and ours is 0
             y = (mask == -math.inf).all(-1, keepdim=True).where(math.nan, y)
         return y.cast(q.dtype)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from tinygrad.dtype import dtypes
 from tinygrad.errors import ShapeError
+from tinygrad.nn.onnx.graph import ValueInfo
 from tinygrad.nn.onnx.ops.table import Host, Ints, Value, as_tensor, op
 from tinygrad.tensor import Tensor
 from tinygrad.transforms.bodies import is_tracing
@@ -22,6 +23,7 @@ from tinygrad.transforms.loops import own_scan, while_loop
 
 class Subgraph(Protocol):
     outputs: int
+    declared: list[ValueInfo]
     is_traceable: bool  # it reads no value
 
     def __call__(self, *inputs: Value) -> list[Value]: ...
@@ -32,13 +34,18 @@ def branch(condition: Host, *, then_branch: Subgraph, else_branch: Subgraph) -> 
     return tuple((then_branch if condition.item() else else_branch)())
 
 
-def _stacked(steps: Sequence[Sequence[Value]], count: int) -> list[Tensor]:
-    if not steps:  # there is no step to take a shape from
-        return [Tensor.zeros(0) for _ in range(count)]
+def _stacked(steps: Sequence[Sequence[Value]], declared: Sequence[ValueInfo]) -> list[Tensor]:
+    if not steps:  # there is none to take a shape from
+        shapes = ([0, *(n if type(n) is int else 0 for n in x.shape or ())] for x in declared)
+        return [
+            Tensor.zeros(shape, dtype=x.dtype) for shape, x in zip(shapes, declared, strict=True)
+        ]
     return [Tensor.stack(*map(as_tensor, column)) for column in zip(*steps, strict=True)]
 
 
-def _scanned(body: Subgraph, step: Any, carries: list[Value], rows: list[Tensor]) -> list[Value]:
+def _scanned(
+    body: Subgraph, step: Any, carries: list[Value], rows: list[Tensor], skipped: int = 0
+) -> list[Value]:
     """`step(carries, row)` gives the next carries, and then what is to be stacked."""
     count = len(carries)
 
@@ -55,7 +62,7 @@ def _scanned(body: Subgraph, step: Any, carries: list[Value], rows: list[Tensor]
     for row in zip(*(x.unbind() for x in rows), strict=True):
         carries, stacked = traced(carries, list(row))
         steps.append(stacked)
-    return [*carries, *_stacked(steps, body.outputs - count)]
+    return [*carries, *_stacked(steps, body.declared[skipped + count :])]
 
 
 @op("Scan", outputs=None)
@@ -86,28 +93,28 @@ def counted_loop(count: Host, *carries: Tensor, body: Subgraph) -> tuple[Value, 
         as_tensor(np.array(True)),
     )
     results = _scanned(
-        body, lambda own, row: body(*row, goes_on, *own)[1:], list(carries), [numbers]
+        body, lambda own, row: body(*row, goes_on, *own)[1:], list(carries), [numbers], skipped=1
     )
-    return tuple(results[: body.outputs - 1])
+    return tuple(results)
 
 
 @op("Loop", outputs=None, is_eager=True)
 def loop(
     most: Tensor | None, goes_on: Tensor | None, *carries: Tensor, body: Subgraph
 ) -> tuple[Value, ...]:
-    """With no condition at the start, that of the body is not looked at."""
+    """As in ONNX Runtime, the body's condition counts even if there is none at the start."""
     own, count = list(carries), len(carries)
     flag = as_tensor(np.array(True)) if goes_on is None else goes_on
     if is_tracing() and body.is_traceable and body.outputs == count + 1:
         return _while(most, flag, own, body)
     steps = []
     for number in itertools.count() if most is None else range(most.item()):
-        if goes_on is not None and not flag.item():
+        if not flag.item():
             break
         flag, *results = map(as_tensor, body(as_tensor(np.array(number, np.int64)), flag, *own))
         own = results[:count]
         steps.append(results[count:])
-    return *own, *_stacked(steps, body.outputs - 1 - count)
+    return *own, *_stacked(steps, body.declared[1 + count :])
 
 
 def _while(

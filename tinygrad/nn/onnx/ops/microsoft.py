@@ -129,6 +129,8 @@ def multi_head_attention(
         parts = bias.split([q.shape[2], q.shape[2], len(bias) - 2 * q.shape[2]])
         q, k, v = (x + own if x.ndim == 3 else x for x, own in zip((q, k, v), parts, strict=True))
     q, k, v = (split_heads(x, num_heads) for x in (q, k, v))
+    if unidirectional and q.shape[2] != k.shape[2]:
+        raise NotImplementedError("unidirectional attention needs as many new keys as queries")
     before, near = 0, None
     if past_key is not None and past_value is not None:
         k, v, before = past_key.cat(k, dim=2), past_value.cat(v, dim=2), past_key.shape[2]

@@ -112,3 +112,9 @@ def local_response_norm(
     padding = [None, ((size - 1) // 2, size // 2), *[None] * (x.ndim - 2)]
     squares = widened(x).square().pad(padding).unfold(1, size, 1).sum(-1)
     return (x / (bias + alpha / size * squares) ** beta).cast(x.dtype)
+
+
+@op("MeanVarianceNormalization")
+def mean_variance_norm(x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    deviation, mean = widened(x).std_mean(axes, keepdim=True, correction=0)
+    return ((x - mean) / (deviation + epsilon)).cast(x.dtype)

@@ -53,7 +53,8 @@ def dequantize(
 
 @op("DynamicQuantizeLinear", outputs=3)
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = x.min().minimum(0), x.max().maximum(0)
+    values = x if x.numel() else x.new_zeros(1)
+    low, high = values.min().minimum(0), values.max().maximum(0)
     scale = (low == high).where(1, (high - low) / 255)
     zero = (-low / scale).clip(0, 255).round().cast(dtypes.uint8)
     return quantize(x, scale, zero), scale, zero
@@ -220,6 +221,33 @@ def qlinear_global_average_pool(
 ) -> Tensor:
     image = tuple(range(1, x.ndim - 1) if channels_last else range(2, x.ndim))
     return quantize(dequantize(x, x_scale, x_zero).mean(image, keepdim=True), scale, zero)
+
+
+@op(MICROSOFT + "QLinearSigmoid")
+def qlinear_sigmoid(
+    x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor | None = None
+) -> Tensor:
+    return quantize(dequantize(x, x_scale, x_zero).sigmoid(), scale, zero, output_dtype=x.dtype)
+
+
+@op(MICROSOFT + "QLinearLeakyRelu")
+def qlinear_leaky_relu(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 0.01,
+) -> Tensor:
+    y = dequantize(x, x_scale, x_zero).leaky_relu(alpha)
+    return quantize(y, scale, zero, output_dtype=x.dtype)
+
+
+@op(MICROSOFT + "QLinearConcat")
+def qlinear_concat(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
+    parts = (dequantize(*triples[start : start + 3]) for start in range(0, len(triples), 3))
+    return quantize(Tensor.cat(*parts, dim=axis), scale, zero)
 
 
 def _unpacked(packed: Tensor, bits: int) -> Any:

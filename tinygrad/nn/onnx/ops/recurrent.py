@@ -52,6 +52,8 @@ def _run(
         rows = [x.linear(w[d].T, None if bias is None else bias[d]), Tensor.arange(x.shape[0])]
         is_back = direction == "reverse" or d == 1
         last, y = own_scan("RNN", step, [own[d] for own in states], rows, is_back)
+        if lengths is not None:  # as in ONNX Runtime
+            last = [(lengths > 0).unsqueeze(1).where(own, 0) for own in last]
         results.append((y, *last))
     y, *lasts = (Tensor.stack(*column) for column in zip(*results, strict=True))
     if layout:

@@ -30,9 +30,12 @@ _ROUNDINGS: dict[str, Any] = {
 }
 
 
-def _places(how: Transform, old: int, new: int, scale: float, region: Sequence[float]) -> Any:
-    """Where each new element lies among the old ones."""
-    line, exact = np.arange(new, dtype=np.float64), old * scale
+def _places(
+    how: Transform, old: int, new: int, scale: float, region: Sequence[float], real: Any
+) -> Any:
+    """Where each new element lies among the old ones, computed in the type `real`."""
+    line, scale = np.arange(new, dtype=real), real(scale)
+    exact = old * scale
     match how:
         case "asymmetric":
             return line / scale
@@ -108,10 +111,15 @@ def resize(
         new, factors = ints((np.array(old, scales.dtype) * scales).astype(int)), scales.tolist()
     else:
         raise ValueError("it needs either scales or sizes")
+    if new == old and not crops:  # as in ONNX Runtime and PyTorch, whatever the scales
+        return x
     outside: Any = None
     for axis, count, scale, region in zip(chosen, new, factors, regions, strict=True):
         size, trailing = x.shape[axis], [1] * (x.ndim - axis - 1)
-        places = _places(how, size, count, scale, region)
+        # Widened, a scale of 0.2 is a little more, and 1 / scale would be rounded down to 4.
+        places = _places(
+            how, size, count, scale, region, np.float32 if mode == "nearest" else np.float64
+        )
         if np.array_equal(places, np.arange(size)):
             continue
         if crops:
