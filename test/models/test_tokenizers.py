@@ -10,7 +10,6 @@ import transformers
 from tokenizers import decoders, normalizers
 
 from tinygrad.models import Chat, load_tokenizer
-from tinygrad.models.generating.decoder import Decoder
 from tinygrad.models.tokenizing.template import Template
 from tinygrad.models.tokenizing.tokenizer import stream_text
 

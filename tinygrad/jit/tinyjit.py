@@ -74,6 +74,7 @@ class _Captures:
         self.last_obstacle: Obstacle | None = None  # of the last trace that was watched
         self.misses = 0  # traces since the last replay of an earlier one
         self.sizes = History()
+        self.last_guards: Guards | None = None  # of the capture that served the last call
 
     def should_watch(self, traces: int) -> bool:
         """For the trace with this number, among those of one kind of call."""
@@ -175,6 +176,11 @@ class TinyJit(Generic[P, R]):
         vars(twin).update(vars(self), _streak=Streak())
         return twin
 
+    @property
+    def _last_trace(self) -> object:
+        """The same object for as long as all that the body reads is the same. None if unknown."""
+        return self._captures.last_guards if settings().JIT else None
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         current = settings()
         if not current.JIT or tracing.active is not None or tracing.body is not None or abandoned:
@@ -195,7 +201,7 @@ class TinyJit(Generic[P, R]):
                         and guards.hold(cells)
                         and (own := bound.sources.find(cells)) is not None
                     ):
-                        capture, inputs = bound, own
+                        capture, inputs, captures.last_guards = bound, own, guards
                         if captures.misses:
                             captures.misses, captures.sizes.is_repeated = 0, True
                         if len(captures.by_key) > 1:
@@ -250,6 +256,7 @@ class TinyJit(Generic[P, R]):
         if attempt.guards is not None and capture is not None:
             rebinder = Rebinder(capture) if bindings else None
             variants.insert(0, _Variant(attempt.guards, capture, rebinder, attempt.is_complete))
+        captures.last_guards = attempt.guards
         note.names, note.obstacle = attempt.names, attempt.obstacle
         if is_watched:
             captures.note_obstacle(attempt.obstacle, key)

@@ -87,6 +87,7 @@ class Config:
         names = self.get("architectures") or [supported[0]]
         if not isinstance(names, list) or names[0] not in supported:
             self.refuse("architectures", f"supported: {', '.join(supported)}")
+        self.values["architectures"] = names[:1]  # for saving it
         return str(names[0])
 
     def section(self, name: str) -> Config:

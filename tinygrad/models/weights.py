@@ -56,6 +56,31 @@ def rename(state: Mapping[str, Tensor], patterns: Mapping[str, str], unused: str
     return renamed
 
 
+def inverse(names: Mapping[str, str]) -> dict[str, str]:
+    return {theirs: ours for ours, theirs in names.items()}
+
+
+def translated(state: Mapping[str, Tensor], layers: Mapping[str, str]) -> State:
+    """With other names for its layers. In those, {} stands for a number that stays the same."""
+    found = [
+        (re.compile(re.escape(old).replace(r"\{\}", r"(\d+)")), new) for old, new in layers.items()
+    ]
+
+    def name_for(name: str) -> str:
+        layer, _, part = name.rpartition(".")
+        for whole in (layer, name):  # a tensor that lies in no layer is named in full
+            for pattern, new in found:
+                if match := pattern.fullmatch(whole):
+                    return new.format(*match.groups()) + f".{part}" * (whole is layer)
+        return name
+
+    renamed: State = {}
+    for name, tensor in state.items():
+        if renamed.setdefault(new := name_for(name), tensor) is not tensor:
+            raise ValueError(f"the checkpoint holds {new} twice, once as {name}")
+    return renamed
+
+
 def load_weights(
     model: Any, state: Mapping[str, Tensor], dtype: Any = None, device: str | None = None
 ) -> None:

@@ -14,7 +14,7 @@ from tinygrad.device import Device
 from tinygrad.dtype import FLOAT32, FLOAT64, DType, DTypeLike, Number, dtype_of, dtypes
 from tinygrad.errors import RangeError, ShapeError
 from tinygrad.lazy.cell import tracing
-from tinygrad.lazy.realize import untouched
+from tinygrad.lazy.realize import Blank, untouched
 from tinygrad.mesh import DeviceLike
 from tinygrad.tensor.arguments import Sizes, integer, new_shape
 from tinygrad.tensor.base import Base, T
@@ -76,6 +76,11 @@ def options_like(tensor: Base, options: Options) -> Options:
 
 
 class Creation(Base):
+    @property
+    def _is_blank(self) -> bool:
+        """Whether it came from `empty` as zeros, which take no memory until they are written."""
+        return isinstance(self._node.arg, Blank)
+
     def _filled_like(self, op: str, value: Number, options: Options) -> Self:
         filled = self._filled(op, (self.shape,), value, options_like(self, options))
         return in_own_layout(self, filled)

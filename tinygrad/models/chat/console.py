@@ -10,7 +10,7 @@ from typing import Any
 
 from tinygrad import Tensor
 from tinygrad.models.chat.conversation import Chat, Report
-from tinygrad.models.generating.language import check_limit
+from tinygrad.models.generating.generator import check_limit
 from tinygrad.models.generating.sampling import Sampling
 from tinygrad.models.text import prepare_stdout, stdin_lines
 

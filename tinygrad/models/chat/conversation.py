@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from tinygrad.models.generating.language import LanguageModel, check_limit
+from tinygrad.models.generating.generator import check_limit
+from tinygrad.models.generating.language import LanguageModel
+from tinygrad.models.generating.requests import Request
 from tinygrad.models.loading.pretrained import from_pretrained
 from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.text import check_decoded
 from tinygrad.models.tokenizing.gguf_tokenizer import read_gguf_template
+from tinygrad.models.tokenizing.stream import TextStream, checked_stops
 from tinygrad.models.tokenizing.template import Message, read_template
-from tinygrad.models.tokenizing.tokenizer import load_tokenizer, stream_text
+from tinygrad.models.tokenizing.tokenizer import load_tokenizer
 
+ROLES = ("system", "user", "assistant")
 _FULL = "a full context"
 
 
@@ -58,8 +61,8 @@ class Chat:
         if not isinstance(model, LanguageModel):
             raise ValueError(f"{name_or_path} is a {type(model).__name__}, not a language model")
         self._model, self._settings = model, model._generation()
-        self._decoder = model._take_decoder()
-        self._tokenizer = load_tokenizer(tokenizer or name_or_path)
+        self._decoder, self._request = model._take_decoder(), cast(Request | None, None)
+        self._tokenizer = model.tokenizer = load_tokenizer(tokenizer or name_or_path)
         self._tokenizer.encode_special_tokens = False  # a template's are not text
         if path := gguf_path(tokenizer or name_or_path):
             self._template = read_gguf_template(path)
@@ -75,13 +78,19 @@ class Chat:
 
     def reply(
         self,
-        text: str,
+        text: str | Sequence[Message],
         max_new_tokens: int | None = 512,
         temperature: float | None = 0.0,
         top_k: int | None = None,
         top_p: float = 1.0,
+        *,
+        min_p: float | None = None,
+        stop: str | Sequence[str] | None = None,
     ) -> Generator[str, None, None]:
         """Yield the reply to `text` in pieces. The other arguments are those of `generate`.
+
+        A list of messages, each a dict of a `role` and its `content`, takes the place of the whole
+        conversation so far. A reply leaves out its `stop` string.
 
         When the context runs short, the oldest turns are forgotten. A text that is too long by
         itself raises `ValueError`, and leaves the conversation as it was.
@@ -90,33 +99,60 @@ class Chat:
         >>> def ask(chat: Chat, question: str) -> str:
         ...     return "".join(chat.reply(question, temperature=0.7))
         """
-        sampling = self._settings.sampling(temperature, top_k, top_p)
         check_limit(max_new_tokens)
-        check_decoded("the message", text)
+        given = (
+            [*self.messages, {"role": "user", "content": text}]
+            if isinstance(text, str)
+            else self._checked(text)
+        )
+        check_decoded("the message", given[-1]["content"])
         # Room for the reply, but never so much that it pushes out most of the conversation.
         context = self._decoder.context
-        messages, prompt = self._fit(text, context - min(max_new_tokens or context, context // 4))
-        prompt = self._model._prompt(prompt)
-        limit = self._settings.limit(len(prompt)) if max_new_tokens is None else max_new_tokens
-        tokens = self._decoder.generate(prompt, sampling, self._settings, self._ends)
-        self._report = report = Report(forgotten=max(0, len(self.messages) + 1 - len(messages)))
+        messages, prompt = self._fit(
+            list(given), context - min(max_new_tokens or context, context // 4)
+        )
+        request = self._model._request(
+            prompt, max_new_tokens, temperature, top_k, top_p, self._ends, min_p=min_p
+        )
+        before = [] if self._template else prompt  # a reply is a text of its own
+        request.text = TextStream(self._tokenizer, before, checked_stops(stop))
+        self._report = report = Report(forgotten=len(given) - len(messages))
         said = {"role": "assistant", "content": ""}
         if self._template:
             self.messages = [*messages, said]
-        before = [] if self._template else prompt  # a reply is a text of its own
-        for piece in stream_text(self._tokenizer, self._timed(tokens, limit), before):
+        for piece in self._pieces(request, request.text):
             said["content"] += piece
             yield piece
+        report.cut_by = {"length": "the limit on new tokens", "context": _FULL}.get(
+            request.finish or ""
+        )
         if report.cut_by == _FULL:
             warnings.warn(
                 f"reply: stopped early, as the context of {context} tokens is full", stacklevel=2
             )
 
-    def _fit(self, text: str, room: int) -> tuple[list[Message], list[int]]:
-        """The newest messages whose prompt fits in `room` tokens, or failing that the fewest."""
-        messages = [*self.messages, {"role": "user", "content": text}]
+    def _checked(self, messages: Any) -> list[Message]:
         if self._template is None:
-            return messages, self._tokenizer.encode(text).ids
+            raise ValueError("this model has no chat template, so it takes a text and no messages")
+        if not (isinstance(messages, list | tuple) and messages):
+            raise ValueError(f"expected a text or a list of messages, not {messages!r:.80}")
+        for number, message in enumerate(messages):
+            is_dict = isinstance(message, Mapping) and message.keys() == {"role", "content"}
+            if (
+                not is_dict
+                or message["role"] not in ROLES
+                or not isinstance(message["content"], str)
+            ):
+                raise ValueError(
+                    f"message {number} must have just a text as its content, and a role: {', '.join(ROLES)}"
+                )
+            check_decoded(f"message {number}", message["content"])
+        return [dict(message) for message in messages]
+
+    def _fit(self, messages: list[Message], room: int) -> tuple[list[Message], list[int]]:
+        """The newest messages whose prompt fits in `room` tokens, or failing that the fewest."""
+        if self._template is None:
+            return messages, self._tokenizer.encode(messages[-1]["content"]).ids
         oldest = 1 if messages[0]["role"] == "system" else 0
         while True:
             prompt = self._template.encode(messages, self._tokenizer)
@@ -124,17 +160,25 @@ class Chat:
                 return messages, prompt
             del messages[oldest : oldest + 2]  # a question and its answer
 
-    def _timed(self, tokens: Iterator[int], limit: int | None) -> Iterator[int]:
-        """The tokens before the end of the turn. The reader's time is not counted."""
-        report, start = self._report, time.perf_counter()
-        for token in itertools.islice(tokens, limit):
+    def _pieces(self, request: Request, text: TextStream) -> Iterator[str]:
+        """The reader's time is not counted."""
+        decoder, report, start = self._decoder, self._report, time.perf_counter()
+        decoder.abandon(is_whole=True)
+        self._request = request
+        if not request.finish:
+            decoder.add(request)
+        while not request.finish:
+            if self._request is not request:
+                raise RuntimeError("this reply cannot go on, since a later one has used its cache")
+            if not decoder.advance():
+                continue
+            if request.error:
+                raise request.error
             if report.tokens:
                 report.later_seconds += time.perf_counter() - start
             else:
                 report.first_seconds = time.perf_counter() - start
             report.tokens += 1
-            if token in self._ends:
-                return
-            yield token
+            if piece := text.take(is_last=bool(request.finish)):
+                yield piece
             start = time.perf_counter()
-        report.cut_by = "the limit on new tokens" if report.tokens == limit else _FULL

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
 from tinygrad.models.generating.language import LanguageModel
-from tinygrad.models.layers.attention import Cache, attend, split_heads
+from tinygrad.models.layers.attention import split_heads
+from tinygrad.models.layers.cache import Whole
 from tinygrad.models.weights import State, rename
 
 _GELUS = {"gelu_new": "tanh", "gelu_pytorch_tanh": "tanh", "gelu": "none"}
@@ -39,9 +38,9 @@ class Attention:
         self.c_attn = Projection(width, 3 * width)
         self.c_proj = Projection(width, width)
 
-    def __call__(self, x: Tensor, cache: Cache | None, at: int) -> Tensor:
+    def __call__(self, x: Tensor, span: Whole, number: int) -> Tensor:
         query, key, value = split_heads(self.c_attn(x), self.head_width).chunk(3, dim=1)
-        return self.c_proj(attend(query, key, value, cache, at, self.dropout))
+        return self.c_proj(span.attend(number, query, key, value, None, self.dropout))
 
 
 class MLP:
@@ -63,8 +62,8 @@ class Block:
         self.mlp = MLP(config, width)
         self.dropout = config.probability("resid_pdrop", 0.1)
 
-    def __call__(self, x: Tensor, cache: Cache | None, at: int) -> Tensor:
-        x = x + self.attn(self.ln_1(x), cache, at).dropout(self.dropout)
+    def __call__(self, x: Tensor, span: Whole, number: int) -> Tensor:
+        x = x + self.attn(self.ln_1(x), span, number).dropout(self.dropout)
         return x + self.mlp(self.ln_2(x)).dropout(self.dropout)
 
 
@@ -89,14 +88,16 @@ class GPT2(LanguageModel):
             self.lm_head.weight = self.wte.weight
         self._cache_shape = (len(self.h), self.h[0].attn.heads, self.h[0].attn.head_width)
 
-    def _logits(self, ids: Tensor, caches: Sequence[Cache | None], at: int) -> Tensor:
+    def _logits(self, ids: Tensor, span: Whole) -> Tensor:
         # The padding of a prompt's last chunk may run past the table.
-        last = self._positions - 1
-        positions = (Tensor.arange(ids.shape[1], device=ids.device) + at).minimum(last)
+        positions = span.positions.clip(0, self._positions - 1)
         x = (self.wte(ids).float() + self.wpe(positions)).dropout(self.dropout)
-        for block, cache in zip(self.h, caches, strict=True):
-            x = block(x, cache, at)
+        for number, block in enumerate(self.h):
+            x = block(x, span, number)
         return self.lm_head(self.ln_f(x))
 
     def _adapt(self, state: State) -> State:
         return rename(state, {r"^transformer\.": ""}, unused=_STORED_MASKS)
+
+    def _export(self, state: State) -> State:
+        return rename(state, {r"^(?!lm_head)": "transformer."})

@@ -1,13 +1,18 @@
-"""ResNet (He et al., 2015), from timm's checkpoints: pixels go in, and class logits come out."""
+"""ResNet (He et al., 2015), as timm or transformers saves it: from pixels to class logits."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
+from tinygrad.models.layers.heads import labels_of
 from tinygrad.models.layers.inputs import float_batch
 from tinygrad.models.media.image import Preprocessor, no_settings
+from tinygrad.models.saving import Pretrained
+from tinygrad.models.source import Source
+from tinygrad.models.weights import State, inverse, translated
 
 
 class Design(NamedTuple):
@@ -31,6 +36,14 @@ DESIGNS = {
     "resnext101_64x4d": Design((3, 4, 23, 3), 64 * 4, 64),
 }
 STEM, EXPANSION = 64, 4  # the first stage gives STEM channels, or EXPANSION times as many
+# Ours and those of transformers.
+NAMES = {"fc": "classifier.1"}
+for _ours, _place, _theirs in (("conv", 0, "convolution"), ("bn", 1, "normalization")):
+    NAMES[f"{_ours}1"] = f"resnet.embedder.embedder.{_theirs}"
+    for _level in range(4):
+        _own, _block = f"layer{_level + 1}.{{}}", f"resnet.encoder.stages.{_level}.layers.{{}}"
+        NAMES[f"{_own}.downsample.{_place}"] = f"{_block}.shortcut.{_theirs}"
+        NAMES |= {f"{_own}.{_ours}{k + 1}": f"{_block}.layer.{k}.{_theirs}" for k in range(3)}
 
 
 def _conv(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
@@ -56,9 +69,18 @@ class BasicBlock:
 
 
 class Bottleneck:
-    def __init__(self, inputs: int, outputs: int, stride: int, inner: int, groups: int) -> None:
-        self.conv1, self.bn1 = _conv(inputs, inner, 1), nn.BatchNorm(inner)
-        self.conv2, self.bn2 = _conv(inner, inner, 3, stride, groups), nn.BatchNorm(inner)
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        stride: int,
+        inner: int,
+        groups: int,
+        strides_first: bool = False,
+    ) -> None:
+        first, second = (stride, 1) if strides_first else (1, stride)
+        self.conv1, self.bn1 = _conv(inputs, inner, 1, first), nn.BatchNorm(inner)
+        self.conv2, self.bn2 = _conv(inner, inner, 3, second, groups), nn.BatchNorm(inner)
         self.conv3, self.bn3 = _conv(inner, outputs, 1), nn.BatchNorm(outputs)
         self.downsample = _shortcut(inputs, outputs, stride)
 
@@ -86,7 +108,7 @@ def _stages(design: Design) -> tuple[list[list[Any]], int]:
     return stages, inputs
 
 
-class ResNet:
+class ResNet(Pretrained):
     """A classifier. `preprocess(image)` gives its input, and `labels` names its classes."""
 
     def __init__(self, config: Config) -> None:
@@ -95,9 +117,14 @@ class ResNet:
         self.labels = _labels(config)
         options = config.section("pretrained_cfg")
         preprocessor = Preprocessor.of_timm(options)
-        self.preprocess = preprocessor if options.values else no_settings
-        self.conv1, self.bn1 = _conv(preprocessor.shape[0], STEM, 7, 2), nn.BatchNorm(STEM)
-        self.layer1, self.layer2, self.layer3, self.layer4 = stages
+        self.preprocess: Callable[[Any], Tensor] = preprocessor if options.values else no_settings
+        self._build(preprocessor.shape[0], STEM, stages, features)
+
+    def _build(self, channels: int, stem: int, stages: list[list[Any]], features: int) -> None:
+        self.conv1, self.bn1 = _conv(channels, stem, 7, 2), nn.BatchNorm(stem)
+        self.layer1, self.layer2, self.layer3, self.layer4 = stages + [
+            [] for _ in range(4 - len(stages))
+        ]
         self.fc = nn.Linear(features, len(self.labels))
 
     def __call__(self, pixels: Any) -> Tensor:
@@ -106,6 +133,50 @@ class ResNet:
         x = self.bn1(self.conv1(x)).relu().max_pool2d(3, stride=2, padding=1)
         x = x.sequential([*self.layer1, *self.layer2, *self.layer3, *self.layer4])
         return self.fc(x.mean(axis=(2, 3)))
+
+
+class TransformersResNet(ResNet):
+    """It has timm's names too."""
+
+    def __init__(self, config: Config) -> None:
+        config.architecture("ResNetForImageClassification")
+        config.require(hidden_act="relu")
+        config.harmless("out_features", "out_indices", "stage_names")  # of a backbone
+        depths, widths = (
+            config.get("depths", [3, 4, 6, 3]),
+            config.get("hidden_sizes", [256, 512, 1024, 2048]),
+        )
+        for name, sizes in (("depths", depths), ("hidden_sizes", widths)):
+            is_list = isinstance(sizes, list) and 0 < len(sizes) == len(depths) <= 4
+            if not is_list or not all(type(size) is int and size > 0 for size in sizes):
+                config.refuse(name, "expected a number for each of up to 4 stages")
+        is_basic = config.choice("layer_type", ("basic", "bottleneck"), "bottleneck") == "basic"
+        shrinks, strides_first = (
+            config.flag(f"downsample_in_{x}", False) for x in ("first_stage", "bottleneck")
+        )
+        stages: list[list[Any]] = [[] for _ in depths]
+        inputs = stem = config.count("embedding_size", 64)
+        for level, (stage, outputs) in enumerate(zip(stages, widths, strict=True)):
+            for i in range(depths[level]):
+                sizes = inputs, outputs, 2 if (level > 0 or shrinks) and i == 0 else 1
+                stage.append(
+                    BasicBlock(*sizes)
+                    if is_basic
+                    else Bottleneck(*sizes, outputs // EXPANSION, 1, strides_first)
+                )
+                inputs = outputs
+        self.labels, self.preprocess = labels_of(config), no_settings
+        self._build(config.count("num_channels", 3), stem, stages, inputs)
+
+    def _read_files(self, source: Source) -> None:
+        if (options := source.processor("image_processor")).values:
+            self.preprocess = Preprocessor.of_convnext(options, self.conv1.in_channels)
+
+    def _adapt(self, state: State) -> State:
+        return translated(state, inverse(NAMES))
+
+    def _export(self, state: State) -> State:
+        return translated(state, NAMES)
 
 
 def _labels(config: Config) -> list[str]:

@@ -8,20 +8,29 @@ from typing import Any
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
 from tinygrad.models.layers.attention import Attention, head_count
+from tinygrad.models.layers.heads import labels_of
 from tinygrad.models.layers.inputs import float_batch
 from tinygrad.models.media.image import Preprocessor, no_settings
+from tinygrad.models.saving import Pretrained
 from tinygrad.models.source import Source
-from tinygrad.models.weights import State, rename
+from tinygrad.models.weights import State, inverse, translated
 
-# A checkpoint's names and ours, replaced in this order.
+_LAYER = {
+    **{f"attention.{x[0]}_proj": f"attention.attention.{x}" for x in ("query", "key", "value")},
+    **{f"layernorm_{x}": f"layernorm_{x}" for x in ("before", "after")},
+    "attention.out_proj": "attention.output.dense",
+    "up": "intermediate.dense",
+    "down": "output.dense",
+}
+# Ours and theirs.
 NAMES = {
-    r"^vit\.(embeddings\.)?": "",
-    r"^patch_embeddings\.projection": "patches",
-    r"^encoder\.layer": "layers",
-    r"attention\.attention\.(q|k|v)(uery|ey|alue)": r"attention.\1_proj",
-    r"attention\.output\.dense": "attention.out_proj",
-    r"intermediate\.dense": "up",
-    r"output\.dense": "down",
+    "cls_token": "vit.embeddings.cls_token",
+    "position_embeddings": "vit.embeddings.position_embeddings",
+    "patches": "vit.embeddings.patch_embeddings.projection",
+    "layernorm": "vit.layernorm",
+    **{
+        f"layers.{{}}.{ours}": f"vit.encoder.layer.{{}}.{theirs}" for ours, theirs in _LAYER.items()
+    },
 }
 
 
@@ -40,7 +49,7 @@ class Layer:
         return x + self.down(self.up(self.layernorm_after(x)).gelu("none")).dropout(self.dropout)
 
 
-class ViT:
+class ViT(Pretrained):
     """A classifier. `preprocess(image)` gives its input, and `labels` names its classes."""
 
     def __init__(self, config: Config) -> None:
@@ -51,7 +60,7 @@ class ViT:
         self.dropout = config.probability("hidden_dropout_prob", 0)
         side, patch = config.count("image_size", 224), config.count("patch_size", 16)
         self.input_shape = (config.count("num_channels", 3), side, side)
-        self.labels = _labels(config)
+        self.labels = labels_of(config)
         self.preprocess: Callable[[Any], Tensor] = no_settings
         self.patches = nn.Conv2d(self.input_shape[0], width, patch, stride=patch)
         self.cls_token = Tensor.zeros(1, 1, width)
@@ -76,10 +85,7 @@ class ViT:
             self.preprocess = Preprocessor.of_transformers(options, self.input_shape)
 
     def _adapt(self, state: State) -> State:
-        return rename(state, NAMES)
+        return translated(state, inverse(NAMES))
 
-
-def _labels(config: Config) -> list[str]:
-    names = config.section("id2label").values
-    count = config.count("num_labels", len(names) or 2)
-    return [str(names.get(str(i), f"class {i}")) for i in range(count)]
+    def _export(self, state: State) -> State:
+        return translated(state, NAMES)

@@ -11,12 +11,14 @@ from typing import Any
 from tinygrad import Tensor, TinyJit, Variable, no_grad
 from tinygrad.errors import ShapeError
 from tinygrad.models.config import Config
-from tinygrad.models.families.whisper_network import Decoder, Encoder, Pair
+from tinygrad.models.families.whisper_network import Decoder, Encoder
 from tinygrad.models.families.whisper_tokens import SpecialTokens
 from tinygrad.models.generating.generation import Generation, adjusted, read_settings, settings_in
-from tinygrad.models.generating.sampling import choose, read_token
+from tinygrad.models.generating.sampling import checked_token, choose
+from tinygrad.models.layers.cache import Pair
 from tinygrad.models.layers.inputs import as_tensor, float_batch, token_ids
 from tinygrad.models.media.audio import HOP, RATE, WINDOW, cut_at_pauses, halves, log_mel, resample
+from tinygrad.models.saving import Pretrained
 from tinygrad.models.source import Source
 from tinygrad.models.tokenizing.tokenizer import load_tokenizer
 from tinygrad.models.weights import State, rename
@@ -39,7 +41,7 @@ SILENCE = 2**-13  # a few steps of 16-bit sound. The model invents words for a w
 HALVINGS = 3
 
 
-class Whisper:
+class Whisper(Pretrained):
     """`transcribe` does it all. `preprocess`, `detect_language` and `generate` are its steps."""
 
     def __init__(self, config: Config) -> None:
@@ -60,7 +62,10 @@ class Whisper:
         if Tensor.training and self._regularisers:
             raise ValueError(f"Whisper: cannot train with {', '.join(self._regularisers)}")
         features = self._checked(features)
-        ids = token_ids("Whisper", ids, self.decoder.embed_tokens, self.decoder.embed_positions)
+        positions = self.decoder.embed_positions
+        ids = token_ids(
+            "Whisper", ids, self.decoder.embed_tokens, positions.vocab_size, positions.weight
+        )
         if len(ids) != len(features):
             raise ShapeError(f"Whisper: {len(ids)} texts do not match {len(features)} sounds")
         return self.decoder(ids, self.decoder.listen(self.encoder(features)))
@@ -208,7 +213,7 @@ class Whisper:
     ) -> int:
         position = Variable("at", 0, self.decoder.embed_positions.vocab_size - 1).bind(at)
         ids = Tensor([[token]], adjustment.device)
-        return read_token(self._step(ids, position, adjustment, audio, cache))
+        return checked_token(self._step(ids, position, adjustment, audio, cache).item())
 
     @TinyJit
     def _step(
@@ -243,3 +248,6 @@ class Whisper:
                     "Whisper: proj_out.weight differs from embed_tokens.weight, to which it is tied"
                 )
         return state
+
+    def _export(self, state: State) -> State:
+        return rename(state, {"^": "model."})

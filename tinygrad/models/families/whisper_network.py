@@ -10,8 +10,7 @@ from typing import Any
 from tinygrad import Tensor, nn
 from tinygrad.models.config import Config
 from tinygrad.models.layers.attention import Attention, head_count
-
-Pair = tuple[Tensor, Tensor]  # a layer's keys and values
+from tinygrad.models.layers.cache import Pair
 
 
 class Layer:

@@ -1,97 +1,199 @@
-"""Generate tokens through a KV cache, with two jitted steps that serve every length.
+"""Generate through a KV cache, for requests that join and leave one running batch.
 
-    prompt[:-1]  ->  prefill, a chunk of tokens at a time  ->  the cache
-    last token   ->  step                                  ->  the cache, and the next token
+    prompt[:-1]                  ->  prefill, a chunk at a time  ->  the request's slot
+    each request's last token    ->  one step for all            ->  the slots, and their logits
 
-The position is a `Variable`, so neither step is compiled again as the sequence grows.
+Positions and slots are `Variable`s, so nothing is compiled again as sequences grow. A slot keeps its
+tokens afterwards, and a prompt that starts with them skips that much.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from tinygrad import Tensor, TinyJit, Variable
-from tinygrad.config import Scope
 from tinygrad.mesh import DeviceLike
-from tinygrad.models.generating.generation import Generation, adjusted
-from tinygrad.models.generating.sampling import Sampling, choose, read_token
-from tinygrad.models.layers.attention import Cache
+from tinygrad.models.generating.requests import INFERRING, Request
+from tinygrad.models.generating.sampling import choose
+from tinygrad.models.layers.cache import Column, Stretch, Whole, new_cache
 
 # Each pass reads and unpacks all the weights, so a long prompt takes large chunks. A chunk is
 # padded by less than the smallest size, so that a short prompt costs little.
 CHUNKS = (128, 32)
+PROMPT_TOKENS_PER_STEP = 512  # so that a long prompt holds up the others only so long
+MIN_BATCH = 4  # larger ones are powers of two, and each is compiled when it is first needed
 
-Logits = Callable[[Tensor, Sequence[Cache | None], int], Tensor]
+Logits = Callable[[Tensor, Whole], Tensor]
 
-_INFERRING = Scope(recording=False, TRAINING=0)
+
+@dataclass(eq=False)
+class _Slot:
+    number: int
+    tokens: list[int] = field(default_factory=list)  # whose keys and values it holds
+    request: Request | None = None
+    is_reused: bool = False  # it starts with an earlier request's, and has had no step since
+    is_stale: bool = False  # the model has changed under it, so no later request may use it
+
+    def shared_with(self, tokens: list[int]) -> int:
+        pairs = enumerate(zip(self.tokens, tokens, strict=False))
+        return next(
+            (at for at, (old, new) in pairs if old != new), min(len(self.tokens), len(tokens))
+        )
 
 
 class Decoder:
-    """One sequence's cache. `tokens` are those whose keys and values it holds."""
+    """`version` gives a value that changes whenever a weight does."""
 
     _not_in_state_dict = True  # a cache is no parameter
 
     def __init__(
-        self, logits: Logits, cache_shape: tuple[int, int, int], context: int, device: DeviceLike
+        self,
+        logits: Logits,
+        version: Callable[[], object],
+        cache_shape: tuple[int, int, int],
+        context: int,
+        device: DeviceLike,
+        slots: int = 1,
     ) -> None:
         layers, heads, width = cache_shape
-        self.context, self.device = context, device
-        self.tokens: list[int] = []
-        self._cold = [size for size in CHUNKS[:-1] if size < context + CHUNKS[-1]]
-        position = Variable("position", 0, context - 1)
-        # A padded chunk may run past the context.
-        caches = [Cache(heads, context + CHUNKS[0], width, device) for _ in range(layers)]
+        self.context, self.device, self.slots = context, device, list(map(_Slot, range(slots)))
+        self._version, self._last_version = version, object()
+        self._longest = 0  # of all that have been in any slot, with padding
+        self._position = Variable("position", 0, context - 1)
+        self._slot = Variable("slot", 0, slots - 1).bind if slots > 1 else int
+        # A padded chunk may run past the context, and an idle slot's step writes there.
+        self._cache = cache = new_cache(layers, (slots, heads, context + CHUNKS[0], width), device)
 
         @TinyJit
-        def prefill(chunk: Tensor, at: int) -> None:
-            logits(chunk, caches, at)  # nothing reads the result, so only the cache is computed
+        def prefill(chunk: Tensor, slot: int, at: int) -> None:
+            logits(chunk, Stretch(chunk, cache, slot, at))  # only the cache is computed
 
-        @TinyJit
-        def step(
-            token: Tensor, at: int, adjustment: Tensor | None, *sampling: Tensor | None
-        ) -> Tensor:
-            scores = adjusted(logits(token, caches, at)[0, 0], adjustment)
-            return choose(scores, *sampling).reshape(1, 1)
+        def alone(token: Tensor, slot: int, at: int) -> tuple[Tensor, Tensor]:
+            return _with_likeliest(logits(token, Stretch(token, cache, slot, at)))
 
-        self._position, self._prefill, self._step = position, prefill, step
+        def together(tokens: Tensor, places: Tensor, last: int) -> tuple[Tensor, Tensor]:
+            return _with_likeliest(logits(tokens, Column(places, cache, last)))
 
-    def generate(
-        self, prompt: Sequence[int], sampling: Sampling, settings: Generation, ends: Collection[int]
-    ) -> Iterator[int]:
-        """Tokens until the context is full. What the cache holds of the prompt's start is kept."""
-        *known, token = prompt
-        self._run = run = object()
-        self._catch_up(known)
-        arguments, step = sampling.arguments(self.device), self._step.streak()
-        chosen = Tensor([[token]], self.device, "int32")
-        adjusts, adjustment = settings.adjusts, None
-        while len(self.tokens) < self.context:
-            if adjusts:
-                so_far = [*self.tokens, token]
-                adjustment = settings.adjustment(so_far, len(prompt), ends, self.device)
-            # The modes end before each yield, so that they never reach the caller's code.
-            chosen = _INFERRING._run(
-                step, chosen, self._position.bind(len(self.tokens)), adjustment, *arguments
-            )
-            self.tokens.append(token)
-            token = read_token(chosen)
-            yield token
-            if self._run is not run:
-                raise RuntimeError("this reply cannot go on, since a later one has used its cache")
+        self._prefill, self._alone, self._together = prefill, alone, together
+        self._steps: dict[int, TinyJit[..., tuple[Tensor, Tensor]]] = {}  # by the size of the batch
+        self._streaks: dict[int, Callable[..., tuple[Tensor, Tensor]]] = {}
+        self._traces: dict[int, object] = {}  # that served each last time
 
-    def _catch_up(self, known: list[int]) -> None:
-        pairs = enumerate(zip(self.tokens, known, strict=False))
-        shared = next((index for index, (old, new) in pairs if old != new), len(known))
-        del self.tokens[shared:]
-        while self._cold:  # compiled now, while the cache is empty, so that no later prompt waits
-            self._read([], self._cold[-1])
-            self._cold.pop()
-        while rest := known[len(self.tokens) :]:
-            size = next(size for size in CHUNKS if size - len(rest) < CHUNKS[-1])
-            self._read(rest[:size], size)
+    @property
+    def requests(self) -> list[Request]:
+        return [slot.request for slot in self.slots if slot.request is not None]
 
-    def _read(self, chunk: list[int], size: int) -> None:
+    @property
+    def has_room(self) -> bool:
+        return any(slot.request is None for slot in self.slots)
+
+    def add(self, request: Request) -> None:
+        """Into the free slot that spares it the most work, or else the first."""
+        if (version := self._version()) != self._last_version:
+            self._last_version = version
+            self._forget(spares_running=False)
+        known = request.tokens[:-1]
+        free = (slot for slot in self.slots if slot.request is None)
+        slot = max(free, key=lambda slot: (slot.shared_with(known) // CHUNKS[-1], -slot.number))
+        del slot.tokens[slot.shared_with(known) :]
+        slot.request, slot.is_reused = request, bool(slot.tokens)
+
+    def remove(self, request: Request) -> None:
+        for slot in self.slots:
+            if slot.request is request:
+                if slot.is_stale or request.error:
+                    slot.tokens.clear()
+                slot.request, slot.is_stale = None, False
+                if request.error and len(self.slots) > 1:
+                    INFERRING._run(self._wipe, slot)
+        if not self.requests:
+            self._streaks.clear()  # they would keep the weights' old buffers
+
+    def _wipe(self, slot: _Slot) -> None:
+        """A batch reads past the end of its shorter sequences, so no NaN may stay there."""
+        for kept in (kept for pair in self._cache for kept in pair):
+            kept[slot.number, :, : self._longest] = 0
+            kept.realize()
+
+    def abandon(self, is_whole: bool) -> None:
+        """Drop every request. After an error in the middle of a step, no slot's tokens are sure."""
+        for request in self.requests:
+            self.remove(request)
+        if not is_whole:
+            self._forget(spares_running=False)
+
+    def _forget(self, spares_running: bool) -> None:
+        for slot in self.slots:
+            if slot.request is None or slot.is_reused:
+                slot.tokens.clear()
+                slot.is_reused = False
+            elif slot.request.new and not spares_running:
+                slot.is_stale = True
+
+    def advance(self) -> list[Request]:
+        """Read some of the prompts, and take a step. Gives the requests that got a token or ended."""
+        budget, ready = PROMPT_TOKENS_PER_STEP, []
+        for slot in self.slots:
+            if slot.request is not None:
+                while budget > 0 and (rest := slot.request.tokens[len(slot.tokens) : -1]):
+                    budget -= self._read(slot, rest)
+                ready += [slot] * (len(slot.tokens) == len(slot.request.tokens) - 1)
+        requests = self._step(ready) if ready else []
+        for request in requests:
+            if not request.finish and len(request.tokens) > self.context:
+                request.finish = "context"
+            if request.finish:
+                self.remove(request)
+        return requests
+
+    def _read(self, slot: _Slot, tokens: list[int]) -> int:
         """Padding comes after every real token, and is overwritten before one can look at it."""
-        padded = Tensor([chunk + [0] * (size - len(chunk))], self.device, "int32")
-        _INFERRING._run(self._prefill, padded, self._position.bind(len(self.tokens)))
-        self.tokens += chunk
+        size = next(size for size in CHUNKS if size - len(tokens) < CHUNKS[-1])
+        padded = Tensor([(tokens[:size] + [0] * size)[:size]], self.device, "int32")
+        self._longest = max(self._longest, (at := len(slot.tokens)) + size)
+        INFERRING._run(self._prefill, padded, self._slot(slot.number), self._position.bind(at))
+        slot.tokens += tokens[:size]
+        return size
+
+    def _step(self, ready: list[_Slot]) -> list[Request]:
+        requests = [slot.request for slot in ready if slot.request is not None]
+        last = max(len(slot.tokens) for slot in ready)
+        self._longest = max(self._longest, last + 1)
+        arguments: tuple[Any, ...]
+        if len(ready) == 1:
+            size, rows, tokens = 1, [0], requests[0].tokens[-1:]
+            arguments = (self._slot(ready[0].number),)
+        else:
+            rows = [slot.number for slot in ready]
+            size = min(len(self.slots), max(MIN_BATCH, 1 << max(rows).bit_length()))
+            tokens, places = [0] * size, [self.context] * size
+            for row, request in zip(rows, requests, strict=True):
+                tokens[row], places[row] = request.tokens[-1], len(request.tokens) - 1
+            arguments = (Tensor(places, self.device, "int32"),)
+        if size not in self._steps:
+            self._steps[size] = TinyJit(self._alone if size == 1 else self._together)
+        step = self._streaks.get(size) or self._streaks.setdefault(size, self._steps[size].streak())
+        ids = Tensor([[token] for token in tokens], self.device, "int32")
+        logits, likeliest = INFERRING._run(step, ids, *arguments, self._position.bind(last))
+
+        # A new trace means that Python's side of the model may have changed, as by an adapter.
+        trace, before = self._steps[size]._last_trace, self._traces.get(size)
+        if trace is None or trace is not before:
+            self._traces[size], reused = trace, [slot for slot in ready if slot.is_reused]
+            self._forget(spares_running=trace is not None and before is None)
+        else:
+            reused = []
+        stepped, choices = [], likeliest.tolist()
+        for slot, request, row in zip(ready, requests, rows, strict=True):
+            if slot not in reused:
+                slot.tokens.append(request.tokens[-1])
+                slot.is_reused = False
+                request.take(logits, row, choices[row])
+                stepped.append(request)
+        return stepped
+
+
+def _with_likeliest(logits: Tensor) -> tuple[Tensor, Tensor]:
+    return (own := logits[:, 0].contiguous()), choose(own)

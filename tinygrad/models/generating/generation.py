@@ -86,7 +86,9 @@ class Generation:
             "top_p": self._options.probability("top_p", 1),
         }
 
-    def sampling(self, temperature: float | None, top_k: int | None, top_p: float) -> Sampling:
+    def sampling(
+        self, temperature: float | None, top_k: int | None, top_p: float, min_p: float | None = None
+    ) -> Sampling:
         """The caller's choices. With no temperature, the checkpoint's fill in for the defaults."""
         options = self._options
         if temperature is None and (own := self.suggested()):
@@ -94,9 +96,11 @@ class Generation:
             top_k = own["top_k"] if top_k is None else top_k
             top_p = own["top_p"] if top_p == 1 else top_p
         if temperature is None or temperature == 0:
-            return Sampling(0, top_k, top_p)
+            return Sampling(0, top_k, top_p, min_p or 0)
         options.require(**_OFF_IN_DRAWS)
-        return Sampling(temperature, top_k, top_p, options.probability("min_p", 0))
+        return Sampling(
+            temperature, top_k, top_p, options.probability("min_p", 0) if min_p is None else min_p
+        )
 
     def limit(self, prompt_length: int) -> int | None:
         """The most new tokens, if the checkpoint says."""

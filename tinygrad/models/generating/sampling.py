@@ -28,6 +28,8 @@ class Sampling:
             raise ValueError(f"top_k must be a whole number above 0, not {self.top_k!r}")
         if not (isinstance(self.top_p, numbers.Real) and 0 < self.top_p <= 1):
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p!r}")
+        if not (isinstance(self.min_p, numbers.Real) and 0 <= self.min_p <= 1):
+            raise ValueError(f"min_p must be from 0 to 1, not {self.min_p!r}")
 
     def arguments(self, device: DeviceLike) -> tuple[Tensor | None, ...]:
         """For `choose`. They are tensors, so that a jitted step serves any values."""
@@ -47,18 +49,18 @@ def choose(
     top_p: Tensor | None = None,
     min_p: Tensor | None = None,
 ) -> Tensor:
-    """The likeliest token if there is no temperature, and otherwise a draw. See `read_token`."""
+    """Each row's likeliest token, or with a temperature one row's draw. See `checked_token`."""
     if temperature is None:
-        token = logits.argmax()
+        token = logits.argmax(-1)
     else:
         token = chances(logits, temperature, top_k, top_p, min_p).multinomial(1)[0]
     # The choice needs this maximum too, and one NaN among the logits makes it NaN.
-    return logits.max().isfinite().where(token, _NO_TOKEN)
+    return logits.max(-1).isfinite().where(token, _NO_TOKEN)
 
 
-def read_token(chosen: Tensor) -> int:
+def checked_token(token: int) -> int:
     """What `choose` gave. A fault comes in the token's place, so that it costs no second read."""
-    if (token := int(chosen.item())) == _NO_TOKEN:
+    if token == _NO_TOKEN:
         raise ValueError(
             "generate: the logits are NaN or infinite, so no token can be chosen. "
             "The weights may hold NaN, or have overflowed their dtype"

@@ -22,14 +22,16 @@ def check_range(what: str, value: Any, count: int) -> None:
             raise ValueError(f"{what} are 0 to {count - 1}, not {outside[0]}")
 
 
-def token_ids(model: str, value: Any, words: nn.Embedding, positions: nn.Embedding) -> Tensor:
-    """Integers of shape (batch, length) for `words`, no longer than the table of `positions`."""
-    ids, limit = as_tensor(value, positions.weight), positions.vocab_size
+def token_ids(
+    model: str, value: Any, words: nn.Embedding, limit: int | None, weight: Any
+) -> Tensor:
+    """Integers of shape (batch, length) for `words`, no longer than `limit`."""
+    ids = as_tensor(value, weight)
     if ids.ndim != 2 or ids.shape[1] == 0:
         raise ShapeError(f"{model}: expected ids of shape (batch, length), got {ids.shape}")
     if not ids.dtype.is_int:
         raise DTypeError(f"{model}: expected integer ids, got {ids.dtype}")
-    if ids.shape[1] > limit:
+    if limit is not None and ids.shape[1] > limit:
         raise ShapeError(f"{model}: {ids.shape[1]} tokens do not fit its {limit} positions")
     check_range(f"{model}: ids", value, words.vocab_size)
     return ids

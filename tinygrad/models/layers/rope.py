@@ -73,7 +73,7 @@ class Rope:
 
     def __call__(self, positions: Tensor) -> Turn:
         frequencies = Tensor(self.frequencies, positions.device, "float32")
-        angles = positions.float()[:, None] * frequencies
+        angles = positions.float()[:, None, :, None] * frequencies
         # Every layer reads these, so they are computed once.
         return (angles.cos() * self.gain).contiguous(), (angles.sin() * self.gain).contiguous()
 

@@ -29,12 +29,19 @@ _LLAMA_NAMES = {
     "blk.{}.attn_k": "layers.{}.self_attn.k_proj",
     "blk.{}.attn_v": "layers.{}.self_attn.v_proj",
     "blk.{}.attn_output": "layers.{}.self_attn.o_proj",
+    "blk.{}.attn_q_norm": "layers.{}.self_attn.q_norm",
+    "blk.{}.attn_k_norm": "layers.{}.self_attn.k_norm",
     "blk.{}.ffn_norm": "layers.{}.post_attention_layernorm",
     "blk.{}.ffn_gate": "layers.{}.mlp.gate_proj",
     "blk.{}.ffn_up": "layers.{}.mlp.up_proj",
     "blk.{}.ffn_down": "layers.{}.mlp.down_proj",
     "output_norm": "norm",
     "output": "lm_head",
+}
+_GEMMA_NAMES = _LLAMA_NAMES | {
+    "blk.{}.post_attention_norm": "layers.{}.post_attention_layernorm",
+    "blk.{}.ffn_norm": "layers.{}.pre_feedforward_layernorm",
+    "blk.{}.post_ffw_norm": "layers.{}.post_feedforward_layernorm",
 }
 _GPT2_NAMES = {
     "token_embd": "wte",
@@ -71,10 +78,11 @@ def load(path: Path, dtype: Any = None, device: str | None = None) -> Any:
     config = config_of(file, str(path))
     model, architecture = build(config), config.get("model_type")
     model._settings = settings_of(file, str(path))
-    layer_names = _GPT2_NAMES if architecture == "gpt2" else _LLAMA_NAMES
+    layer_names = {"gpt2": _GPT2_NAMES, "gemma3_text": _GEMMA_NAMES}.get(architecture, _LLAMA_NAMES)
     names = {name: _our_name(name, layer_names) for name in file.entries}
     if architecture != "gpt2" and names.pop(_ROPE_DIVISORS, None):
         _slow_down(model._rope, file.values(_ROPE_DIVISORS, device), path)
+        model._obstacle = f"no config can hold the rotary frequencies of {path}"
     initial = nn.state.get_state_dict(model)
 
     def in_our_order(name: str, rows: Tensor) -> Tensor:
@@ -94,6 +102,8 @@ def load(path: Path, dtype: Any = None, device: str | None = None) -> Any:
             state[ours] = file.values(name, device).T
         else:
             values = file.values(name, device)
+            if architecture == "gemma3_text" and name.endswith("norm.weight"):
+                values = values - 1  # the file holds the whole scale
             state[ours] = in_our_order(name, values) if fits else values
     # The rest is loaded first, so that a file that does not fit is refused before it is read.
     places = {ours: packed[id(old)] for ours, old in initial.items() if id(old) in packed}
@@ -168,7 +178,9 @@ class _Options(Config):
 
 def config_of(file: GGUFFile, origin: str) -> Config:
     general = Config(file.metadata, origin)
-    architecture = general.choice("general.architecture", ("gpt2", "llama", "qwen2"))
+    architecture = general.choice(
+        "general.architecture", ("gemma3", "gpt2", "llama", "qwen2", "qwen3")
+    )
     general.choice("general.type", ["model"], "model")
     if general.get("split.count", 1) not in (0, 1):
         general.refuse("split.count", "merge the parts into one file")
@@ -193,6 +205,8 @@ def config_of(file: GGUFFile, origin: str) -> Config:
     if architecture == "llama":
         values["attention_bias"] = "blk.0.attn_q.bias" in file.entries
         values["mlp_bias"] = "blk.0.ffn_up.bias" in file.entries
+    elif architecture == "gemma3":
+        values |= _gemma(options, values)
     options.finish()
     return Config(values, origin)
 
@@ -242,6 +256,24 @@ def _llama(options: _Options) -> dict[str, Any]:
         "head_dim": head_width,
         "rms_norm_eps": options.number("attention.layer_norm_rms_epsilon"),
         "rope_parameters": _rope(options),
+    }
+
+
+def _gemma(options: _Options, values: dict[str, Any]) -> dict[str, Any]:
+    """The file does not say how queries are scaled. Only the largest model differs in that."""
+    is_largest = values["num_hidden_layers"] == 62
+    local = {"rope_theta": options.number("rope.freq_base_swa", 10_000)}
+    return {
+        "model_type": "gemma3_text",
+        "sliding_window": options.count("attention.sliding_window"),
+        "final_logit_softcapping": options.get("final_logit_softcapping") or None,
+        "query_pre_attn_scalar": values["hidden_size"] // values["num_attention_heads"]
+        if is_largest
+        else values["head_dim"],
+        "rope_parameters": {
+            "full_attention": values["rope_parameters"],
+            "sliding_attention": local,
+        },
     }
 
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -32,10 +33,11 @@ class Preprocessor:
     std: list[float]
     scale: float = 1 / 255
     crop: float | None = None  # the central share of the shorter side. None squashes the whole
+    centre: Callable[[float], int] = round  # of the margin that a crop leaves
 
     @staticmethod
     def of_transformers(options: Config, shape: tuple[int, int, int]) -> Preprocessor:
-        channels, side, _ = shape
+        side = shape[1]
         kind = options.get("image_processor_type", options.get("feature_extractor_type", "ViT"))
         if not str(kind).startswith("ViT"):
             for name in ("image_mean", "image_std", "resample", "do_center_crop"):
@@ -47,13 +49,37 @@ class Preprocessor:
             options.require(default_to_square=True)
         options.harmless("default_to_square")
         options.choice("size", [side, [side, side], {"height": side, "width": side}], side)
+        return Preprocessor._of_processor(options, shape, "bilinear")
+
+    @staticmethod
+    def of_convnext(options: Config, channels: int) -> Preprocessor:
+        """The processor that the ResNets of transformers come with. From 384 on it does not crop."""
+        for name in ("image_processor_type", "feature_extractor_type"):
+            if not str(options.get(name, "ConvNext")).startswith("ConvNext"):
+                options.refuse(name, "expected ConvNextImageProcessor")
+        options.harmless("do_convert_rgb", "processor_class", "default_to_square")
+        options.require(do_resize=True, do_center_crop=False, data_format="channels_first")
+        is_nested = isinstance(options.get("size"), dict)
+        side = (
+            options.section("size").count("shortest_edge")
+            if is_nested
+            else options.count("size", 384)
+        )
+        if (crop := options.number("crop_pct", 0.875)) > 1:
+            options.refuse("crop_pct", "expected at most 1")
+        own = Preprocessor._of_processor(options, (channels, side, side), "bicubic")
+        return replace(own, crop=crop, centre=math.floor) if side < 384 else own
+
+    @staticmethod
+    def _of_processor(options: Config, shape: tuple[int, int, int], usual: str) -> Preprocessor:
+        channels = shape[0]
         mean = _per_channel(options, "image_mean", [0.5] * channels)
         std = _per_channel(options, "image_std", [0.5] * channels)
         if not options.flag("do_normalize", True):
             mean, std = [0.0] * channels, [1.0] * channels
         factor = options.number("rescale_factor", 1 / 255)
         scale = factor if options.flag("do_rescale", True) else 1.0
-        resample = options.choice("resample", range(len(FILTERS)), FILTERS.index("bilinear"))
+        resample = options.choice("resample", range(len(FILTERS)), FILTERS.index(usual))
         options.finish()
         return Preprocessor(shape, resample, mean, std, scale)
 
@@ -98,7 +124,7 @@ class Preprocessor:
 
         def span(length: int) -> tuple[float, float]:
             resized = shorter * length // min(width, height)
-            start = round((resized - side) / 2)
+            start = self.centre((resized - side) / 2)
             return start * length / resized, (start + side) * length / resized
 
         (left, right), (top, bottom) = span(width), span(height)

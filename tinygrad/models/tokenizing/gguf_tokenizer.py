@@ -1,10 +1,12 @@
-"""Build a byte-level BPE tokenizer and a chat template from a GGUF file's metadata.
+"""Build a tokenizer and a chat template from a GGUF file's metadata.
 
-The file holds the tokens and the merges. Of how text is first cut into words it holds only a name.
+For byte-level BPE the file holds the tokens and the merges, and of how text is first cut into words
+only a name. For SentencePiece it holds the tokens and their scores, from which the merges follow.
 """
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,8 @@ from tinygrad.models.tokenizing.template import Template
 from tinygrad.nn.state.gguf import GGUFFile
 from tinygrad.support.extras import need
 
-_CONTROL, _USER_DEFINED = 3, 4  # the types of tokens that are matched whole, before any merging
+_NORMAL = 1  # a type of token. The others here are matched whole, before any merging
+_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 _LLAMA3 = ("llama-bpe", "llama-v3", "llama3")
 _PRE_TOKENIZERS = ("gpt-2", *_LLAMA3, "qwen2", "smollm")
 # Llama 3 and Qwen2 differ only in how many digits make a word.
@@ -41,10 +44,9 @@ def read_gguf_tokenizer(path: Path) -> Any:
     """A `tokenizers.Tokenizer`."""
     options = Config(GGUFFile("load_tokenizer", path).metadata, str(path))
     library = need("tokenizers", "a tokenizer")
-    options.choice("tokenizer.ggml.model", ["gpt2"])
-    for name in ("add_space_prefix", "remove_extra_whitespaces"):
-        options.choice(f"tokenizer.ggml.{name}", [False], False)
-    style = options.choice("tokenizer.ggml.pre", _PRE_TOKENIZERS)
+    is_sentencepiece = options.choice("tokenizer.ggml.model", ["gpt2", "llama"]) == "llama"
+    options.choice("tokenizer.ggml.remove_extra_whitespaces", [False], False)
+    style = "" if is_sentencepiece else options.choice("tokenizer.ggml.pre", _PRE_TOKENIZERS)
     tokens, kinds = _list(options, "tokens", str), _list(options, "token_type", int)
     if len(kinds) != len(tokens):
         raise ValueError(f"{path} has {len(tokens)} tokens, but types for {len(kinds)}")
@@ -53,25 +55,20 @@ def read_gguf_tokenizer(path: Path) -> Any:
         repeated = next(token for number, token in enumerate(tokens) if ids[token] != number)
         raise ValueError(f"{path}: the token {repeated!r} appears twice")
 
-    merges = [tuple(merge.split(" ")) for merge in _list(options, "merges", str)]
-    for pair in merges:
-        if len(pair) != 2 or not all(part in ids for part in (*pair, "".join(pair))):
-            raise ValueError(f"{path}: the merge {' '.join(pair)!r} does not fit the tokens")
-    tokenizer = library.Tokenizer(library.models.BPE(ids, merges, ignore_merges=style in _LLAMA3))
-    if style == "qwen2":
-        tokenizer.normalizer = library.normalizers.NFC()
-    tokenizer.pre_tokenizer = pre_tokenizer(library, style)
-    tokenizer.decoder = library.decoders.ByteLevel()
+    if is_sentencepiece:
+        tokenizer = _sentencepiece(library, options, ids, kinds)
+    else:
+        tokenizer = _byte_level(library, options, ids, style)
     tokenizer.add_tokens(
         [
-            library.AddedToken(token, special=kind == _CONTROL, normalized=False)
+            library.AddedToken(token, special=kind != _USER_DEFINED, normalized=False)
             for token, kind in zip(tokens, kinds, strict=True)
-            if kind in (_CONTROL, _USER_DEFINED)
+            if kind in (_CONTROL, _USER_DEFINED) or (kind == _UNKNOWN and is_sentencepiece)
         ]
     )
 
     added = {}
-    for role, is_usual in (("bos", style in _LLAMA3), ("eos", False)):
+    for role, is_usual in (("bos", is_sentencepiece or style in _LLAMA3), ("eos", False)):
         if options.flag(f"tokenizer.ggml.add_{role}_token", is_usual):
             number = _id_of(options, role, tokens)
             added[role] = {"id": role, "ids": [number], "tokens": [tokens[number]]}
@@ -80,6 +77,66 @@ def read_gguf_tokenizer(path: Path) -> Any:
         special_tokens=list(added.values()),
     )
     return tokenizer
+
+
+def _byte_level(library: Any, options: Config, ids: dict[str, int], style: str) -> Any:
+    options.choice("tokenizer.ggml.add_space_prefix", [False], False)
+    merges = [tuple(merge.split(" ")) for merge in _list(options, "merges", str)]
+    for pair in merges:
+        if len(pair) != 2 or not all(part in ids for part in (*pair, "".join(pair))):
+            raise ValueError(
+                f"{options.origin}: the merge {' '.join(pair)!r} does not fit the tokens"
+            )
+    tokenizer = library.Tokenizer(library.models.BPE(ids, merges, ignore_merges=style in _LLAMA3))
+    if style == "qwen2":
+        tokenizer.normalizer = library.normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizer(library, style)
+    tokenizer.decoder = library.decoders.ByteLevel()
+    return tokenizer
+
+
+def _sentencepiece(library: Any, options: Config, ids: dict[str, int], kinds: list[int]) -> Any:
+    """Any two tokens merge if they spell a third, the best score first.
+
+    As in llama.cpp, a space opens the text, and also each stretch after a special token.
+    """
+    if len(scores := _list(options, "scores", float)) != len(ids):
+        raise ValueError(f"{options.origin} has {len(ids)} tokens, but scores for {len(scores)}")
+    pieces = sorted((x for x in ids if kinds[ids[x]] == _NORMAL), key=lambda x: -scores[ids[x]])
+    splits = ((x[:at], x[at:]) for x in pieces for at in reversed(range(1, len(x))))
+    merges = [(a, b) for a, b in splits if a in ids and b in ids]
+    unknown = next((x for x in ids if kinds[ids[x]] == _UNKNOWN), None)
+    tokenizer = library.Tokenizer(
+        library.models.BPE(ids, merges, unk_token=unknown, byte_fallback=True)
+    )
+    adds_space, normalizers, decoders = (
+        options.flag("tokenizer.ggml.add_space_prefix", True),
+        library.normalizers,
+        library.decoders,
+    )
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁")] * adds_space + [normalizers.Replace(" ", "▁")]
+    )
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * adds_space)
+    return tokenizer
+
+
+def tokenizer_files(path: Path) -> dict[str, str]:
+    """The texts of the files in which transformers would have the same tokenizer, if it has one."""
+    options = Config(GGUFFile("save_pretrained", path).metadata, str(path))
+    if options.get("tokenizer.ggml.tokens") is None:
+        return {}
+    tokens, template = _list(options, "tokens", str), options.get("tokenizer.chat_template")
+    roles = (role for role in ("bos", "eos") if _id_key(role) in options.values)
+    own = {f"{role}_token": tokens[_id_of(options, role, tokens)] for role in roles}
+    own |= {"tokenizer_class": "PreTrainedTokenizerFast"} | (
+        {"chat_template": template} if template else {}
+    )
+    return {
+        "tokenizer.json": read_gguf_tokenizer(path).to_str(),
+        "tokenizer_config.json": json.dumps(own),
+    }
 
 
 def _id_key(role: str) -> str:

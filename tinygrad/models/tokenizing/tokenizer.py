@@ -6,8 +6,6 @@ tokenizer.json, vocab.txt, or vocab.json and merges.txt  +  tokenizer_config.jso
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tinygrad.models.config import Config
@@ -18,7 +16,6 @@ from tinygrad.models.tokenizing.template import spelling
 from tinygrad.models.tokenizing.whisper_languages import language_code
 from tinygrad.support.extras import need
 
-_BYTE = re.compile(r"<0x[0-9A-F]{2}>")  # SentencePiece's token for a byte that no other holds
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _END = "<|endoftext|>"
 # The tokens of each class of transformers, where the options name none.
@@ -47,30 +44,6 @@ def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Any:
     if path := gguf_path(name_or_path):
         return read_gguf_tokenizer(path)
     return read_tokenizer(Source(name_or_path))
-
-
-def stream_text(tokenizer: Any, tokens: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:
-    """What `tokens` add to the text of `before`, in pieces that no later token can change.
-
-    A character that spans several tokens waits for the last. So does a run of SentencePiece's byte
-    tokens, all of which is replaced if any is stray.
-    """
-    shown = list(before)
-    waiting: list[int] = []
-
-    def piece() -> str:
-        old, text = tokenizer.decode(shown), tokenizer.decode(shown + waiting)
-        return str(text[len(old) :] if text.startswith(old) else tokenizer.decode(waiting))
-
-    for token in tokens:
-        waiting.append(token)
-        if _BYTE.fullmatch(tokenizer.id_to_token(token) or "") or not tokenizer.decode([token] * 2):
-            continue  # a hidden token does not end a run of bytes
-        if (text := piece()) and not text.endswith("\ufffd"):
-            yield text
-            shown, waiting = waiting, []
-    if text := piece():
-        yield text
 
 
 def read_tokenizer(source: Source) -> Any:

@@ -1,0 +1,1 @@
+"""A server with the API of OpenAI: `python -m tinygrad serve`."""
