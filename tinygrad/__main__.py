@@ -1,4 +1,4 @@
-"""The command line: `python -m tinygrad devices`, `cache`, `chat`, `onnx` and `export`."""
+"""The command line: `python -m tinygrad devices`, `cache`, `chat`, `serve`, `onnx` and `export`."""
 
 from __future__ import annotations
 
@@ -98,6 +98,29 @@ def _add_chat_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="makes the replies repeat")
 
 
+def serve(args: argparse.Namespace) -> None:
+    from tinygrad.models.serving import command
+
+    command.run(args)
+
+
+def _add_serve_options(parser: argparse.ArgumentParser) -> None:
+    add, default = parser.add_argument, " (default: %(default)s)"
+    add("model", help="a Hugging Face name, a folder or a .gguf file")
+    add("--name", help="by which clients ask for it (default: its own, without folders)")
+    add("--host", default="127.0.0.1", help="any but a loopback address needs a key" + default)
+    add("--port", type=int, default=8000, help="0 takes a free one" + default)
+    add("--api-key", help="that clients must send (default: $TINYGRAD_API_KEY, or none)")
+    add("--allow-host", action="append", default=[], metavar="NAME", help="in the Host header")
+    add("--allow-origin", action="append", default=[], metavar="URL", help="of pages that may call")
+    add("--slots", type=int, default=8, help="requests in the running batch" + default)
+    add("--queue", type=int, default=64, help="more that may wait" + default)
+    add("--context", type=int, help="tokens in a slot (default: the model's, up to 8192)")
+    add("--dtype", help="of the weights: float32 (the default), bfloat16 or float16")
+    add("--tokenizer", help="a name or a folder to take the tokenizer and the template from")
+    parser.set_defaults(run=serve)
+
+
 def onnx(args: argparse.Namespace) -> int:
     """Both commands on an ONNX file."""
     from tinygrad.nn.onnx import commands
@@ -150,6 +173,7 @@ def _parser() -> argparse.ArgumentParser:
     talk = commands.add_parser("chat", help="talk to a language model")
     _add_chat_options(talk)
     talk.set_defaults(run=chat)
+    _add_serve_options(commands.add_parser("serve", help="serve a model through OpenAI's API"))
     look = commands.add_parser(
         "onnx", help="list an ONNX model's inputs, outputs and unsupported ops, and time it"
     )

@@ -14,9 +14,7 @@ from examples import lora
 from tinygrad import Context, nn
 from tinygrad.__main__ import main
 from tinygrad.models import Chat
-from tinygrad.models.generating.decoder import Decoder
 from tinygrad.models.tokenizing.template import Template
-from tinygrad.models.tokenizing.tokenizer import stream_text
 
 TOKENIZER = tiny.byte_tokenizer()
 
@@ -48,19 +46,7 @@ def run(monkeypatch, capsys, tmp_path):
 def expected_reply(reference, prompt, count):
     tokens = tiny.greedy(reference, TOKENIZER.encode(prompt).ids, count)
     assert tiny.END not in tokens
-    return "".join(stream_text(TOKENIZER, tokens))
-
-
-def script(monkeypatch, tokens):
-    """Makes the model say `tokens`, of which one may be an exception to raise."""
-
-    def generate(*_):
-        for token in tokens:
-            if not isinstance(token, int):
-                raise token
-            yield token
-
-    monkeypatch.setattr(Decoder, "generate", generate)
+    return TOKENIZER.decode(tokens)
 
 
 def test_a_later_turn_reads_only_what_is_new_and_matches_a_fresh_start(tmp_path, reference):
@@ -70,7 +56,7 @@ def test_a_later_turn_reads_only_what_is_new_and_matches_a_fresh_start(tmp_path,
     assert first == expected_reply(reference, prompt, 3)
 
     starts, prefill = [], chat._decoder._prefill
-    chat._decoder._prefill = lambda chunk, at: (starts.append(int(at)), prefill(chunk, at))
+    chat._decoder._prefill = lambda *args: (starts.append(int(args[-1])), prefill(*args))
     second = "".join(chat.reply("why", 8))
     assert second == expected_reply(reference, f"{prompt}{first}<end><start>uwhy<end><start>a", 8)
     assert len(starts) == 1 and starts[0] >= len(TOKENIZER.encode(prompt).ids)
@@ -97,7 +83,7 @@ def test_old_turns_are_forgotten_but_not_the_system_message(tmp_path, reference)
 
 
 def test_characters_come_whole_and_the_end_token_ends_a_turn(tmp_path, reference, monkeypatch):
-    script(monkeypatch, TOKENIZER.encode("é🐈!<end>more").ids)
+    tiny.script(monkeypatch, TOKENIZER.encode("é🐈!<end>more").ids)
     assert list(Chat(tmp_path).reply("hi")) == ["é", "🐈", "!"]
 
 
@@ -113,8 +99,8 @@ def test_the_template_file_and_the_map_of_tokens_are_read_as_transformers_does(
     chat, messages = Chat(tmp_path), [{"role": "user", "content": "hi"}]
     twin = transformers.AutoTokenizer.from_pretrained(tmp_path)
     expected = twin.apply_chat_template(messages, tokenize=False)
-    assert chat._template.render(messages) == expected == "<start>new<end>"
-    script(monkeypatch, TOKENIZER.encode("a<end>b").ids)
+    assert chat._format.template.render(messages) == expected == "<start>new<end>"
+    tiny.script(monkeypatch, TOKENIZER.encode("a<end>b").ids)
     assert list(chat.reply("hi")) == ["a"]
 
 
@@ -193,7 +179,7 @@ def test_a_base_model_continues_the_line(tmp_path, reference, run):
 
 
 def test_ctrl_c_at_a_terminal_stops_only_the_reply(tmp_path, reference, run, monkeypatch):
-    script(monkeypatch, [*TOKENIZER.encode("so").ids, KeyboardInterrupt])
+    tiny.script(monkeypatch, [*TOKENIZER.encode("so").ids, KeyboardInterrupt])
     terminal = io.StringIO("a\nb\n")
     terminal.isatty = lambda: True
     status, out, err = run(main, "chat", tmp_path, typed=terminal)

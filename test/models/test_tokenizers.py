@@ -10,8 +10,8 @@ import transformers
 from tokenizers import decoders, normalizers
 
 from tinygrad.models import Chat, load_tokenizer
+from tinygrad.models.tokenizing.stream import TextStream
 from tinygrad.models.tokenizing.template import Template
-from tinygrad.models.tokenizing.tokenizer import stream_text
 
 TEXTS = [
     "ok a b",
@@ -182,7 +182,9 @@ def test_streamed_text_is_the_tokenizers_own_decoding(tokenizer):
     rng, some = random.Random(0), tokenizer.encode(" ok é🐈\n a<s><end>").ids
     for _ in range(500):
         tokens = rng.choices([*some, 999], k=rng.randrange(9))
-        assert "".join(stream_text(tokenizer, tokens)) == tokenizer.decode(tokens)
+        stream = TextStream(tokenizer)
+        pieces = [stream.add(token) or stream.take() for token in tokens]
+        assert "".join(pieces) + stream.take(is_last=True) == tokenizer.decode(tokens)
 
 
 @pytest.mark.parametrize(("template", "expected"), [(None, " ok\ufffd a"), ("a", "ok\ufffd a")])
@@ -191,5 +193,5 @@ def test_a_continuation_keeps_its_first_space(tmp_path, monkeypatch, template, e
     sentencepiece().save(str(tmp_path / "tokenizer.json"))
     write(tmp_path, tokenizer_config={"chat_template": template})
     said = [PIECES.index(piece) for piece in ("▁ok", "<0xF0>", "▁a")]
-    monkeypatch.setattr(Decoder, "generate", lambda *_: iter(said))
+    tiny.script(monkeypatch, said)
     assert "".join(Chat(tmp_path, device="NUMPY").reply("a🐈")) == expected

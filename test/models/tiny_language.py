@@ -6,6 +6,8 @@ import tokenizers
 import torch
 import transformers
 
+from tinygrad.models.generating.requests import Request
+
 VOCABULARY, CONTEXT, END = 260, 96, 257
 SPECIAL = ["<start>", "<end>"]  # these follow the 256 bytes
 TEMPLATE = (
@@ -24,6 +26,9 @@ _LLAMA = {
 SIZES = {
     "llama": _LLAMA,
     "qwen2": _LLAMA,
+    "mistral": _LLAMA,
+    "qwen3": _LLAMA | {"head_dim": 12},
+    "gemma3_text": _LLAMA | {"head_dim": 12},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": CONTEXT},
 }
 
@@ -64,3 +69,15 @@ def edit_config(folder, **changes):
 def greedy(reference, prompt, count):
     tokens = reference.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False)
     return tokens[0, len(prompt) :].tolist()
+
+
+def script(monkeypatch, tokens):
+    """Makes each reply say `tokens`, of which one may be an exception to raise."""
+
+    def choose(request, *_):
+        if not isinstance(token := tokens[len(request.new)], int):
+            raise token
+        request.limit = min(len(tokens), request.limit or len(tokens))
+        return token
+
+    monkeypatch.setattr(Request, "_choose", choose)

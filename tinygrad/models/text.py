@@ -67,4 +67,4 @@ def prepare_stdout() -> None:
 def check_decoded(what: str, text: str) -> None:
     """Python keeps an argument's undecodable bytes as surrogates, which no tokenizer takes."""
     if any("\ud800" <= character <= "\udfff" for character in text):
-        raise ValueError(f"{what} has bytes that are not text in this locale: {text!a}")
+        raise ValueError(f"{what} has bytes that are not text in this locale: {text!a:.200}")

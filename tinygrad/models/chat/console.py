@@ -36,7 +36,7 @@ def run(
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED
-    if chat._template is None:
+    if chat._format.template is None:
         _note(f"{model} has no chat template, so it will continue each line that you type.")
     if sys.stdin.isatty():
         _note("Ctrl-C stops a reply, and Ctrl-D leaves.")

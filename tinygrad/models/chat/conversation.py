@@ -5,22 +5,19 @@ from __future__ import annotations
 import os
 import time
 import warnings
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from tinygrad.models.chat.format import ChatFormat
 from tinygrad.models.generating.generator import check_limit
 from tinygrad.models.generating.language import LanguageModel
 from tinygrad.models.generating.requests import Request
 from tinygrad.models.loading.pretrained import from_pretrained
-from tinygrad.models.source import Source, gguf_path
 from tinygrad.models.text import check_decoded
-from tinygrad.models.tokenizing.gguf_tokenizer import read_gguf_template
 from tinygrad.models.tokenizing.stream import TextStream, checked_stops
-from tinygrad.models.tokenizing.template import Message, read_template
-from tinygrad.models.tokenizing.tokenizer import load_tokenizer
+from tinygrad.models.tokenizing.template import Message
 
-ROLES = ("system", "user", "assistant")
 _FULL = "a full context"
 
 
@@ -62,17 +59,9 @@ class Chat:
             raise ValueError(f"{name_or_path} is a {type(model).__name__}, not a language model")
         self._model, self._settings = model, model._generation()
         self._decoder, self._request = model._take_decoder(), cast(Request | None, None)
-        self._tokenizer = model.tokenizer = load_tokenizer(tokenizer or name_or_path)
-        self._tokenizer.encode_special_tokens = False  # a template's are not text
-        if path := gguf_path(tokenizer or name_or_path):
-            self._template = read_gguf_template(path)
-        else:
-            self._template = read_template(Source(tokenizer or name_or_path))
-        if system is not None and self._template is None:
+        self._format = ChatFormat(model, tokenizer or name_or_path)
+        if system is not None and self._format.template is None:
             raise ValueError(f"{name_or_path} has no chat template, so it takes no system message")
-        self._ends = set(model.eos_token_ids)
-        if self._template and (end := self._template.special.get("eos_token")):
-            self._ends |= {self._tokenizer.token_to_id(end)} - {None}
         self.messages: list[Message] = [{"role": "system", "content": system}] if system else []
         self._report = Report()
 
@@ -103,7 +92,7 @@ class Chat:
         given = (
             [*self.messages, {"role": "user", "content": text}]
             if isinstance(text, str)
-            else self._checked(text)
+            else self._format.checked(text)
         )
         check_decoded("the message", given[-1]["content"])
         # Room for the reply, but never so much that it pushes out most of the conversation.
@@ -112,13 +101,13 @@ class Chat:
             list(given), context - min(max_new_tokens or context, context // 4)
         )
         request = self._model._request(
-            prompt, max_new_tokens, temperature, top_k, top_p, self._ends, min_p=min_p
+            prompt, max_new_tokens, temperature, top_k, top_p, self._format.ends, min_p=min_p
         )
-        before = [] if self._template else prompt  # a reply is a text of its own
-        request.text = TextStream(self._tokenizer, before, checked_stops(stop))
+        before = [] if self._format.template else prompt  # a reply is a text of its own
+        request.text = TextStream(self._format.tokenizer, before, checked_stops(stop))
         self._report = report = Report(forgotten=len(given) - len(messages))
         said = {"role": "assistant", "content": ""}
-        if self._template:
+        if self._format.template:
             self.messages = [*messages, said]
         for piece in self._pieces(request, request.text):
             said["content"] += piece
@@ -131,31 +120,11 @@ class Chat:
                 f"reply: stopped early, as the context of {context} tokens is full", stacklevel=2
             )
 
-    def _checked(self, messages: Any) -> list[Message]:
-        if self._template is None:
-            raise ValueError("this model has no chat template, so it takes a text and no messages")
-        if not (isinstance(messages, list | tuple) and messages):
-            raise ValueError(f"expected a text or a list of messages, not {messages!r:.80}")
-        for number, message in enumerate(messages):
-            is_dict = isinstance(message, Mapping) and message.keys() == {"role", "content"}
-            if (
-                not is_dict
-                or message["role"] not in ROLES
-                or not isinstance(message["content"], str)
-            ):
-                raise ValueError(
-                    f"message {number} must have just a text as its content, and a role: {', '.join(ROLES)}"
-                )
-            check_decoded(f"message {number}", message["content"])
-        return [dict(message) for message in messages]
-
     def _fit(self, messages: list[Message], room: int) -> tuple[list[Message], list[int]]:
         """The newest messages whose prompt fits in `room` tokens, or failing that the fewest."""
-        if self._template is None:
-            return messages, self._tokenizer.encode(messages[-1]["content"]).ids
         oldest = 1 if messages[0]["role"] == "system" else 0
         while True:
-            prompt = self._template.encode(messages, self._tokenizer)
+            prompt = self._format.prompt(messages)
             if len(prompt) <= room or len(messages) - oldest < 3:
                 return messages, prompt
             del messages[oldest : oldest + 2]  # a question and its answer

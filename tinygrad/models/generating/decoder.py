@@ -3,8 +3,8 @@
     prompt[:-1]                  ->  prefill, a chunk at a time  ->  the request's slot
     each request's last token    ->  one step for all            ->  the slots, and their logits
 
-Positions and slots are `Variable`s, so nothing is compiled again as sequences grow. A slot keeps its
-tokens afterwards, and a prompt that starts with them skips that much.
+Positions and slots are `Variable`s, so nothing is compiled again as sequences grow. A slot keeps
+its tokens afterwards, and a prompt that starts with them skips that much.
 """
 
 from __future__ import annotations
@@ -133,7 +133,7 @@ class Decoder:
                 slot.is_stale = True
 
     def advance(self) -> list[Request]:
-        """Read some of the prompts, and take a step. Gives the requests that got a token or ended."""
+        """Read some of the prompts, and step. Gives the requests that got a token or an error."""
         budget, ready = PROMPT_TOKENS_PER_STEP, []
         for slot in self.slots:
             if slot.request is not None:

@@ -1,1 +1,1 @@
-"""A server with the API of OpenAI: `python -m tinygrad serve`."""
+"""A server that speaks the OpenAI API."""
