@@ -21,6 +21,7 @@ nav:
       - training.md
       - files.md
       - models.md
+      - serving.md
       - onnx.md
       - export.md
       - coming-from.md

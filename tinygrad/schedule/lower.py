@@ -40,9 +40,10 @@ from tinygrad.tiling.ir import Program
 from tinygrad.uop import build
 from tinygrad.uop.call import Subgraph
 from tinygrad.uop.extent import is_fixed
-from tinygrad.uop.index import Index, Var, dot, row_major
+from tinygrad.uop.index import Index, Var, dot, row_major, unravel
 from tinygrad.uop.node import Shape, UOp
 from tinygrad.uop.ops import Op
+from tinygrad.uop.packed import PANEL
 
 # A reduction this short, such as a 3x3 pool, is written out and fuses as a map does.
 MAX_UNROLLED_TERMS = 9
@@ -373,16 +374,16 @@ class _Lowering:
         return place
 
     def _packed(self, node: UOp) -> Layout:
-        (x, words, *factors), (outer, point) = node.src, _axes_for(node.shape)
+        x, words, *factors = node.src
+        outer, (row, panel, lane) = _axes_for((x.shape[0], words.shape[0], PANEL))
         inner, (block, code, word, group) = _axes_for(
             (*x.shape[1:], words.shape[2], factors[0].shape[2])
         )
-        row, panel, lane = point
         points = [(row, block, code), *((panel, block, own, lane) for own in (word, group, group))]
         value = Expr(
             Kind.PACKED, node.dtype, [*map(self.inliner.element, node.src, points)], node.arg
         )
-        place = self._place(node)
+        place, point = self._place(node), (*unravel(row, node.shape[:-1]), panel * PANEL + lane)
         self._emit(Anchor.PACKED, outer, inner, Store(place.slot, place.index(point), value))
         return place
 

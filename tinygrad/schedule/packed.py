@@ -11,7 +11,7 @@ from tinygrad.uop.composite import composite_of
 from tinygrad.uop.extent import at_most
 from tinygrad.uop.node import UOp, toposort
 from tinygrad.uop.ops import Op
-from tinygrad.uop.packed import BLOCK, PANEL, packed_product
+from tinygrad.uop.packed import BLOCK, packed_product
 from tinygrad.uop.rewrite import Rules, rewrite
 
 MAX_COLUMNS = SCRATCH_BYTES // 8  # a row of the other factor is copied to scratch memory
@@ -24,12 +24,12 @@ def fuse_unpacking(node: UOp, x: UOp, *weight: UOp) -> UOp | None:
     """The codes are unpacked in registers, or a block at a time."""
     if node.arg[0] is not packed_product or not node.size:
         return None
-    (panels, blocks, *_), count = weight[0].shape, math.prod(x.shape[:-1])
+    blocks, count = weight[0].shape[1], math.prod(x.shape[:-1])
     if not at_most(blocks * BLOCK, MAX_COLUMNS):
         return None
     src = (build.reshape(x, (count, blocks, BLOCK)), *weight)
     coding = dict(node.arg[1])["coding"]
-    return build.reshape(UOp(Op.PACKED, src, coding, (count, panels, PANEL), x.dtype), node.shape)
+    return UOp(Op.PACKED, src, coding, node.shape, x.dtype)
 
 
 def fuse_packed_products(outputs: Sequence[UOp]) -> list[UOp]:
