@@ -2,6 +2,7 @@
 
 python examples/lora.py book.txt --save book.safetensors
 python examples/lora.py book.txt --load book.safetensors --steps 0 --prompt "Once upon a time"
+python examples/lora.py book.txt --merge tuned     # a whole model, which transformers loads too
 python examples/lora.py book.txt --resume     # goes on from lora.ckpt, which a run saves as it goes
 """
 
@@ -116,6 +117,13 @@ def check_output(path: Path, others: dict[str, Path | None]) -> None:
             sys.exit(f"cannot write {path}: it is also {name}. Name another file")
 
 
+def check_folder(path: Path, outputs: list[Path | None]) -> None:
+    is_taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
+    is_output = any(other and is_same_file(path, other.expanduser()) for other in outputs)
+    if is_taken or is_output or not path.parent.is_dir():
+        sys.exit(f"cannot write {path}: name a new or empty folder, in one that exists")
+
+
 def is_same_file(a: Path, b: Path) -> bool:
     return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 
@@ -132,6 +140,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=0, help=default)
     add("--load", type=Path, help="start from the adapters in this safetensors file")
     add("--save", type=Path, help="write the adapters to this safetensors file")
+    add("--merge", type=Path, help="write the model, with the adapters merged, to this new folder")
     add("--checkpoint", type=Path, default="lora.ckpt", help=default)
     add("--resume", action="store_true", help="go on from the checkpoint")
     add("--prompt", help="for the sample (default: the start of the held-out text)")
@@ -145,6 +154,8 @@ def parse_arguments() -> argparse.Namespace:
     check_output(args.checkpoint, {"the text": args.text, "--load": args.load, "--save": args.save})
     if args.save:
         check_output(args.save, {"the text": args.text})
+    if args.merge:
+        check_folder(args.merge.expanduser(), [args.checkpoint, args.save])
     return args
 
 
@@ -174,6 +185,8 @@ def fine_tune(args: argparse.Namespace) -> None:
     if args.save:
         with OutputFile(args.save).saving() as path:
             nn.state.safe_save(adapters, path)
+    if args.merge:
+        model.save_pretrained(args.merge, merge_lora=True)
 
     opening = held_out[0, :PROMPT_TOKENS].tolist()
     prompt = tokenizer.encode(args.prompt).ids if args.prompt else opening

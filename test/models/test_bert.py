@@ -88,7 +88,7 @@ def test_every_spelling_of_the_weights_loads(saved, tmp_path, prefix, norm):
         ("position_embedding_type", "relative_key"),
         ("is_decoder", True),
         ("num_attention_heads", 3),
-        ("architectures", ["BertForTokenClassification"]),
+        ("architectures", ["BertForMultipleChoice"]),
         ("never_heard_of", 1),
     ],
 )
@@ -155,8 +155,8 @@ def test_search_embeds_as_the_reference_does_without_padding(saved, tmp_path, mo
     flags = {"mean_tokens": pooling == "mean", "cls_token": pooling == "cls"}
     options = {f"pooling_mode_{name}": value for name, value in flags.items()}
     (folder / "1_Pooling/config.json").write_text(json.dumps(options))
-    monkeypatch.setattr(search, "LENGTHS", (4,))
-    monkeypatch.setattr(search, "BATCH_TOKENS", 8)
+    monkeypatch.setattr("tinygrad.models.embedding.LENGTHS", (4,))
+    monkeypatch.setattr("tinygrad.models.embedding.BATCH_TOKENS", 8)
     pieces = [[1], [2, 3], [4, 5, 6, 7], [1, 2, 3, 4, 5]]
     with Context(DEV="NUMPY"):
         vectors = search.Embedder(str(folder))(pieces).numpy()

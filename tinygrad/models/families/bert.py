@@ -1,12 +1,11 @@
-"""BERT (Devlin et al., 2018), RoBERTa, DistilBERT and MPNet: a hidden state for each token id, or the
-logits of a task's head."""
+"""BERT (Devlin et al., 2018), RoBERTa, DistilBERT and MPNet: hidden states, or a task's logits."""
 
 from __future__ import annotations
 
-import contextlib
+import numbers
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tinygrad import Tensor, nn
@@ -18,13 +17,10 @@ from tinygrad.models.layers.attention import Attention, head_count
 from tinygrad.models.layers.inputs import as_tensor, check_range, token_ids
 from tinygrad.models.layers.relative import relative_bias
 from tinygrad.models.saving import Pretrained
-from tinygrad.models.source import Source
-from tinygrad.models.weights import State, inverse, read_weights, rename, translated
+from tinygrad.models.weights import State, inverse, rename, translated
 
 _BODY = re.compile(r"(embeddings|encoder|transformer|pooler)\.")
-_PRETRAINING = re.compile(
-    r"cls\.|lm_head\.|vocab_|pooler\."
-)  # loaded only for a head that has them
+_PRETRAINING = re.compile(r"cls\.|lm_head\.|vocab_|pooler\.")  # unless the head has them
 _FARTHEST = 128  # of MPNet's relative positions
 
 
@@ -32,9 +28,7 @@ class Layer:
     def __init__(
         self, config: Config, variant: Variant, width: int, eps: float, dropout: float
     ) -> None:
-        def own(name: str) -> str:
-            return variant.options.get(name, name)
-
+        own = variant.option
         count = head_count(config, own("num_attention_heads"), width, 12)
         hidden = config.count(own("intermediate_size"), 3072)
         self.dropouts = 0 if variant.prefix == "distilbert" else dropout, dropout
@@ -55,24 +49,18 @@ class Bert(Pretrained):
 
     def __init__(self, config: Config) -> None:
         self._variant = variant = VARIANTS[config.get("model_type")]
-        own, kind = lambda name: variant.options.get(name, name), variant.prefix
+        own, kind = variant.option, variant.prefix
         config.require(**{own("hidden_act"): "gelu"}, position_embedding_type="absolute")
         config.require(is_decoder=False, add_cross_attention=False, directionality="bidi")
         config.harmless("classifier_dropout", "qa_dropout", "seq_classif_dropout", "num_labels")
-        config.harmless(
-            "tie_word_embeddings", "tie_weights_", "sinusoidal_pos_embds"
-        )  # it is stored
-        config.harmless(
-            "sbert_ce_default_activation_function", "sentence_transformers"
-        )  # on logits
+        config.harmless("tie_word_embeddings", "tie_weights_", "sinusoidal_pos_embds")  # stored
+        config.harmless("sbert_ce_default_activation_function", "sentence_transformers")
         config.harmless(*(name for name in config.values if name.startswith("pooler_")))
         width = config.count(own("hidden_size"), 768)
         eps = 1e-12 if kind == "distilbert" else config.number("layer_norm_eps", 1e-12)
         self.dropout = config.probability(own("hidden_dropout_prob"), 0.1)
-        words, rows = (
-            config.count("vocab_size", 30522),
-            config.count("max_position_embeddings", 512),
-        )
+        words = config.values["vocab_size"] = config.count("vocab_size", 30522)
+        rows = config.count("max_position_embeddings", 512)
         counts_words = kind in ("roberta", "mpnet")  # their positions start after the padding's row
         padding = 1 if kind == "mpnet" else config.padding_idx(words, int(counts_words))
         if counts_words and (padding is None or not 0 <= padding < rows - 1):
@@ -95,6 +83,7 @@ class Bert(Pretrained):
         self._new = config.get("_new")  # None, or whether the classes are new too: see `with_head`
         self.labels = heads.labels_of(config) if self._task in ("sequence", "token") else []
         self.head = self._head(config, width, eps)
+        self._spare: dict[str, Any] = {}  # arrays of the checkpoint that are kept only for saving
 
     def _head(self, config: Config, width: int, eps: float) -> Any:
         kind, count = self._variant.prefix, len(self.labels)
@@ -134,12 +123,10 @@ class Bert(Pretrained):
             is_word = ids != self._padding
             places = is_word.where(is_word.cumsum(1), 0).clip(0, self.max_length) + self._padding
             x = x + self.position_embeddings(places)
-        if (table := self.token_type_embeddings) is None:
-            if token_type_ids is not None:
-                raise TypeError(f"{self._variant.title} takes no token_type_ids")
-        elif token_type_ids is None:
+        table = self.token_type_embeddings  # DistilBERT and MPNet do not tell types apart
+        if table is not None and token_type_ids is None:
             x = x + table.weight[0]
-        else:
+        elif table is not None:
             types = _per_token("token_type_ids", token_type_ids, ids)
             check_range("BERT: token_type_ids", token_type_ids, table.vocab_size)
             x = x + table(types)
@@ -172,7 +159,7 @@ class Bert(Pretrained):
         if outer in state:
             state.setdefault(inner, state.pop(outer))
         state = translated(state, inverse(self._variant.names(self._task)))
-        state = {name: x for name, x in state.items() if not _PRETRAINING.match(name)}
+        self._keep({name: state.pop(name) for name in list(state) if _PRETRAINING.match(name)})
         if self._new is None:
             return state
         own = nn.state.get_state_dict(self)
@@ -193,26 +180,38 @@ class Bert(Pretrained):
             )
         return state
 
+    def _keep(self, unused: State) -> None:
+        """Another head drops them, but for the pooler of a bare encoder."""
+        if self._options.get("tie_word_embeddings") is not False:
+            unused.pop(f"{self._variant.masked['out']}.weight", None)
+        for name, x in unused.items():
+            if self._new is None or (self.head is None and _BODY.match(name)):
+                self._spare[name] = x.to("NUMPY").float().numpy()
+
+    def _is_leftover(self, name: str) -> bool:
+        plain = name.removeprefix(f"{self._variant.prefix}.")
+        return self.head is not None and plain in self._spare
+
+    def _saved_options(self) -> dict[str, Any]:
+        """It names no head that the weights lack."""
+        is_bare = self.head is None and all(map(_BODY.match, self._spare))
+        return self._options | (
+            {"architectures": [f"{self._variant.title}Model"]} if is_bare else {}
+        )
+
     def _export(self, state: State) -> State:
+        like, is_new = state["norm.weight"], self._origin is None
         state = translated(state, self._variant.names(self._task))
+        state |= {name: Tensor(x, "NUMPY").cast(like.dtype) for name, x in self._spare.items()}
+        if is_new and self.head is None and self._variant.prefix != "distilbert":
+            state["pooler.dense.weight"] = Tensor.normal(len(like), len(like), std=0.02)
+            state["pooler.dense.bias"] = Tensor.zeros(len(like))
         inner, outer = self._bias_names()
         if inner in state:
             state[outer] = (
                 state[inner] if inner.replace(".bias", ".weight") in state else state.pop(inner)
             )
-        is_bare = self._options["architectures"][0].endswith("Model")
-        if self._origin is not None and self.head is None:  # what `_adapt` has left out
-            with contextlib.suppress(FileNotFoundError):
-                for name, x in self._plainly_named(read_weights(Source(self._origin))).items():
-                    is_tied = name == inner.replace(".bias", ".weight") and self._options.get(
-                        "tie_word_embeddings", True
-                    )
-                    if (
-                        _PRETRAINING.match(name)
-                        and not is_tied
-                        and (not is_bare or _BODY.match(name))
-                    ):
-                        state[name] = x
+        is_bare = self._saved_options()["architectures"][0].endswith("Model")
         prefix = "" if is_bare else f"{self._variant.prefix}."
         return {prefix * bool(_BODY.match(name)) + name: x for name, x in state.items()}
 
@@ -235,7 +234,9 @@ def with_head(config: Config, head: str | None, labels: int | Sequence[str] | No
         raise ValueError(f"unknown head {head!r}. Choose from: {', '.join(HEADS)}")
     is_new = task != old and task != "masked"
     if labels is not None:
-        names = [f"class {i}" for i in range(labels)] if isinstance(labels, int) else list(labels)
+        if isinstance(labels, numbers.Integral | int):
+            labels = [f"class {i}" for i in range(labels)]
+        names = list(labels) if isinstance(labels, Iterable) else []
         if task not in ("sequence", "token") or isinstance(labels, str) or not names:
             raise ValueError(
                 'labels are a count or a list of names, for head="sequence" or "token"'

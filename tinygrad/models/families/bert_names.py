@@ -25,6 +25,10 @@ class Variant(NamedTuple):
     options: dict[str, str] = {}  # noqa: RUF012 - where they are not BERT's
     stack: str = "encoder.layer"
 
+    def option(self, name: str) -> str:
+        """Its name for one of BERT's."""
+        return self.options.get(name, name)
+
     def names(self, head: str) -> dict[str, str]:
         tables = {"none": {}, "token": {"out": "classifier"}, "question": {"out": "qa_outputs"}}
         own = (tables | {"sequence": self.sequence, "masked": self.masked})[head]

@@ -35,10 +35,11 @@ class Block(llama.Block):
         self.post_feedforward_layernorm = Norm(width, eps)
 
     def __call__(self, x: Tensor, turn: Turn, span: Whole, number: int) -> Tensor:
-        x = x + self.post_attention_layernorm(
-            self.self_attn(self.input_layernorm(x), turn, span, number)
-        )
-        return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
+        mixed = self.self_attn(self.input_layernorm(x), turn, span, number)
+        normed: Tensor = self.post_attention_layernorm(mixed)
+        x = x + normed
+        change: Tensor = self.mlp(self.pre_feedforward_layernorm(x))
+        return x + self.post_feedforward_layernorm(change)
 
 
 class Gemma(llama.Llama):
@@ -69,4 +70,4 @@ class Gemma(llama.Llama):
         for number, layer in enumerate(self.layers):
             x = layer(x, near if layer.self_attn.window else far, span, number)
         logits = self.lm_head(self.norm(x))
-        return (logits / self._cap).tanh() * self._cap if self._cap else logits  # type: ignore[no-any-return]
+        return (logits / self._cap).tanh() * self._cap if self._cap else logits

@@ -31,6 +31,7 @@ class Attention:
     ) -> None:
         heads, kind = config.count("num_attention_heads"), config.get("model_type")
         self.kv_heads, self.window = config.count("num_key_value_heads", heads), window
+        config.values["num_key_value_heads"] = self.kv_heads  # transformers has other defaults
         if heads % self.kv_heads:
             config.refuse("num_key_value_heads", f"it must divide the {heads} heads")
         self.head_width = config.count("head_dim", _NORMED_HEADS.get(kind, width // heads))
@@ -169,13 +170,9 @@ def _windows(config: Config) -> list[int | None]:
         period = config.count("sliding_window_pattern", 6)
         slides = [is_on and (number + 1) % period != 0 for number in numbers]
     else:
-        first = (
-            0
-            if kind == "mistral"
-            else config.choice("max_window_layers", range(1 << 16), 28)
-            if is_on
-            else 0
-        )
+        first = config.get("max_window_layers", 28) if is_on and kind != "mistral" else 0
+        if type(first) is not int:
+            config.refuse("max_window_layers", "expected a whole number")
         slides = [is_on and number >= first for number in numbers]
     usual = ["sliding_attention" if own else "full_attention" for own in slides]
     types = config.get("layer_types", usual)

@@ -16,6 +16,7 @@ from tinygrad.models.layers.attention import split_heads
 from tinygrad.models.layers.cache import Pair, new_cache
 from tinygrad.models.layers.inputs import as_tensor, token_ids
 from tinygrad.models.layers.relative import relative_bias
+from tinygrad.models.source import Source
 from tinygrad.models.weights import State, inverse, rename, translated
 
 PADDED_LENGTH = 32  # prompts are padded to a multiple, so that few lengths need a trace
@@ -137,9 +138,7 @@ class T5(TextGenerator):
         config.require(is_encoder_decoder=True, is_decoder=False)
         config.harmless("initializer_factor", "classifier_dropout")
         self.context_length, depth = config.count("n_positions", 512), config.count("num_layers", 6)
-        [self.start_token_id] = config.token_ids(
-            "decoder_start_token_id", [config.get("decoder_start_token_id", 0)], self.vocab_size
-        )
+        self.start_token_id = config.values["decoder_start_token_id"] = self._start_token(config, 0)
         self.shared = nn.Embedding(self.vocab_size, config.count("d_model", 512))
         self.encoder = Stack(config, depth, is_decoder=False)
         self.decoder = Stack(config, config.count("num_decoder_layers", depth), is_decoder=True)
@@ -228,6 +227,14 @@ class T5(TextGenerator):
                             "context" if at + 1 == self.context_length else None
                         )
                         yield request
+
+    def _read_files(self, source: Source) -> None:
+        super()._read_files(source)
+        self.start_token_id = self._start_token(self._settings, self.start_token_id)
+
+    def _start_token(self, options: Config, default: int) -> int:
+        name = "decoder_start_token_id"
+        return options.token_ids(name, [options.get(name, default)], self.vocab_size)[0]
 
     def _adapt(self, state: State) -> State:
         """Old checkpoints hold a bias for cross-attention, which nothing has ever read."""

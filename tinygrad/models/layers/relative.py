@@ -1,4 +1,4 @@
-"""A learnt bias on attention's scores, by how far a key lies from its query (Raffel et al., 2020)."""
+"""A learnt bias on attention's scores, by a key's distance from its query (Raffel et al., 2020)."""
 
 from __future__ import annotations
 

@@ -21,6 +21,7 @@ from tinygrad.support.extras import need
 
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
 MODES = {1: "L", 3: "RGB"}  # by the count of channels
+MAX_RESIZED = 1 << 22  # pixels
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Preprocessor:
 
     @staticmethod
     def of_convnext(options: Config, channels: int) -> Preprocessor:
-        """The processor that the ResNets of transformers come with. From 384 on it does not crop."""
+        """The processor of the ResNets of transformers. From 384 on it does not crop."""
         for name in ("image_processor_type", "feature_extractor_type"):
             if not str(options.get(name, "ConvNext")).startswith("ConvNext"):
                 options.refuse(name, "expected ConvNextImageProcessor")
@@ -110,25 +111,24 @@ class Preprocessor:
             image = _read(Path(image).expanduser())
         elif not isinstance(image, pillow.Image):
             raise TypeError(f"preprocess: expected a path or a Pillow image, got {type(image)}")
-        image = _plain(image).convert(MODES[channels])
-        image = image.resize((width, height), self.filter, self._box(*image.size))
+        image = self._fitted(_plain(image).convert(MODES[channels]))
         pixels = Tensor(image.tobytes()).reshape(1, height, width, channels).float() * self.scale
         return ((pixels - Tensor(self.mean)) / Tensor(self.std)).permute(0, 3, 1, 2)
 
-    def _box(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """The part that timm keeps. It resizes first, which a thin picture would make huge."""
+    def _fitted(self, image: Any) -> Any:
+        """Resized and then cropped, as timm and transformers do."""
         if self.crop is None:
-            return 0, 0, width, height
+            return image.resize(self.shape[:0:-1], self.filter)
         side = self.shape[1]
         shorter = math.floor(side / self.crop)
-
-        def span(length: int) -> tuple[float, float]:
-            resized = shorter * length // min(width, height)
-            start = self.centre((resized - side) / 2)
-            return start * length / resized, (start + side) * length / resized
-
-        (left, right), (top, bottom) = span(width), span(height)
-        return left, top, right, bottom
+        size = [shorter * length // min(image.size) for length in image.size]
+        left, top = (self.centre((length - side) / 2) for length in size)
+        box = left, top, left + side, top + side
+        if math.prod(size) <= MAX_RESIZED:
+            return image.resize(size, self.filter).crop(box)
+        # A thin picture would become huge. Resizing only its centre differs in rounding.
+        centre = [at * image.size[i % 2] / size[i % 2] for i, at in enumerate(box)]
+        return image.resize((side, side), self.filter, centre)
 
 
 def no_settings(image: Any) -> NoReturn:
