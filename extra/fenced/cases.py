@@ -19,7 +19,7 @@ from tinygrad.codegen.cpu.strips import StripPlan
 from tinygrad.codegen.cpu.tiles.plan import TilePlan
 from tinygrad.codegen.family import Plan
 from tinygrad.nn.quant_formats import FORMATS
-from tinygrad.nn.quantized import QuantizedWeight
+from tinygrad.nn.quantized import QuantizedLinear, QuantizedWeight
 from tinygrad.schedule.spec import Anchor, Kernel, extent
 from tinygrad.target import CpuTarget
 
@@ -42,15 +42,19 @@ def places(size: int, *shape: int) -> Tensor:
     return Tensor(np.resize(np.array([size - 1, 0, -size, size, -1, -size - 1, 1], "i4"), shape))
 
 
-def quantized(kind: str, rows: int) -> Tensor:
+def quantized(kind: str, rows: int) -> QuantizedWeight:
     """Each pair of bytes is a float16 between 1/16 and 1/8, as those that are scales must be."""
     pairs = np.random.default_rng(rows).integers(0x2C00, 0x3000, (rows, FORMATS[kind].nbytes))
-    return QuantizedWeight(Tensor(pairs.astype(np.uint16).view(np.uint8)), kind).dequantize()
+    return QuantizedWeight(Tensor(pairs.astype(np.uint16).view(np.uint8)), kind)
 
 
-def _quantized_product(kind: str, rows: int, t: int) -> Tensor:
-    weights = quantized(kind, 17 + t)
-    return whole(rows, weights.shape[1]) @ weights.T
+def packed_product(kind: str, tokens: int, rows: int) -> Tensor:
+    weight = quantized(kind, rows)
+    return QuantizedLinear(weight)(whole(tokens, weight.shape[1]))
+
+
+def _one_token(kind: str, t: int) -> Tensor:
+    return packed_product(kind, 1, 17 + t * 3)
 
 
 def attention(queries: int, keys: int, width: int) -> Tensor:
@@ -139,8 +143,11 @@ ROUNDED: dict[str, Callable[[int], Any]] = {
     "attention": lambda t: attention(17 + t, 32 + t, 3 + t),
     "attention's gradient": lambda t: attention_gradient(1 + t % 2 * 3, 17 + t, 32 + t, 3 + t),
     "decoding": lambda t: attention(1, 64 + t, 16 + t),
-    "quantised tiles": partial(_quantized_product, "Q8_0", 17),
-    **{f"{kind} rows": partial(_quantized_product, kind, 1) for kind in FORMATS},
+    "quantised tiles": lambda t: packed_product("Q8_0", 17 + t, 64),
+    "quantised tiles with minimums": lambda t: packed_product("Q5_K", 2 + t, 33 + t),
+    "unpacked tiles": lambda t: whole(17, 64) @ quantized("Q4_0", 17 + t).dequantize().T,
+    "quantised embedding": lambda t: quantized("Q6_K", 17 + t)[places(17 + t, 7)],
+    **{f"{kind} rows": partial(_one_token, kind) for kind in FORMATS},
 }
 OPTIONS: dict[str, dict[str, Any]] = {
     "kept weights": {"constant_inputs": (1,)},

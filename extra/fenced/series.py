@@ -14,8 +14,8 @@ from extra.fenced.cases import (
     distinct,
     maths,
     outputs,
+    packed_product,
     places,
-    quantized,
     transposed,
     whole,
 )
@@ -33,8 +33,7 @@ class Series(NamedTuple):
 
 
 def _quantized_product(rows: int) -> Any:
-    weights = quantized("Q8_0", 19)
-    return whole(rows, weights.shape[1]) @ weights.T
+    return packed_product("Q8_0", rows, 19)
 
 
 def _scatter_of_rows(rows: int, picks: int, width: int) -> Any:

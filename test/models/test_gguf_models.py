@@ -38,8 +38,8 @@ def twin_of(architecture, **options):
             "rope_parameters": rope,
         } | options
     config = transformers.AutoConfig.for_model(
-        architecture, vocab_size=300, hidden_size=64, num_hidden_layers=2, num_attention_heads=4,
-        max_position_embeddings=64, bos_token_id=0, eos_token_id=1, **options,
+        architecture, vocab_size=300, hidden_size=64, num_attention_heads=4, bos_token_id=0,
+        eos_token_id=1, max_position_embeddings=64, **{"num_hidden_layers": 2} | options,
     )  # fmt: skip
     twin = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     for parameter in twin.parameters():
@@ -47,12 +47,16 @@ def twin_of(architecture, **options):
     return twin
 
 
+def architecture_of(twin):
+    return twin.config.model_type.removesuffix("_text")
+
+
 def metadata_of(twin):
     config = twin.config
     own = {
         "context_length": 64,
         "embedding_length": 64,
-        "block_count": 2,
+        "block_count": config.num_hidden_layers,
         "attention.head_count": 4,
     }
     if config.model_type == "gpt2":
@@ -64,13 +68,15 @@ def metadata_of(twin):
             "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
             "rope.freq_base": 500.0,
         }
-    return {f"{config.model_type}.{key}": value for key, value in own.items()}
+    return {f"{architecture_of(twin)}.{key}": value for key, value in own.items()}
 
 
 def tensors_of(twin, kind):
     """As llama.cpp lays them out. The twin's weights are rounded to what the file will hold."""
-    architecture, tensors = twin.config.model_type, {}
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], 2)
+    architecture, tensors = architecture_of(twin), {}
+    names = gguf.get_tensor_name_map(
+        gguf.MODEL_ARCH[architecture.upper()], twin.config.num_hidden_layers
+    )
     for name, parameter in twin.named_parameters():
         values, own = parameter.numpy(), Types[kind if parameter.ndim == 2 else "F32"]
         if architecture == "gpt2" and ".c_" in name:
@@ -81,6 +87,8 @@ def tensors_of(twin, kind):
             heads = np.arange(len(stored)).reshape(-1, twin.config.head_dim)
             first, second = np.split(heads, 2, axis=1)
             stored = stored[np.stack([first, second], axis=2).ravel()]
+        if architecture == "gemma3" and name.endswith("norm.weight"):
+            stored = stored + 1
         tensors[names.get_name(name, (".weight", ".bias"))] = stored, own
     return tensors
 
@@ -102,7 +110,7 @@ def write(path, architecture, metadata, tensors):
 def convert(folder, twin, kind="Q8_0", metadata=(), tensors=()):
     tensors = {k: v for k, v in (tensors_of(twin, kind) | dict(tensors)).items() if v is not None}
     metadata = metadata_of(twin) | dict(metadata)
-    return write(folder / "x.gguf", twin.config.model_type, metadata, tensors)
+    return write(folder / "x.gguf", architecture_of(twin), metadata, tensors)
 
 
 def assert_same_logits(model, twin):
@@ -147,6 +155,32 @@ def test_logits_match_transformers(tmp_path, architecture, is_tied, kind):
 def test_llamas_options_are_followed(tmp_path, options, keys):
     twin, metadata = twin_of("llama", **options), {f"llama.{k}": v for k, v in keys.items()}
     assert_same_logits(from_pretrained(convert(tmp_path, twin, metadata=metadata)), twin)
+
+
+@pytest.mark.parametrize("kind", ["F32", "Q5_1"])
+def test_qwen3_matches_transformers(tmp_path, kind):
+    twin = twin_of("qwen3", head_dim=32)
+    path = convert(tmp_path, twin, kind, {"qwen3.attention.key_length": 32})
+    assert_same_logits(from_pretrained(path), twin)
+
+
+@pytest.mark.parametrize("kind", ["F32", "Q4_1"])
+def test_gemma3_matches_transformers(tmp_path, kind):
+    """Only the sixth layer sees the whole context, and only its positions are scaled."""
+    rope = {
+        "full_attention": {"rope_type": "linear", "rope_theta": 500.0, "factor": 8.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 10_000.0},
+    }
+    twin = twin_of(
+        "gemma3_text", num_hidden_layers=7, head_dim=32, query_pre_attn_scalar=32,
+        sliding_window=4, rope_parameters=rope,
+    )  # fmt: skip
+    keys = {
+        "attention.key_length": 32, "attention.sliding_window": 4, "rope.scaling.type": "linear",
+        "rope.scaling.factor": 8.0,
+    }  # fmt: skip
+    path = convert(tmp_path, twin, kind, {f"gemma3.{k}": v for k, v in keys.items()})
+    assert_same_logits(from_pretrained(path), twin)
 
 
 def test_llama_3s_frequencies_come_from_a_tensor(tmp_path):
@@ -272,7 +306,7 @@ def test_added_tokens_stay_whole_and_only_control_tokens_are_hidden(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "problem"),
     [
-        ({"model": "llama"}, "model='llama' is not supported"),
+        ({"model": "t5"}, "model='t5' is not supported"),
         ({"pre": "tekken"}, "pre='tekken' is not supported"),
         ({"pre": None}, "pre is missing"),
         ({"add_space_prefix": True}, "add_space_prefix"),

@@ -1,6 +1,7 @@
 """GGUF files and quantised layers, with the gguf package as the writer and the oracle."""
 
 import random
+import re
 import struct
 import tracemalloc
 
@@ -9,13 +10,22 @@ import numpy as np
 import pytest
 
 from tinygrad import Context, GlobalCounters, Tensor, TinyJit, dtypes, nn
-from tinygrad.errors import DTypeError, FileFormatError, ShapeError
+from tinygrad.compiler.driver import generate
+from tinygrad.errors import DTypeError, FileFormatError, ShapeError, StateError
 from tinygrad.nn.quantized import QuantizedEmbedding, QuantizedLinear, QuantizedWeight
 from tinygrad.nn.state import gguf_load
+from tinygrad.runtime.llvm import compile_assembly
+from tinygrad.schedule import make_schedule
+from tinygrad.target import CPU_TARGETS
+from tinygrad.tensor.quantized import PANEL
+from tinygrad.uop.graph_key import key_of, pending
 
 Types = gguf.GGMLQuantizationType
 # Where a block has float16 fields. Any bytes are valid in the rest of it.
-HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+HALVES = {
+    "Q8_0": [0], "Q4_0": [0], "Q4_1": [0, 2], "Q5_0": [0], "Q5_1": [0, 2], "Q2_K": [80, 82],
+    "Q3_K": [108], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208], "IQ4_NL": [0], "IQ4_XS": [0],
+}  # fmt: skip
 
 
 def random_blocks(kind, rows, columns):
@@ -168,7 +178,7 @@ BAD_FILES = [
     ("impossible shape", raw([], [entry(sizes=[-2, -4])], 32)),
     ("impossible shape", raw([], [entry(sizes=[2**32, 2**32])])),
     ("impossible shape", raw([], [entry(sizes=[2**62, 0])])),
-    ("unsupported type Q3_K", raw([], [entry(sizes=[256], kind=11)], 110)),
+    ("unsupported type IQ2_XXS", raw([], [entry(sizes=[256], kind=16)], 66)),
     ("unsupported type number 99", raw([], [entry(kind=99)], 32)),
     ("blocks of 32", raw([], [entry(sizes=[16, 2], kind=8)], 34)),
     ("not aligned", raw([], [entry(offset=4)], 36)),
@@ -258,9 +268,21 @@ def test_several_tokens_take_one_kernel(kind):
         assert GlobalCounters.kernel_count == kernels + 1
 
 
-def test_a_layer_works_on_every_device(device):
-    blocks, matrix = random_blocks("Q5_K", 3, 256)
-    layer = QuantizedLinear(QuantizedWeight(Tensor(blocks), "Q5_K"), Tensor([1.0, 2.0, 3.0]))
+@pytest.mark.parametrize("name", ["avx512", "neon"])
+@pytest.mark.parametrize(("kind", "tokens"), [("Q3_K", 1), ("Q5_1", 13), ("IQ4_NL", 1)])
+def test_a_product_compiles_to_vector_fmas_for_other_cpus(interpreter, name, kind, tokens):
+    layer = QuantizedLinear(QuantizedWeight(Tensor(random_blocks(kind, 64, 256)[0]), kind))
+    roots, target = [layer(Tensor.empty(tokens, 256).realize()).uop], CPU_TARGETS[name][0]
+    graph, _ = key_of(pending(roots), roots, {})
+    (kernel,) = make_schedule(graph.graph(), graph.inputs, {}, target.limits).kernels
+    listing = compile_assembly(generate(kernel, "", "llvm", target)[1].text, target)
+    assert re.search(r"vfmadd\d+ps.*%zmm|fmla\s+v\d+\.4s", listing)
+
+
+@pytest.mark.parametrize("kind", ["Q5_K", "IQ4_NL"])
+def test_a_layer_works_on_every_device(device, kind):
+    blocks, matrix = random_blocks(kind, 3, 256)
+    layer = QuantizedLinear(QuantizedWeight(Tensor(blocks), kind), Tensor([1.0, 2.0, 3.0]))
     x = np.random.default_rng(1).normal(size=256).astype(np.float32)
     assert relative_error(layer(Tensor(x)).numpy(), matrix @ x + [1, 2, 3]) < 1e-6
 
@@ -300,9 +322,30 @@ def test_training_reaches_the_input_and_leaves_the_planes_alone(interpreter):
     np.testing.assert_array_equal(layer.weight.dequantize().numpy(), matrix)
 
 
+def test_a_matrix_that_is_repacked_by_parts_keeps_its_values(interpreter, monkeypatch):
+    monkeypatch.setattr("tinygrad.nn.quantized.MAX_REPACKED_BYTES", 1)
+    blocks, matrix = random_blocks("Q6_K", 3 * PANEL + 5, 256)
+    weight = QuantizedWeight(Tensor(blocks), "Q6_K")
+    np.testing.assert_array_equal(weight.dequantize().numpy(), matrix)
+
+
+def test_a_state_opens_in_a_weight_of_its_own_type_only(interpreter, tmp_path):
+    for kind in HALVES:
+        weight = QuantizedWeight(Tensor(random_blocks(kind, 2, 256)[0]), kind)
+        nn.state.safe_save(nn.state.get_state_dict(weight), tmp_path / kind)
+    for kind in HALVES:
+        blocks, matrix = random_blocks(kind, 2, 256)
+        weight = QuantizedWeight(Tensor(np.zeros_like(blocks)), kind)
+        for other in HALVES.keys() - {kind}:
+            with pytest.raises(StateError):
+                nn.state.load_state_dict(weight, nn.state.safe_load(tmp_path / other))
+        nn.state.load_state_dict(weight, nn.state.safe_load(tmp_path / kind))
+        np.testing.assert_array_equal(weight.dequantize().numpy(), matrix)
+
+
 def test_blocks_that_cannot_be_a_matrix_are_refused():
-    with pytest.raises(ValueError, match="'Q3_K' is none of"):
-        QuantizedWeight(Tensor(bytes(110)), "Q3_K")
+    with pytest.raises(ValueError, match="'IQ2_XXS' is none of"):
+        QuantizedWeight(Tensor(bytes(66)), "IQ2_XXS")
     with pytest.raises(DTypeError, match="expected uint8"):
         QuantizedWeight(Tensor.zeros(1, 34), "Q8_0")
     with pytest.raises(ShapeError, match="34-byte blocks"):

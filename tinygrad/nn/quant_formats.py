@@ -52,6 +52,8 @@ def spread(plane: Tensor, length: int) -> Tensor:
 
 def factors(planes: Planes) -> list[Tensor]:
     """The scale of each group of codes, and its minimum if there is one."""
+    if (both := planes.get("group_nibbles")) is not None:  # apart, Q2_K would be a fifth larger
+        planes = planes | {"group_scales": both.int() & 15, "group_minimums": both.int() >> 4}
     found = []
     for name in filter(planes.__contains__, ("scales", "minimums")):
         own = planes.get(f"group_{name}")
@@ -92,8 +94,7 @@ def _q2_k(blocks: Tensor) -> Planes:
         "codes": fields(blocks[..., 16:80], 2, 32),
         "scales": _half(blocks, 80),
         "minimums": _half(blocks, 82),
-        "group_scales": blocks[..., :16] & 15,
-        "group_minimums": blocks[..., :16] >> 4,
+        "group_nibbles": blocks[..., :16],
     }
 
 

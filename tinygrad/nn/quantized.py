@@ -49,9 +49,12 @@ class QuantizedWeight:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        first_release.note_quantized(
-            self.planes, partial(_from_first_release, self.kind, self.shape)
-        )
+        upgrade = partial(_from_first_release, self.kind, self.shape)
+        if first_release.is_old_codes(self.planes["codes"]):
+            with no_grad():
+                self.planes = {k: x.requires_grad_(False) for k, x in upgrade(self.planes).items()}
+                Tensor.realize(*self.planes.values())
+        first_release.note_quantized(self.planes, upgrade)
 
     def _operands(self, planes: Planes) -> list[Tensor]:
         """The words, the scales and any minimums."""
@@ -102,6 +105,9 @@ def _panels_of(planes: Planes, kind: str) -> Planes:
     if place := {"Q5_K": 4, "Q6_K": 0}.get(kind, -1) + 1:
         names.insert(place - 1, "high_bits")
         panels["high_bits"] = panels["scales"][:, :0]
+    if FORMATS[kind].coding.table:  # or the state of IQ4_NL would pass for that of Q4_0
+        names.append("curved")
+        panels["curved"] = panels["scales"][:, :0]
     return {name: panels[name].contiguous() for name in ("codes", *names)}
 
 
@@ -131,6 +137,11 @@ def _in_panels(blocks: Tensor, kind: str) -> Planes:
 def _from_first_release(kind: str, shape: tuple[int, int], old: Planes) -> Planes:
     """Its planes had a row for each of the matrix's, and the codes much as a file has them."""
     codes, rows = old["codes"], shape[0]
+    in_a_byte = {"Q8_0": 1, "Q4_0": 2, "Q4_K": 2, "Q5_K": 2, "Q6_K": 2}.get(kind, 0)
+    if codes.numel() * in_a_byte != rows * shape[1] or {x.shape[:1] for x in old.values()} != {
+        (rows,)
+    }:
+        raise ShapeError(f"QuantizedWeight: these are not the planes of {kind} with shape {shape}")
     if kind == "Q8_0":
         codes = codes.int() + 128
     else:

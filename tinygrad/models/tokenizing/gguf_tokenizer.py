@@ -102,9 +102,11 @@ def _sentencepiece(library: Any, options: Config, ids: dict[str, int], kinds: li
     """
     if len(scores := _list(options, "scores", float)) != len(ids):
         raise ValueError(f"{options.origin} has {len(ids)} tokens, but scores for {len(scores)}")
-    pieces = sorted((x for x in ids if kinds[ids[x]] == _NORMAL), key=lambda x: -scores[ids[x]])
-    splits = ((x[:at], x[at:]) for x in pieces for at in reversed(range(1, len(x))))
+    pieces = (x for x in ids if kinds[ids[x]] in (_NORMAL, _USER_DEFINED))
+    splits = ((x[:at], x[at:]) for x in pieces for at in range(1, len(x)))
     merges = [(a, b) for a, b in splits if a in ids and b in ids]
+    # Of equal scores, as runs of spaces have, the leftmost pair goes first: the one that has grown.
+    merges.sort(key=lambda pair: (-scores[ids["".join(pair)]], -len(pair[0])))
     unknown = next((x for x in ids if kinds[ids[x]] == _UNKNOWN), None)
     tokenizer = library.Tokenizer(
         library.models.BPE(ids, merges, unk_token=unknown, byte_fallback=True)

@@ -55,33 +55,27 @@ def note_quantized(planes: Mapping[str, Tensor], upgrade: Upgrade) -> None:
     when_dropped(planes["codes"], _quantized.pop, key, None)
 
 
+def is_old_codes(codes: Tensor) -> bool:
+    """They were bytes, and are now 32-bit words."""
+    return codes.dtype.itemsize == 1
+
+
 def upgraded(state: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Mapping[str, Any]:
-    """With each quantised weight in today's layout, in which its codes are 32-bit words."""
+    """With each quantised weight in today's layout."""
+    if not _quantized:
+        return state
+    given = {name: x for name, x in tensors.items() if name in state}
+    values = {id(x): state[name] for name, x in given.items()}
     changed: dict[int, Tensor] = {}
-    values = (
-        {id(x): state[name] for name, x in tensors.items() if name in state} if _quantized else {}
-    )
-    for codes in (x for x in tensors.values() if id(x) in _quantized and id(x) in values):
+    for codes in {id(x): x for x in given.values() if id(x) in _quantized}.values():
         planes, upgrade = _quantized[id(codes)]
-        is_whole = all(key in values for key in planes.values())
-        if (
-            is_whole
-            and id(codes) not in changed
-            and Tensor(values[id(codes)], codes.device).dtype.itemsize == 1
-        ):
+        if not all(key in values for key in planes.values()):
+            continue
+        if is_old_codes(Tensor(values[id(codes)], codes.device)):
             with no_grad(), contextlib.suppress(ShapeError):  # the misfit is then reported as usual
-                new = upgrade(
-                    {name: Tensor(values[key], codes.device) for name, key in planes.items()}
-                )
+                new = upgrade({k: Tensor(values[key], codes.device) for k, key in planes.items()})
                 changed |= {key: new[name] for name, key in planes.items()}
-    return (
-        {
-            **state,
-            **{k: changed[id(x)] for k, x in tensors.items() if k in state and id(x) in changed},
-        }
-        if changed
-        else state
-    )
+    return {**state, **{name: changed[id(x)] for name, x in given.items() if id(x) in changed}}
 
 
 def numbers_in(optimizer: Optimizer) -> list[int]:
