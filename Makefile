@@ -16,7 +16,7 @@ help:
 	@echo 'make test-ops            run the whole table of ops on every device'
 	@echo 'make lint                run ruff, mypy and import-linter'
 	@echo 'make docs                build the manual and the API reference into build/site'
-	@echo 'make bench [ARGS=...]    compare with NumPy, PyTorch, JAX and ONNX Runtime (try ARGS=--help)'
+	@echo 'make bench [ARGS=...]    compare with NumPy, PyTorch, JAX and others (try ARGS=--help)'
 	@echo 'make check-gpu           run the op tests and the benchmark on each real GPU'
 
 # TEXT goes through the environment, so spaces and quotes in a file name survive.

@@ -7,10 +7,11 @@ from typing import Any
 from extra.bench.engines import Engine
 from extra.bench.rows.decode import Decode, load_ours
 from extra.bench.rows.imported import Imported
+from extra.bench.rows.quantised import Quantised
 from extra.bench.rows.training import TrainingInputs, TrainingRow
 from extra.bench.worker import Worker
 
-Stepped = TrainingRow | Imported
+Stepped = TrainingRow | Imported | Quantised
 
 EARLY_STEP, LATE_STEP = 100, 2000
 PEAK_STEPS = 10  # enough for the optimizer's state and the allocator's pools to fill

@@ -22,6 +22,7 @@ from extra.bench.rows.costs import ATTENTION_ROWS, SCALING_ROWS, Attention, Scal
 from extra.bench.rows.decode import Decode
 from extra.bench.rows.imported import IMPORTED_ROWS
 from extra.bench.rows.matmul import Matmul
+from extra.bench.rows.quantised import DECODING_ROWS
 from extra.bench.rows.steps import STEP_ROWS
 from extra.bench.rows.training import TrainingRow
 from extra.bench.rows.workloads import Workload
@@ -38,11 +39,13 @@ GROUPS: tuple[str, ...] = (
     "ops",
     "onnx",
     "export",
+    "gguf",
 )
 GROUPS += ("memory", "cost", "viz", "scaling", "gpu", "beam")
 PEAK_ROWS: dict[str, Stepped] = {row.name.replace("train", "peak", 1): row for row in TRAINING_ROWS}
 PEAK_ROWS |= {f"peak {row.name}": row for row in STEP_ROWS}
 PEAK_ROWS |= {f"peak {row.name}": row for row in IMPORTED_ROWS}
+PEAK_ROWS |= {f"peak {row.name}": row for row in DECODING_ROWS}
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Options:
         return [engine for engine in self.named_engines or ENGINES if engine in (CPU, TORCH)]
 
     def peak_engines(self, row: Stepped) -> list[Engine]:
-        return self.engines_for(row) if row.group == "onnx" else self.memory_engines
+        return self.engines_for(row) if row.group in ("onnx", "gguf") else self.memory_engines
 
     @property
     def cost_engines(self) -> list[Engine]:
@@ -139,7 +142,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         {
             name: row
             for name, row in PEAK_ROWS.items()
-            if wants(name, "onnx" if row.group == "onnx" else "peak")
+            if wants(name, row.group if row.group in ("onnx", "gguf") else "peak")
         },
         {name: row for name, row in memory_rows.items() if wants(name, "memory")},
         {name: row for name, row in decode_memory_rows.items() if wants(name, "memory")},
@@ -173,7 +176,7 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
 def _parser(names: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m extra.bench",
-        description="Compare speed and memory with NumPy, PyTorch, JAX and ONNX Runtime.\n"
+        description="Compare with NumPy, PyTorch, JAX, ONNX Runtime and llama.cpp.\n"
         "Exits with 1 if an engine fails or disagrees; a missed goal is only reported.",
         epilog="rows:\n  " + "\n  ".join(names),
         formatter_class=argparse.RawDescriptionHelpFormatter,

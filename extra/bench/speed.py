@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from extra.bench.engines import ONNX, PEERS, TORCH_CUDA, Engine
+from extra.bench.engines import LLAMA_CPP, ONNX, PEERS, TORCH_CUDA, Engine
 from extra.bench.limits import bandwidth_probe
 from extra.bench.rows.base import Array, Prepared, Row
 from extra.bench.worker import Worker, usable_cpus
@@ -124,7 +124,9 @@ def _time_cold(
 
 def _reference(answers: Mapping[Engine, Array]) -> Engine:
     """The first peer, or the first engine if no peer ran."""
-    return next(engine for engine in (*PEERS, ONNX, TORCH_CUDA, *answers) if engine in answers)
+    return next(
+        engine for engine in (*PEERS, ONNX, LLAMA_CPP, TORCH_CUDA, *answers) if engine in answers
+    )
 
 
 def compare(answers: Mapping[Engine, Array]) -> dict[Engine, float]:

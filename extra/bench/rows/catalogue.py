@@ -24,6 +24,7 @@ from extra.bench.rows.models import MiniLM, ResNet18
 from extra.bench.rows.networks import TrainConvNet, TrainMLP, TrainTransformer
 from extra.bench.rows.ops import OP_ROWS
 from extra.bench.rows.overheads import FirstStep, Import, Replay, WithoutJit
+from extra.bench.rows.quantised import QUANTISED_ROWS
 from extra.bench.rows.steps import STEP_ROWS
 from extra.bench.rows.tiles import TILE_ROWS
 from extra.bench.rows.training import TrainingRow
@@ -188,6 +189,7 @@ SPEED_ROWS: tuple[Row, ...] = (
     *TILE_ROWS,
     *OP_ROWS,
     *IMPORTED_ROWS,
+    *QUANTISED_ROWS,
     *map(Exported, [ResNet18((1, 3, 224, 224)), MiniLM((1, 32)), MiniLM((8, 128))]),
     GpuMatmul(1024, 1024, 1024),
     HalfMatmul(4096, 4096, 4096),

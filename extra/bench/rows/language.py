@@ -6,6 +6,7 @@ float32 on the same weights, since our activations are float32 whatever the weig
 
 import copy
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -70,7 +71,8 @@ class Prefill(LanguageRow):
         if engine != TORCH:
             ours = load_ours(self.dtype)[0]
             answer = _our_tokens(ours, inputs, COMPARED_TOKENS)
-            return Prepared(lambda: _our_tokens(ours, inputs, 1), answer)
+            prompts = cycle([inputs[::-1], inputs])  # so that neither is found in the cache
+            return Prepared(lambda: _our_tokens(ours, next(prompts), 1), answer)
 
         import torch
 

@@ -166,8 +166,9 @@ class _Server:
         completion = await _checked(None, kind, self._name, *self._served, options)
         queue, loop = asyncio.Queue[Update](), asyncio.get_running_loop()
         updates = _updates(queue, len(completion.requests))
-        listener = partial(loop.call_soon_threadsafe, queue.put_nowait)
-        self._engine.submit(completion.requests, listener)
+        self._engine.submit(
+            completion.requests, lambda update: loop.call_soon_threadsafe(queue.put_nowait, update)
+        )
         try:
             if completion.streams:
                 events, headers = _events(completion, updates), {"cache-control": "no-cache"}

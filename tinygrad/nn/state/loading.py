@@ -81,9 +81,9 @@ class Load:
     def __init__(self, found: Found, state: Mapping[str, Any]) -> None:
         is_old = found.indirect.isdisjoint(state) and first_release.has_saved(state, found.tensors)
         self.found = found
-        self.state, unknown = numbering.renumbered(found, state, is_old)
-        self._attach_state = numbering.match_unfrozen(found, self.state)
-        self.state = first_release.upgraded(self.state, found.tensors)
+        state, unknown = numbering.renumbered(found, state, is_old)
+        self._attach_state = numbering.match_unfrozen(found, state)
+        self.state = first_release.upgraded(state, found.tensors)
         tensors, state = found.tensors, self.state
         self.values = {name: _held(state[name], x) for name, x in tensors.items() if name in state}
         self.spare = [str(name) for name in state if name not in tensors]
