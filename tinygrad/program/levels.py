@@ -102,7 +102,10 @@ def _stored(nodes: Sequence[UOp], outputs: Sequence[UOp], depth: Mapping[UOp, in
 
 def levels_of(nodes: Sequence[UOp], outputs: Sequence[UOp]) -> list[Level]:
     """`nodes` is tidy, and in program order."""
-    depth = _depths(nodes, _hoisted(nodes, _depths(nodes, {})))
+    depth = _depths(nodes, {})
+    # What runs before a check may overwrite nothing, so checks alone are no reason to hoist.
+    if not all(getattr(x.arg, "may_refuse", False) for x in nodes if x.op in TRANSFERS):
+        depth = _depths(nodes, _hoisted(nodes, depth))
     stored = _stored(nodes, outputs, depth)
     stages: dict[int, dict[str | None, list[UOp]]] = defaultdict(lambda: defaultdict(list))
     transfers: dict[int, list[UOp]] = defaultdict(list)

@@ -120,8 +120,8 @@ class Stack:
             keys, values = layer.attention.keys_and_values(normed := layer.attention.norm(x))
             if cache is not None:
                 for kept, new in zip(cache[number], (keys, values), strict=True):
-                    kept[:, :, at:end] = new
-                keys, values = (kept[:, :, :end] for kept in cache[number])
+                    kept[:, :, at:end] = new.transpose(0, 1)
+                keys, values = (kept[:, :, :end].transpose(0, 1) for kept in cache[number])
             x = x + layer.attention(normed, keys, values, bias)
             if heard is not None:
                 x = x + layer.cross(layer.cross.norm(x), *heard[number], mask)
@@ -206,12 +206,8 @@ class T5(TextGenerator):
             )
             mask = Tensor([[[[at < len(x.prompt) for at in range(length)]]] for x in batch], device)
             heard = INFERRING._run(self._hear, ids, mask)
-            shape = (
-                len(batch),
-                self.decoder.bias.embed_size,
-                self.context_length,
-                attention.head_width,
-            )
+            heads = self.decoder.bias.embed_size
+            shape = (heads, len(batch), self.context_length, attention.head_width)
             cache = new_cache(len(heard), shape, device)
             for at in range(self.context_length):
                 if all(request.finish for request in batch):

@@ -23,6 +23,7 @@ from tinygrad.models.layers.cache import Column, Stretch, Whole, new_cache
 # padded by less than the smallest size, so that a short prompt costs little.
 CHUNKS = (128, 32)
 PROMPT_TOKENS_PER_STEP = 512  # so that a long prompt holds up the others only so long
+STEPPED_PER_REQUEST = 2  # a short end of a prompt rides in the steps that others take anyway
 MIN_BATCH = 4  # larger ones are powers of two, and each is compiled when it is first needed
 
 Logits = Callable[[Tensor, Whole], Tensor]
@@ -64,7 +65,7 @@ class Decoder:
         self._position = Variable("position", 0, context - 1)
         self._slot = Variable("slot", 0, slots - 1).bind if slots > 1 else int
         # A padded chunk may run past the context, and an idle slot's step writes there.
-        self._cache = cache = new_cache(layers, (slots, heads, context + CHUNKS[0], width), device)
+        self._cache = cache = new_cache(layers, (heads, slots, context + CHUNKS[0], width), device)
 
         @TinyJit
         def prefill(chunk: Tensor, slot: int, at: int) -> None:
@@ -114,7 +115,7 @@ class Decoder:
     def _wipe(self, slot: _Slot) -> None:
         """A batch reads past the end of its shorter sequences, so no NaN may stay there."""
         for kept in (kept for pair in self._cache for kept in pair):
-            kept[slot.number, :, : self._longest] = 0
+            kept[:, slot.number, : self._longest] = 0
             kept.realize()
 
     def abandon(self, is_whole: bool) -> None:
@@ -135,11 +136,12 @@ class Decoder:
     def advance(self) -> list[Request]:
         """Read some of the prompts, and step. Gives the requests that got a token or an error."""
         budget, ready = PROMPT_TOKENS_PER_STEP, []
+        few = min(STEPPED_PER_REQUEST * (len(self.requests) - 1), CHUNKS[-1] // 2)
         for slot in self.slots:
             if slot.request is not None:
-                while budget > 0 and (rest := slot.request.tokens[len(slot.tokens) : -1]):
+                while len(rest := slot.request.tokens[len(slot.tokens) : -1]) > few and budget > 0:
                     budget -= self._read(slot, rest)
-                ready += [slot] * (len(slot.tokens) == len(slot.request.tokens) - 1)
+                ready += [slot] * (len(rest) <= few)
         requests = self._step(ready) if ready else []
         for request in requests:
             if not request.finish and len(request.tokens) > self.context:
@@ -162,15 +164,16 @@ class Decoder:
         last = max(len(slot.tokens) for slot in ready)
         self._longest = max(self._longest, last + 1)
         arguments: tuple[Any, ...]
+        fed = [own.tokens[len(slot.tokens)] for own, slot in zip(requests, ready, strict=True)]
         if len(ready) == 1:
-            size, rows, tokens = 1, [0], requests[0].tokens[-1:]
+            size, rows, tokens = 1, [0], fed
             arguments = (self._slot(ready[0].number),)
         else:
             rows = [slot.number for slot in ready]
             size = min(len(self.slots), max(MIN_BATCH, 1 << max(rows).bit_length()))
             tokens, places = [0] * size, [self.context] * size
-            for row, request in zip(rows, requests, strict=True):
-                tokens[row], places[row] = request.tokens[-1], len(request.tokens) - 1
+            for slot, token in zip(ready, fed, strict=True):
+                tokens[slot.number], places[slot.number] = token, len(slot.tokens)
             arguments = (Tensor(places, self.device, "int32"),)
         if size not in self._steps:
             self._steps[size] = TinyJit(self._alone if size == 1 else self._together)
@@ -188,10 +191,11 @@ class Decoder:
         stepped, choices = [], likeliest.tolist()
         for slot, request, row in zip(ready, requests, rows, strict=True):
             if slot not in reused:
-                slot.tokens.append(request.tokens[-1])
+                slot.tokens.append(request.tokens[len(slot.tokens)])
                 slot.is_reused = False
-                request.take(logits, row, choices[row])
-                stepped.append(request)
+                if len(slot.tokens) == len(request.tokens):
+                    request.take(logits, row, choices[row])
+                    stepped.append(request)
         return stepped
 
 

@@ -15,13 +15,13 @@ Pair = tuple[Tensor, Tensor]  # a layer's keys and values
 
 
 def new_cache(layers: int, shape: tuple[int, int, int, int], device: DeviceLike) -> list[Pair]:
-    """`shape` is (slots, heads, positions, width). A batch needs what it masks out to be finite."""
+    """`shape` is (heads, slots, positions, width). A batch needs what it masks out to be finite."""
 
     def part() -> Tensor:
         own = Tensor.empty(shape, dtype="float32", device=device)
-        if shape[0] > 1 and not own._is_blank:
+        if shape[1] > 1 and not own._is_blank:
             own = own.zeros_like().contiguous()
-        return (own if isinstance(device, str) else own.shard_(device, axis=1)).realize()
+        return (own if isinstance(device, str) else own.shard_(device, axis=0)).realize()
 
     return [(part(), part()) for _ in range(layers)]
 
@@ -62,8 +62,8 @@ class Stretch(Whole):
     ) -> Tensor:
         own, end = slice(self._slot, self._slot + 1), self._at + q.shape[2]
         for kept, new in zip(self._cache[layer], (k, v), strict=True):
-            kept[own, :, self._at : end] = new
-        k, v = (kept[own, :, :end] for kept in self._cache[layer])
+            kept[:, own, self._at : end] = new.transpose(0, 1)
+        k, v = (kept[:, own, :end].transpose(0, 1) for kept in self._cache[layer])
         mask = self._visible(end, window) if window or q.shape[2] > 1 else None
         return _joined(q.scaled_dot_product_attention(k, v, mask, enable_gqa=True))
 
@@ -85,8 +85,8 @@ class Column(Whole):
         count = q.shape[0]
         slots = Tensor.arange(count, device=self._places.device)
         for kept, new in zip(self._cache[layer], (k, v), strict=True):
-            kept[slots, :, self._places] = new[:, :, 0]
-        k, v = (kept[:count, :, : self._end] for kept in self._cache[layer])
+            kept[:, slots, self._places] = new[:, :, 0].transpose(0, 1)
+        k, v = (kept[:, :count, : self._end].transpose(0, 1) for kept in self._cache[layer])
         return _joined(
             q.scaled_dot_product_attention(k, v, self._visible(self._end, window), enable_gqa=True)
         )

@@ -142,6 +142,8 @@ def _with_rows_together(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> Lo
     # The unrolling sets the order of a sum, so the thread count has no say in any of this.
     room = target.registers // 2 // len(kernel.reductions)
     room = min(room, UNROLLED_BODY * 2 // len(terms))
+    if len(found) == 1 and (once := _streaming_once(kernel, plan, found[0], room)):
+        return once
     jam, block = [1] * len(plan.order), list(plan.block)
     for place in reversed(range(len(jam))):
         axis = kernel.axes[plan.order[place]]
@@ -151,6 +153,23 @@ def _with_rows_together(kernel: Kernel, plan: LoopPlan, target: CpuTarget) -> Lo
             room //= jam[place]
     unroll = max(1, min(plan.unroll, 1 << room.bit_length() >> 1))
     return replace(plan, block=tuple(block), jam=tuple(jam), unroll=unroll)
+
+
+def _streaming_once(kernel: Kernel, plan: LoopPlan, stream: Expr, room: int) -> LoopPlan | None:
+    """A few rows times a large matrix: all of them take each part of it as it comes from memory."""
+    own = [kernel.axes[i] for i in plan.order if kernel.axes[i] in kernel.depends[stream]]
+    few = [kernel.axes[i] for i in plan.order if kernel.axes[i] not in own]
+    if not (is_fixed(count := extent(few)) and 1 < count <= room):
+        return None
+    whole = tuple(axis.extent for axis in few)
+    points = ITEM_COST // (body_cost(kernel) * extent(kernel.inner))
+    return replace(
+        plan,
+        order=tuple(map(kernel.axes.index, own + few)),
+        block=(*block_sizes(own, points), *whole),
+        jam=(1,) * len(own) + whole,
+        unroll=min(plan.unroll, 1 << (room // count).bit_length() - 1),
+    )
 
 
 def _plan_transposed(kernel: Kernel, lanes: int, to_beat: float) -> LoopPlan | None:
