@@ -35,7 +35,7 @@ class Classifier:
     def __init__(self, name: str, labels: list[str]) -> None:
         if (kind := Source(name).json("config.json").get("model_type")) != "bert":
             raise ValueError(f"{name} is not a BERT model: its type is {kind}")
-        self.labels, self.encoder = labels, from_pretrained(name)
+        self.labels, self.encoder = labels, from_pretrained(name, head="none")
         self.head = nn.Linear(self.encoder.word_embeddings.weight.shape[1], len(labels))
         self.tokenizer = load_tokenizer(name)
         self.tokenizer.enable_truncation(min(MAX_TOKENS, self.encoder.max_length))

@@ -350,3 +350,9 @@ def test_blocks_that_cannot_be_a_matrix_are_refused():
         QuantizedWeight(Tensor.zeros(1, 34), "Q8_0")
     with pytest.raises(ShapeError, match="34-byte blocks"):
         QuantizedWeight(Tensor(bytes(36)).reshape(1, 36), "Q8_0")
+
+
+def test_the_state_of_a_matrix_with_one_row_fewer_is_refused():
+    two, three = (QuantizedWeight(Tensor(random_blocks("Q8_0", n, 32)[0]), "Q8_0") for n in (2, 3))
+    with pytest.raises(ValueError, match="scales"):
+        nn.state.load_state_dict(three, nn.state.get_state_dict(two))

@@ -34,6 +34,8 @@ class Source:
         may_be_on_hub = isinstance(name_or_path, str) and _HUB_NAME.fullmatch(self.name)
         if self.folder is None and not may_be_on_hub:
             raise FileNotFoundError(f"{self.name!r} is neither a folder nor a Hugging Face name")
+        # That of the first file. The rest then match it, and need no request if they are cached.
+        self._commit: str | None = None
 
     def find(self, file: str) -> Path | None:
         """The file on this machine, or None if the model has no such file."""
@@ -41,7 +43,7 @@ class Source:
             return self.folder / file if (self.folder / file).is_file() else None
         hub = need("huggingface_hub", f"downloading {self.name}")
         try:
-            return Path(hub.hf_hub_download(self.name, file))
+            path = Path(hub.hf_hub_download(self.name, file, revision=self._commit))
         except (hub.errors.LocalEntryNotFoundError, hub.errors.HfHubHTTPError) as error:
             # A mirror's bare 404 arrives as the cause of another error.
             response = getattr(error, "response", getattr(error.__cause__, "response", None))
@@ -58,6 +60,9 @@ class Source:
             raise OSError(
                 f"{self.name} is not a folder, and its {file} could not be downloaded: {reason}"
             ) from error
+        snapshot = path.parents[file.count("/")]
+        self._commit = snapshot.name if snapshot.parent.name == "snapshots" else None
+        return path
 
     def file(self, file: str) -> Path:
         if (path := self.find(file)) is None:

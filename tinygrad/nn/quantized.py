@@ -44,7 +44,7 @@ class QuantizedWeight:
                 f"QuantizedWeight: shape {blocks.shape} is not rows of {form.nbytes}-byte blocks"
             )
         self.shape = (blocks.shape[0], blocks.shape[1] // form.nbytes * form.values)
-        self.planes = _in_panels(blocks, kind)
+        self.planes = _marked(_in_panels(blocks, kind), self.shape[0])
         self.__setstate__({})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -55,6 +55,14 @@ class QuantizedWeight:
                 self.planes = {k: x.requires_grad_(False) for k, x in upgrade(self.planes).items()}
                 Tensor.realize(*self.planes.values())
         first_release.note_quantized(self.planes, upgrade)
+        self._names = tuple(self.planes)
+
+    def _panels(self) -> Planes:
+        """Read by name: `TinyJit` checks a dict that was read whole much more slowly."""
+        planes = {name: self.planes[name] for name in self._names}
+        if extra := self.shape[0] % PANEL:
+            planes["scales"] = planes["scales"][:-extra].reshape(len(planes["codes"]), -1, PANEL)
+        return planes
 
     def _operands(self, planes: Planes) -> list[Tensor]:
         """The words, the scales and any minimums."""
@@ -70,14 +78,14 @@ class QuantizedWeight:
         >>> QuantizedWeight(blocks, "Q8_0").dequantize()[0, :3].tolist()
         [0.0, 0.5, 1.0]
         """
-        panels = unpacked(self._operands(self.planes), FORMATS[self.kind].coding)
+        panels = unpacked(self._operands(self._panels()), FORMATS[self.kind].coding)
         return panels.transpose(1, 2).flatten(0, 1)[: self.shape[0]]
 
     def _multiply(self, x: Tensor) -> Tensor:
         """x @ self.T"""
-        if x.dtype is dtypes.float64 or x.shape[-1:] != self.shape[1:]:
+        if x.dtype is dtypes.float64 or x.shape[-1:] != (self.shape[1],):
             return x.linear(self.dequantize().T)
-        y = packed_product(x.float(), self._operands(self.planes), FORMATS[self.kind].coding)
+        y = packed_product(x.float(), self._operands(self._panels()), FORMATS[self.kind].coding)
         return y if y.shape[-1] == self.shape[0] else y[..., : self.shape[0]]
 
     def __getitem__(self, rows: Tensor) -> Tensor:
@@ -86,10 +94,19 @@ class QuantizedWeight:
             "Embedding", rows.flatten()
         )
         panels, lanes = numbers // PANEL, numbers % PANEL
-        chosen = {name: x[panels, ..., lanes].unsqueeze(-1) for name, x in self.planes.items()}
+        chosen = {name: x[panels, ..., lanes].unsqueeze(-1) for name, x in self._panels().items()}
         return unpacked(self._operands(chosen), FORMATS[self.kind].coding).reshape(
             *rows.shape, self.shape[1]
         )
+
+
+def _marked(planes: Planes, rows: int) -> Planes:
+    """The scales' length tells how full the last panel is, so another matrix's state is refused."""
+    if not rows % PANEL:
+        return planes
+    with no_grad():
+        scales = planes["scales"].flatten().pad((0, rows % PANEL)).contiguous().realize()
+    return planes | {"scales": scales.requires_grad_(False)}
 
 
 def _panels_of(planes: Planes, kind: str) -> Planes:
@@ -149,7 +166,7 @@ def _from_first_release(kind: str, shape: tuple[int, int], old: Planes) -> Plane
     if (high := old.get("high_bits")) is not None:
         codes = codes | fields(high.reshape(rows, -1), 1 if kind == "Q5_K" else 2, 32) << 4
     others = {k: x.half() if x.dtype.is_float else x for k, x in old.items() if k != "high_bits"}
-    return _panels_of(others | {"codes": codes}, kind)
+    return _marked(_panels_of(others | {"codes": codes}, kind), rows)
 
 
 class QuantizedLinear:

@@ -5,6 +5,7 @@ the logits, which are the answer, agree only roughly.
 """
 
 import ctypes
+import logging
 import subprocess
 import sys
 from collections.abc import Callable
@@ -52,7 +53,7 @@ def _quantise(source: Path, mix: str, path: Path) -> None:
         if llama_cpp.llama_model_quantize(bytes(source), bytes(file), ctypes.byref(options)):
             raise RuntimeError(f"llama.cpp could not make {mix} of {source}")
 
-    _load_theirs(source)  # which silences its log
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{mix}")
     store.write_whole(path, write)

@@ -7,6 +7,7 @@ Every count is checked against the bytes that remain and a limit, before anythin
 
 from __future__ import annotations
 
+import contextlib
 import math
 import struct
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ MAX_AXES = 4
 MAX_ELEMENTS = 1 << 48
 DEFAULT_ALIGNMENT = 32
 READ_AHEAD = 1 << 16
+_LENGTH = struct.Struct("<Q").unpack_from
 
 PLAIN_TYPES = {
     "F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16, "F64": dtypes.float64,
@@ -89,12 +91,28 @@ class _Cursor:
         except UnicodeDecodeError:
             raise FileFormatError(f"the string before byte {self.position} is not UTF-8") from None
 
+    def _strings(self, count: int) -> list[str]:
+        """A vocabulary has 100,000 or more, so those that lie in the buffer take no calls."""
+        found: list[str] = []
+        while len(found) < count:
+            buffer, at = self._buffer, self.position - self._buffer_start
+            with contextlib.suppress(struct.error, UnicodeDecodeError):
+                for _ in range(count - len(found)):
+                    if (end := at + 8 + _LENGTH(buffer, at)[0]) > len(buffer):
+                        break
+                    found.append(buffer[at + 8 : end].decode())
+                    at = end
+            self.position = self._buffer_start + at
+            if len(found) < count:
+                found.append(self.string())
+        return found
+
     def values(self, kind: int, count: int, depth: int = 0) -> list[Any]:
         self._values += count
         if self._values > MAX_VALUES:
             raise FileFormatError(f"the metadata is over the limit of {MAX_VALUES} values")
         if kind == _STRING:
-            return [self.string() for _ in range(count)]
+            return self._strings(count)
         if kind == _ARRAY:
             if depth == MAX_DEPTH:
                 raise FileFormatError(f"arrays are nested deeper than the limit of {MAX_DEPTH}")
