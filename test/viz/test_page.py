@@ -1,5 +1,6 @@
 """The page, as a reader uses it."""
 
+import itertools
 import json
 import re
 import runpy
@@ -112,7 +113,7 @@ def test_the_graph_says_what_was_fused_and_why_it_was_cut(page, expect):
     expect(details).to_contain_text("hidden = (x @ w).relu()")
     other = page.locator("option", has_text="test_page.py").get_attribute("value")
     page.get_by_label("Program").select_option(other)
-    expect(details).to_contain_text("it is a result")
+    expect(details).to_contain_text("It is a result")
     expect(details).to_contain_text("(x + 1).realize()")
     size = page.locator("#graph").bounding_box()  # its two layers are centred; aim at the second
     page.locator("#graph").click(position={"x": size["width"] / 2, "y": size["height"] / 2 + 35})
@@ -290,3 +291,115 @@ def test_an_interrupted_long_run_says_what_it_dropped(visit, expect, tmp_path, m
     expect(page.locator("#dropped")).to_contain_text("The timeline leaves out")
     expect(page.locator("#kernels td:nth-child(4)")).to_have_text("50")
     expect(page.locator(".tile", has_text="Copying")).to_contain_text("≥")
+
+
+def test_slices_on_a_track_never_overlap_in_part(visit, tmp_path):
+    step = TinyJit(lambda x: [x := (x @ x).tanh() for _ in range(20)][-1])
+    with Context(DEV="CPU", VIZ=tmp_path / "page.html"), Context(VIZ=tmp_path / "trace.json"):
+        for _ in range(10):
+            step(ones(8, 8)).numpy()
+    page = visit(tmp_path / "page.html")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save trace").click()
+    for path in (download.value.path(), tmp_path / "trace.json"):
+        slices = [x for x in json.loads(path.read_text())["traceEvents"] if x["ph"] == "X"]
+        assert len(slices) > 200
+        for a, b in itertools.permutations(slices, 2):
+            cuts_in = a["ts"] < b["ts"] < a["ts"] + a["dur"] < b["ts"] + b["dur"]
+            assert not (cuts_in and a["tid"] == b["tid"])
+
+
+def test_the_page_says_why_a_function_was_traced_again(visit, expect, tmp_path):
+    @TinyJit
+    def double(x):
+        return x * 2
+
+    with Context(DEV="CPU", VIZ=tmp_path / "page.html"):
+        double(ones(3)).numpy()
+        double(ones(3, 2)).numpy()
+    page = visit(tmp_path / "page.html")
+    expect(page.locator(".tile", has_text="Tracing")).to_contain_text("2 traces")
+    expect(page.locator("#repeats")).to_contain_text(
+        re.compile(r"double was traced again 1 time.*\(3, 2\)")
+    )
+    page.keyboard.press("2")
+    for name in ("double on float32[3]", "double on float32[3, 2]"):
+        expect(page.locator("option", has_text=name)).to_have_count(1)
+
+
+def test_a_script_that_is_edited_while_it_runs_is_quoted_as_it_ran(visit, expect, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import pathlib\nfrom tinygrad import Context, Tensor\n"
+        f"with Context(DEV='CPU', VIZ={str(tmp_path / 'page.html')!r}):\n"
+        "    pathlib.Path(__file__).write_text('other = 1\\n' * 9)\n"
+        "    (Tensor([1.0, 2.0]) * 3).realize()\n"
+    )
+    runpy.run_path(str(script), run_name="__main__")
+    expect(visit(tmp_path / "page.html").locator("#kernels")).to_contain_text("2.0]) * 3")
+
+
+def test_a_link_names_its_kernel_in_another_report(page, recorded, visit, expect, tmp_path):
+    page.locator("#kernels").get_by_role("link", name="map").click()
+    expect(page.locator("#name")).to_contain_text("map")
+    address, name = page.url.partition("#")[2], page.locator("#name").inner_text()
+    kernels = recorded[1]["kernels"]
+    fewer = {**recorded[1], "programs": [], "events": []}
+    for wanted in (True, False):
+        own = [x | {"program": None} for x in kernels[::-1] if wanted or x["name"] != name]
+        output.write(fewer | {"kernels": own}, path := tmp_path / f"{wanted}.html")
+        report = visit(path, address).locator(".report")
+        expect(report).to_contain_text(name + "CPU" if wanted else "This run has no kernel")
+
+
+def test_code_that_was_left_out_is_said_to_be(recorded, visit, expect, tmp_path):
+    kernels = [kernel | {"assembly": None} for kernel in recorded[1]["kernels"]]
+    output.write({**recorded[1], "kernels": kernels}, tmp_path / "page.html")
+    page = visit(tmp_path / "page.html", "view=kernel&stage=assembly")
+    expect(page.locator("#stage")).to_contain_text("left out of the page")
+
+
+def test_a_kernel_shows_its_share_of_the_limit_and_its_dot_is_marked(page, recorded, expect):
+    kernel = next(x for x in recorded[1]["kernels"] if x["name"].startswith("map"))
+    share = kernel["bytes"] / 1e10 / kernel["seconds"]
+    expect(page.locator("#kernels tr", has_text=kernel["name"])).to_contain_text(
+        f"{share:.0%} memory"
+    )
+    page.keyboard.press("j")
+    first = recorded[1]["kernels"][0]["name"]
+    expect(page.locator("#roofline [aria-current]")).to_have_attribute("aria-label", first)
+    page.locator("#roofline a[aria-label^=map]").focus()
+    page.keyboard.press("Enter")
+    expect(page.locator("#name")).to_have_text(kernel["name"])
+
+
+def test_keys_choose_events_open_what_was_found_and_scroll(page, recorded, expect):
+    for _ in range(2):
+        page.keyboard.press("n")
+    expect(page.locator("#event")).to_contain_text(f"{recorded[1]['events'][1][0]} of ")
+    page.keyboard.press("j")
+    page.get_by_role("searchbox").fill("map_")
+    for _ in range(2):
+        page.keyboard.press("Enter")
+    expect(page.locator("#name")).to_contain_text("map_")
+    page.locator("#kernel-list").get_by_role("link", name="contract").click()
+    page.locator("#stages").get_by_role("link", name="Source").click()
+    expect(page.locator("#kernel-list a[tabindex='0']")).to_have_count(1)
+    expect(page.locator("#stage .listing")).to_be_visible()
+    page.keyboard.press("PageDown")
+    expect(page.locator("#stage")).not_to_have_js_property("scrollTop", 0)
+    page.keyboard.press("t")
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    expect(page.locator("#stage")).not_to_have_js_property("scrollTop", 0)
+
+
+def test_the_first_view_is_found_as_it_was_left(page, expect):
+    page.set_viewport_size({"width": 1400, "height": 500})
+    page.get_by_role("searchbox").fill("contract")
+    expect(page.locator("#kernels tbody tr")).to_have_count(1)
+    page.locator("main").evaluate("main => main.scrollTop = 200")
+    page.get_by_role("link", name=VIEWS[1]).click()
+    page.locator("#launches").get_by_role("link", name="contract").click()
+    expect(page.locator("#details .cut")).to_contain_text(re.compile(r"read by .*reduce"))
+    page.get_by_role("link", name=VIEWS[0]).click()
+    expect(page.get_by_role("searchbox")).to_have_value("contract")
+    expect(page.locator("main")).to_have_js_property("scrollTop", 200)

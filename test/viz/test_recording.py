@@ -309,3 +309,11 @@ def test_chromes_format_has_a_slice_for_each_event(traces):
     assert run["ts"] <= kernel["ts"] <= run["ts"] + run["dur"]
     counters = [event["args"]["bytes"] for event in exported if event["ph"] == "C"]
     assert counters == [sample[2] for sample in trace["memory"]["samples"]]
+
+
+def test_a_busy_machine_does_not_lower_the_roof(monkeypatch):
+    found = iter([(9.0, 1.0), (2.0, 5.0)])
+    monkeypatch.setattr(peaks, "SIZES", (1, 1))
+    monkeypatch.setattr(peaks, "_measure_now", lambda *_: next(found))
+    with Context(CACHE=1):
+        assert [measure_peaks("CPU") for _ in range(2)][1] == (9.0, 5.0)

@@ -10,9 +10,9 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from tinygrad.events import Listeners
@@ -27,10 +27,7 @@ class Line(NamedTuple):
     file: str
     line: int
     function: str
-
-    @property
-    def text(self) -> str:
-        return linecache.getline(self.file, self.line).strip()
+    text: str
 
     def __str__(self) -> str:
         place = f'File "{self.file}", line {self.line}, in {self.function}'
@@ -75,6 +72,7 @@ _ROLES = {
 
 _role_of_file: dict[str, _Role] = {}
 _known: dict[Hashable, Any] = {}
+_sources: dict[str, tuple[object, list[str]]] = {}
 
 listeners = Listeners()
 
@@ -154,7 +152,27 @@ def _origin(user: FrameType | None, library: FrameType | None) -> Origin:
 def _line(frame: FrameType | None) -> Line | None:
     if frame is None:
         return None
-    return Line(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+    file, line = frame.f_code.co_filename, frame.f_lineno or 0
+    text = "".join(source_of(file, frame.f_globals)[line - 1 : line]).strip()
+    return Line(file, line, frame.f_code.co_name, text)
+
+
+def source_of(file: str, module: Mapping[str, Any]) -> list[str]:
+    """As it was when first asked for, whatever is edited later. A reload makes a new spec."""
+    spec, known = module.get("__spec__"), _sources.get(file)
+    if known is None or known[0] is not spec or not os.path.isfile(file):
+        linecache.checkcache(file)
+        known = _sources[file] = spec, linecache.getlines(file)
+    return known[1]
+
+
+def read_sources() -> None:
+    """Of the user's modules, before a run that may be long."""
+    for module in list(sys.modules.values()):
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        is_own = isinstance(file, str) and file.endswith(".py") and "-packages" not in file
+        if file and is_own and _role(file) is _USER:
+            source_of(file, vars(module))
 
 
 def _gradient_of(origin: Origin) -> Origin:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import shlex
 import sys
 from collections.abc import Iterator
@@ -83,6 +84,7 @@ def _kernels(log: Log, devices: dict[str, int]) -> dict[tuple[str, str], Kernel]
         record, runtime = log.records[name]
         kernels[name] = Kernel(
             name=record.name,
+            key=f"{record.name}-{_digest(runtime.name, record.spec, record.plan)}",
             device=devices[runtime.name],
             calls=totals[name].count,
             seconds=totals[name].seconds,
@@ -104,23 +106,29 @@ def _kernels(log: Log, devices: dict[str, int]) -> dict[tuple[str, str], Kernel]
     return kernels
 
 
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:8]
+
+
 def _events(
     log: Log,
     devices: dict[str, int],
     kernels: dict[tuple[str, str], int],
     programs: dict[Site, int],
 ) -> Iterator[Event]:
-    def event(kind: str, device: str, start: float, seconds: float, ref: int | str | None) -> Event:
-        return kind, devices[device], round(start - log.began, DIGITS), round(seconds, DIGITS), ref
+    def event(kind: str, device: str, start: float, end: float, ref: int | str | None) -> Event:
+        start, end = (round(time - log.began, DIGITS) for time in (start, end))
+        return kind, devices[device], start, round(end - start, DIGITS), ref
 
+    clocks: dict[str, float] = {}  # when each device's last kernel ended
     for kind, device, start, end, subject, timed in (*log.first, *log.last):
         ref = programs.get(subject) if isinstance(subject, Site) else subject
-        yield event(kind, device, start, end - start, ref)
+        yield event(kind, device, start, end, ref)
         for calls, finished, times in timed:  # a device gives durations, so they go back to back
-            clock = max(start, finished - sum(times))
+            clock = max(start, finished - sum(times), clocks.get(device, start))
             for (key, _), seconds in zip(calls.kernels, times, strict=True):
-                yield event("kernel", device, clock, seconds, kernels[device, key])
-                clock += seconds
+                yield event("kernel", device, clock, clock + seconds, kernels[device, key])
+                clock = clocks[device] = clock + seconds
 
 
 def _memory(log: Log, devices: dict[str, int], lines: Lines) -> Memory:

@@ -25,7 +25,8 @@ def to_chrome(trace: Trace) -> dict[str, Any]:
 
 
 def _us(seconds: float) -> float:
-    return round(seconds * 1e6, 1)
+    """In eighths, whose sums are exact: Perfetto drops a slice that overlaps its neighbour."""
+    return round(seconds * 8e6) / 8
 
 
 def _naming(what: str, pid: int, tid: int, name: str) -> dict[str, Any]:
@@ -43,5 +44,6 @@ def _slice(trace: Trace, event: Event) -> dict[str, Any]:
         args = {"flops": kernel["flops"], "bytes": kernel["bytes"], "lines": places}
     elif isinstance(ref, int):
         name = f"{kind}: {trace['programs'][ref]['name']}"
-    place = {"pid": device + 1, "tid": _TRACK_OF[kind] + 1, "ts": _us(start), "dur": _us(seconds)}
-    return {"ph": "X", "name": name, "cat": kind, **place, "args": args}
+    place = {"pid": device + 1, "tid": _TRACK_OF[kind] + 1}
+    span = {"ts": _us(start), "dur": _us(start + seconds) - _us(start)}
+    return {"ph": "X", "name": name, "cat": kind, **place, **span, "args": args}

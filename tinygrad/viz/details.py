@@ -74,6 +74,7 @@ class Details:
                     self._explain(sites, budget)
             left_out += sites[0] not in self.programs
         self._say(left_out, len(groups), "programs have no graph")
+        _tell_apart(self._trace["programs"])
         self._add_lines(groups)
         self._add_sources()
         self._add_ir()
@@ -206,6 +207,22 @@ class Details:
             self._failures += 1
             if self._failures <= MAX_FAILURES:
                 self._trace["dropped"].append(f"{what} is missing, after {error!r}.")
+
+
+def _tell_apart(programs: list[Program]) -> None:
+    """Those of one name get the first input in which they differ, or failing that a number."""
+    namesakes = defaultdict(list)
+    for program in programs:
+        namesakes[program["name"]].append(program)
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        inputs = (
+            [f"{x['dtype']}{list(x['shape'])}" for x in p["nodes"] if x["op"] == "param"]
+            for p in group
+        )
+        types = next((own for own in zip(*inputs, strict=False) if len(set(own)) > 1), ())
+        for number, program in enumerate(group):
+            program["name"] += f" on {types[number]}" if types else ""
+            program["name"] += f" #{number + 1}" * (len(set(types)) < len(group))
 
 
 @contextmanager

@@ -36,6 +36,7 @@ class Line(TypedDict):
 
 class Kernel(TypedDict):
     name: str
+    key: str  # for links: the same in every run that has this kernel
     device: int
     calls: int
     seconds: float  # of all calls

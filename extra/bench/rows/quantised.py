@@ -28,7 +28,7 @@ MIXES = ("Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M")
 CONTEXT = 4352
 _LARGE = {  # the layers of Llama 3.2 1B
     "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16,
-    "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 64,
+    "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 64, "initializer_range": 0.02,
 }  # fmt: skip
 
 

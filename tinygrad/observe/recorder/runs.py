@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from tinygrad.compiler.kernels import CompiledKernel
 from tinygrad.config import settings
 from tinygrad.jit.replay import BoundProgram, Capture
-from tinygrad.jit.tinyjit import replaying, traced
+from tinygrad.jit.tinyjit import replaying, retraced, traced
 from tinygrad.lazy import realize
 from tinygrad.observe.check.program import CheckedProgram
 from tinygrad.observe.profiling import marked
@@ -39,6 +39,7 @@ class _Caller:
     def __init__(self) -> None:
         self.sites = Sites()
         self.reason = ""  # why the next graph is compiled again
+        self.retracing: dict[int, str] = {}  # why a function, by its id, is traced again
         self.realizing: tuple[GraphKey | None, Origins] = None, ()  # the latest graph
         self.stages: Iterator[tuple[Origins, str | None]] | None = None
         self.timed: list[Timed] = []
@@ -52,6 +53,7 @@ def attach(log: Log) -> None:
     with realize.lock:
         if not logs:
             _caller = _Caller()
+            origins.read_sources()
             origins.listeners.start()
             listeners.start()
         buffers.take_stock(log.memory)
@@ -173,12 +175,18 @@ def _note_stages(program: StagedProgram | ShardedProgram, inputs: Any) -> Iterat
         _caller.stages = None
 
 
+@listeners.on(retraced)
+def _note_retrace(function: object, reason: str) -> None:
+    _caller.retracing[id(function)] = f", since {reason}"
+
+
 @listeners.on(traced)
 def _note_trace(function: object, start: float, capture: Capture | None) -> None:
     runtimes = capture.launch.program.runtimes if capture else []
     device = runtimes[0].name if runtimes else settings().DEV
+    label = _name(function) + _caller.retracing.pop(id(function), "")
     if not is_paused():
-        note(("trace", device, start, perf_counter(), _name(function), ()))
+        note(("trace", device, start, perf_counter(), label, ()))
 
 
 @listeners.on(marked)

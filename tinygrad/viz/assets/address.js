@@ -1,11 +1,18 @@
 // What the reader has open is kept in the address, so that links, reload and Back all work.
 //
-//     #view=kernel&kernel=3&stage=source
+//     #view=kernel&kernel=map_64-0a1b2c3d&stage=source
+//
+// The views know a kernel by its number, but the address has its key, which holds in another run.
+// A key that this run lacks is given as `lost`.
 
-const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+function address() {
+  const { kernel: key, ...fields } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const kernel = trace.kernels.find((each) => each.key === key);
+  return { ...fields, kernel: kernel && String(kernel.number), lost: kernel ? null : key };
+}
 
-function link(fields) {
-  const given = Object.entries(fields).filter(([, value]) => value !== null && value !== undefined);
+function link({ lost, kernel, ...fields }) {
+  const given = Object.entries({ ...fields, kernel: trace.kernels[kernel]?.key ?? lost }).filter(([, value]) => value !== null && value !== undefined);
   return `#${new URLSearchParams(given)}`;
 }
 

@@ -20,6 +20,8 @@ async function loadTrace() {
   trace.kernels.forEach((kernel, number) => {
     const each = kernel.calls ? kernel.seconds / kernel.calls : 0;
     const lines = kernel.lines.map((line) => trace.lines[line]);
+    const { peak_flops: peak, peak_bytes_per_second: bandwidth } = trace.devices[kernel.device];
+    const [computing, moving] = peak && each ? [kernel.flops / peak, kernel.bytes / bandwidth] : [0, 0];
     const origin = lines.map((line) => `${line.file}:${line.line} ${line.function} ${line.text}`).join(" ");
     Object.assign(kernel, {
       number,
@@ -28,6 +30,8 @@ async function loadTrace() {
       share: kernel.seconds / (trace.kernelSeconds || 1),
       flopRate: each ? kernel.flops / each : 0,
       byteRate: each ? kernel.bytes / each : 0,
+      ofLimit: Math.max(computing, moving) / (each || 1),
+      limitedBy: computing > moving ? "arithmetic" : "memory",
       words: [kernel.name, trace.devices[kernel.device].name, ...kernel.blocks, origin].join(" "),
     });
   });
@@ -39,9 +43,10 @@ async function chromeTrace() {
   const { sorts, outline } = await part("chrome");
   const slices = outline.traceEvents.filter((event) => event.ph === "X");
   const examples = new Map(sorts.map((sort, index) => [JSON.stringify(sort), slices[index]]));
-  const microseconds = (seconds) => Math.round(seconds * 1e7) / 10;
+  const microseconds = (seconds) => Math.round(seconds * 8e6) / 8; // as in chrome.py
   const events = trace.events.map(([kind, device, start, duration, subject]) =>
-    ({ ...examples.get(JSON.stringify([kind, device, subject])), ts: microseconds(start), dur: microseconds(duration) }));
+    ({ ...examples.get(JSON.stringify([kind, device, subject])),
+      ts: microseconds(start), dur: microseconds(start + duration) - microseconds(start) }));
   return { ...outline, traceEvents: outline.traceEvents.filter((event) => event.ph !== "X").concat(events) };
 }
 
@@ -63,6 +68,7 @@ const kernelSummary = (kernel) =>
     kernel.calls && `${formatSeconds(kernel.each)} each`,
     kernel.flopRate && `${formatRate(kernel.flopRate)} GFLOP/s`,
     kernel.byteRate && `${formatRate(kernel.byteRate)} GB/s`,
+    kernel.ofLimit && `${Math.round(100 * kernel.ofLimit)}% of the ${kernel.limitedBy} limit`,
   ].filter(Boolean).map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · ");
 
 const whyNoKernels = () =>

@@ -22,7 +22,7 @@ class GraphView {
     this.list = html("div", { class: "list", id: "launches" });
     this.details = html("aside", { id: "details" });
     this.drawing = new Drawing((box, shape) => box && this.pick(box, shape));
-    const { canvas, buttons, keys } = this.drawing.surface;
+    const { canvas, buttons, keys } = (this.surface = this.drawing.surface);
     this.element = html("div", { class: "split" },
       html("div", { class: "side" }, this.picker, this.search, this.list),
       html("div", { class: "stage" }, canvas, html("div", { class: "bar" }, quiet("Drag or scroll · Ctrl+wheel to zoom"), buttons)),
@@ -92,6 +92,17 @@ class GraphView {
     return kernel && html("p", {}, html("a", { id: "open", href }, "What did the compiler do? →"));
   }
 
+  // A sentence to a line, and then the kernels that read the node from memory.
+  whyCut({ node, readers }) {
+    const launches = new Set(readers.flatMap((reader) => reader.node.launches));
+    const others = [...launches].filter((launch) => !node.launches.includes(launch)).slice(0, MAX_LINKS);
+    return [
+      node.cut.split(". ").map((sentence) => html("div", {}, `${sentence[0].toUpperCase()}${sentence.slice(1)}.`)),
+      others.map((launch) => this.drawing.layout.boxes[launch]).map((box) =>
+        html("div", { class: "clip" }, quiet("read by "), html("a", { href: this.linkTo(box) }, isolated(box.title)))),
+    ];
+  }
+
   describeLaunch(box) {
     const own = this.drawing.layout.shapes.filter(({ node }) => node.launches.includes(box.launch));
     const lines = new Set(own.flatMap(({ node }) => nodeLines(node)));
@@ -101,7 +112,7 @@ class GraphView {
       box.kernel && html("p", { class: "quiet" }, kernelSummary(box.kernel)),
       box.remark ? html("p", {}, `It ${box.remark}.`) : null,
       this.openLink(box),
-      section("Why it ends here", cuts.map((shape) => html("div", { class: "cut" }, this.nodeLink(shape), shape.node.cut))),
+      section("Why it ends here", cuts.map((shape) => html("div", { class: "cut" }, this.nodeLink(shape), this.whyCut(shape)))),
       section("From", [...lines].map(originLine)),
       section(`Computes ${counted(own.length, "node")}`, own.map((shape) => this.nodeLink(shape))),
     ];
@@ -118,7 +129,7 @@ class GraphView {
       html("h2", {}, node.op, " ", quiet(isolated(node.arg ?? ""))),
       html("p", {}, html("code", {}, formatType(node))),
       this.openLink(this.drawing.box),
-      section("Why it goes to memory", node.cut ? [html("div", { class: "cut" }, node.cut)] : []),
+      section("Why it goes to memory", node.cut ? [html("div", { class: "cut" }, this.whyCut(shape))] : []),
       section("From", nodeLines(node).map(originLine)),
       section("Computed by", boxes.map((box) => html("div", { class: "clip" },
         html("a", { href: this.linkTo(box) }, box.kernel && swatch(box.kernel.number), isolated(box.title))))),

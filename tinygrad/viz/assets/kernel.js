@@ -2,12 +2,11 @@
 
 const LANGUAGES = { llvm: "LLVM", c: "C", opencl: "OpenCL", spirv: "SPIR-V", cuda: "CUDA" };
 const STAGES = { rewrites: "Rewrites", spec: "Spec", plan: "Plan", ir: "Kernel IR", source: "Source", assembly: "Assembly" };
-const MISSING = {
-  spec: "No spec was recorded for this kernel.",
-  ir: "No IR was recorded for this kernel.",
-  source: "This kernel has no source.",
-  assembly: "There is no assembly for this kernel. Only kernels of the CPU have it.",
-};
+
+const whyMissing = (stage, { language }) =>
+  stage === "assembly" && !["llvm", "c"].includes(language)
+    ? "There is no assembly for this kernel. Only kernels of the CPU have it."
+    : "This was left out of the page, which keeps the code of the costliest kernels. The first view says how much is missing.";
 
 // "Plan(a=1, b=(2, 3))" has the fields [["a", "1"], ["b", "(2, 3)"]].
 const planFields = (plan) => [...plan.matchAll(/(\w+)=(.*?)(?=, \w+=|\)(?::|$))/g)].map((match) => match.slice(1));
@@ -39,7 +38,7 @@ function rewritesStage(steps, chosen, fields) {
   if (!steps.length) return empty("No rewrite was recorded for this kernel.");
   const items = steps.map((step, number) => [
     step.pass !== steps[number - 1]?.pass && html("h3", {}, step.pass),
-    html("a", { href: link({ ...fields, step: number }), title: step.rule }, html("span", { class: "clip" }, step.rule), quiet(isolated(step.subject))),
+    html("a", { href: link({ ...fields, step: number }), title: step.rule, tabindex: number === chosen ? 0 : -1 }, html("span", { class: "clip" }, step.rule), quiet(isolated(step.subject))),
   ]);
   const { pass, rule, about, before, after } = steps[chosen];
   const side = (id, title, content) => html("div", { id }, html("h3", {}, title), content);
@@ -67,12 +66,18 @@ class KernelView {
       amend({ kernel: neighbour(this.found, this.kernel, step)?.number, program: null, launch: null, step: null });
     const toStage = (step) => () => amend({ stage: neighbour(Object.keys(STAGES), this.stage, step) });
     const toStep = (step) => () => amend({ stage: "rewrites", step: clamp(this.step + step, 0, this.steps.length - 1) });
-    this.keys = { j: toKernel(1), k: toKernel(-1), "]": toStage(1), "[": toStage(-1), n: toStep(1), p: toStep(-1) };
+    this.keys = { Enter: toKernel(0), j: toKernel(1), k: toKernel(-1), "]": toStage(1), "[": toStage(-1), n: toStep(1), p: toStep(-1) };
   }
 
   async show(fields) {
     if (!this.report) return;
-    const kernel = trace.kernels[indexIn(fields.kernel, trace.kernels.length)] ?? trace.costliest[0];
+    if (fields.lost) {
+      [this.kernel, this.steps, this.step] = [null, [], 0];
+      this.listKernels(fields);
+      replace(this.report, empty(`This run has no kernel ${fields.lost}. The link may be from another.`));
+      return;
+    }
+    const kernel = trace.kernels[fields.kernel] ?? trace.costliest[0];
     // One kernel may serve many launches, and the first of them holds its rewrites.
     const isNamed = trace.programs[fields.program]?.launches?.[fields.launch] === kernel.number;
     const { program, launch } = isNamed ? fields : kernel;
@@ -84,7 +89,7 @@ class KernelView {
     this.listKernels(fields);
     const here = { ...fields, kernel: kernel.number };
     const scrolled = byId("steps")?.scrollTop ?? 0;
-    replace(this.report, this.heading(program, launch), this.tabs(here), html("div", { id: "stage" }, this.content(details, here)));
+    replace(this.report, this.heading(program, launch), this.tabs(here), html("div", { id: "stage", tabindex: 0 }, this.content(details, here)));
     const steps = byId("steps");
     if (steps) {
       steps.scrollTop = scrolled;
@@ -97,7 +102,7 @@ class KernelView {
     this.found = trace.costliest.filter((kernel) => matches(kernel.words, q ?? ""));
     const scrolled = this.list.scrollTop;
     replace(this.list, this.found.map(({ number, name, seconds }) =>
-      html("a", { href: link({ view: "kernel", kernel: number, stage, q }), title: name },
+      html("a", { href: link({ view: "kernel", kernel: number, stage, q }), title: name, tabindex: number === this.kernel?.number ? 0 : -1 },
         swatch(number), html("bdi", { class: "clip" }, name), quiet(formatSeconds(seconds)))));
     this.list.scrollTop = scrolled;
     markCurrent(this.list, this.list.children[this.found.indexOf(this.kernel)]);
@@ -125,6 +130,6 @@ class KernelView {
   content(details, here) {
     if (this.stage === "rewrites") return rewritesStage(this.steps, this.step, here);
     if (this.stage === "plan") return planStage(details);
-    return details[this.stage] ? listing(details[this.stage]) : empty(MISSING[this.stage]);
+    return details[this.stage] ? listing(details[this.stage]) : empty(whyMissing(this.stage, this.kernel));
   }
 }

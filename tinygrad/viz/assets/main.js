@@ -1,6 +1,6 @@
 // The frame: which view is open, the keys, the theme, and saving the trace.
 //
-// A view has an `element`, `keys`, and `show(fields of the address)`. It is built when first opened.
+// A view has an `element`, `keys`, any `surface`, and `show(fields of the address)`. It is built when first opened.
 
 const VIEWS = new Map([
   ["time", { title: "Where did the time go?", Kind: TimeView }],
@@ -16,26 +16,31 @@ function inTurn(work) {
   showing = showing.then(work).catch((error) => console.error(error));
 }
 
+const panes = () => [main, ...main.querySelectorAll(".scroll, .list, #stage, #details")];
+
 function showAddress() {
   inTurn(async () => {
     const fields = address();
     const next = VIEWS.get(fields.view) ?? VIEWS.get("time");
     next.view ??= new next.Kind();
     if (next !== current) {
-      if (current) current.scrolled = main.scrollTop;
-      replace(main, next.view.element).scrollTop = next.scrolled ?? 0;
+      if (current) current.scrolled = panes().map((pane) => pane.scrollTop);
+      replace(main, next.view.element);
       markCurrent(byId("views"), next.tab);
       hideTip();
     }
+    const scrolled = next === current ? null : next.scrolled;
     current = next;
-    if (fields.view) next.tab.href = location.hash; // a tab returns to where the reader left it
+    // A tab returns to where the reader left it.
+    next.tab.href = link({ ...fields, view: [...VIEWS.keys()].find((name) => VIEWS.get(name) === next) });
     await next.view.show(fields);
+    if (scrolled) panes().forEach((pane, index) => (pane.scrollTop = scrolled[index] ?? 0));
   });
 }
 
 function setTheme(theme) {
   document.documentElement.dataset.theme = theme;
-  if (current) showAddress();
+  current?.view.surface?.redraw();
 }
 
 function storedTheme() {
@@ -70,6 +75,8 @@ const PAGE_KEYS = {
   "/": () => main.querySelector("input")?.focus(),
 };
 
+const SCROLL_KEYS = ["PageDown", "PageUp", "ArrowDown", "ArrowUp", "Home", "End"];
+
 function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open) return;
@@ -77,6 +84,10 @@ function onKey(event) {
     if (key !== "Escape" && key !== "Enter") return;
     if (target.matches("input")) event.preventDefault(); // Escape would clear it
     return target.blur();
+  }
+  // The browser scrolls what has the focus, and the page as a whole has nothing to scroll.
+  if (SCROLL_KEYS.includes(key) && (target === document.body || target.closest("nav"))) {
+    (byId("stage") ?? main).focus({ preventScroll: true });
   }
   if (key === "Enter" && target.matches("a, button")) return;
   if (PAGE_KEYS[key]) PAGE_KEYS[key]();

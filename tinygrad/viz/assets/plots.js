@@ -40,7 +40,7 @@ function roofline() {
     return [svg("path", { class: "roof", d }), plotText(PLOT.right - 6, PLOT.bottom - 8 - 15 * row, "end", label)];
   });
   const dots = kernels.map((kernel) =>
-    svg("a", { href: link({ view: "kernel", kernel: kernel.number }), "aria-label": kernel.name, tabindex: -1 },
+    svg("a", { href: link({ view: "kernel", kernel: kernel.number }), "aria-label": kernel.name, "data-kernel": kernel.number },
       svg("circle", {
         class: "tinted", css: { "--hue": hueOf(kernel.number) },
         cx: x.place(intensity(kernel)), cy: y.place(kernel.flopRate / 1e9), r: 3 + 16 * Math.sqrt(kernel.share),
@@ -49,7 +49,7 @@ function roofline() {
       })));
   const note = `GFLOP/s; larger dots took more time${roofs.length ? "" : ". The device's limits are unknown"}`;
   const isAbove = kernels.some((kernel) => kernel.flopRate > 1.5 * (trace.devices[kernel.device].peak_flops ?? Infinity));
-  const remark = "A kernel far above the roof skips work that is counted, such as the unused part of a symbolic size.";
+  const remark = "Above the roof, less was computed than is counted, as with a symbolic size, or the machine was busy when the roof was measured.";
   return card("Roofline", quiet(note), plot("roofline", "FLOP per byte", x.marks, y.marks, lines, dots),
     isAbove && html("div", { class: "bar quiet" }, remark));
 }

@@ -8,6 +8,7 @@ const COLUMNS = [
   { key: "each", title: "Each" },
   { key: "flopRate", title: "GFLOP/s" },
   { key: "byteRate", title: "GB/s" },
+  { key: "ofLimit", title: "Of limit" },
   { key: "origin", title: "From", isText: true },
 ];
 
@@ -39,6 +40,7 @@ class KernelTable {
       figure(formatSeconds(kernel.each)),
       figure(formatRate(kernel.flopRate)),
       figure(formatRate(kernel.byteRate)),
+      figure(kernel.ofLimit ? [`${Math.round(100 * kernel.ofLimit)}% `, quiet(kernel.limitedBy)] : "–"),
       html("td", { onpointermove: showLines, onpointerleave: hideTip }, origin));
   }
 

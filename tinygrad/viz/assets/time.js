@@ -16,17 +16,37 @@ function totals() {
   return html("div", { class: "tiles" },
     tile("Recorded", formatSeconds(trace.seconds), `on ${trace.devices.map((device) => device.name).join(", ") || "no device"}`),
     tile("In kernels", formatSeconds(trace.kernelSeconds), counted(calls, "call")),
+    spent("Tracing", "trace", ["trace"]),
     spent("Compiling", "compile", ["compile or load", "compiles or loads"]),
     spent("JIT replays", "replay", ["replay"]),
     spent("Copying", "copy", ["copy", "copies"]),
     tile("Peak memory", formatBytes(peak?.bytes ?? 0), `at ${formatSeconds(peak?.time ?? 0)}`));
 }
 
+const MAX_REASONS = 5;
+
+// The traces and compiles that came again, in sentences, the costliest first.
+function repeats() {
+  const groups = new Map();
+  for (const [kind, , , duration, label] of trace.events) {
+    const [, what, reason] = (["trace", "compile"].includes(kind) && label.match(/^(.*?), since (.*)$/s)) || [];
+    if (!reason) continue;
+    const title = kind === "trace" ? `${what} was traced again` : "A graph was compiled again";
+    if (!groups.has(title)) groups.set(title, { title, reason, durations: [] });
+    groups.get(title).durations.push(duration);
+  }
+  return [...groups.values()].sort((a, b) => sum(b.durations) - sum(a.durations)).slice(0, MAX_REASONS)
+    .map(({ title, reason, durations }) =>
+      `${title} ${counted(durations.length, "time")}, for ${formatSeconds(sum(durations))}. The first time, ${reason}`);
+}
+
 function notes() {
+  const repeated = repeats();
   const note = (id, title, texts) =>
     html("div", { id, class: "card note" }, texts.map((text) => html("p", {}, html("b", {}, title), isolated(text))));
   return [
     trace.ended !== "normally" && note("ended", "The run ended early: ", [trace.ended]),
+    repeated.length > 0 && note("repeats", "Done again: ", repeated),
     trace.dropped.length > 0 && note("dropped", "Left out: ", trace.dropped),
   ];
 }
@@ -62,12 +82,20 @@ class TimeView {
       this.table?.element ?? html("div", { class: "card" }, empty(whyNoKernels())),
       this.timeline?.element ?? null, plots, liveAtPeak(), devices);
     const move = (step) => () => amend({ kernel: neighbour(this.table.order, this.table.chosen, step) });
-    const open = () => go({ view: "kernel", kernel: this.table.chosen });
-    this.keys = { ...this.timeline?.surface.keys, ...(hasKernels && { j: move(1), k: move(-1), Enter: open }) };
+    const open = () => {
+      const kernel = neighbour(this.table.order, this.table.chosen, 0);
+      if (kernel !== undefined) go({ view: "kernel", kernel });
+    };
+    this.surface = this.timeline?.surface;
+    this.keys = { ...this.timeline?.keys, ...(hasKernels && { j: move(1), k: move(-1), Enter: open }) };
   }
 
   show(fields) {
     this.table?.show(fields);
     this.timeline?.show(fields);
+    for (const dot of this.element.querySelectorAll("[data-kernel]")) {
+      if (dot.dataset.kernel === fields.kernel) dot.setAttribute("aria-current", "true");
+      else dot.removeAttribute("aria-current");
+    }
   }
 }

@@ -10,6 +10,8 @@ function eventName({ kind, subject }) {
   return typeof subject === "number" ? trace.programs[subject].name : (subject ?? kind);
 }
 
+const eventSummary = ({ kind, duration, start }) => `${kind} of ${formatSeconds(duration)}, at ${formatSeconds(start)}`;
+
 class Timeline {
   constructor() {
     const events = trace.events.map(([kind, device, start, duration, subject]) => ({ kind, device, start, duration, subject }));
@@ -24,7 +26,21 @@ class Timeline {
     this.surface.canvas.style.height = `${RULER + this.lanes.length * LANE_HEIGHT + 8}px`;
     this.span = html("span", { id: "span", class: "quiet grow" });
     const hint = quiet("Drag to pan · Ctrl+wheel to zoom · click to look closer");
-    this.element = card("Timeline", [this.span, hint, this.surface.buttons], this.surface.canvas);
+    this.caption = html("div", { id: "event", class: "bar", role: "status" }, quiet("n and p step through the events in sight"));
+    this.element = card("Timeline", [this.span, hint, this.surface.buttons], this.surface.canvas, this.caption);
+    const toEvent = (step) => () => {
+      const isInSight = (event) => event.start + event.duration >= this.from && event.start <= this.from + this.length;
+      this.choose(this.event && isInSight(this.event) ? neighbour(events, this.event, step) : events.find(isInSight));
+    };
+    this.keys = { ...this.surface.keys, n: toEvent(1), p: toEvent(-1) };
+  }
+
+  choose(event) {
+    if (!event) return;
+    this.event = event;
+    replace(this.caption, html("b", {}, isolated(eventName(event))), quiet(eventSummary(event)));
+    if (event.kind === "kernel") amend({ kernel: event.subject });
+    inTurn(() => this.move(event.start + event.duration / 2 - this.length / 2, this.length));
   }
 
   show({ span, kernel }) {
@@ -70,8 +86,7 @@ class Timeline {
     const event = this.eventAt(x, y);
     if (!event) return hideTip();
     const lines = event.kind === "kernel" ? trace.kernels[event.subject].lines.slice(0, 3) : [];
-    showTip(pointer, html("b", {}, isolated(eventName(event))),
-      `${event.kind} of ${formatSeconds(event.duration)}, at ${formatSeconds(event.start)}`, ...lines.map(originLine));
+    showTip(pointer, html("b", {}, isolated(eventName(event))), eventSummary(event), ...lines.map(originLine));
   }
 
   // A kernel that is wide enough to aim at is picked in the table. Anything else is zoomed to.
@@ -123,7 +138,7 @@ class Timeline {
 
   drawEvent(context, colours, event, left, top, width) {
     const number = LANE_COLOURS[event.kind] ?? event.subject;
-    const isChosen = event.kind === "kernel" && event.subject === this.chosen;
+    const isChosen = event === this.event || (event.kind === "kernel" && event.subject === this.chosen);
     context.fillStyle = colours.of(number, "solid");
     context.fillRect(left, top, width > 3 ? width - 1 : width, LANE_HEIGHT - 4);
     if (width > 30) {
