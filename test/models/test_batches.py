@@ -1,15 +1,17 @@
 """Batches of prompts, stop strings, log-probabilities, min_p and the reuse of a cached prefix."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 import tiny_language as tiny
 import torch
 
-from tinygrad import Tensor
+from tinygrad import Context, Tensor
 from tinygrad.models import from_pretrained
 from tinygrad.models.generating.decoder import Decoder
+from tinygrad.nn.quantized import QuantizedEmbedding, QuantizedLinear, QuantizedWeight
 
 LONG = random.Random(0).choices(range(256), k=70)
 
@@ -128,3 +130,20 @@ def test_a_changed_model_uses_no_old_prefix(pair, tmp_path, change):
         == list(changed(from_pretrained(tmp_path)).generate(LONG, 6))
         != before
     )
+
+
+@pytest.mark.parametrize("prompts", [[[1]], [[1], [2, 3]]])
+def test_no_step_copies_the_cache(tmp_path, capsys, prompts):
+    def quantized(rows):
+        return QuantizedWeight(Tensor.ones(rows, 34, dtype="uint8"), "Q8_0")
+
+    tiny.save(tmp_path, max_position_embeddings=1 << 14)
+    with Context(DEV="CPU"):
+        model = from_pretrained(tmp_path)
+        model.embed_tokens = QuantizedEmbedding(quantized(tiny.VOCABULARY))
+        model.layers[1].mlp.up_proj = QuantizedLinear(quantized(48))
+        model.generate_batch(prompts, 2)
+        with Context(DEBUG=2):
+            model.generate_batch(prompts, 2)
+    shapes = re.findall(r" map_([\dx]+) ", "".join(capsys.readouterr()))
+    assert 0 < max(np.prod(list(map(int, shape.split("x")))) for shape in shapes) < 1 << 14

@@ -19,7 +19,7 @@ from tinygrad.nn.state import first_release
 from tinygrad.tensor import Tensor
 from tinygrad.tensor.quantized import BLOCK, PANEL, packed_product, unpacked, words_of
 
-MAX_REPACKED_BYTES = 8 << 20  # at once
+MAX_REPACKED_BYTES = 2 << 20  # at once: larger parts leave more of the heap in use
 
 
 class QuantizedWeight:

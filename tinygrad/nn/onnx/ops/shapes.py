@@ -74,10 +74,9 @@ def _host_range(start: Host, limit: Host, delta: Host, stash_type: int = 1) -> A
 def arange(start: Host, limit: Host, delta: Host, *, stash_type: Literal[1] = 1) -> Tensor:
     dtype = dtype_of(start)
     wide = dtypes.float32 if dtype.is_float and dtype.itemsize < 4 else dtype
-    line: Tensor = Tensor.arange(_count(start, limit, delta), dtype=wide)
-    line = line if delta.item() == 1 else line * delta.item()
-    line += start.item()
-    return line.cast(dtype)
+    line = Tensor.arange(_count(start, limit, delta), dtype=wide)
+    moved: Tensor = (line if delta.item() == 1 else line * delta.item()) + start.item()
+    return moved.cast(dtype)
 
 
 @op("EyeLike")
