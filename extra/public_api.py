@@ -19,7 +19,7 @@ from tinygrad import UOp, config
 
 MODULES = (
     *("", ".nn", ".nn.optim", ".nn.state", ".nn.datasets", ".models", ".helpers", ".errors"),
-    *(".distributed", ".tile"),
+    *(".distributed", ".tile", ".nn.onnx"),
 )
 # Of these modules, only these names are public.
 PARTLY_PUBLIC = {".device": ["Device"], ".dtype": ["DType", "dtypes"], ".tensor": ["Tensor"]}

@@ -12,6 +12,7 @@ from tinygrad.codegen.cpu.driver import FAMILIES, default_plan
 from tinygrad.codegen.cpu.loops.plan import LoopPlan
 from tinygrad.codegen.cpu.tiles.plan import TilePlan
 from tinygrad.compiler.driver import generate
+from tinygrad.nn.quantized import QuantizedLinear, QuantizedWeight
 from tinygrad.runtime.llvm import compile_assembly
 from tinygrad.runtime.pool import pool_source
 from tinygrad.schedule import make_schedule
@@ -39,6 +40,12 @@ def lookup_gradient(table, keys):
     return table[keys.int()].square().sum().gradient(table)
 
 
+def quantised(x):
+    blocks = np.random.default_rng(0).integers(0, 256, (70, x.shape[1] // 32, 18), np.uint8)
+    blocks[..., :2] = np.float16([0.5]).view(np.uint8)
+    return QuantizedLinear(QuantizedWeight(Tensor(blocks.reshape(70, -1)), "Q4_0"))(x)
+
+
 # A function, and the shapes of its operands.
 KERNELS = {
     "map with a tail": (lambda a, b: a * b + a, (301, 1003), (1003,)),
@@ -64,6 +71,9 @@ KERNELS = {
     "Winograd, blocked": (lambda x, w: x.conv2d(w, padding=1), (2, 139, 7, 9), (35, 139, 3, 3)),
     "transposed map": (lambda a, b: [a.T + b, (a.T * b).T], (67, 131), (131, 67)),
     "prefetched rows": (lambda a, b: a @ b, (259, 261), (261,)),
+    "a few rows by a stream": (lambda a, b: a @ b.T, (5, 261), (259, 261)),
+    "packed weights, one row": (quantised, (1, 96)),
+    "packed weights": (quantised, (13, 352)),
     "wide columns": (lambda a: a.sum(0), (37, 1031)),
     "transposed sums": (lambda x, w: x.conv2d(w, stride=2), (2, 7, 29, 27), (67, 7, 3, 3)),
     "depthwise by channels": (strided_depthwise, (2, 19, 13, 11), (19, 1, 5, 5)),
