@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tinygrad.dtype import DType, dtypes
 from tinygrad.nn.onnx.ops.products import scaled
 from tinygrad.nn.onnx.ops.table import MICROSOFT, Ints, along, axis_of, op
-from tinygrad.nn.onnx.ops.windows import AutoPad, Sliding
+from tinygrad.nn.onnx.ops.windows import AutoPad, Sliding, kernel_of
 from tinygrad.tensor import Tensor
 
 
@@ -159,7 +159,8 @@ def conv_integer(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    options = Sliding(w.shape[2:], strides, dilations, pads).options(x.shape[2:], auto_pad)
+    sliding = Sliding(kernel_of(w, kernel_shape), strides, dilations, pads)
+    options = sliding.options(x.shape[2:], auto_pad)
     image, filters = _centred(x, x_zero, 1), _centred(w, w_zero, 0)
     return image.conv2d(filters, groups=group, dtype=dtypes.int32, **options)
 
@@ -184,7 +185,8 @@ def qlinear_conv(
     strides: Ints = (),
 ) -> Tensor:
     options: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
-    total = conv_integer(x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, **options)
+    options |= {"auto_pad": auto_pad, "group": group, "kernel_shape": kernel_shape}
+    total = conv_integer(x, w, x_zero, w_zero, **options)
     total = total if bias is None else total + along(bias, 1, total.ndim)
     return quantize(dequantize(total, x_scale * w_scale), scale, zero)
 

@@ -42,7 +42,7 @@ class Sliding:
         return {"stride": self.strides, "dilation": self.dilations, "padding": padding}
 
 
-def _kernel(w: Tensor, declared: Ints) -> Sequence[int]:
+def kernel_of(w: Tensor, declared: Ints) -> Sequence[int]:
     if declared and declared != w.shape[2:]:
         raise ShapeError(f"the kernel_shape {declared} does not fit a weight of shape {w.shape}")
     return w.shape[2:]
@@ -61,7 +61,7 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    sliding = Sliding(_kernel(w, kernel_shape), strides, dilations, pads)
+    sliding = Sliding(kernel_of(w, kernel_shape), strides, dilations, pads)
     return x.conv2d(w, bias, group, **sliding.options(x.shape[2:], auto_pad))
 
 
@@ -80,7 +80,7 @@ def conv_transpose(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    own, rank = Sliding(_kernel(w, kernel_shape), strides, dilations, pads), w.ndim - 2
+    own, rank = Sliding(kernel_of(w, kernel_shape), strides, dilations, pads), w.ndim - 2
     extras, pairs = output_padding or (0,) * rank, own.pairs
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-rank:] or [
