@@ -17,6 +17,7 @@ import numpy as np
 
 from tinygrad.export.compiling import Check, Part
 from tinygrad.export.tracing import Port, Traced
+from tinygrad.helpers import round_up
 from tinygrad.support.free_list import first_fit
 from tinygrad.target import CACHE_LINE
 from tinygrad.uop.symbol import is_symbolic, largest
@@ -50,7 +51,7 @@ def _arena(part: Part) -> Arena:
 
 
 def _padded(nbytes: int) -> int:
-    return -(-nbytes // CACHE_LINE) * CACHE_LINE
+    return round_up(nbytes, CACHE_LINE)
 
 
 class Layout:

@@ -12,6 +12,7 @@ from typing import Any
 from tinygrad.config import no_grad
 from tinygrad.dtype import dtypes
 from tinygrad.errors import DTypeError, ShapeError
+from tinygrad.helpers import round_up
 from tinygrad.jit.tinyjit import TinyJit
 from tinygrad.nn import checks
 from tinygrad.nn.quant_formats import FORMATS, Planes, factors, fields
@@ -112,7 +113,7 @@ def _marked(planes: Planes, rows: int) -> Planes:
 def _panels_of(planes: Planes, kind: str) -> Planes:
     """From planes with a row for each of the matrix's."""
     planes = planes | {"codes": planes["codes"].cast(dtypes.uint8).contiguous()}
-    rows = -(-len(planes["codes"]) // PANEL) * PANEL
+    rows = round_up(len(planes["codes"]), PANEL)
     panels = {
         k: x.pad_to(rows, None).unflatten(0, (-1, PANEL)).transpose(1, 2) for k, x in planes.items()
     }
@@ -137,15 +138,14 @@ def _in_panels(blocks: Tensor, kind: str) -> Planes:
     step = max(1, MAX_REPACKED_BYTES // blocks.shape[1] // PANEL) * PANEL
     planes = _repack(blocks[:step], kind)
     if len(blocks) > step:
-        count = -(-len(blocks) // PANEL)
+        first, count = planes, round_up(len(blocks), PANEL) // PANEL
+        planes = {
+            name: Tensor.empty(count, *part.shape[1:], dtype=part.dtype, device=part.device)
+            for name, part in first.items()
+        }
         for start in range(0, len(blocks), step):
-            for name, part in (
-                _repack(blocks[start : start + step], kind) if start else dict(planes)
-            ).items():
-                if not start:
-                    planes[name] = Tensor.empty(
-                        count, *part.shape[1:], dtype=part.dtype, device=part.device
-                    )
+            parts = _repack(blocks[start : start + step], kind) if start else first
+            for name, part in parts.items():
                 planes[name][start // PANEL :][: len(part)] = part
                 planes[name].realize()
     return {name: plane.requires_grad_(False) for name, plane in planes.items()}

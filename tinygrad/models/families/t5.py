@@ -8,10 +8,11 @@ from typing import Any
 
 from tinygrad import Tensor, TinyJit, Variable, nn
 from tinygrad.errors import ShapeError
+from tinygrad.helpers import round_up
 from tinygrad.models.config import Config
 from tinygrad.models.generating.generator import TextGenerator
 from tinygrad.models.generating.requests import INFERRING, Request
-from tinygrad.models.generating.sampling import choose
+from tinygrad.models.generating.sampling import with_likeliest
 from tinygrad.models.layers.attention import split_heads
 from tinygrad.models.layers.cache import Pair, new_cache
 from tinygrad.models.layers.inputs import as_tensor, token_ids
@@ -184,7 +185,7 @@ class T5(TextGenerator):
 
     @TinyJit
     def _step(self, ids: Tensor, mask: Tensor, *memory: Any) -> tuple[Tensor, Tensor]:
-        return (logits := self._decode(ids, mask, *memory)[:, 0].contiguous()), choose(logits)
+        return with_likeliest(self._decode(ids, mask, *memory))
 
     def _context(self) -> int:
         return self.context_length
@@ -200,7 +201,7 @@ class T5(TextGenerator):
         position = Variable("position", 0, self.context_length - 1)
         for first in range(0, len(requests), batch_size):
             batch = requests[first : first + batch_size]
-            length = -(-max(len(x.prompt) for x in batch) // PADDED_LENGTH) * PADDED_LENGTH
+            length = round_up(max(len(x.prompt) for x in batch), PADDED_LENGTH)
             ids = Tensor(
                 [x.prompt + [0] * (length - len(x.prompt)) for x in batch], device, "int32"
             )
@@ -219,9 +220,8 @@ class T5(TextGenerator):
                 for row, (request, token) in enumerate(zip(batch, likeliest.tolist(), strict=True)):
                     if not request.finish:
                         request.take(logits, row, token)
-                        request.finish = request.finish or (
-                            "context" if at + 1 == self.context_length else None
-                        )
+                        if not request.finish and at + 1 == self.context_length:
+                            request.finish = "context"
                         yield request
 
     def _read_files(self, source: Source) -> None:

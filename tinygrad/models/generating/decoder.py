@@ -16,7 +16,7 @@ from typing import Any
 from tinygrad import Tensor, TinyJit, Variable
 from tinygrad.mesh import DeviceLike
 from tinygrad.models.generating.requests import INFERRING, Request
-from tinygrad.models.generating.sampling import choose
+from tinygrad.models.generating.sampling import with_likeliest
 from tinygrad.models.layers.cache import Column, Stretch, Whole, new_cache
 
 # Each pass reads and unpacks all the weights, so a long prompt takes large chunks. A chunk is
@@ -72,10 +72,10 @@ class Decoder:
             logits(chunk, Stretch(chunk, cache, slot, at))  # only the cache is computed
 
         def alone(token: Tensor, slot: int, at: int) -> tuple[Tensor, Tensor]:
-            return _with_likeliest(logits(token, Stretch(token, cache, slot, at)))
+            return with_likeliest(logits(token, Stretch(token, cache, slot, at)))
 
         def together(tokens: Tensor, places: Tensor, last: int) -> tuple[Tensor, Tensor]:
-            return _with_likeliest(logits(tokens, Column(places, cache, last)))
+            return with_likeliest(logits(tokens, Column(places, cache, last)))
 
         self._prefill, self._alone, self._together = prefill, alone, together
         self._steps: dict[int, TinyJit[..., tuple[Tensor, Tensor]]] = {}  # by the size of the batch
@@ -197,7 +197,3 @@ class Decoder:
                     request.take(logits, row, choices[row])
                     stepped.append(request)
         return stepped
-
-
-def _with_likeliest(logits: Tensor) -> tuple[Tensor, Tensor]:
-    return (own := logits[:, 0].contiguous()), choose(own)

@@ -104,9 +104,10 @@ class Request:
             return int(_chosen(logits, adjustment, *self._arguments))
         outer: Any = Tensor.get_rng_state()
         try:
-            Tensor.manual_seed(self.seed) if self._stream is None else Tensor.set_rng_state(
-                self._stream
-            )
+            if self._stream is None:
+                Tensor.manual_seed(self.seed)
+            else:
+                Tensor.set_rng_state(self._stream)
             token = int(_chosen(logits, adjustment, *self._arguments))
             self._stream = Tensor.get_rng_state()
             return token

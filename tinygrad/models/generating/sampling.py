@@ -58,6 +58,11 @@ def choose(
     return logits.max(-1).isfinite().where(token, _NO_TOKEN)
 
 
+def with_likeliest(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """From a step's (batch, 1, vocabulary): each row's logits, and its greedy token."""
+    return (own := logits[:, 0].contiguous()), choose(own)
+
+
 def checked_token(token: int) -> int:
     """What `choose` gave. A fault comes in the token's place, so that it costs no second read."""
     if token == _NO_TOKEN:
