@@ -1,6 +1,8 @@
 """What both the tests and the examples in docstrings run under."""
 
+import getpass
 import os
+import sys
 import tempfile
 import zlib
 from collections import defaultdict
@@ -10,10 +12,15 @@ import numpy as np
 import pytest
 
 # Tests never touch the user's cache. Theirs persists between runs, which makes a second run quick.
-os.environ.setdefault("CACHE_DIR", str(Path(tempfile.gettempdir()) / f"forge-tests-{os.getuid()}"))
+os.environ.setdefault(
+    "CACHE_DIR", str(Path(tempfile.gettempdir(), f"forge-tests-{getpass.getuser()}"))
+)
 os.environ.setdefault("POCL_CACHE_DIR", os.environ["CACHE_DIR"] + "-pocl")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # else it compiles each kernel twice
 os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+
+WINDOWS = sys.platform == "win32"
+collect_ignore = [f"tinygrad/support/system/{'posix' if WINDOWS else 'windows'}.py"]
 
 
 def pytest_addoption(parser):
@@ -26,6 +33,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     explanation = "without --everywhere, runs only where is_chosen(**parameters) is true"
     config.addinivalue_line("markers", f"sampled(is_chosen): {explanation}")
+    config.addinivalue_line("markers", "posix: is about what Windows lacks, such as fork or modes")
     config.addinivalue_line("markers", "slow: has no case in --part=quick")
 
 
@@ -45,6 +53,8 @@ def pytest_collection_modifyitems(config, items):
         marker = item.get_closest_marker("sampled")
         return marker is None or marker.args[0](**item.callspec.params)
 
+    if WINDOWS:
+        items[:] = [item for item in items if not item.get_closest_marker("posix")]
     if not config.getoption("--everywhere"):
         items[:] = filter(is_wanted, items)
     if part := config.getoption("--part"):

@@ -25,9 +25,13 @@ from tinygrad.program.cache import found  # noqa: E402
 from tinygrad.runtime.host import runnable_targets  # noqa: E402
 from tinygrad.runtime.registry import try_starting  # noqa: E402
 from tinygrad.runtime.vulkan.runtime import VulkanRuntime  # noqa: E402
+from tinygrad.support.system import WINDOWS  # noqa: E402
 
 # CUDA has no software driver, so it is tested only where it starts.
 TESTED = [n for n in DEVICES if n != "CUDA" or not isinstance(try_starting(n), DeviceError)]
+HOST_COMPILERS = ["CPU"] if WINDOWS else ["CPU", "C"]
+if WINDOWS:
+    TESTED.remove("C")
 
 
 def require(name):
@@ -49,7 +53,7 @@ def device_fixture(names):
 
 device = device_fixture(TESTED)
 compiled_device = device_fixture([name for name in TESTED if name != "NUMPY"])
-cpu_device = device_fixture(["CPU", "C"])
+cpu_device = device_fixture(HOST_COMPILERS)
 gpu_device = device_fixture([name for name in TESTED if name in GPU_DEVICES])
 vulkan = device_fixture(["VULKAN"])
 opencl = device_fixture(["CL"])
@@ -66,7 +70,7 @@ def target_fixture(pairs):
     return fixture
 
 
-CPU_PAIRS = [(name, target) for name in ("CPU", "C") for target in runnable_targets()]
+CPU_PAIRS = [(name, target) for name in HOST_COMPILERS for target in runnable_targets()]
 cpu_target = target_fixture(CPU_PAIRS)
 any_target = target_fixture(CPU_PAIRS + [(n, "native") for n in TESTED if n in GPU_DEVICES])
 

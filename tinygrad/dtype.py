@@ -140,6 +140,13 @@ class dtypes(metaclass=_Defaults):
         return to_dtype(dtype).kind == "uint"
 
 
+def _name_by_size(dtype: np.dtype[np.generic]) -> str:
+    """Some integers are named after C's, and which ones depends on the system. `.name` is slow."""
+    if dtype.kind in "iu":
+        return f"{'u' * (dtype.kind == 'u')}int{8 * dtype.itemsize}"
+    return dtype.type.__name__
+
+
 def to_dtype(dtype: DTypeLike) -> DType:
     """The DType meant by a DType, a name, a NumPy dtype or a Python number type."""
     if isinstance(dtype, DType):
@@ -150,7 +157,7 @@ def to_dtype(dtype: DTypeLike) -> DType:
         name = f"default_{dtype.__name__}"
     else:
         try:
-            name = np.dtype(dtype).type.__name__.replace("longlong", "int64")
+            name = _name_by_size(np.dtype(dtype))
         except TypeError:
             name = ""
     found = getattr(dtypes, name, None)

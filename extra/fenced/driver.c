@@ -6,7 +6,6 @@
  *     the table of calls as pool.ll reads it, with a number in place of each kernel's address.
  * Each schedule runs once for each placement, and its results are written out each time.
  */
-#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,7 +23,7 @@ enum { FENCE = 1 << 20, MOST_ARGUMENTS = 1024 };
 typedef struct { int64_t size, filled; char *contents, *at, *pages; size_t room; } Buffer;
 
 extern void *kernels[];
-void *worker(void *lane);
+int start(void *lane);
 void run(void *pool, int64_t *table, int64_t *end, char **params, int64_t *args, int64_t *progress,
          double *times);
 
@@ -59,14 +58,11 @@ static void start_pool(void) {
     for (int64_t number = 0; number < THREADS; number++) {
         int64_t *lane = pool + HEADER_WORDS + LANE_WORDS * number;
         Buffer scratch = {SCRATCH_BYTES, 0, ""};
-        pthread_t thread;
         place(&scratch, AFTER_FENCE);
         lane[SCRATCH] = (int64_t)scratch.at;
         lane[SCRATCH + 1] = (int64_t)pool;
         lane[SCRATCH + 2] = number;
-        pthread_mutex_init((pthread_mutex_t *)(lane + MUTEX), NULL);
-        pthread_cond_init((pthread_cond_t *)(lane + CONDITION), NULL);
-        need(!number || !pthread_create(&thread, NULL, worker, lane), "pthread_create");
+        need(!number || start(lane), "start");
     }
 }
 

@@ -23,8 +23,6 @@ _LAYOUT = {
     "HEADER_WORDS": pool._HEADER_WORDS,
     "LANE_WORDS": pool._LANE_WORDS,
     "SCRATCH": pool._SCRATCH,
-    "MUTEX": pool._MUTEX,
-    "CONDITION": pool._CONDITION,
 }
 
 

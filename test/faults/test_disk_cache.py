@@ -6,7 +6,6 @@ import gzip
 import os
 import resource
 import stat
-import tempfile
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -156,7 +155,7 @@ def test_a_read_only_folder_is_still_read_and_warns_once(folder, monkeypatch):
         raise OSError(errno.EROFS, "Read-only file system")
 
     diskcache.put(KEY, 1)
-    monkeypatch.setattr(tempfile, "mkstemp", refuse)
+    monkeypatch.setattr(diskcache, "_open_privately", refuse)
     with pytest.warns(UserWarning, match="will not be cached") as caught:
         diskcache.put(OTHER, 2)
         diskcache.put(OTHER, 2)

@@ -119,8 +119,3 @@ def test_nothing_needs_the_calls_and_files_that_only_linux_has(run_script, tmp_p
     """
     words = run_script(script, quiet=True, cwd=tmp_path, DEV="CPU", THREADS="2")
     assert list(map(float, words)) == [256**3, 2 * 256**2, 256**2, float("inf")]
-
-
-def test_a_system_that_is_not_posix_is_told_so(run_python):
-    script = "import os, numpy, random, threading; del os.register_at_fork; import tinygrad"
-    assert "On Windows, use WSL" in run_python("-c", script).stderr.splitlines()[-1]

@@ -130,7 +130,7 @@ def test_a_write_through_a_map_is_noticed(folder, mapped):
 
 
 def test_checked_reads_give_any_run_of_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_make_writes_stamp", lambda number: False)
+    monkeypatch.setattr(files.system, "make_writes_stamp", lambda number: False)
     monkeypatch.setattr(files, "CHECKED_BYTES", 8)
     (path := tmp_path / "x").write_bytes(data := bytes(range(29)))
     file = files.FrozenFile(path)
@@ -174,7 +174,7 @@ def test_using_a_loaded_tensor_never_writes_its_file(tmp_path):
 
 
 def test_rows_of_a_loaded_tensor_are_read_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_make_writes_stamp", lambda number: True)
+    monkeypatch.setattr(files.system, "make_writes_stamp", lambda number: True)
     nn.state.safe_save({"w": Tensor.arange(1 << 18).reshape(-1, 64)}, path := tmp_path / "w")
     w, sizes, plain = nn.state.safe_load(path)["w"], [], files.File.read_into
     monkeypatch.setattr(files.File, "read_into", lambda *a: sizes.append(a[2].size) or plain(*a))

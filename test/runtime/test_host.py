@@ -6,6 +6,7 @@ import pytest
 
 from tinygrad.errors import DeviceError
 from tinygrad.runtime import host
+from tinygrad.support.system import linux
 from tinygrad.target import CPU_TARGETS
 
 
@@ -39,14 +40,14 @@ def test_the_quota_is_read_from_control_groups(tmp_path, name):
     for path, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text + "\n")
-    assert host.cpu_quota(tmp_path) == wanted
+    assert linux.cpu_quota(tmp_path) == wanted
 
 
 @pytest.mark.parametrize(("allowed", "quota", "wanted"), [(3, None, 3), (3, 8, 3), (8, 2, 2)])
 def test_the_tighter_of_affinity_and_quota_binds(monkeypatch, allowed, quota, wanted):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(allowed)), raising=False)
-    monkeypatch.setattr(host, "cpu_quota", lambda: quota)
-    assert host.usable_cpus.__wrapped__() == wanted
+    monkeypatch.setattr(linux, "cpu_quota", lambda: quota)
+    assert linux.cpu_count() == wanted
 
 
 def test_a_target_that_this_cpu_cannot_run_is_refused():

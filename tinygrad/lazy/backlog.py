@@ -9,7 +9,6 @@ what they take. A value with a marked history is left alone, since its gradient 
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter, call
 from weakref import ref
@@ -17,6 +16,7 @@ from weakref import ref
 from tinygrad.lazy.history import is_held
 from tinygrad.lazy.realize import lock, realize
 from tinygrad.runtime.interface import in_use
+from tinygrad.support import system
 from tinygrad.uop.graph_key import pending
 from tinygrad.uop.node import UOp, by_age, next_serial, toposort
 from tinygrad.uop.ops import BUFFER
@@ -66,7 +66,7 @@ class _Backlog:
 
 
 backlog = _Backlog()
-os.register_at_fork(after_in_child=lambda: backlog.noted.clear())  # they may be on a GPU
+system.at_fork(after_in_child=lambda: backlog.noted.clear())  # they may be on a GPU
 
 
 def _has_history(node: UOp) -> bool:

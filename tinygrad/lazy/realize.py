@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ from tinygrad.program.cache import program_for
 from tinygrad.program.donation import run_over
 from tinygrad.runtime.interface import Buffer, Param
 from tinygrad.runtime.registry import runtime_for
+from tinygrad.support import system
 from tinygrad.support.interrupts import uninterrupted
 from tinygrad.uop import blocks
 from tinygrad.uop.graph_key import key_of, pending
@@ -32,7 +32,7 @@ from tinygrad.uop.symbol import bindings_in, is_symbolic, largest
 
 # Held while anything is compiled or run. The GIL is free while kernels run.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+system.at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 MIN_UNTOUCHED_BYTES = 1 << 16
 _SAME_BYTES = {Op.ALIAS, Op.RESHAPE, Op.CONTIGUOUS, Op.COPY}

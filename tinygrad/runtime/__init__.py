@@ -1,6 +1,1 @@
-import os
-
-if not hasattr(os, "register_at_fork"):
-    raise ImportError(
-        "tinygrad needs POSIX threads and files, as on Linux or macOS. On Windows, use WSL"
-    )
+"""The devices: their memory, their compilers, and launching what they have compiled."""

@@ -20,6 +20,7 @@ from tinygrad.runtime.cpu import HostCompiler
 from tinygrad.runtime.host import usable_cpus
 from tinygrad.runtime.interface import Source
 from tinygrad.runtime.llvm import Loaded
+from tinygrad.support import system
 from tinygrad.support.exiting import map_on_threads, when_dropped
 from tinygrad.target import CpuTarget
 
@@ -118,7 +119,7 @@ def load_library(binary: bytes, symbol: str) -> Loaded:
         path = folder / f"kernel{next(_library_numbers)}.so"
         path.write_bytes(binary)
         library = ctypes.CDLL(str(path))
-    when_dropped(library, _ctypes.dlclose, library._handle)
+    when_dropped(library, vars(_ctypes)["dlclose"], library._handle)
     return Loaded((ctypes.cast(library[symbol], ctypes.c_void_p).value or 0,), library)
 
 
@@ -127,6 +128,8 @@ class CRuntime(HostCompiler):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        if system.WINDOWS:
+            raise DeviceError("device C: it does not run on Windows. Use DEV=CPU")
         find_compiler()
 
     def describe(self) -> str:

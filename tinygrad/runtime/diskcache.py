@@ -5,6 +5,7 @@ place, so a reader never sees half of one, and an entry that fails its checksum 
 
 Entries are code that we run, and anyone can work out a checksum. So an entry counts only if no
 other user can have written it. We ask that of the open file, so it holds in a shared folder too.
+On Windows a file does not tell, so there a secret of the user's goes into the checksum.
 """
 
 from __future__ import annotations
@@ -24,7 +25,8 @@ from pathlib import Path
 from typing import Any
 
 from tinygrad.config import settings
-from tinygrad.support.folders import cache_folder
+from tinygrad.support import system
+from tinygrad.support.folders import NAME, cache_folder
 from tinygrad.version import __version__
 
 MAX_BYTES = 512 << 20
@@ -66,7 +68,8 @@ def make_key(*parts: object) -> str:
 
 
 def _checksum(key: str, contents: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + contents).digest()
+    """The secret comes last, where it cannot be extended. Raises OSError if it cannot be read."""
+    return hashlib.sha256(key.encode() + contents + system.user_secret(NAME)).digest()
 
 
 def _warn_once(message: str) -> None:
@@ -77,14 +80,11 @@ def _warn_once(message: str) -> None:
 
 
 def _open_plainly(path: str, flags: int) -> int:
-    """Follows no link, and does not wait at a pipe."""
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    return system.open_for_reading(path, plainly=True)
 
 
-def _is_trusted(status: os.stat_result) -> bool:
-    is_open_to_others = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    is_ours = status.st_uid in (os.geteuid(), 0)
-    return stat.S_ISREG(status.st_mode) and is_ours and not is_open_to_others
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def get(key: str) -> Any:
@@ -93,17 +93,19 @@ def get(key: str) -> Any:
         return None
     try:
         with open(folder() / f"{key}.entry", "rb", buffering=0, opener=_open_plainly) as file:
-            if not _is_trusted(os.fstat(file.fileno())):
+            status = os.fstat(file.fileno())
+            if not (stat.S_ISREG(status.st_mode) and system.is_trusted(status)):
                 _warn_once(
                     f"other users can write to files in {folder()}, so those kernels are compiled "
                     "again. Set CACHE_DIR to a folder of your own"
                 )
                 return None
             data = file.read()
+        contents = data[_CHECKSUM_BYTES:]
+        is_whole = data[:_CHECKSUM_BYTES] == _checksum(key, contents)
     except OSError:
         return None
-    contents = data[_CHECKSUM_BYTES:]
-    return marshal.loads(contents) if data[:_CHECKSUM_BYTES] == _checksum(key, contents) else None
+    return marshal.loads(contents) if is_whole else None
 
 
 def put(key: str, value: Any) -> None:
@@ -120,15 +122,13 @@ def put(key: str, value: Any) -> None:
 
 
 def _write(key: str, data: bytes) -> None:
-    import tempfile  # a warm start writes nothing
-
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, partial = tempfile.mkstemp(".partial", f"{key}.", folder())
+    partial = folder() / f"{key}.{os.urandom(6).hex()}.partial"
     try:
-        with os.fdopen(handle, "wb") as file:
+        with open(partial, "xb", opener=_open_privately) as file:
             file.write(data)
         with contextlib.suppress(FileNotFoundError):  # the cache has been cleared meanwhile
-            os.replace(partial, folder() / f"{key}.entry")
+            system.replace(partial, folder() / f"{key}.entry")
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(partial)
@@ -142,7 +142,7 @@ def files() -> list[tuple[float, int, Path]]:
         for entry in entries:
             with contextlib.suppress(OSError):  # another process may be pruning
                 status = entry.stat(follow_symlinks=False)
-                is_own_file = stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid()
+                is_own_file = stat.S_ISREG(status.st_mode) and system.is_own(status)
                 if is_own_file and _OUR_NAMES.fullmatch(entry.name):
                     room = status.st_size + -status.st_size % BLOCK_BYTES
                     found.append((status.st_mtime, room, Path(entry.path)))

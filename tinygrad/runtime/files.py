@@ -5,11 +5,9 @@ Touching a map beyond the end of a file that another program has cut short kills
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
+import io
 import math
 import os
-import sys
 import time
 import zlib
 from pathlib import Path
@@ -25,6 +23,7 @@ from tinygrad.runtime.interface import (
     next_version,
 )
 from tinygrad.runtime.memory import HostBuffer, Pool, new_block
+from tinygrad.support import system
 from tinygrad.support.exiting import when_dropped
 
 MAX_CALL_BYTES = 1 << 30  # macOS refuses to read or write 2 GiB at once
@@ -36,31 +35,6 @@ TICK_SECONDS = 0.012  # Linux at 100 Hz and exFAT stamp files in steps of 10 ms
 COARSE_TICK_SECONDS = 2.0  # FAT; HFS+ and ext3 take steps of 1 s
 
 
-def _read_at(number: int, target: memoryview, offset: int) -> int:
-    if hasattr(os, "preadv"):
-        return os.preadv(number, [target[:MAX_CALL_BYTES]], offset)
-    data = os.pread(number, min(len(target), MAX_SCRATCH_BYTES), offset)
-    target[: len(data)] = data
-    return len(data)
-
-
-def _make_writes_stamp(number: int) -> bool:
-    """Try to ensure that the next write to a file, through a map too, sets its time stamps.
-
-    Linux stamps a file when a clean page of it is written, and a flush makes them all clean.
-    A file in memory, the only kind that has seals, is never flushed.
-    """
-    if sys.platform != "linux":
-        return False
-    with contextlib.suppress(OSError):
-        fcntl.fcntl(number, fcntl.F_GET_SEALS)
-        return False
-    with contextlib.suppress(OSError):
-        os.fdatasync(number)
-        return True
-    return False
-
-
 class File:
     """Stays open, so it is still the same file when another takes its name."""
 
@@ -68,7 +42,12 @@ class File:
         """With a descriptor's `number`, the file is that one."""
         self.path = Path(os.path.expanduser(path))
         self._absolute = self.path.absolute()
-        self._file = open(self.path if number is None else os.dup(number), "rb", 0)  # noqa: SIM115
+        self._file = io.FileIO(
+            self.path,
+            opener=lambda name, _: (
+                system.open_for_reading(name) if number is None else os.dup(number)
+            ),
+        )
         when_dropped(self, self._file.close)
         self._status = os.fstat(self._file.fileno())
         self.size = self._status.st_size
@@ -93,24 +72,24 @@ class File:
     def read_into(self, offset: int, target: Bytes) -> None:
         done = 0
         while done < len(target):
-            if not (count := _read_at(self._file.fileno(), target[done:].data, offset + done)):
+            part = target[done : done + MAX_CALL_BYTES].data
+            if not (count := system.read_at(self._file.fileno(), part, offset + done)):
                 raise self._cut_short()
             done += count
 
     def write(self, offsets: Array, lengths: Array, data: memoryview) -> None:
         """Successive parts of `data` go to the offsets, which ascend."""
         with self._absolute.open("r+b", buffering=0) as file:
-            status = os.fstat(number := file.fileno())
+            status = os.fstat(file.fileno())
             if not os.path.samestat(self._status, status):
                 raise RuntimeError(f"cannot write to {self.path}: it has been replaced since")
             if status.st_size < offsets[-1] + lengths[-1]:
                 raise self._cut_short()
             done = 0
             for offset, end in zip(offsets, np.cumsum(lengths), strict=True):
-                first = done
+                file.seek(offset)
                 while done < end:
-                    part = data[done : min(end, done + MAX_CALL_BYTES)]
-                    done += os.pwrite(number, part, offset + done - first)
+                    done += file.write(data[done : min(end, done + MAX_CALL_BYTES)])
 
     def _cut_short(self) -> OSError:
         return OSError(f"{self.path} has been cut short since it was opened")
@@ -135,7 +114,7 @@ class FrozenFile(File):
         if abs(age := time.time() - stamp / 1e9) < tick:
             # A write in the same tick of the file system's clock as the last would leave no trace.
             time.sleep(tick - age)
-        if not _make_writes_stamp(self._file.fileno()):
+        if not system.make_writes_stamp(self._file.fileno()):
             starts = range(0, self.size, CHECKED_BYTES)
             self._checksums = [zlib.crc32(self._block(start).data) for start in starts]
 

@@ -36,6 +36,7 @@ from tinygrad.runtime.interface import (
     next_version,
     put_to_use,
 )
+from tinygrad.support import system
 from tinygrad.target import GpuTarget
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class GpuRuntime(Compiler, Generic[T]):
         pressure.holders.add(self)
         self.is_own_process = _started_in.setdefault(type(self), os.getpid()) == os.getpid()
         self.check_process()
-        os.register_at_fork(after_in_child=partial(setattr, self, "is_own_process", False))
+        system.at_fork(after_in_child=partial(setattr, self, "is_own_process", False))
 
     def choose(self, devices: Sequence[D], what: str, logical: int = LOGICAL_DEVICES) -> D:
         """Indices below `logical` go round the devices again, each with a queue of its own."""

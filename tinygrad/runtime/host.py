@@ -3,59 +3,25 @@
 from __future__ import annotations
 
 import functools
-import glob
-import math
-import os
-from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from tinygrad.errors import DeviceError
+from tinygrad.support import system
 from tinygrad.target import CPU_TARGETS, EXTENSIONS, KIB, CpuTarget
 
 MAX_THREADS = 256
-
-
-def _read(path: Path, separator: str | None = None) -> list[str]:
-    try:
-        return os.fsdecode(path.read_bytes()).strip().split(separator)
-    except OSError:
-        return []
-
-
-def cpu_quota(root: Path = Path("/")) -> int | None:
-    """How many CPUs' worth of time the process's control groups allow, if they set a limit."""
-    return min((math.ceil(quota) for quota in _quotas(root)), default=None)
-
-
-def _quotas(root: Path) -> Iterator[float]:
-    for line in _read(root / "proc/self/cgroup", "\n") or ["0::/"]:
-        _, controllers, group = [*line.split(":", 2), "", ""][:3]
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        relative = Path(group.lstrip("/"))
-        for level in (relative, *relative.parents):  # a parent's limit binds too
-            folder = root / "sys/fs/cgroup" / controllers / level
-            version_1 = _read(folder / "cpu.cfs_quota_us") + _read(folder / "cpu.cfs_period_us")
-            words = _read(folder / "cpu.max") or version_1
-            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-                yield int(words[0]) / int(words[1])
+MAX_CACHE_BYTES = 2048 * KIB  # so that the panels that plans size by it fit a thread's scratch
 
 
 @functools.cache
 def usable_cpus() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, cpu_quota() or MAX_THREADS)
+    return min(system.cpu_count(), MAX_THREADS)
 
 
 def _cache_sizes() -> dict[str, int]:
     """Where the system does not say, the target's defaults hold."""
-    sizes = {}
-    for folder in map(Path, glob.glob("/sys/devices/system/cpu/cpu0/cache/index*")):
-        match [word for name in ("level", "type", "size") for word in _read(folder / name)]:
-            case ["1" | "2" as level, "Data" | "Unified", size] if size.removesuffix("K").isdigit():
-                sizes[f"l{level}_bytes"] = min(int(size.removesuffix("K")), 2048) * KIB
-    return sizes
+    sizes = system.cache_sizes()
+    return {f"l{n}_bytes": min(sizes[n], MAX_CACHE_BYTES) for n in (1, 2) if n in sizes}
 
 
 @functools.cache
@@ -66,13 +32,17 @@ def _host() -> tuple[str, str, dict[str, bool]]:
         features = dict(llvm.get_host_cpu_features())
     except RuntimeError:
         features = {}
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+    # Windows' calling convention and stack probes, in the format that LLVM's JIT links best.
+    triple = llvm.get_process_triple().replace("windows-msvc", "windows-elf")
+    return triple, llvm.get_host_cpu_name(), features
 
 
 def runnable_targets() -> list[str]:
     """The names of the targets whose code this machine can execute, best first."""
     triple, _, features = _host()
     machine = triple.split("-")[0].replace("arm64", "aarch64")
+    if system.WINDOWS and machine != "x86_64":
+        return []
     return [
         name
         for name, (target, needs) in CPU_TARGETS.items()

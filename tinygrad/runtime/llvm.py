@@ -43,11 +43,18 @@ def version() -> str:
     return f"LLVM {'.'.join(map(str, _llvm().llvm_version_info))}"
 
 
+def _has_jit_link(triple: str) -> bool:
+    """Windows' llvmlite has only the older linker. That maps each section apart, perhaps over 2 GiB
+    from the next, so code for it has to hold whole addresses."""
+    return "windows" not in triple
+
+
 @functools.lru_cache(maxsize=4 * MAX_COMPILING_THREADS)
 def _machine(triple: str, cpu: str, features: str, thread: int) -> Any:
     """LLVM compiles on several threads at once if each has its own machine and context."""
     target = _llvm().Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    reloc, model = ("pic", "small") if _has_jit_link(triple) else ("static", "large")
+    return target.create_target_machine(cpu, features, opt=2, reloc=reloc, codemodel=model)
 
 
 def _module(source: str, target: CpuTarget) -> tuple[Any, Any]:
@@ -102,8 +109,7 @@ def compile_assembly(source: str, target: CpuTarget) -> str:
 @functools.lru_cache(maxsize=1)
 def _jit(generation: int) -> Any:
     """It keeps 8 KiB for each library that it ever had, and lives until the last one is dropped."""
-    # The older linker maps each section apart, and aborts if they land over 2 GiB from each other.
-    return _llvm().create_lljit_compiler(use_jit_link=True)
+    return _llvm().create_lljit_compiler(use_jit_link=_has_jit_link(_llvm().get_process_triple()))
 
 
 def never_free(owner: object) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -21,6 +19,7 @@ from tinygrad.runtime.interface import (
     in_use,
     next_version,
 )
+from tinygrad.support import system
 
 HOST = "CPU, C or NUMPY (the host)"  # they share their memory
 ALIGNMENT = 64
@@ -44,13 +43,11 @@ def new_block(nbytes: int) -> Block:
 
 
 def untouched_block(nbytes: int) -> Block:
-    """Small pages, so that writing a little of it does not make a lot of it resident."""
+    """Zeros, which take memory only as they are written."""
     try:
-        pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+        pages = system.private_pages(nbytes)
     except (OSError, OverflowError):
         raise pressure.out_of_memory(HOST, nbytes) from None
-    with contextlib.suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_NOHUGEPAGE)
     array = np.frombuffer(pages, np.uint8)
     return array, array.ctypes.data
 

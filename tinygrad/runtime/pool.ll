@@ -8,18 +8,13 @@
 ; is done. So a late thread can never run one job's chunk with another job's arguments.
 ;
 ; pool.py mirrors these layouts. Fields that different threads write lie on different cache lines.
+; pool_posix.ll or pool_windows.ll follows this file, with what it needs of the system.
 
 ;              kernel args items share threads           done            lanes
 %Pool = type { ptr,   ptr, i64,  i64,  i64, [11 x i64],  i64, [15 x i64], [0 x %Lane] }
 ;              left asleep scratch pool number           mutex       condition
 %Lane = type { i64, i64,   ptr,    ptr, i64, [11 x i64], [16 x i64], [16 x i64] }
 
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_signal(ptr)
-declare i32 @sched_yield()
-declare i32 @clock_gettime(i32, ptr)
 declare i64 @llvm.umin.i64(i64, i64)
 $DECLARE_PAUSE
 
@@ -99,17 +94,17 @@ pause:
   %is.patient = icmp ult i64 %more.spins, $WORKER_SPINS
   br i1 %is.patient, label %spin, label %doze
 doze:
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  $LOCK(ptr %mutex)
   store atomic i64 1, ptr %asleep.at seq_cst, align 8
   %last.look = load atomic i64, ptr %lane seq_cst, align 8
   %just.came = icmp sgt i64 %last.look, 0
   br i1 %just.came, label %wake, label %sleep
 sleep:
-  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  call void @sleep.on(ptr %condition, ptr %mutex)
   br label %wake
 wake:
   store atomic i64 0, ptr %asleep.at seq_cst, align 8
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  $UNLOCK(ptr %mutex)
   br label %spin
 }
 
@@ -144,9 +139,9 @@ deal:
 wake:
   %mutex = getelementptr %Lane, ptr %lane, i32 0, i32 6
   %condition = getelementptr %Lane, ptr %lane, i32 0, i32 7
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_signal(ptr %condition)
+  $LOCK(ptr %mutex)
+  $UNLOCK(ptr %mutex)
+  $SIGNAL(ptr %condition)
   br label %dealt
 dealt:
   %next = add i64 %number, 1
@@ -166,7 +161,7 @@ pause:
   %is.patient = icmp ult i64 %more.spins, $CALLER_SPINS
   br i1 %is.patient, label %wait, label %yield
 yield:
-  call i32 @sched_yield()
+  $YIELD()
   br label %wait
 exit:
   ret void
@@ -257,26 +252,13 @@ test:
   ret i64 %words
 }
 
-define internal i64 @nanoseconds(i32 %clock) nounwind {
-entry:
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 %clock, ptr %time)
-  %fraction.at = getelementptr i64, ptr %time, i64 1
-  %seconds = load i64, ptr %time
-  %fraction = load i64, ptr %fraction.at
-  %whole = mul i64 %seconds, 1000000000
-  %sum = add i64 %whole, %fraction
-  ret i64 %sum
-}
-
 ; Run calls of %table until none is left or a slice of time is over, so that Python sees signals.
 ; %progress counts the words of the table that are done. If %times is given, it gets the seconds that
 ; each call took, at the same position as the call has in the table.
 define void @run(ptr %pool, ptr %table, ptr %table.end, ptr %params, ptr %args, ptr %progress, ptr %times) nounwind {
 entry:
   %is.timed = icmp ne ptr %times, null
-  %clock = select i1 %is.timed, i32 $CLOCK, i32 $QUICK_CLOCK
-  %start = call i64 @nanoseconds(i32 %clock)
+  %start = call i64 @nanoseconds(i1 %is.timed)
   %deadline = add i64 %start, $SLICE_NANOSECONDS
   br label %next
 next:
@@ -306,7 +288,7 @@ launch:
 done:
   %more.words = phi i64 [%target, %jump], [%following, %launch]
   store i64 %more.words, ptr %progress
-  %after = call i64 @nanoseconds(i32 %clock)
+  %after = call i64 @nanoseconds(i1 %is.timed)
   br i1 %is.timed, label %time, label %next
 time:
   %taken = sub i64 %after, %before

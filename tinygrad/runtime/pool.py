@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import string
 import time
 from pathlib import Path
@@ -26,7 +25,6 @@ WORKER_SPINS = 16384
 CALLER_SPINS = 2048  # then it yields, in case the thread that it waits for shares its core
 CHUNKS_PER_THREAD = 16
 SLICE_SECONDS = 0.1  # then the caller goes back to Python, between two kernels
-_LINUX_COARSE_CLOCK = 6  # CLOCK_MONOTONIC_COARSE, which never needs a system call
 
 Pointer: TypeAlias = Any
 pointer = ctypes.c_void_p.from_param  # an address, in the form in which ctypes passes it
@@ -35,7 +33,7 @@ Table: TypeAlias = tuple[Pointer, Pointer, Pointer, Pointer, int]
 
 # The layout of pool.ll's types, in 64-bit words.
 _HEADER_WORDS, _LANE_WORDS = 32, 48
-_SCRATCH, _MUTEX, _CONDITION = 2, 16, 32
+_SCRATCH = 2
 
 _PAUSES = {
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
@@ -43,13 +41,39 @@ _PAUSES = {
 }
 
 
+_POSIX = {
+    "LOCK": "call i32 @pthread_mutex_lock",
+    "UNLOCK": "call i32 @pthread_mutex_unlock",
+    "SIGNAL": "call i32 @pthread_cond_signal",
+    "YIELD": "call i32 @sched_yield",
+}
+_WINDOWS = {
+    "LOCK": "call void @AcquireSRWLockExclusive",
+    "UNLOCK": "call void @ReleaseSRWLockExclusive",
+    "SIGNAL": "call void @WakeConditionVariable",
+    "YIELD": "call i32 @SwitchToThread",
+}
+# The numbers of an exact clock, and of one that never needs a system call.
+_CLOCKS = {
+    "linux": (1, 6),  # CLOCK_MONOTONIC and CLOCK_MONOTONIC_COARSE
+    "apple": (8, 9),  # CLOCK_UPTIME_RAW and CLOCK_UPTIME_RAW_APPROX
+}
+
+
 def pool_source(triple: str) -> str:
     declare, pause = _PAUSES["x86_64" if triple.startswith("x86_64") else "aarch64"]
-    return string.Template(Path(__file__).with_name("pool.ll").read_text()).substitute(
+    calls, file = (
+        (_WINDOWS, "pool_windows.ll") if "windows" in triple else (_POSIX, "pool_posix.ll")
+    )
+    usual = getattr(time, "CLOCK_MONOTONIC", 0)
+    clock, quick_clock = next((v for k, v in _CLOCKS.items() if k in triple), (usual, usual))
+    text = "".join(Path(__file__).with_name(name).read_text() for name in ("pool.ll", file))
+    return string.Template(text).substitute(
+        calls,
         DECLARE_PAUSE=declare,
         PAUSE=pause,
-        CLOCK=time.CLOCK_MONOTONIC,
-        QUICK_CLOCK=_LINUX_COARSE_CLOCK if "linux" in triple else time.CLOCK_MONOTONIC,
+        CLOCK=clock,
+        QUICK_CLOCK=quick_clock,
         SLICE_NANOSECONDS=int(SLICE_SECONDS * 1e9),
         WORKER_SPINS=WORKER_SPINS,
         CALLER_SPINS=CALLER_SPINS,
@@ -64,7 +88,7 @@ def _code() -> llvm.Loaded:
     key = diskcache.make_key(source, target, llvm.version())
     if (binary := diskcache.get(key)) is None:
         diskcache.put(key, binary := llvm.compile_object(source, target))
-    return llvm.load_object(binary, "run", "worker")
+    return llvm.load_object(binary, "run", "start")
 
 
 class Pool:
@@ -74,6 +98,7 @@ class Pool:
         self._code = _code()
         # With no declared arguments, ctypes passes ready pointers on without converting them.
         self._run = ctypes.CFUNCTYPE(None)(self._code.addresses[0])
+        self._start = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(self._code.addresses[1])
         memory, self._address = new_block(8 * (_HEADER_WORDS + _LANE_WORDS * MAX_THREADS))
         self._pointer = pointer(self._address)
         self._words = memory.view(np.uint64)
@@ -89,19 +114,10 @@ class Pool:
         self._run(self._pointer, start, end, params, args, progress, times)
 
     def _add_lane(self) -> None:
-        libc, number = ctypes.CDLL(None), len(self._scratch)
+        number = len(self._scratch)
         start = _HEADER_WORDS + _LANE_WORDS * number
         scratch = new_block(SCRATCH_BYTES)
         self._words[start + _SCRATCH : start + _SCRATCH + 3] = scratch[1], self._address, number
-
-        def field(word: int) -> ctypes.c_void_p:
-            return ctypes.c_void_p(self._address + 8 * (start + word))
-
-        libc.pthread_mutex_init(field(_MUTEX), None)
-        libc.pthread_cond_init(field(_CONDITION), None)
-        thread, worker = ctypes.c_void_p(), ctypes.c_void_p(self._code.addresses[1])
-        if number and (error := libc.pthread_create(ctypes.byref(thread), None, worker, field(0))):
-            raise DeviceError(
-                f"cannot start a worker thread: {os.strerror(error)}. Set THREADS={number}"
-            )
+        if number and not self._start(self._address + 8 * start):
+            raise DeviceError(f"cannot start another worker thread. Set THREADS={number}")
         self._scratch.append(scratch)

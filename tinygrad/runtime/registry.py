@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import os
 import threading
 
 from tinygrad.config import DEVICES, GPU_DEVICES
@@ -12,7 +11,7 @@ from tinygrad.errors import DeviceError
 from tinygrad.mesh import Mesh
 from tinygrad.runtime.interface import Runtime
 from tinygrad.runtime.sharded import MeshRuntime
-from tinygrad.support import interrupts
+from tinygrad.support import interrupts, system
 
 _RUNTIMES = {
     "CPU": ("cpu", "LlvmRuntime"),
@@ -24,7 +23,7 @@ _RUNTIMES = {
     "CUDA": ("cuda", "CudaRuntime"),
 }
 _starting = threading.RLock()  # else two threads would each start a device, with a context apiece
-os.register_at_fork(
+system.at_fork(
     before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
 )
 

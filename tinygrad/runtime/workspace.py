@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from tinygrad.runtime import pressure
 from tinygrad.runtime.interface import ARENA_USE, allocated, freed, put_to_use
 from tinygrad.runtime.memory import new_block
 from tinygrad.runtime.pool import Pool
+from tinygrad.support import system
 
 Job = Callable[[], object]
 
@@ -130,4 +130,4 @@ def _forget_threads() -> None:
         vars(space).pop("runner", None)
 
 
-os.register_at_fork(after_in_child=_forget_threads)  # they do not survive a fork
+system.at_fork(after_in_child=_forget_threads)  # they do not survive a fork

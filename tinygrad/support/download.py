@@ -15,6 +15,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tinygrad.support.folders import cache_folder
+from tinygrad.support.staging import staged_for
 
 TIMEOUT_SECONDS = 30.0  # for each wait on the server, so a slow but steady download finishes
 RETRIES = 2
@@ -167,20 +168,6 @@ def _unpack(packed: Path, path: Path) -> None:
 def _is_packed_twice(packed: Path) -> bool:
     with _unpacking(packed) as source:
         return source.read(len(GZIP_MAGIC)) == GZIP_MAGIC
-
-
-@contextlib.contextmanager
-def staged_for(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` if the block ends well."""
-    import tempfile
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        staged = Path(scratch, path.name)
-        yield staged
-        with staged.open("rb+") as file:
-            os.fsync(file.fileno())  # else a crash could leave the name without the contents
-        staged.replace(path)
 
 
 def download(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import stat
 from pathlib import Path
+
+from tinygrad.support import system
 
 NAME = "tinygrad-forge"
 
@@ -28,12 +28,4 @@ def cache_folder() -> Path:
 
 
 def stand_in_folder() -> Path:
-    """Anyone can take a name in the temporary folder first, so we look at what we got."""
-    import tempfile
-
-    path = Path(tempfile.gettempdir(), f"{NAME}-{os.geteuid()}")
-    path.mkdir(mode=0o700, exist_ok=True)
-    status = path.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise PermissionError(f"{path} is open to other users. Set XDG_CACHE_HOME to a folder")
-    return path
+    return system.user_temporary_folder(NAME)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import itertools
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm import tqdm
+
+from tinygrad.support import system
 
 
 class OutputFile:
@@ -44,7 +44,8 @@ class OutputFile:
         ...     sorted(os.listdir(folder))
         ['loss.1.txt', 'loss.txt']
         """
-        with _locked(self.path.parent):
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with system.locked(self.path.parent):
             if _version(self.path) not in (None, self._own):
                 kept = _set_aside(self.path)
                 tqdm.write(f"{self.path} is from another run, and is kept as {kept}", sys.stderr)
@@ -62,27 +63,3 @@ def _version(path: Path) -> tuple[int, ...] | None:
 def _set_aside(path: Path) -> Path:
     names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
     return path.rename(next(name for name in names if not os.path.lexists(name)))
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
-            folder.mkdir(parents=True, exist_ok=True)
-            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            if (identity := os.fstat(descriptor)[1:3]) not in _held.folders:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child shares it
-                _held.folders.add(identity)
-                held.callback(_held.folders.discard, identity)
-        yield
-
-
-class _Held(threading.local):
-    """A thread that saves one file inside the block of another must not wait for itself."""
-
-    def __init__(self) -> None:
-        self.folders: set[object] = set()
-
-
-_held = _Held()

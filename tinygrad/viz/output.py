@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tinygrad.errors import SettingError
+from tinygrad.support import system
 from tinygrad.viz.chrome import to_chrome
 from tinygrad.viz.trace import Trace
 
@@ -58,7 +59,7 @@ def write(trace: Trace, path: Path) -> None:
         draft.write_text(text, encoding="utf-8", errors="replace")  # a file name may be no text
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(path, draft)
-        draft.replace(path)
+        system.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -78,10 +79,7 @@ def _is_chrome(path: Path) -> bool:
 def show(path: Path) -> None:
     """Once for each path, and only if someone sits at a terminal that has a display."""
     is_watched = all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
-    has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))) or (
-        sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ
-    )
-    if is_watched and has_display and not _is_chrome(path) and path not in _opened:
+    if is_watched and system.has_display() and not _is_chrome(path) and path not in _opened:
         import webbrowser
 
         _opened.add(path)

@@ -21,7 +21,7 @@ from tinygrad.errors import FileFormatError
 from tinygrad.nn.state import files, first_release
 from tinygrad.nn.state.files import Source, WeightFile, shown
 from tinygrad.nn.state.shards import index_path, load_shards
-from tinygrad.support.download import staged_for
+from tinygrad.support.staging import staged_for
 from tinygrad.tensor import Tensor
 
 METADATA = "__metadata__"

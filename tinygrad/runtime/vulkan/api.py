@@ -100,7 +100,7 @@ SIGNATURES = {
 }
 _TYPES: dict[str, Any] = {"p": ctypes.c_void_p, "q": ctypes.c_uint64, "i": ctypes.c_uint32}
 _TYPES |= {"z": ctypes.c_size_t, "r": ctypes.c_int32}
-_LIBRARIES = ("libvulkan.so.1", "libvulkan.1.dylib")
+_LIBRARIES = ("libvulkan.so.1", "libvulkan.1.dylib", "vulkan-1.dll")
 NO_DRIVER = "no Vulkan 1.2 driver found. Install your GPU's, or on Debian mesa-vulkan-drivers"
 
 
