@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from tinygrad import Context, GlobalCounters, Tensor, TinyJit, function
+from tinygrad import Context, GlobalCounters, Tensor, TinyJit, Variable, function, scan, while_loop
 from tinygrad.events import Event
-from tinygrad.observe import debug
+from tinygrad.observe import debug, work
 from tinygrad.program import base
 
 
@@ -26,15 +26,16 @@ def test_lines_are_aligned_whatever_the_names_and_sizes(capsys, monkeypatch):
 
     programs = []
     with monkeypatch.context() as patch:
-        patch.setattr(base, "launched", Event([lambda program, times: programs.append(program)]))
+        patch.setattr(base, "launched", Event([lambda program, *_: programs.append(program)]))
         double()
     (kernel,) = programs[0].kernels
     with Context(DEBUG=2):
         for name, cost, seconds in cases:
-            record = kernel.record._replace(name=name, flops=cost, bytes_moved=cost)
+            record = kernel.record._replace(name=name)
             monkeypatch.setattr(kernel, "record", record)
+            monkeypatch.setattr(work.Calls, "work", lambda *_, n=cost: [work.Work(1, n, n)])
             monkeypatch.setattr(GlobalCounters, "kernel_count", cost)
-            show(programs[0], [seconds])
+            show(programs[0], [], [seconds])
     lines = [line for line in capsys.readouterr().err.splitlines() if "GB/s" in line]
     assert len(lines) == 4  # the last is of the summary
     assert len({(line.index("s "), line.index("GFLOP"), line.index("GB/s")) for line in lines}) == 1
@@ -73,6 +74,24 @@ def test_each_level_adds_its_listing_once_even_to_a_replay(capsys):
         text = capsys.readouterr().err
         assert re.findall(r"^--- (.+?)(?: of map_37)?$", text, re.MULTILINE) == titles
     assert "ret" in text
+
+
+def test_rates_follow_the_sizes_and_the_steps_of_each_call(capsys, monkeypatch):
+    monkeypatch.setattr(debug, "_rates", lambda flops, moved, seconds: f"<{flops:.0f} {moved:.0f}>")
+    x, size = Tensor.ones(1 << 17).contiguous().realize(), Variable("n", 1, 1 << 17)
+    with Context(DEBUG=2):
+        for n in (10, 30):
+            (x[: size.bind(n)] * 2).realize()
+    assert re.findall("<.*>", capsys.readouterr().err) == ["<10 80>", "<30 240>", "<40 320>"]
+    with Context(DEBUG=2):
+        scan(lambda c, _: (c.sin(), None), Tensor([1.0] * 5), length=7)[0].realize()
+    assert "<35 280> in 7 steps" in capsys.readouterr().err
+
+
+def test_a_while_loop_claims_no_rate(capsys):
+    with Context(DEBUG=2):
+        while_loop(lambda n: n < 100, lambda n: n * 3, 1).item()
+    assert re.search(r"\? GFLOP/s +\? GB/s", capsys.readouterr().err)
 
 
 def test_control_characters_in_a_name_are_escaped(capsys):

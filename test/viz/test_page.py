@@ -338,6 +338,27 @@ def test_a_script_that_is_edited_while_it_runs_is_quoted_as_it_ran(visit, expect
     expect(visit(tmp_path / "page.html").locator("#kernels")).to_contain_text("2.0]) * 3")
 
 
+def test_a_script_that_was_edited_before_the_recording_is_not_quoted(visit, expect, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import pathlib\nfrom tinygrad import Context, Tensor\n"
+        "pathlib.Path(__file__).write_text('other = 1\\n' * 9)\n"
+        f"with Context(DEV='CPU', VIZ={str(tmp_path / 'page.html')!r}):\n"
+        "    (Tensor([1.0, 2.0]) * 3).realize()\n"
+    )
+    runpy.run_path(str(script), run_name="__main__")
+    page = visit(tmp_path / "page.html")
+    expect(page.locator("#kernels .origin")).to_have_text("script.py:5")
+    expect(page.locator("#dropped")).to_contain_text("script.py, which was edited")
+
+
+def test_the_time_of_a_trace_leaves_out_its_compile(recorded, visit, expect, tmp_path):
+    events = [("trace", 0, 1.0, 5.0, "f"), ("compile", 0, 2.0, 3.0, "a"), ("compile", 0, 7, 1, "b")]
+    output.write({**recorded[1], "events": events}, tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    expect(page.locator(".tile", has_text="Tracing").locator("b")).to_have_text("2 s")
+    expect(page.locator(".tile", has_text="Compiling").locator("b")).to_have_text("4 s")
+
+
 def test_a_link_names_its_kernel_in_another_report(page, recorded, visit, expect, tmp_path):
     page.locator("#kernels").get_by_role("link", name="map").click()
     expect(page.locator("#name")).to_contain_text("map")

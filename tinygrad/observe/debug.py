@@ -9,6 +9,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -18,11 +19,12 @@ from tinygrad.compiler.kernels import CompiledKernel, KernelInfo, searched
 from tinygrad.config import Scope, settings
 from tinygrad.events import Listeners
 from tinygrad.jit.tinyjit import retraced
-from tinygrad.program.base import InterpretedProgram, Program, launched, running
+from tinygrad.observe.work import calls_of
+from tinygrad.program.base import CompiledProgram, InterpretedProgram, Program, launched, running
 from tinygrad.program.cache import found, recompiling
 from tinygrad.program.counters import GlobalCounters
 from tinygrad.program.sharded import collected
-from tinygrad.runtime.interface import Compiler
+from tinygrad.runtime.interface import Compiler, Param
 from tinygrad.support.terminal import colored, printable
 from tinygrad.uop import blocks
 from tinygrad.uop.graph_key import GraphKey
@@ -39,6 +41,8 @@ class _Total:
     first: int  # the number of its first line, since two kernels may have one name
     calls: int = 0
     seconds: float = 0.0
+    flops: float = 0.0  # NaN where it is not known, as is `bytes`
+    bytes: float = 0.0
 
 
 _described: set[str] = set()
@@ -121,21 +125,26 @@ def show_graph(graph_key: GraphKey) -> None:
 
 
 @_from_2.on(launched)
-def show_kernels(program: Program, times: Sequence[float]) -> None:
+def show_kernels(program: CompiledProgram, inputs: Sequence[Param], times: Sequence[float]) -> None:
     if settings().DEBUG < 2:
         return
     GlobalCounters.time_sum_s += sum(times)
     show_graph(program.graph_key)
     _describe_kernels(program)
-    device = program.runtimes[0].name
-    for number, (kernel, seconds) in enumerate(
-        zip(program.kernels, times, strict=True), GlobalCounters.kernel_count + 1
-    ):
+    device, calls = program.runtimes[0].name, calls_of(program)
+    works, number = calls.work(calls.given(inputs)), GlobalCounters.kernel_count + 1
+    for kernel, work, seconds in zip(program.kernels, works, times, strict=True):
+        flops, moved = (math.nan, math.nan) if work.uncounted else (work.flops, work.bytes)
         total = _totals.setdefault((device, kernel.key), _Total(device, kernel.record, number))
-        total.calls, total.seconds = total.calls + 1, total.seconds + seconds
+        total.calls, total.seconds = total.calls + work.launches, total.seconds + seconds
+        total.flops, total.bytes = total.flops + flops, total.bytes + moved
         colour = "red" if seconds > SLOW_SECONDS else "yellow" if seconds > QUICK_SECONDS else None
         time = _paint(f"{_figure(seconds * 1e6, 10)} us", colour)
-        say(f"{_label(device, number, kernel.record)} {time} {_rates(kernel.record, seconds)}")
+        steps = f" in {work.launches} steps" * (work.launches != 1)
+        say(
+            f"{_label(device, number, kernel.record)} {time} {_rates(flops, moved, seconds)}{steps}"
+        )
+        number += work.launches
 
 
 def show_summary() -> None:
@@ -151,7 +160,7 @@ def show_summary() -> None:
         say(
             f"{_label(total.device, total.first, total.record)} "
             f"{_figure(total.seconds * 1e3, 10, 3)} ms "
-            f"{_rates(total.record, total.seconds / total.calls)} "
+            f"{_rates(total.flops, total.bytes, total.seconds)} "
             f"{total.seconds / (seconds or 1):6.1%} {total.calls:7}x"
         )
 
@@ -207,9 +216,9 @@ def _label(device: str, number: int, record: KernelInfo) -> str:
     return f"{_clipped(device, 8)} {number % 10**7:7} {name}"
 
 
-def _rates(record: KernelInfo, seconds: float) -> str:
+def _rates(flops: float, moved: float, seconds: float) -> str:
     per_nanosecond = 1e-9 / max(seconds, 1e-9)
-    flops, moved = record.flops * per_nanosecond, record.bytes_moved * per_nanosecond
+    flops, moved = flops * per_nanosecond, moved * per_nanosecond
     return f"{_figure(flops, 8)} GFLOP/s {_figure(moved, 7)} GB/s"
 
 
@@ -221,7 +230,7 @@ def _clipped(text: str, width: int) -> str:
 
 def _figure(value: float, width: int, decimals: int = 1) -> str:
     """Exactly `width` characters, of which there must be at least 7."""
-    text = f"{value:{width}.{decimals}f}"
+    text = "?".rjust(width) if math.isnan(value) else f"{value:{width}.{decimals}f}"
     return text if len(text) == width else f"{value:{width}.1e}"
 
 

@@ -57,7 +57,7 @@ class _Watcher:
 
 
 @Scope(recording=False)
-def _watch(graph_key: GraphKey, target: Any, rounds: bool) -> tuple[Schedule, _Watcher]:
+def watch(graph_key: GraphKey, target: Any, rounds: bool) -> tuple[Schedule, _Watcher]:
     outputs = graph_key.graph()
     token = watcher.set(seen := _Watcher(toposort(outputs)))
     try:
@@ -68,7 +68,7 @@ def _watch(graph_key: GraphKey, target: Any, rounds: bool) -> tuple[Schedule, _W
 
 def explain_program(graph_key: GraphKey, target: Any, rounds_activations: bool = False) -> Data:
     """The graph as it was lowered, and how each launch came about."""
-    schedule, seen = _watch(graph_key, target, rounds_activations)
+    schedule, seen = watch(graph_key, target, rounds_activations)
     kernels = schedule.preparing + schedule.kernels
     launches, computed_in, first_reader = [], defaultdict(list), _first_readers(kernels)
     steps_by_spec: dict[str, list[Data]] = {}  # repeated layers are explained once
@@ -107,7 +107,7 @@ def describe_node(
     """`launches` compute it, and `cut` says why its value goes to memory."""
     return {
         "op": node.op.name.lower(),
-        "arg": format_argument(node),
+        "arg": _argument(node),
         "shape": list(map(stored, node.shape)),
         "dtype": node.dtype.name,
         "src": [numbers[source] for source in node.src],
@@ -115,6 +115,14 @@ def describe_node(
         "launches": launches if node.src else [],
         "cut": cut,
     }
+
+
+def _argument(node: UOp) -> str:
+    if node.op is Op.TILE:
+        return str(node.arg[0].name)
+    if node.op is Op.OUTPUT and node.src[0].op is Op.LOOP:
+        return "of each step" if node.arg.is_stack else "of the last step"
+    return format_argument(node)
 
 
 def _origins(nodes: Collection[UOp], seen: _Watcher) -> list[int]:
@@ -189,15 +197,18 @@ def _cuts(
     """Why each value that does reach memory has to."""
     cuts = {}
     for kernel in kernels:
-        for node, slot in _stored_nodes(kernel):
+        for node, slot in stored_nodes(kernel):
+            if node.op is Op.LOOP:
+                cuts[node] = "a loop's kernels run once for each step, so no others can join them"
+                continue
             cuts[node] = schedule.reasons.get(node, "it is written into a larger buffer")
             if slot.param is None and slot in first_reader:
                 apart = why_apart(kernel, kernels[first_reader[slot]])
-                cuts[node] += f". Its reader is another kernel, since {apart}"
+                cuts[node] += f". Not fused with its reader, since {apart}"
     return cuts
 
 
-def _stored_nodes(kernel: Kernel) -> Iterator[tuple[UOp, Slot]]:
+def stored_nodes(kernel: Kernel) -> Iterator[tuple[UOp, Slot]]:
     stored = {store.slot for store in kernel.stores}
     for part in _ancestry(kernel):
         if part.provenance.nodes and part.stores[0].slot in stored:
@@ -206,7 +217,7 @@ def _stored_nodes(kernel: Kernel) -> Iterator[tuple[UOp, Slot]]:
 
 def kernel_ir(graph_key: GraphKey, target: Any, rounds_activations: bool = False) -> dict[str, str]:
     """By the text of each spec, under the plan that it gets without a search."""
-    schedule, _ = _watch(graph_key, target, rounds_activations)
+    schedule, _ = watch(graph_key, target, rounds_activations)
     kernels = {format_kernel(kernel): kernel for kernel in schedule.preparing + schedule.kernels}
     return {spec: format_function(emit(kernel, target)[0]) for spec, kernel in kernels.items()}
 

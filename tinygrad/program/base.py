@@ -21,6 +21,7 @@ class Program(ABC):
     def __init__(self, graph_key: GraphKey, in_place: Mapping[int, int]) -> None:
         self.graph_key, self.settings = graph_key, settings()  # what it was made from
         self.scheduled_key, self.is_linked = graph_key, False
+        self.sizes: Sequence[int] = ()  # the values of those that `scheduled_key` takes at launch
         self.in_place = in_place  # output -> the input whose buffer it takes over
         self.kernels: list[CompiledKernel] = []  # one per launch, or per place in a loop
         self._must_reserve = False
@@ -30,9 +31,9 @@ class Program(ABC):
             for j, (device, nbytes) in enumerate(graph_key.results)
         ]
 
-    def note_template(self, graph_key: GraphKey) -> None:
+    def note_template(self, graph_key: GraphKey, sizes: Sequence[int]) -> None:
         """It has been linked from the template with this key."""
-        self.scheduled_key, self.is_linked = graph_key, True
+        self.scheduled_key, self.sizes, self.is_linked = graph_key, sizes, True
 
     def allocate(self, inputs: Sequence[Any]) -> list[Buffer]:
         """The outputs' buffers. Apart from `run`, so that running out of memory harms nothing."""
@@ -74,7 +75,8 @@ class Program(ABC):
 
 
 running = Span[[Program, Sequence[Param], Sequence[Buffer]]]()  # it may run others in turn
-launched = Event[[Program, list[float]]]()  # each kernel's seconds: listening has them timed
+# A compiled program, its inputs, and each kernel's seconds: listening has them timed.
+launched = Event[[Any, Sequence[Param], list[float]]]()
 
 
 class CompiledProgram(Program):
@@ -107,7 +109,7 @@ class CompiledProgram(Program):
                 flops, moved = flops + record.flops, moved + record.bytes_moved
                 launches += times
         params = graph_key.inputs + len(graph_key.outputs) + bool(call_list.preparing)
-        self._calls = calls
+        self.calls, self.arena_bytes = calls, call_list.arena_bytes
         link = compiler.link if len(calls) == len(self.kernels) else compiler.link_loops
         self._executable = link(calls, params, call_list.arena_bytes)
         self._must_reserve = call_list.arena_bytes > 0
@@ -117,7 +119,7 @@ class CompiledProgram(Program):
         return buffer.address if isinstance(buffer, HostBuffer) else buffer
 
     def untouched(self, inputs: Sequence[Any]) -> set[int]:
-        begun = self._calls[: self._executable.calls_begun()]
+        begun = self.calls[: self._executable.calls_begun()]
         used = {place - self.graph_key.inputs for call in begun for place, _ in call.args}
         return {i for j, i in self.in_place.items() if j not in used}
 
@@ -137,7 +139,7 @@ class CompiledProgram(Program):
 
     def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         if launched:
-            launched.emit(self, self._executable.run_timed([*inputs, *outputs]))
+            launched.emit(self, inputs, self._executable.run_timed([*inputs, *outputs]))
         else:
             self._executable.run([*inputs, *outputs])
 

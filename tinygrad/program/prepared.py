@@ -87,10 +87,10 @@ class PreparedProgram(Program):
         self._watched = [place for place in range(graph_key.inputs) if place in read]
         self._kept = kept
 
-    def note_template(self, graph_key: GraphKey) -> None:
-        super().note_template(graph_key)
+    def note_template(self, graph_key: GraphKey, sizes: Sequence[int]) -> None:
+        super().note_template(graph_key, sizes)
         for program in (self._prepare, self._main):
-            program.note_template(graph_key)
+            program.note_template(graph_key, sizes)
 
     def pinned(self, position: int, buffer: Buffer) -> Param:
         return buffer if position in self._watched else self._main.pinned(position, buffer)

@@ -68,5 +68,5 @@ class Template:
         ]
         call_list = own._replace(calls=calls, arena_bytes=arena_bytes)
         program = linked(graph_key, self._compiler, call_list, kernels, kept)
-        program.note_template(self.graph_key)
+        program.note_template(self.graph_key, values)
         return program

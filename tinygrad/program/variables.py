@@ -28,7 +28,7 @@ class VariableProgram(Program):
         self._start()
         self._last = self._linked(tuple(size.value for size in self._sizes))
         super().__init__(graph_key, self._last.in_place)
-        self.kernels = self._last.kernels
+        self.kernels, self.scheduled_key = self._last.kernels, template.graph_key
 
     def _start(self) -> None:
         link = functools.partial(

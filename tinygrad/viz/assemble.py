@@ -9,23 +9,20 @@ import sys
 from collections.abc import Iterator
 
 from tinygrad.config import HOST_DEVICES, settings
-from tinygrad.observe.recorder.buffers import type_name
-from tinygrad.observe.recorder.ledger import HOST, Block
-from tinygrad.observe.recorder.log import Log, Total
+from tinygrad.observe.recorder.ledger import HOST
+from tinygrad.observe.recorder.log import KernelTotal, Log
 from tinygrad.observe.recorder.sites import Site
+from tinygrad.observe.spec_text import read_spec
 from tinygrad.runtime.registry import try_starting
-from tinygrad.viz import peaks
+from tinygrad.viz import memory, peaks
 from tinygrad.viz.details import Details
 from tinygrad.viz.lines import Lines
-from tinygrad.viz.trace import Device, Event, Kernel, Live, Memory, Peak, Trace
-
-MAX_LIVE = 500  # buffers listed at the peak; the rest are summed
-DIGITS = 7  # of a time: a tenth of a microsecond
+from tinygrad.viz.trace import DIGITS, Device, Event, Kernel, Trace
 
 
 def assemble(log: Log, until: float, ended: str) -> Trace:
     """`until` is when the log was closed. Ctrl-C cuts the slow parts short, and keeps the rest."""
-    devices, lines = _device_numbers(log), Lines()
+    devices, lines = _device_numbers(log), Lines(log.edited_script)
     kernels = _kernels(log, devices)
     trace = Trace(
         title=shlex.join(["python", *sys.orig_argv[1:]])[:500],
@@ -37,12 +34,14 @@ def assemble(log: Log, until: float, ended: str) -> Trace:
         programs=[],
         events=[],
         gap=(gap := _gap(log, until)),
-        memory=_memory(log, devices, lines),
+        memory=memory.over_time(log, devices, lines),
         dropped=list(_dropped(log, gap)),
     )
     details = Details(log, trace, kernels, lines)
     try:
         details.add()
+        with details.attempt("What the arena held"):
+            trace["memory"]["peak"]["live"] = memory.at_peak(log, devices, lines, opens_arena=True)
         for number, device in enumerate(trace["devices"]):
             if any(kernel["device"] == number for kernel in trace["kernels"]):
                 with contextlib.suppress(Exception):  # out of memory, say: the peaks stay None
@@ -78,20 +77,24 @@ def _kernels(log: Log, devices: dict[str, int]) -> dict[tuple[str, str], Kernel]
     for site in filter(None, log.sites):
         for key, record in site.kernels:
             log.records.setdefault((site.runtime.name, key), (record, site.runtime))
-    totals = {name: log.kernels.get(name, Total()) for name in log.records}
+    totals = {name: log.kernels.get(name, KernelTotal()) for name in log.records}
     kernels = {}
     for name in sorted(totals, key=lambda name: -totals[name].seconds):
-        record, runtime = log.records[name]
+        (record, runtime), total = log.records[name], totals[name]
+        function = read_spec(record.spec, record.plan).name
+        per_call = 0 if total.uncounted else 1 / (total.count or 1)
         kernels[name] = Kernel(
             name=record.name,
             key=f"{record.name}-{_digest(runtime.name, record.spec, record.plan)}",
             device=devices[runtime.name],
-            calls=totals[name].count,
-            seconds=totals[name].seconds,
-            flops=record.flops,
-            bytes=record.bytes_moved,
+            calls=total.count,
+            seconds=total.seconds,
+            flops=round(total.flops * per_call, 3),
+            bytes=round(total.bytes * per_call, 3),
+            uncounted=total.uncounted,
+            sizes=total.sizes,
             lines=[],
-            blocks=[],
+            blocks=[function] if function else [],
             program=None,
             launch=None,
             spec=record.spec,
@@ -124,40 +127,11 @@ def _events(
     for kind, device, start, end, subject, timed in (*log.first, *log.last):
         ref = programs.get(subject) if isinstance(subject, Site) else subject
         yield event(kind, device, start, end, ref)
-        for calls, finished, times in timed:  # a device gives durations, so they go back to back
+        for calls, _, finished, times in timed:  # a device gives durations: they go back to back
             clock = max(start, finished - sum(times), clocks.get(device, start))
             for (key, _), seconds in zip(calls.kernels, times, strict=True):
                 yield event("kernel", device, clock, clock + seconds, kernels[device, key])
                 clock = clocks[device] = clock + seconds
-
-
-def _memory(log: Log, devices: dict[str, int], lines: Lines) -> Memory:
-    ledger = log.memory
-    blocks = sorted((b for b in ledger.live_at_peak() if b.nbytes), key=lambda b: -b.nbytes)
-    live = [_live(block, devices, lines) for block in blocks[:MAX_LIVE]]
-    for device in dict.fromkeys(block.device for block in blocks[MAX_LIVE:]):
-        sizes = [block.nbytes for block in blocks[MAX_LIVE:] if block.device == device]
-        label = f"{len(sizes):,} smaller buffers"
-        live.append(Live(bytes=sum(sizes), device=devices[device], label=label, line=None))
-    samples = [
-        (round(time - log.began, DIGITS), devices[device], nbytes)
-        for time, device, nbytes in ledger.samples
-        if device in devices
-    ]
-    when = round(max(ledger.peak_time - log.began, 0), DIGITS)
-    return Memory(samples=samples, peak=Peak(time=when, bytes=ledger.peak_bytes, live=live))
-
-
-def _live(block: Block, devices: dict[str, int], lines: Lines) -> Live:
-    label, origin = block.label, block.origin
-    if not isinstance(label, str):
-        site, output = label
-        position = site.graph_key.outputs[output]
-        shape, dtype = site.graph_key.nodes[position][2:4]
-        label = type_name(dtype, shape) + (f", from {site.jit}" if site.jit else "")
-        origin = site.origin_at(position) or origin
-    line = lines.user(origin)
-    return Live(bytes=block.nbytes, device=devices[block.device], label=label, line=line)
 
 
 def _gap(log: Log, until: float) -> tuple[float, float] | None:
@@ -177,6 +151,11 @@ def _dropped(log: Log, gap: tuple[float, float] | None) -> Iterator[str]:
         yield (
             f"{log.sites[None].count:,} runs have no graph and no lines, since there were too many "
             "different ones. The kernels' totals include them."
+        )
+    if log.edited_script:
+        yield (
+            f"The text of {log.edited_script}, which was edited between its start and that of the "
+            "recording. The numbers of its lines are those from before."
         )
     if log.memory.is_thinned:
         yield "The memory curve keeps the highest and the last value of each stretch of time."

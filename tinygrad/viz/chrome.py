@@ -41,7 +41,11 @@ def _slice(trace: Trace, event: Event) -> dict[str, Any]:
         lines = [trace["lines"][number] for number in kernel["lines"][:3]]
         places = ", ".join(f"{line['file']}:{line['line']}" for line in lines)
         name = kernel["name"]
-        args = {"flops": kernel["flops"], "bytes": kernel["bytes"], "lines": places}
+        args = {"lines": places}
+        if kernel["seconds"] and not kernel["uncounted"]:  # a slice may be many steps of a loop
+            scale = 1e-9 * kernel["calls"] / kernel["seconds"]
+            args["mean GFLOP/s"] = f"{kernel['flops'] * scale:.3g}"
+            args["mean GB/s"] = f"{kernel['bytes'] * scale:.3g}"
     elif isinstance(ref, int):
         name = f"{kind}: {trace['programs'][ref]['name']}"
     place = {"pid": device + 1, "tid": _TRACK_OF[kind] + 1}

@@ -58,6 +58,7 @@ class Details:
     ) -> None:
         self._log, self._trace, self._kernels, self._lines = log, trace, kernels, lines
         self._numbers = {name: number for number, name in enumerate(kernels)}
+        self._by_spec = {(name[0], kernel["spec"]): name for name, kernel in kernels.items()}
         self._weights: dict[tuple[str, str], Weights] = defaultdict(Counter)
         self._made_at: dict[tuple[str, str], Site] = {}
         self._failures = 0
@@ -70,7 +71,7 @@ class Details:
             for key, _ in sites[0].kernels:
                 self._made_at.setdefault((sites[0].runtime.name, key), sites[0])
             if not budget.is_spent and len(sites[0].graph_key.nodes) <= MAX_NODES:
-                with self._attempt(f"The graph of {self._name(sites[0])}"):
+                with self.attempt(f"The graph of {self._name(sites[0])}"):
                     self._explain(sites, budget)
             left_out += sites[0] not in self.programs
         self._say(left_out, len(groups), "programs have no graph")
@@ -83,23 +84,25 @@ class Details:
     def _sites_by_program(self) -> list[list[Site]]:
         totals, groups = self._log.sites, defaultdict(list)
         for site in sorted(filter(None, totals), key=lambda site: -totals[site].seconds):
-            groups[id(site.graph_key)].append(site)
+            groups[id(site.scheduled_key)].append(site)
         return sorted(groups.values(), key=lambda sites: -sum(totals[s].seconds for s in sites))
 
     def _explain(self, sites: list[Site], budget: _Budget) -> None:
         site, device = sites[0], sites[0].runtime.name
         if isinstance(site.runtime, Compiler):
-            with _as_compiled(site) as arguments:
+            with as_compiled(site) as arguments:
                 found = explain.explain_program(*arguments)
         else:
             found = {"nodes": _plain_nodes(site), "launches": []}
-        by_spec = {record.spec: (device, key) for key, record in site.kernels}
-        names = [by_spec[launch["spec"]] for launch in found["launches"]]
-        for name, launch in zip(names, found["launches"], strict=True):
-            self._weigh(name, sites, launch["origins"])
-
+        own = {record.spec: (device, key) for key, record in site.kernels}
         launches, first_launch = [], {}
-        for number, (name, launch) in enumerate(zip(names, found["launches"], strict=True)):
+        for number, launch in enumerate(found["launches"]):
+            name = own.get(launch["spec"]) or self._by_spec.get((device, launch["spec"]))
+            if name is None:
+                launches.append(Launch(kernel=None, packs_for=None, steps=[]))
+                continue
+            self._weigh(name, sites, launch["origins"])
+            self._made_at.setdefault(name, site)
             is_new = self._kernels[name]["program"] is None and name not in first_launch
             if is_new:
                 first_launch[name] = number
@@ -137,7 +140,7 @@ class Details:
 
     def _weigh(self, name: tuple[str, str], sites: list[Site], positions: Iterable[int]) -> None:
         """A line counts by how often it ran. Inputs and constants belong to no one line."""
-        computed = [p for p in positions if sites[0].graph_key.nodes[p][0] not in _GIVEN]
+        computed = [p for p in positions if sites[0].scheduled_key.nodes[p][0] not in _GIVEN]
         for site in sites:
             for origin in dict.fromkeys(filter(None, map(site.origin_at, computed))):
                 self._weights[name][origin] += self._log.sites[site].count
@@ -154,7 +157,9 @@ class Details:
         for name, weights in self._weights.items():
             blocks = (block for origin in weights for block in origin.blocks)
             self._kernels[name]["lines"] = self._lines.heaviest(weights)
-            self._kernels[name]["blocks"] = list(dict.fromkeys(blocks))
+            self._kernels[name]["blocks"] = list(
+                dict.fromkeys([*self._kernels[name]["blocks"], *blocks])
+            )
 
     def _add_sources(self) -> None:
         budget = _Budget(*SOURCES)
@@ -175,7 +180,7 @@ class Details:
             is_affordable = not budget.is_spent and len(site.graph_key.nodes) <= MAX_NODES
             if site not in by_site and is_affordable:
                 by_site[site] = {}
-                with self._attempt(f"The IR of {self._name(site)}"), _as_compiled(site) as given:
+                with self.attempt(f"The IR of {self._name(site)}"), as_compiled(site) as given:
                     by_site[site] = explain.kernel_ir(*given)
             if (text := by_site.get(site, {}).get(kernel["spec"])) and budget.take(len(text)):
                 remark = "# Under the default plan, which BEAM may have replaced\n"
@@ -189,7 +194,7 @@ class Details:
             if kernel["language"] not in ("llvm", "c"):
                 continue
             if (site := self._made_at.get(name)) and kernel["source"] and not budget.is_spent:
-                with self._attempt(f"The assembly of {kernel['name']}"), _as_compiled(site) as made:
+                with self.attempt(f"The assembly of {kernel['name']}"), as_compiled(site) as made:
                     text = explain.assembly(kernel["source"], kernel["language"], made[1])
                     kernel["assembly"] = text if text and budget.take(len(text)) else None
             missing += kernel["assembly"] is None
@@ -200,7 +205,7 @@ class Details:
             self._trace["dropped"].append(f"{count:,} of {whole:,} {what}. The costliest go first.")
 
     @contextmanager
-    def _attempt(self, what: str) -> Iterator[None]:
+    def attempt(self, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -216,8 +221,7 @@ def _tell_apart(programs: list[Program]) -> None:
         namesakes[program["name"]].append(program)
     for group in (group for group in namesakes.values() if len(group) > 1):
         inputs = (
-            [f"{x['dtype']}{list(x['shape'])}" for x in p["nodes"] if x["op"] == "param"]
-            for p in group
+            [_type(x) for x in p["nodes"] if x["op"] == "param" and x["shape"]] for p in group
         )
         types = next((own for own in zip(*inputs, strict=False) if len(set(own)) > 1), ())
         for number, program in enumerate(group):
@@ -225,8 +229,12 @@ def _tell_apart(programs: list[Program]) -> None:
             program["name"] += f" #{number + 1}" * (len(set(types)) < len(group))
 
 
+def _type(node: Node) -> str:
+    return f"{node['dtype']}[{', '.join(map(str, node['shape']))}]"
+
+
 @contextmanager
-def _as_compiled(site: Site) -> Iterator[tuple[Any, Any, bool]]:
+def as_compiled(site: Site) -> Iterator[tuple[Any, Any, bool]]:
     """Brings back the program's settings, and gives the arguments that `explain` takes."""
     assert isinstance(site.runtime, Compiler)
     with Scope(**{name: getattr(site.settings, name) for name in COMPILING_SETTINGS}):

@@ -14,7 +14,8 @@ Weights = Counter[origins.Origin]
 
 
 class Lines:
-    def __init__(self) -> None:
+    def __init__(self, edited_script: str | None) -> None:
+        self._edited_script = edited_script
         self.table: list[Line] = []
         self._numbers: dict[tuple[origins.Line, bool], int] = {}
 
@@ -46,7 +47,7 @@ class Lines:
                     file=line.file,
                     line=line.line,
                     function=line.function,
-                    text=line.text[:MAX_TEXT],
+                    text="" if line.file == self._edited_script else line.text[:MAX_TEXT],
                     is_gradient=is_gradient,
                     is_library=is_library,
                 )

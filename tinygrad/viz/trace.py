@@ -9,6 +9,8 @@ from typing import TypeAlias, TypedDict
 
 from tinygrad.compiler.kernels import Trial
 
+DIGITS = 7  # of a time: a tenth of a microsecond
+
 # Kind, device, start, duration, and what it was: for "kernel" a kernel, for "replay" and "run" a
 # program or None, and for "compile", "trace", "copy" and "mark" a label.
 Event: TypeAlias = tuple[str, int, float, float, int | str | None]
@@ -40,10 +42,12 @@ class Kernel(TypedDict):
     device: int
     calls: int
     seconds: float  # of all calls
-    flops: int  # of one call, as is `bytes`
-    bytes: int
+    flops: float  # of the mean call, as is `bytes`
+    bytes: float
+    uncounted: str  # why those two are not known, and are 0
+    sizes: dict[str, tuple[int, int]]  # the least and the most of each in `Work.sizes`
     lines: list[int]
-    blocks: list[str]  # the names of @function blocks
+    blocks: list[str]  # the names of its tile function, and of @function blocks
     program: int | None
     launch: int | None
     spec: str
@@ -59,7 +63,7 @@ class Kernel(TypedDict):
 class Node(TypedDict):
     op: str
     arg: str
-    shape: list[int]
+    shape: list[int | str]
     dtype: str
     src: list[int]
     line: int | None
@@ -69,7 +73,7 @@ class Node(TypedDict):
 
 
 class Launch(TypedDict):
-    kernel: int
+    kernel: int | None  # none if it had no work at the sizes of this run
     packs_for: int | None  # the launch whose weights it copies
     steps: list[Step]  # empty if an earlier launch of the same kernel has them
 

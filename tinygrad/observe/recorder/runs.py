@@ -5,7 +5,6 @@ They hear of everything, from every thread, except from one that has set `Contex
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import Any
@@ -19,14 +18,18 @@ from tinygrad.lazy import realize
 from tinygrad.observe.check.program import CheckedProgram
 from tinygrad.observe.profiling import marked
 from tinygrad.observe.recorder import buffers
-from tinygrad.observe.recorder.log import Calls, Log, Timed
-from tinygrad.observe.recorder.sites import Origins, Site, Sites
+from tinygrad.observe.recorder.log import Log, Timed
+from tinygrad.observe.recorder.script import edited_script
+from tinygrad.observe.recorder.sites import Origins, Site, Sites, unpadded_origins
 from tinygrad.observe.recorder.state import is_paused, listeners, logs, note, now
-from tinygrad.program.base import Program, launched, running
+from tinygrad.observe.work import calls_of
+from tinygrad.program.base import CompiledProgram, Program, launched, running
 from tinygrad.program.cache import building, recompiling
 from tinygrad.program.sharded import ShardedProgram
 from tinygrad.program.stages import StagedProgram
+from tinygrad.program.variables import VariableProgram
 from tinygrad.runtime.interface import Buffer, Compiler
+from tinygrad.support import system
 from tinygrad.uop import origins
 from tinygrad.uop.graph_key import GraphKey, origins_in
 
@@ -41,11 +44,11 @@ class _Caller:
         self.reason = ""  # why the next graph is compiled again
         self.retracing: dict[int, str] = {}  # why a function, by its id, is traced again
         self.realizing: tuple[GraphKey | None, Origins] = None, ()  # the latest graph
+        self.unpadded: WeakKeyDictionary[Program, Origins] = WeakKeyDictionary()
         self.stages: Iterator[tuple[Origins, str | None]] | None = None
         self.timed: list[Timed] = []
         # By the id of a launch's `reads`, which is held here, and which rebound copies share.
         self.captures: dict[int, tuple[object, Site | None]] = {}
-        self.calls: WeakKeyDictionary[Program, Calls] = WeakKeyDictionary()
 
 
 def attach(log: Log) -> None:
@@ -56,6 +59,7 @@ def attach(log: Log) -> None:
             origins.read_sources()
             origins.listeners.start()
             listeners.start()
+        log.edited_script = edited_script()
         buffers.take_stock(log.memory)
         logs.append(log)
 
@@ -78,12 +82,16 @@ def _detach_all() -> None:
 
 
 _caller = _Caller()
-os.register_at_fork(after_in_child=_detach_all)
+system.at_fork(after_in_child=_detach_all)
 
 
 @listeners.on(realize.planned)
 def _note_origins(job: realize.Job) -> None:
-    _caller.realizing = job.program.graph_key, origins_in(job.nodes, job.outputs)
+    if isinstance(program := job.program, VariableProgram):
+        known = _caller.unpadded[program] = unpadded_origins(program.scheduled_key, job.nodes)
+        _caller.realizing = program.scheduled_key, known
+    else:
+        _caller.realizing = program.graph_key, origins_in(job.nodes, job.outputs)
 
 
 @listeners.on(replaying)
@@ -103,7 +111,7 @@ def _who_runs(program: Program) -> tuple[Origins, str | None]:
         return next(_caller.stages, ((), None))
     launch, jit = _launch_of(program), None
     if launch is not None:
-        known, jit = launch.origins, now.jit
+        known, jit = _origins_of(launch), now.jit
     else:
         graph_key, known = _caller.realizing
         known = known if graph_key == program.graph_key else ()
@@ -113,8 +121,14 @@ def _who_runs(program: Program) -> tuple[Origins, str | None]:
 
 def _launch_of(program: Program) -> BoundProgram | None:
     """A replay runs others too, for its inputs. Under CHECK, its own program is a wrapper."""
-    launch = now.launch
-    return launch if launch and launch.program.graph_key is program.graph_key else None
+    if (launch := now.launch) is None:
+        return None
+    own, key = launch.program, program.graph_key
+    return launch if key is own.graph_key or key is own.scheduled_key else None
+
+
+def _origins_of(launch: BoundProgram) -> Origins:
+    return launch.origins or _caller.unpadded.get(launch.program, ())
 
 
 def _name(jit: object) -> str:
@@ -128,16 +142,16 @@ def _site_of_replay(launch: BoundProgram, program: Program) -> Site | None:
             captures.clear()
         site = _caller.sites.find(program, *_who_runs(program))
         if site is not None:
-            site.is_from_earlier = not launch.origins
+            site.is_from_earlier = not _origins_of(launch)
         found = captures[id(launch.reads)] = launch.reads, site
     return found[1]
 
 
 @listeners.on(launched)
-def _note_times(program: Program, seconds: list[float]) -> None:
+def _note_times(program: CompiledProgram, inputs: Any, seconds: list[float]) -> None:
     if now.is_busy:  # or else the thread is paused
-        calls = _caller.calls.get(program) or _caller.calls.setdefault(program, Calls(program))
-        _caller.timed.append((calls, perf_counter(), seconds))
+        calls = calls_of(program)
+        _caller.timed.append((calls, calls.given(inputs), perf_counter(), seconds))
 
 
 @listeners.on(running)

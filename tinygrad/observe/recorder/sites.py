@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from tinygrad.program.base import Program
-from tinygrad.uop.origins import Origin
+from tinygrad.uop.graph_key import GraphKey
+from tinygrad.uop.node import UOp
+from tinygrad.uop.ops import BUFFER, SCALAR
+from tinygrad.uop.origins import Origin, origin_of
 
 MAX_SITES = 8192
 MAX_NODES = 1_000_000  # in the graphs of all sites: some 150 MB at the very most
@@ -28,6 +31,17 @@ class Site:
 
     def origin_at(self, position: int) -> Origin | None:
         return self.origins[position] if position < len(self.origins) else None
+
+
+def unpadded_origins(graph_key: GraphKey, nodes: Sequence[UOp]) -> Origins:
+    """The key has its inputs and their slices, a twin of each computed node, and then some pads."""
+    computed = [node for node in nodes if node.buffer is None and node.op not in (BUFFER, SCALAR)]
+    own, ops = [node.op for node in computed], [node[0] for node in graph_key.nodes]
+    for end in range(len(ops), len(ops) - len(graph_key.outputs) - 1, -1):
+        if ops[(start := end - len(own)) : end] == own:
+            found = [*[None] * start, *map(origin_of, computed)]
+            return (*found, *(found[pad[5]] for pad in graph_key.nodes[end:]))
+    return ()
 
 
 class Sites:

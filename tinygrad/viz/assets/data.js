@@ -32,7 +32,7 @@ async function loadTrace() {
       byteRate: each ? kernel.bytes / each : 0,
       ofLimit: Math.max(computing, moving) / (each || 1),
       limitedBy: computing > moving ? "arithmetic" : "memory",
-      words: [kernel.name, trace.devices[kernel.device].name, ...kernel.blocks, origin].join(" "),
+      words: [kernel.name, trace.devices[kernel.device].name, ...kernel.blocks, ...kernelSizes(kernel), origin].join(" "),
     });
   });
   trace.costliest = [...trace.kernels].sort((a, b) => b.seconds - a.seconds);
@@ -62,13 +62,24 @@ function originLine(number) {
 const kernelLink = (kernel) =>
   html("a", { href: link({ view: "kernel", kernel: kernel.number }) }, swatch(kernel.number), isolated(kernel.name));
 
+const isLaunchSize = (name) => /^s\d/.test(name);
+
+// What differed from call to call, or might have: "s0 = 17 to 96", "300 steps".
+const kernelSizes = (kernel) =>
+  Object.entries(kernel.sizes).map(([name, ends]) => {
+    const range = [...new Set(ends)].map(formatCount).join(" to ");
+    return isLaunchSize(name) ? `${name} = ${range}` : `${range} ${name}`;
+  });
+
 const kernelSummary = (kernel) =>
   [
     counted(kernel.calls, "call"),
+    ...kernelSizes(kernel),
     kernel.calls && `${formatSeconds(kernel.each)} each`,
     kernel.flopRate && `${formatRate(kernel.flopRate)} GFLOP/s`,
     kernel.byteRate && `${formatRate(kernel.byteRate)} GB/s`,
     kernel.ofLimit && `${Math.round(100 * kernel.ofLimit)}% of the ${kernel.limitedBy} limit`,
+    kernel.uncounted && `no rates, since ${kernel.uncounted}`,
   ].filter(Boolean).map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · ");
 
 const whyNoKernels = () =>

@@ -12,7 +12,7 @@ const whyMissing = (stage, { language }) =>
 const planFields = (plan) => [...plan.matchAll(/(\w+)=(.*?)(?=, \w+=|\)(?::|$))/g)].map((match) => match.slice(1));
 const launchOf = (plan) => plan.split("): ")[1]; // as in "6 work items on 2 threads"
 
-function planStage({ plan, search, trials }) {
+function planStage({ plan, search, trials }, { sizes }) {
   if (!plan) return empty("This kernel has no plan.");
   const chosen = new Map(planFields(plan));
   const difference = (other) => {
@@ -26,11 +26,12 @@ function planStage({ plan, search, trials }) {
   const rows = trials.map(([other, seconds, best, verdict]) =>
     html("tr", { class: verdict === "won" && "won", title: other },
       html("td", {}, html("code", {}, difference(other))), figure(time(seconds)), figure(time(best)), html("td", {}, verdict)));
+  const advice = Object.keys(sizes).some(isLaunchSize) ? "BEAM tunes only kernels of fixed sizes." : "BEAM=2 searches for a faster one.";
   const headings = ["Candidate, where it differs from the plan", "Time#", "Best so far#", "Verdict"];
   return html("div", { class: "padded" },
     html("code", { id: "plan" }, plan),
     html("h3", {}, "Search"),
-    html("p", {}, search || "This is the default plan. BEAM=2 searches for a faster one."),
+    html("p", {}, search || `This is the default plan. ${advice}`),
     rows.length > 0 && plainTable("trials", headings, rows));
 }
 
@@ -129,7 +130,7 @@ class KernelView {
 
   content(details, here) {
     if (this.stage === "rewrites") return rewritesStage(this.steps, this.step, here);
-    if (this.stage === "plan") return planStage(details);
+    if (this.stage === "plan") return planStage(details, this.kernel);
     return details[this.stage] ? listing(details[this.stage]) : empty(whyMissing(this.stage, this.kernel));
   }
 }

@@ -119,7 +119,8 @@ function layOut(program, nodes) {
   for (const box of boxes) {
     // A launch that computes nodes again, or finishes a split sum, may have none of its own.
     const owner = box.shapes.length ? null : shapes.findLast(({ node }) => node.launches.includes(box.launch))?.box;
-    if (owner) box.remark = `shares its nodes with kernel ${owner.launch + 1}`;
+    const isOfLoop = owner?.shapes.some(({ node }) => node.op === "loop" && node.launches.includes(box.launch));
+    if (owner) box.remark = `${isOfLoop ? "belongs to the loop in" : "shares its nodes with"} kernel ${owner.launch + 1}`;
     const inner = box.shapes.length ? layered(box.shapes, 18, 20) : { width: textWidth(box.remark ?? "", 11), height: 12 };
     box.width = Math.max(inner.width, textWidth(box.title, 12) + 2) + 2 * BOX_PADDING;
     box.height = inner.height + BOX_TITLE + BOX_PADDING + 4;

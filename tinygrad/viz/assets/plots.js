@@ -49,7 +49,7 @@ function roofline() {
       })));
   const note = `GFLOP/s; larger dots took more time${roofs.length ? "" : ". The device's limits are unknown"}`;
   const isAbove = kernels.some((kernel) => kernel.flopRate > 1.5 * (trace.devices[kernel.device].peak_flops ?? Infinity));
-  const remark = "Above the roof, less was computed than is counted, as with a symbolic size, or the machine was busy when the roof was measured.";
+  const remark = "Above the roof, less was computed than is counted, as by Winograd's algorithm, or the machine was busy when the roof was measured.";
   return card("Roofline", quiet(note), plot("roofline", "FLOP per byte", x.marks, y.marks, lines, dots),
     isAbove && html("div", { class: "bar quiet" }, remark));
 }

@@ -27,19 +27,20 @@ class KernelTable {
 
   row(kernel) {
     const device = trace.devices.length > 1 && quiet(` ${trace.devices[kernel.device].name}`);
-    const blocks = kernel.blocks.length > 0 && quiet(" ", isolated(kernel.blocks.join(", ")));
+    const remarks = [...kernel.blocks, ...kernelSizes(kernel)].join(", ");
+    const rate = (perSecond) => figure(kernel.uncounted ? html("abbr", { title: `Not known, since ${kernel.uncounted}` }, "?") : formatRate(perSecond));
     const [first, ...others] = kernel.lines;
     const origin = first === undefined ? null : originLine(first);
     if (others.length) origin.firstChild.append(` +${others.length}`);
     const showLines = (event) => others.length && showTip(event, ...kernel.lines.slice(0, 12).map(originLine));
     return html("tr", { onclick: () => go({ view: "kernel", kernel: kernel.number }) },
-      html("td", { class: "clip", title: kernel.name }, kernelLink(kernel), device, blocks),
+      html("td", { class: "clip", title: `${kernel.name} ${remarks}` }, kernelLink(kernel), device, remarks && quiet(" ", isolated(remarks))),
       figure(formatSeconds(kernel.seconds)),
       figure(`${(100 * kernel.share).toFixed(1)}%`, meter(kernel.share / (trace.costliest[0].share || 1), kernel.number)),
       figure(formatCount(kernel.calls)),
       figure(formatSeconds(kernel.each)),
-      figure(formatRate(kernel.flopRate)),
-      figure(formatRate(kernel.byteRate)),
+      rate(kernel.flopRate),
+      rate(kernel.byteRate),
       figure(kernel.ofLimit ? [`${Math.round(100 * kernel.ofLimit)}% `, quiet(kernel.limitedBy)] : "–"),
       html("td", { onpointermove: showLines, onpointerleave: hideTip }, origin));
   }

@@ -5,9 +5,13 @@ function card(title, tools, ...content) {
 }
 
 function totals() {
+  const eventsOf = (kind) => trace.events.filter((event) => event[0] === kind);
+  const compiles = eventsOf("compile");
+  const compilingWithin = ([, , start, duration]) =>
+    sum(compiles.filter((compile) => start <= compile[2] && compile[2] < start + duration).map((compile) => compile[3]));
   const tile = (title, value, remark) => html("div", { class: "tile" }, quiet(title), html("b", {}, value), quiet(remark));
   const spent = (title, kind, noun) => {
-    const durations = trace.events.filter((event) => event[0] === kind).map((event) => event[3]);
+    const durations = eventsOf(kind).map((event) => event[3] - (kind === "trace" ? compilingWithin(event) : 0));
     const bound = trace.gap ? "≥ " : "";
     return tile(title, bound + formatSeconds(sum(durations)), bound + counted(durations.length, ...noun));
   };
@@ -67,7 +71,8 @@ function liveAtPeak() {
     html("td", {}, item.count > 1 && quiet(`${item.count} × `), isolated(item.label)),
     html("td", {}, item.line !== null && originLine(item.line))));
   const table = plainTable("live", ["Size#", "Device", "What", "From"], rows);
-  return card("Live at the peak", quiet(formatBytes(peak.bytes)), html("div", { class: "scroll" }, table));
+  const remark = "Programs share one arena for their temporaries. It is shown as it was when fullest.";
+  return card("Live at the peak", quiet(`${formatBytes(peak.bytes)}. ${remark}`), html("div", { class: "scroll" }, table));
 }
 
 class TimeView {
