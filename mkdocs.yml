@@ -15,43 +15,45 @@ theme:
       scheme: slate
 
 nav:
-  - Home: index.md
-  - Guide:
+  - Start:
+      - Home: index.md
       - quickstart.md
+      - coming-from.md
+  - Guides:
       - training.md
       - files.md
       - models.md
       - serving.md
       - onnx.md
       - export.md
-      - coming-from.md
-      - semantics.md
       - symbolic.md
       - transforms.md
-      - tile.md
       - numerics.md
+      - tile.md
       - devices.md
       - sharding.md
       - distributed.md
-      - tuning.md
       - debugging.md
-      - limits.md
+      - tuning.md
   - Reference:
-      - reference/tensor.md
-      - reference/tinygrad.md
-      - reference/tile.md
-      - reference/nn.md
-      - reference/optim.md
-      - reference/state.md
-      - reference/onnx.md
-      - reference/distributed.md
-      - reference/models.md
-      - reference/helpers.md
-  - Inside:
+      - semantics.md
+      - limits.md
+      - accuracy.md
       - performance.md
       - Benchmark table: performance-table.md
       - scaling.md
-      - accuracy.md
+      - API:
+          - reference/tensor.md
+          - reference/tinygrad.md
+          - reference/nn.md
+          - reference/optim.md
+          - reference/state.md
+          - reference/models.md
+          - reference/onnx.md
+          - reference/tile.md
+          - reference/distributed.md
+          - reference/helpers.md
+  - Internals:
       - internals.md
       - architecture.md
 
