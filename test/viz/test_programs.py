@@ -185,3 +185,11 @@ def test_a_tile_loop_whose_bound_is_data_claims_no_rate(record, expect):
     page = record(lambda: first_rows(ones(40, 8), Tensor([3, 4])).realize())
     unknown = page.locator("#kernels tr", has_text="first_rows").locator("abbr").first
     expect(unknown).to_have_attribute("title", re.compile("depends on data"))
+
+
+def test_a_kernel_with_no_work_at_these_sizes_leaves_the_graph_whole(record, expect):
+    x, size = ones(1 << 17), Variable("n", 1, 1 << 17)
+    page = record(lambda: x[: size.bind(9)].sum().item())  # the sum has no whole chunk
+    page.keyboard.press("2")
+    page.locator("#launches a", has_text="not launched").click()
+    expect(page.locator("#details")).to_contain_text(".sum().item()")

@@ -98,7 +98,7 @@ function layOut(program, nodes) {
   const none = program.launches.length;
   const boxes = [...program.launches, null].map((number, launch) => {
     const kernel = trace.kernels[number] ?? null;
-    const title = launch === none ? "no kernel" : `${launch + 1}. ${kernel?.name ?? "launch"}`;
+    const title = launch === none ? "no kernel" : `${launch + 1}. ${kernel?.name ?? "not launched"}`;
     return { launch, kernel, title, shapes: [], packers: [] };
   });
   program.packs_for.forEach((reader, launch) => {
