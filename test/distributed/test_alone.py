@@ -35,6 +35,16 @@ def test_the_package_is_imported_on_first_use_and_needs_no_mpi4py():
     assert result.stdout == "0 1\n", result.stderr
 
 
+def test_a_lone_rank_needs_no_call_that_windows_lacks():
+    result = run_without_mpi4py(
+        "import os, signal; from tinygrad import Tensor, nn; "
+        "del os.sched_yield, os.sched_getaffinity, os.register_at_fork, signal.SIGKILL; "
+        "from tinygrad import distributed as d; d.link._give_way(); d.barrier(); "
+        "print(d.all_reduce(Tensor([1], 'NUMPY')).tolist())"
+    )
+    assert result.stdout == "[1]\n", result.stderr
+
+
 def test_under_a_launcher_a_missing_mpi4py_is_explained():
     result = run_without_mpi4py("import tinygrad.distributed", PMI_SIZE="2")
     assert result.returncode and 'pip install ".[mpi]"' in result.stderr.splitlines()[-1]
@@ -48,7 +58,7 @@ TORCHRUN = {"WORLD_SIZE": "4", "RANK": "0"}
 def join(monkeypatch):
     """Joins a job under these variables alone, with an MPI library that finds no other rank."""
     lone = SimpleNamespace(COMM_WORLD=SimpleNamespace(size=1), get_vendor=lambda: ("MPICH", ()))
-    monkeypatch.setattr(job, "_wait_for_all_ranks_to_join", lambda: lone)
+    monkeypatch.setattr(job, "_start_mpi", lambda: lone)
 
     def under(variables):
         with mock.patch.dict(os.environ, variables, clear=True):

@@ -27,6 +27,14 @@ def test_a_fault_ends_the_job_with_its_cause(launcher, fault, phrases):
 def test_a_rank_that_never_joins_is_not_waited_for_for_ever(launcher):
     status, output = launcher.run(2, "late.py", JOIN_SECONDS="1")
     assert status != 0 and "KeyError: 'the cause'" in output, output
+    assert "waited for 1 s (JOIN_SECONDS)" in output, output
+
+
+@pytest.mark.parametrize("setting", ["JOIN_SECONDS=-1", "LINK_SECONDS=nan", "LINK_SECONDS=soon"])
+def test_a_bad_time_limit_is_refused(launcher, setting):
+    variables = dict([setting.split("=")], PMI_SIZE="2")
+    status, output = launcher.run(None, "late.py", **variables)
+    assert status != 0 and f"SettingError: {setting}: expected" in output, output
 
 
 def test_ctrl_c_ends_a_wait_for_another_rank(launcher):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import faulthandler
 import importlib
 import os
 from collections.abc import Sequence
@@ -11,14 +10,18 @@ from typing import Any
 
 from tinygrad.config import Settings, getenv
 from tinygrad.distributed import faults, launchers
+from tinygrad.distributed.heartbeat import Heartbeat
 from tinygrad.distributed.link import Link
-from tinygrad.errors import DistributedError
-from tinygrad.runtime.host import cpu_quota
+from tinygrad.distributed.watchdog import Watchdog
+from tinygrad.errors import DistributedError, SettingError
+from tinygrad.support.system.linux import cpu_quota
 
 # A rank's children inherit the launcher's variables, and must not join in its place.
 _PARENT_VARIABLE = "TINYGRAD_PARENT_RANK"
 JOIN_SECONDS = 120.0  # long enough for many hosts to start Python from one shared disk
-_STDERR = 2  # sys.stderr may have no descriptor
+# Long enough for a switch to restart. Open MPI's daemons may give up by themselves from 180 s on
+# (9 keepalive probes, 20 s apart), and their message says less.
+LINK_SECONDS = 150.0
 
 
 @dataclass
@@ -83,21 +86,24 @@ def _share_threads(own: set[int], on_host: Sequence[set[int]]) -> None:
 
 def _allowed_cpus() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
+        return set(os.sched_getaffinity(0))
     return set(range(os.cpu_count() or 1))
 
 
-def _wait_for_all_ranks_to_join() -> Any:
-    """MPICH's launcher overlooks a rank that fails before it joins, so the wait needs an end.
+def _seconds(name: str, default: float) -> float:
+    if not (seconds := getenv(name, default)) >= 0:
+        raise SettingError(f"{name}={os.environ[name]}: expected a number of seconds from 0 up")
+    return seconds
 
-    MPI holds the GIL meanwhile. This watchdog needs none, and shows this function's name.
-    """
-    if (seconds := getenv("JOIN_SECONDS", JOIN_SECONDS)) > 0:
-        faulthandler.dump_traceback_later(seconds, file=_STDERR, exit=True)
+
+def _start_mpi() -> Any:
     try:
         return importlib.import_module("mpi4py.MPI")
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+    except (ImportError, RuntimeError) as error:  # the second if it finds no MPI library
+        raise DistributedError(
+            f"an MPI launcher started this process, but mpi4py cannot be loaded: {error}. "
+            'Install the extra: pip install ".[mpi]"'
+        ) from None
 
 
 def _join() -> _Job:
@@ -111,25 +117,41 @@ def _join() -> _Job:
         if launch:
             raise launch.not_joined("MPI does not join them")
         return _Job()
+    seconds = _seconds("JOIN_SECONDS", JOIN_SECONDS)
+    link_seconds = _seconds("LINK_SECONDS", LINK_SECONDS)
+    # MPICH's launcher overlooks a rank that fails before it joins, so the wait needs an end.
+    watchdog = Watchdog()
+    late = f"a rank waited for {seconds:g} s (JOIN_SECONDS) for the others to join"
+    watchdog.limit(seconds, f"{late}, which ends the job")
     try:
-        mpi = _wait_for_all_ranks_to_join()
-    except (ImportError, RuntimeError) as error:  # the second if it finds no MPI library
-        raise DistributedError(
-            f"an MPI launcher started this process, but mpi4py cannot be loaded: {error}. "
-            'Install the extra: pip install ".[mpi]"'
-        ) from None
+        return _join_mpi(launch, watchdog, link_seconds)
+    except BaseException:
+        watchdog.dismiss()
+        raise
+
+
+def _join_mpi(launch: launchers.LauncherInfo | None, watchdog: Watchdog, seconds: float) -> _Job:
+    mpi = _start_mpi()
     if (size := mpi.COMM_WORLD.size) == 1:
         if launch:
             vendor = mpi.get_vendor()[0]
             raise launch.not_joined(f"the launcher is not that of {vendor}, which mpi4py loads")
+        watchdog.dismiss()
         return _Job()
     joined = Link(mpi)
-    faults.watch(joined)
     own = _allowed_cpus()
     host = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED, joined.rank)
     _share_threads(own, host.allgather(own))
     job = _Job(joined.rank, size, host.rank, joined)
+    far = sorted(set(range(size)) - set(host.allgather(joined.rank)))
     host.Free()
+    seconds = mpi.COMM_WORLD.bcast(seconds)  # a launcher may not pass it on to other hosts
+    heartbeat = Heartbeat(mpi, far, seconds) if far and seconds else None
+    if heartbeat:
+        watchdog.limit(0)
+    else:
+        watchdog.dismiss()
+    faults.watch(mpi, joined, watchdog, heartbeat)
     os.environ[_PARENT_VARIABLE] = f"{job.rank} {job.size} {job.local_rank}"
     return job
 

@@ -31,6 +31,7 @@ MAX_KEPT_SCRATCH_BYTES = 64 << 20  # fresh memory costs a fault for each page
 MAX_MESSAGE_BYTES = 1 << 30
 _DIGEST_BYTES = 16
 _MAX_NAMED_RANKS = 8
+_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))  # Windows has only the second
 
 
 def offsets(sizes: Sequence[int]) -> list[int]:
@@ -58,6 +59,14 @@ class Link:
         self._scratch = np.empty(0, np.uint8)
         self._requests: Sequence[Any] = ()
         self.is_midway = False  # in a collective, or interrupted in one
+        self._asked = "the start of the job"
+        self.loss = ""  # once another thread has found a link dead, what a wait raises
+
+    def position(self) -> str:
+        """Where this rank is, in words."""
+        if not self.is_midway:
+            return f"after {self._asked}"
+        return f"at {ENDED}" if self._asked == ENDED else f"in {self._asked}"
 
     def _wait(self, *requests: Any, may_nap: bool = False) -> None:
         """MPI's own waits spin without giving way, and Ctrl-C cannot end them.
@@ -67,10 +76,12 @@ class Link:
         self._requests = requests  # if the wait is interrupted, this keeps their buffers alive
         start = time.perf_counter()
         while not self._are_done(requests):
+            if self.loss:
+                raise DistributedError(self.loss)
             if may_nap and (waited := time.perf_counter() - start) > EAGER_SECONDS:
                 time.sleep(min(waited * NAP_SHARE, MAX_NAP_SECONDS))
             else:
-                os.sched_yield()
+                _give_way()
         self._requests = ()
 
     def _meet(self, asked: str) -> list[str] | None:
@@ -79,7 +90,7 @@ class Link:
             raise DistributedError(
                 f"cannot start {asked}: an earlier collective was interrupted on rank {self.rank}"
             )
-        self.is_midway = True
+        self._asked, self.is_midway = asked, True
         digest = hashlib.blake2b(asked.encode(), digest_size=_DIGEST_BYTES).digest()
         self._wait(self._comm.Iallgather(digest, self._digests), may_nap=True)
         if self._digests == digest * self.size:
@@ -160,14 +171,17 @@ class Link:
             )
 
 
+def name_ranks(ranks: Sequence[int]) -> str:
+    named = ", ".join(map(str, ranks[:_MAX_NAMED_RANKS]))
+    if len(ranks) > _MAX_NAMED_RANKS:
+        named += f" and {len(ranks) - _MAX_NAMED_RANKS} more"
+    return f"rank{'s' * (len(ranks) > 1)} {named}"
+
+
 def _disagreement(everyone: Sequence[str], advice: str) -> str:
-    ranks: dict[str, list[str]] = defaultdict(list)
+    ranks: dict[str, list[int]] = defaultdict(list)
     for rank, asked in enumerate(everyone):
-        ranks[asked].append(str(rank))
+        ranks[asked].append(rank)
     lines = ["every rank must make the same collectives in the same order, but"]
-    for asked, numbers in ranks.items():
-        named = ", ".join(numbers[:_MAX_NAMED_RANKS])
-        if len(numbers) > _MAX_NAMED_RANKS:
-            named += f" and {len(numbers) - _MAX_NAMED_RANKS} more"
-        lines.append(f"  rank{'s' * (len(numbers) > 1)} {named} reached {asked}")
+    lines += [f"  {name_ranks(numbers)} reached {asked}" for asked, numbers in ranks.items()]
     return "\n".join([*lines, advice] if advice and ENDED not in ranks else lines)
