@@ -7,13 +7,14 @@ EXTRAS ?=
 PART := quick
 WITH_EXTRAS := $(EXTRAS:%=$(VENV)/.installed-%)
 
-.PHONY: help demo test test-all test-ops lint docs bench check-gpu
+.PHONY: help demo test test-all test-ops test-windows test-arm lint docs bench check-gpu
 
 help:
 	@echo 'make demo [TEXT=file]    train a small transformer and print a sample'
 	@echo 'make test [ARGS=...]     run a quick sample of the tests; PART=rest runs the others'
 	@echo 'make test-all            run all tests; EXTRAS="opencl cuda mpi" first installs those'
 	@echo 'make test-ops            run the whole table of ops on every device'
+	@echo 'make test-windows        run a sample of the tests under Wine; test-arm does under QEMU'
 	@echo 'make lint                run ruff, mypy and import-linter'
 	@echo 'make docs                build the manual and the API reference into build/site'
 	@echo 'make bench [ARGS=...]    compare with NumPy, PyTorch, JAX and others (try ARGS=--help)'
@@ -32,10 +33,14 @@ test-all: $(VENV)/.installed-test $(WITH_EXTRAS)
 test-ops: $(VENV)/.installed-test $(WITH_EXTRAS)
 	$(BIN)/python -m pytest -n auto -rfEs --everywhere test/ops test/codegen/test_maths.py $(ARGS)
 
+test-windows test-arm: $(VENV)/.installed
+	$(BIN)/python -m extra.platforms $(@:test-%=%) $(ARGS)
+
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 tinygrad
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.installed-docs

@@ -20,7 +20,10 @@ os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # else it compiles
 os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 WINDOWS = sys.platform == "win32"
-collect_ignore = [f"tinygrad/support/system/{'posix' if WINDOWS else 'windows'}.py"]
+# These need a C compiler, MPI, make or signals that stop a process.
+POSIX_FILES = ["test/distributed", "test/export", "test/faults/test_fences.py", "test/test_bench*"]
+POSIX_FILES += ["test/test_packaging.py", "tinygrad/support/system/posix.py"]
+collect_ignore_glob = POSIX_FILES if WINDOWS else ["tinygrad/support/system/windows.py"]
 
 
 def pytest_addoption(parser):
@@ -34,6 +37,7 @@ def pytest_configure(config):
     explanation = "without --everywhere, runs only where is_chosen(**parameters) is true"
     config.addinivalue_line("markers", f"sampled(is_chosen): {explanation}")
     config.addinivalue_line("markers", "posix: is about what Windows lacks, such as fork or modes")
+    config.addinivalue_line("markers", "windows: is about Windows alone, and runs under Wine")
     config.addinivalue_line("markers", "slow: has no case in --part=quick")
 
 
@@ -53,8 +57,8 @@ def pytest_collection_modifyitems(config, items):
         marker = item.get_closest_marker("sampled")
         return marker is None or marker.args[0](**item.callspec.params)
 
-    if WINDOWS:
-        items[:] = [item for item in items if not item.get_closest_marker("posix")]
+    foreign = "posix" if WINDOWS else "windows"
+    items[:] = [item for item in items if not item.get_closest_marker(foreign)]
     if not config.getoption("--everywhere"):
         items[:] = filter(is_wanted, items)
     if part := config.getoption("--part"):

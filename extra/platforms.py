@@ -24,7 +24,25 @@ PLACE = ROOT / "build" / "platforms"
 # What the sample needs beyond the package's own dependencies. PyTorch is too slow to emulate.
 TEST_PACKAGES = ("pytest", "colorama", "hypothesis", "safetensors")
 ARM_COMPILER = "aarch64-linux-gnu-gcc"  # for device C
-SAMPLE = ("-m", "pytest", "-q", "-rfE", "-p", "no:cacheprovider", "test/platforms")
+# Tests that need no oracle but NumPy.
+SAMPLE = (
+    "platforms",
+    "support",
+    "runtime/test_pool.py",
+    "codegen/test_fuzz.py",
+    "codegen/test_half_floats.py",
+    "codegen/test_integers.py",
+    "codegen/test_plans.py",
+    "faults/test_disk_cache.py",
+    "faults/test_interrupts.py",
+    "jit/test_jit_calls.py",
+    "nn/test_checkpoints.py",
+    "nn/test_first_release.py",
+    "tiling/test_tile_kernels.py",
+    "transforms/test_scan.py",
+)
+PYTEST = ("-m", "pytest", "-q", "-rfE", "-p", "no:cacheprovider", "--part=quick")
+LEFT_OUT = ("-k", "not after_a_fork")  # QEMU 7 aborts if a process with threads forks
 
 
 def _run(*command: str | Path, **environment: str) -> None:
@@ -138,12 +156,13 @@ def main() -> int:
         "arguments", nargs=argparse.REMAINDER, help="default: a sample of the tests"
     )
     chosen = parser.parse_args()
-    command = [str(launcher(chosen.platform)), *(chosen.arguments or SAMPLE)]
+    arguments = chosen.arguments or [*PYTEST, *LEFT_OUT, *(f"test/{name}" for name in SAMPLE)]
+    command = [str(launcher(chosen.platform)), *arguments]
     # Wine hands Python no usable handle for a file that the shell has redirected to.
     with subprocess.Popen(
         command,
         cwd=ROOT,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        env=os.environ | {"PYTHONPATH": str(ROOT), "CI": ""},  # they have no GPU drivers
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

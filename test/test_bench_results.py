@@ -139,13 +139,13 @@ def test_a_paused_worker_is_stopped_until_its_next_call_and_its_empty_cache_goes
     assert not cache.exists()
 
 
-def test_the_table_and_the_chart_show_the_chosen_rows_and_mark_a_miss(results, tmp_path):
+def test_the_table_and_the_chart_show_the_chosen_rows_and_mark_a_loss(results, tmp_path):
     results.save("first", [FIGURE])
     results.save("second", [replace(FIGURE, row="second", ratio=0.5, limit=None)])
     results.save("unwanted", [replace(FIGURE, row="unwanted")])
     paths = export.write(results, ["first", "second"], tmp_path)
     table, chart = (path.read_text(encoding="utf-8") for path in paths)
-    assert "| first | 1 ms | jax | 2 ms | 2.00 | 0.9 | 50% of 0.5 ms, in cache |" in table
+    assert "| first | 1 ms | jax | 2 ms | 2.00 | 50% of 0.5 ms, in cache |" in table
     assert "| **0.50** |" in table and "geometric mean 1.00" in table
     assert "0.50x jax" in chart and "unwanted" not in table + chart
     with pytest.raises(ValueError, match="Run them first"):

@@ -238,6 +238,7 @@ def test_a_new_run_keeps_the_files_of_the_last(
     write_stripes(tmp_path, "t10k", 130)
     (home := tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))  # on Windows
     for name in names:
         (home / name).write_text("earlier")
     call(monkeypatch, example, *options, "--steps", 5, "--checkpoint", "~/a.ckpt")
@@ -283,6 +284,7 @@ def test_the_tile_kernels_match_the_built_in_ops():
     assert max(figure(result, name) for name in ("matmul", "softmax", "attention")) < 1e-4
 
 
+@pytest.mark.posix
 def test_the_exported_classifier_gives_the_classes_of_python(tmp_path):
     model, images = mnist.CNN(), np.random.default_rng(0).integers(0, 256, (9, 1, 28, 28), np.uint8)
     optimizer = nn.optim.AdamW(nn.state.get_parameters(model))

@@ -80,6 +80,7 @@ def test_each_debug_level_adds_to_stderr(level):
     assert len(done.stdout.splitlines()) == 1
 
 
+@pytest.mark.posix
 def test_a_missing_c_compiler_gets_one_line_that_says_what_to_do(tmp_path):
     line = run(DEV="C", CC="", PATH=str(tmp_path)).stderr.splitlines()[-1]
     assert "no C compiler" in line and "Install gcc or clang" in line

@@ -15,6 +15,7 @@ from tinygrad.config import DEVICES, GPU_DEVICES
 from tinygrad.runtime import diskcache
 from tinygrad.runtime.interface import Runtime
 from tinygrad.runtime.registry import try_starting
+from tinygrad.support import system
 from tinygrad.support.download import cached_downloads
 from tinygrad.support.folders import cache_folder
 from tinygrad.support.terminal import printable
@@ -68,9 +69,9 @@ def cache(args: argparse.Namespace) -> None:
         _show_files("downloads", list(map(_bytes_in, cached_downloads())), downloads)
         sizes = map(_bytes_in, datasets.glob("*/"))  # a failed download leaves an empty folder
         _show_files("data sets", list(filter(None, sizes)), datasets)
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if system.is_broken_pipe(error):
+            raise
         sys.exit(f"cache: {error}")
 
 
@@ -193,7 +194,10 @@ def main() -> None:
     try:
         status = args.run(args)
         print(end="", flush=True)
-    except BrokenPipeError:  # the reader has gone, so Python's last flush must not reach it
+    except OSError as error:
+        if not system.is_broken_pipe(error):
+            raise
+        # The reader has gone, so Python's last flush must not reach it.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     if status:

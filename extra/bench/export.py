@@ -8,23 +8,37 @@ from typing import Any
 
 from extra.bench.engines import CPU
 from extra.bench.report import MIB, duration, share_of_limit
-from extra.bench.results import MEAN_GOALS, Figure, Results, mean_ratio
+from extra.bench.results import MEAN_GOALS, THE_LIMIT, Figure, Results, mean_ratio
 
 TITLES = {
-    "kernels": "Kernels",
+    "whole runs": "Whole runs on changing sizes, from empty caches",
     "train": "Training steps",
-    "peak": "Peak memory in training",
-    "models": "Whole models",
+    "steps": "Training steps of larger models",
+    "models": "Inference",
+    "onnx": "ONNX models",
     "decode": "Decoding SmolLM2-135M",
     "prefill": "Prefill of SmolLM2-135M",
-    "overhead": "Overheads",
+    "gguf": "GGUF models and batches",
     "first": "First step, with empty caches",
+    "peak": "Peak memory",
+    "kernels": "Kernels",
+    "sizes": "Changing sizes, and steps without TinyJit",
+    "loops": "Loops and transforms",
+    "tiles": "Attention and tile kernels",
+    "ops": "Linear algebra, signals and images",
+    "export": "Exports to C",
+    "overhead": "Overheads",
     "beam": "BEAM=2 over the default plan",
 }
+PANELS = (
+    ("whole runs", "train", "steps", "first"),
+    ("models", "onnx", "decode", "prefill", "gguf"),
+)
+AVERAGED = (*MEAN_GOALS, "steps")  # the groups whose rows are alike enough for a mean
 TABLE, CHART = "performance-table.md", "performance.svg"
 
 # The chart brings its own background, so that it reads the same on light and dark pages.
-PAPER, INK, FAINT, MET, MISSED = "#ffffff", "#1f2328", "#d8dee4", "#2f6fb7", "#d9730d"
+PAPER, INK, FAINT, AHEAD, BEHIND = "#ffffff", "#1f2328", "#d8dee4", "#2f6fb7", "#d9730d"
 LINE_INCHES, PANEL_INCHES = 0.17, 6.2
 
 Groups = dict[str, list[Figure]]
@@ -48,8 +62,8 @@ def write(results: Results, names: Sequence[str], folder: Path) -> list[Path]:
     return [folder / TABLE, folder / CHART]
 
 
-def _mean(group: str, figures: list[Figure]) -> str:
-    return f"geometric mean {mean_ratio(figures):.2f}, goal {MEAN_GOALS[group]}"
+def _mean(figures: list[Figure]) -> str:
+    return f"geometric mean {mean_ratio(figures):.2f}"
 
 
 def _label(figure: Figure) -> str:
@@ -57,36 +71,40 @@ def _label(figure: Figure) -> str:
 
 
 def table(groups: Groups, machine: str) -> str:
-    lines = [f"{machine}. Over 1 we are ahead, and a ratio in bold misses its goal."]
+    lines = ["# Benchmark table", "", f"{machine}."]
+    lines += [
+        "Over 1 we are ahead, and a ratio under 1 is bold. See [the method](performance.md#method)."
+    ]
     for group, figures in groups.items():
         has_limits = any(figure.limit for figure in figures)
-        heads = ["Work", "Ours", "Rival", "Its", "Ratio", "Goal"] + [
-            "Share of the limit"
-        ] * has_limits
-        lines += ["", f"### {TITLES[group]}", ""]
-        if group in MEAN_GOALS:
-            lines += [f"Over {len(figures)} rows: {_mean(group, figures)}.", ""]
+        heads = ["Work", "Ours", "Against", "Theirs", "Ratio"] + ["Share of the limit"] * has_limits
+        lines += ["", f"## {TITLES[group]}", ""]
+        if group in AVERAGED:
+            lines += [f"Over {len(figures)} rows: {_mean(figures)}.", ""]
         lines += [f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"]
         for figure in figures:
             ours, theirs = (
                 f"{amount / MIB:.0f} MiB" if group == "peak" else duration(amount)
                 for amount in (figure.ours, figure.theirs)
             )
-            ratio = f"{figure.ratio:.2f}" if figure.is_met else f"**{figure.ratio:.2f}**"
-            cells = [_label(figure), ours, figure.rival, theirs, ratio, f"{figure.goal:.2g}"]
+            ratio = f"{figure.ratio:.2f}" if _is_ahead(figure) else f"**{figure.ratio:.2f}**"
+            cells = [_label(figure), ours, figure.rival, theirs, ratio]
             lines.append(f"| {' | '.join(cells + [share_of_limit(figure)] * has_limits)} |")
     return "\n".join([*lines, ""])
 
 
+def _is_ahead(figure: Figure) -> bool:
+    return round(figure.ratio, 2) >= 1
+
+
 def _chart(groups: Groups, machine: str, path: Path) -> None:
+    """Of whole jobs only, if there are any."""
     import matplotlib
     from matplotlib.figure import Figure as Sheet
-    from matplotlib.lines import Line2D
-    from matplotlib.patches import Patch
 
-    kernels = {group: figures for group, figures in groups.items() if group == "kernels"}
-    others = {group: figures for group, figures in groups.items() if group != "kernels"}
-    panels = [panel for panel in (kernels, others) if panel]
+    raced = {name: [x for x in own if x.rival != THE_LIMIT] for name, own in groups.items()}
+    panels = [{name: raced[name] for name in panel if raced.get(name)} for panel in PANELS]
+    panels = [panel for panel in panels if panel] or [groups]
     lines = max(sum(len(figures) + 1 for figures in panel.values()) for panel in panels)
     # A fixed salt and no date, so that the same results give the same file.
     style = {"font.size": 8, "svg.hashsalt": "bench", "text.color": INK, "text.parse_math": False}
@@ -99,12 +117,6 @@ def _chart(groups: Groups, machine: str, path: Path) -> None:
         ):
             _draw(axes, panel, lines)
         sheet.suptitle(f"Our speed over the fastest peer's, which is named on the right\n{machine}")
-        keys = [
-            Patch(color=MET, label="meets its goal"),
-            Patch(color=MISSED, label="misses its goal"),
-            Line2D([], [], color=INK, linestyle=":", label="goal"),
-        ]
-        sheet.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
         sheet.savefig(path, metadata={"Date": None})
 
 
@@ -113,16 +125,15 @@ def _draw(axes: Any, groups: Groups, lines: int) -> None:
     shown: dict[int, Figure] = {}
     line = 0
     for group, figures in groups.items():
-        title = TITLES[group] + (f": {_mean(group, figures)}" if group in MEAN_GOALS else "")
+        title = TITLES[group] + (f": {_mean(figures)}" if group in AVERAGED else "")
         place, backing = axes.get_yaxis_transform(), {"color": PAPER, "pad": 1}
         axes.text(0, line, title, transform=place, va="center", weight="bold", bbox=backing)
         shown |= dict(enumerate(figures, line + 1))
         line += len(figures) + 1
 
     for at, figure in shown.items():
-        axes.barh(at, figure.ratio - 1, 0.7, left=1, color=MET if figure.is_met else MISSED)
-        axes.plot([figure.goal] * 2, [at - 0.5, at + 0.5], color=INK, linestyle=":")
-    values = [value for figure in shown.values() for value in (figure.ratio, figure.goal, 1)]
+        axes.barh(at, figure.ratio - 1, 0.7, left=1, color=AHEAD if _is_ahead(figure) else BEHIND)
+    values = [1, *(figure.ratio for figure in shown.values())]
     low, high = min(values) / 1.2, max(values) * 1.2
     powers = range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)
     axes.set(xscale="log", xlim=(low, high), ylim=(lines - 0.4, -0.7), axisbelow=True)

@@ -28,7 +28,7 @@ from extra.bench.rows.training import TrainingRow
 from extra.bench.rows.workloads import Workload
 from extra.bench.worker import usable_cpus
 
-# The groups of the table of results, which the name "table" chooses all at once.
+# The basic groups, which the name "table" chooses all at once.
 TABLE_GROUPS = ("kernels", "train", "peak", "models", "decode", "prefill", "overhead", "first")
 GROUPS: tuple[str, ...] = (
     *TABLE_GROUPS,
@@ -125,7 +125,8 @@ def parse(arguments: Sequence[str] | None = None) -> Options:
         parser.error("--quick, --debug and --profile run one engine, which must be ours")
     starts = tuple(args.rows)
     if not starts and not args.shaped:
-        starts = ("table",) if is_only_ours or args.export else tuple(set(GROUPS) - {"beam"})
+        left_out = "scaling" if args.export else "beam"
+        starts = ("table",) if is_only_ours else tuple(set(GROUPS) - {left_out})
 
     def wants(name: str, group: str) -> bool:
         is_in_table = "table" in starts and group in TABLE_GROUPS

@@ -67,6 +67,7 @@ def test_the_gil_is_free_while_kernels_run(switch_interval, monkeypatch):
     assert any(seen)
 
 
+@pytest.mark.posix
 def test_forked_workers_compute_and_cannot_change_the_parents_tensors():
     source = """
         import multiprocessing, threading

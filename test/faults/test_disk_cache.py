@@ -4,7 +4,6 @@ import errno
 import gc
 import gzip
 import os
-import resource
 import stat
 import textwrap
 import time
@@ -97,7 +96,10 @@ def test_code_from_another_cpu_or_version_is_not_used(folder, monkeypatch, other
     assert compiles()
 
 
+@pytest.mark.posix
 def test_a_full_disk_warns_once_and_leaves_nothing_behind(folder):
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.warns(UserWarning, match="will not be cached") as caught:
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))  # a write stops part of the way
@@ -110,6 +112,7 @@ def test_a_full_disk_warns_once_and_leaves_nothing_behind(folder):
 
 
 @pytest.mark.parametrize("fault", ["group", "world", "owner"])
+@pytest.mark.posix
 def test_an_entry_that_another_user_could_have_written_is_a_miss(folder, monkeypatch, fault):
     diskcache.put(KEY, 1)
     (entry,) = folder.iterdir()
@@ -124,6 +127,7 @@ def test_an_entry_that_another_user_could_have_written_is_a_miss(folder, monkeyp
     assert len(caught) == 1
 
 
+@pytest.mark.posix
 def test_a_link_or_a_pipe_is_no_entry(folder):
     diskcache.put(KEY, 1)
     (entry,) = folder.iterdir()
@@ -215,6 +219,7 @@ def test_the_command_shows_and_clears_only_what_is_ours(folder, run_python, monk
     assert not fetched.exists() and [path.read_text() for path in theirs] == ["mine"] * 3
 
 
+@pytest.mark.posix
 def test_the_command_does_not_count_a_data_set_that_never_arrived(tmp_path, run_python):
     datasets = tmp_path / "tinygrad-forge" / "datasets"
     for name in ("mnist", "cifar-10"):

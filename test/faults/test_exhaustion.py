@@ -16,7 +16,9 @@ from tinygrad.runtime.host import cpu_target
 HUGE = 1 << 50
 
 
-@pytest.mark.parametrize("device", ["CPU", "C", "NUMPY"], indirect=True)
+@pytest.mark.parametrize(
+    "device", ["CPU", pytest.param("C", marks=pytest.mark.posix), "NUMPY"], indirect=True
+)
 def test_too_large_a_tensor_raises_with_its_size_and_device(device):
     for attempt in (Tensor.ones(HUGE).realize, lambda: Tensor.empty(HUGE)):
         with pytest.raises(MemoryError, match=f"device .*{device}.* {4 * HUGE:,} bytes"):
@@ -52,6 +54,7 @@ def test_a_step_that_does_not_fit_loses_no_weight(wrap, devices):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
+@pytest.mark.posix
 def test_caches_are_released_before_memory_runs_out():
     source = """
         import gc, resource

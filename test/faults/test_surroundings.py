@@ -24,6 +24,7 @@ C_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 USUAL_PLACES = {"CACHE": "1", "CACHE_DIR": None, "XDG_CACHE_HOME": None}
 
 
+@pytest.mark.posix
 def test_every_path_may_have_spaces_and_accents_even_in_a_c_locale(run_script, tmp_path):
     odd, devices = tmp_path / "l'été $1 ☃", available()
     package = Path(tinygrad.__file__).parent
@@ -33,6 +34,7 @@ def test_every_path_may_have_spaces_and_accents_even_in_a_c_locale(run_script, t
     assert list(odd.glob("**/compiled/*.entry"))
 
 
+@pytest.mark.posix
 def test_with_no_home_the_cache_is_a_private_temporary_folder(run_script, tmp_path):
     (tmp_path / "file").touch()  # not even root can make a folder in it
     places = {"cwd": tmp_path, "HOME": tmp_path / "file/home", "TMPDIR": tmp_path} | USUAL_PLACES
@@ -42,6 +44,7 @@ def test_with_no_home_the_cache_is_a_private_temporary_folder(run_script, tmp_pa
     assert stand_in.stat().st_mode & 0o077 == 0 and list(stand_in.glob("compiled/*.entry"))
 
 
+@pytest.mark.posix
 def test_a_user_with_no_name_gets_no_folder_that_others_can_reach(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HOME", raising=False)
@@ -55,6 +58,7 @@ def test_a_user_with_no_name_gets_no_folder_that_others_can_reach(monkeypatch, t
         folders.cache_folder()
 
 
+@pytest.mark.posix
 def test_a_temporary_folder_that_cannot_be_used_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with pytest.raises(DeviceError, match="Set TMPDIR"):
@@ -95,6 +99,7 @@ def test_a_bad_setting_is_named_with_its_choices(name, value, choices):
         Context(**{name: value})
 
 
+@pytest.mark.posix
 def test_nothing_needs_the_calls_and_files_that_only_linux_has(run_script, tmp_path):
     script = """
         import mmap, os, sys

@@ -123,6 +123,7 @@ def test_vulkan_recovers_when_its_heap_fills_up(vulkan):
     assert run_python(source, DEV=vulkan).stdout.split() == ["True", "True", "2"]
 
 
+@pytest.mark.posix
 def test_a_forked_child_is_refused_and_the_parent_carries_on(gpu_device):
     source = """
         import os

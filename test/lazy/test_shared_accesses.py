@@ -88,7 +88,7 @@ def test_a_copy_to_any_device_has_the_values_of_its_line(share, device):
     assert moved.tolist() == [4, 6]
 
 
-@pytest.mark.parametrize("host", ["CPU", "C", "NUMPY"])
+@pytest.mark.parametrize("host", ["CPU", pytest.param("C", marks=pytest.mark.posix), "NUMPY"])
 @WRAPS
 def test_every_host_device_shares(host, wrap):
     array = np.float32([[1, 2], [3, 4]])

@@ -242,7 +242,7 @@ def test_search_explains_a_bad_file_in_one_line(saved, tmp_path, content, phrase
     with pytest.raises(SystemExit) as stop:
         search.main([str(path), "cat", "--model", str(saved[0])])
     [line] = stop.value.code.splitlines()
-    assert phrase in line and str(path) in line
+    assert phrase in line and str(path) in line.replace("\\\\", "\\")
 
 
 @pytest.mark.slow

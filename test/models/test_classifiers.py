@@ -247,6 +247,7 @@ def test_classify_ranks_the_labels_as_the_reference_does(vit, tmp_path, capsys):
 
 def test_classify_expands_the_home_folder(vit, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))  # on Windows
     Image.fromarray(noise(12, 12, 3)).save(tmp_path / "pet.png")
     (tmp_path / "names.txt").write_text("a\nb\nc\n")
     (tmp_path / "vit").symlink_to(vit[0])

@@ -80,9 +80,10 @@ def test_embeddings_stay_tied_unless_the_file_holds_two_that_differ(tmp_path):
     reference = tiny.save(tmp_path)
     tiny.edit_config(tmp_path, tie_word_embeddings=True)
     assert_same_logits(tmp_path, reference)
-    state = load_file(tmp_path / "model.safetensors")
+    del reference  # it maps the file, which Windows then cannot replace
+    state = {name: x.clone() for name, x in load_file(tmp_path / "model.safetensors").items()}
     state["lm_head.weight"] = state["model.embed_tokens.weight"].clone()
-    save_file({name: value.clone() for name, value in state.items()}, tmp_path / "new")
+    save_file(state, tmp_path / "new")
     (tmp_path / "new").replace(tmp_path / "model.safetensors")
     model = from_pretrained(tmp_path)
     assert model.lm_head.weight is model.embed_tokens.weight

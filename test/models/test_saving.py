@@ -266,7 +266,8 @@ def test_saving_over_its_own_folder_loses_nothing(tmp_path):
 
 def test_a_pooler_that_the_head_ignores_stays_only_in_its_own_folder(tmp_path):
     reference, file = encoders.save(tmp_path, "bert", "token"), tmp_path / "model.safetensors"
-    save_file(load_file(file) | {"bert.pooler.dense.bias": torch.ones(16)}, file)
+    state = {name: value.clone() for name, value in load_file(file).items()}  # unmaps the file
+    save_file(state | {"bert.pooler.dense.bias": torch.ones(16)}, file)
     for folder in (tmp_path, tmp_path / "copy"):
         from_pretrained(tmp_path).save_pretrained(folder)
     assert load_file(file)["bert.pooler.dense.bias"].tolist() == [1] * 16

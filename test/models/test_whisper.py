@@ -317,7 +317,7 @@ def test_transcribe_explains_a_bad_file_in_one_line(saved, tmp_path, content, ph
     with pytest.raises(SystemExit) as stop:
         transcribe.main([str(path), "--model", str(saved[0])])
     [line] = stop.value.code.splitlines()
-    assert phrase in line and str(path) in line
+    assert phrase in line and str(path) in line.replace("\\\\", "\\")
 
 
 @pytest.mark.parametrize(

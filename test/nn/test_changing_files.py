@@ -109,6 +109,7 @@ def test_a_file_that_is_renamed_replaced_or_deleted_still_gives_its_values(saved
     assert second.tolist() == VALUES.tolist()
     save(path, VALUES + 1)
     assert third.tolist() == VALUES.tolist()
+    moved.chmod(0o600)
     moved.unlink()
     assert fourth.tolist() == VALUES.tolist()
 
@@ -127,6 +128,7 @@ def test_a_write_through_a_map_is_noticed(folder, mapped):
         memory[-4:] = np.float32([7]).view(np.uint8)
         with pytest.raises(OSError, match="weights has changed"):
             w.numpy()
+        del memory  # Windows cannot delete a file that is mapped
 
 
 def test_checked_reads_give_any_run_of_bytes(tmp_path, monkeypatch):
@@ -210,6 +212,7 @@ def test_a_file_can_be_rewritten_from_its_own_tensor(tmp_path):
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))  # on Windows
     Tensor([1, 2], "DISK:~/a", "uint8")
     Tensor.ones(2, dtype="uint8").to("DISK:~/b")
     Tensor.empty(2, device="DISK:~/c", dtype="uint8")[1] = 5

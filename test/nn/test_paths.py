@@ -16,6 +16,7 @@ def home(tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))  # on Windows
     yield tmp_path
     assert not list((tmp_path / "here").iterdir())
 
@@ -41,6 +42,7 @@ def test_pytorch_and_gguf_files(home):
     assert (state.torch_load("~/a.pt").item(), state.gguf_load("~/a.gguf")) == (1, ({}, {}))
 
 
+@pytest.mark.posix
 def test_the_settings_that_name_a_path(home, monkeypatch):
     (home / "my-cc").touch(0o700)
     monkeypatch.setenv("CC", "~/my-cc -O1")

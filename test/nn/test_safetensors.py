@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -102,6 +101,7 @@ def test_a_write_to_a_loaded_tensor_leaves_the_file_alone(path):
     assert (x.tolist(), safe_load(path)["x"].tolist()) == ([2, 3], [1, 2])
 
 
+@pytest.mark.posix
 def test_saving_over_the_source_keeps_the_old_tensors_and_the_mode(path):
     safe_save({"x": Tensor([1.0, 2.0]), "y": Tensor([3.0])}, path)
     path.chmod(0o640)
@@ -116,14 +116,14 @@ def test_a_killed_save_leaves_the_old_file_whole(path):
     safe_save({"x": Tensor([1.0])}, path)
     before = path.read_bytes()
     program = """
-import os, signal, sys
+import os, sys
 from tinygrad import Tensor, nn
 class Fatal(Tensor):
     def numpy(self):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
 nn.state.safe_save({"a": Tensor(bytes(100_000)), "b": Fatal(b"1")}, sys.argv[1])
 """
-    assert subprocess.run([sys.executable, "-c", program, path]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", program, path]).returncode in (-9, 9)
     assert path.read_bytes() == before
 
 

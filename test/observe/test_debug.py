@@ -88,10 +88,10 @@ def test_rates_follow_the_sizes_and_the_steps_of_each_call(capsys, monkeypatch):
     assert "<35 280> in 7 steps" in capsys.readouterr().err
 
 
-def test_a_while_loop_claims_no_rate(capsys):
+def test_the_steps_of_a_while_loop_are_counted(capsys):
     with Context(DEBUG=2):
         while_loop(lambda n: n < 100, lambda n: n * 3, 1).item()
-    assert re.search(r"\? GFLOP/s +\? GB/s", capsys.readouterr().err)
+    assert "GB/s in 5 steps" in capsys.readouterr().err
 
 
 def test_control_characters_in_a_name_are_escaped(capsys):

@@ -2,6 +2,8 @@
 
 import gc
 
+import pytest
+
 from tinygrad.runtime import llvm
 from tinygrad.runtime.host import cpu_target
 
@@ -25,6 +27,7 @@ def test_collecting_the_error_of_a_refused_module_does_not_crash(run_script):
     assert run_script(script) == ["refused"] * 20
 
 
+@pytest.mark.posix
 def test_kernels_load_when_the_free_pages_lie_gigabytes_apart(run_script):
     """As they can beside a GPU driver. Code has to stay within reach of its constants."""
     script = """

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from tinygrad import Context, Tensor
 
@@ -33,6 +34,7 @@ def test_python_threads_can_launch_at_once():
         list(executor.map(count_up, [100, 101, 102], [1, 2, 3]))
 
 
+@pytest.mark.posix
 def test_parent_and_child_both_compute_after_a_fork(run_script):
     script = f"""
         import os, signal

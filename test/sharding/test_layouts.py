@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 import threading
 
 import numpy as np
@@ -44,7 +45,9 @@ def test_a_sharded_tensor_has_the_same_value_on_every_kind_of_device(device, axi
 
 
 def test_devices_of_different_kinds_make_one_mesh():
-    x = sharded(array := numbers(5, 4), 1, ["NUMPY", "CPU", "C"])
+    x = sharded(
+        array := numbers(5, 4), 1, ["NUMPY", "CPU", "CPU:1" if sys.platform == "win32" else "C"]
+    )
     np.testing.assert_array_equal((x @ x.T).numpy(), array @ array.T)
 
 

@@ -253,6 +253,7 @@ def test_https_asks_its_proxy_for_a_tunnel(server, monkeypatch):
 
 def test_a_tilde_is_the_home_folder(server, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))  # on Windows
     assert fetch(f"{server.url}/a.gz", "~/a.gz") == fetch("~/a.gz") == tmp_path / "a.gz"
     assert fetch(Path("~/a.gz"), Path("~/a"), gunzip=True) == tmp_path / "a"
     assert (tmp_path / "a").read_bytes() == BODY

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tinygrad.helpers import OutputFile
+from tinygrad.support.system import WINDOWS
 
 
 def save(output, text):
@@ -48,6 +49,6 @@ def test_one_file_may_be_saved_inside_the_block_of_another(tmp_path):
 
 def test_a_folder_is_not_moved(tmp_path):
     (tmp_path / "x").mkdir()
-    with pytest.raises(IsADirectoryError):
+    with pytest.raises(PermissionError if WINDOWS else IsADirectoryError):
         save(OutputFile(tmp_path / "x"), "text")
     assert [path.name for path in tmp_path.iterdir()] == ["x"]

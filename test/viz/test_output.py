@@ -56,6 +56,7 @@ def test_the_file_is_written_however_the_program_ends(tmp_path, ending, ended):
     assert [event.get("cat") for event in written["traceEvents"]].count("run") == 1
 
 
+@pytest.mark.posix
 def test_a_forked_child_writes_nothing(tmp_path):
     fork = "if os.fork() == 0:\n    sys.exit((Tensor([1]) - 1).item())\n"
     fork += "print(os.wait()[1], os.listdir())"
@@ -71,7 +72,7 @@ def test_nothing_of_the_recorder_is_imported_when_it_is_off(tmp_path):
 
 def test_an_unwritable_path_stops_the_program_at_its_start(tmp_path):
     done = run_script(tmp_path, "missing/page.html", START + "print('ran')")
-    assert done.stdout == "" and f"cannot write {tmp_path}/missing/page.html" in done.stderr
+    assert done.stdout == "" and f"cannot write {tmp_path / 'missing/page.html'}" in done.stderr
 
 
 def test_a_block_with_an_unwritable_path_does_not_start(tmp_path):
@@ -113,6 +114,7 @@ def test_one_ctrl_c_during_the_write_does_not_lose_the_run(tmp_path, monkeypatch
     assert "traceEvents" in json.loads(path.read_text())
 
 
+@pytest.mark.posix
 def test_a_link_and_the_files_mode_are_kept(tmp_path):
     (path := tmp_path / "trace.json").touch(0o640)
     (link := tmp_path / "link.json").symlink_to(path)
@@ -141,6 +143,7 @@ def test_a_decorated_function_has_one_page_for_all_its_calls(tmp_path):
         ("trace.json", True, ":0", False),
     ],
 )
+@pytest.mark.posix
 def test_a_browser_opens_only_at_a_terminal_with_a_display(
     tmp_path, monkeypatch, opened, name, is_terminal, display, opens
 ):

@@ -90,15 +90,17 @@ def test_each_step_of_a_scan_is_a_call_and_what_it_stacks_has_a_shape(
     expect(page.locator("#details")).to_contain_text("belongs to the loop in kernel 2")
 
 
-def test_a_while_loop_claims_no_rate(record, expect):
-    def step(carry):
-        return carry[0] + 1, carry[1] @ ones(24, 24)
+def test_each_step_of_a_while_loop_is_a_call(record, expect, compiled_device):
+    @TinyJit
+    def run(count, x, w):
+        return while_loop(lambda c: c[0] > 0, lambda c: (c[0] - 1, c[1] @ w), (count, x))[1]
 
-    page = record(lambda: while_loop(lambda c: c[0] < 7, step, (0, ones(16, 24)))[1].realize())
-    row = page.locator("#kernels tr", has_text="contract")
-    expect(row.locator("abbr")).to_have_text(["?", "?"])
-    row.get_by_role("link").click()
-    expect(page.locator(".heading")).to_contain_text("steps of a while_loop are not counted")
+    page = record(
+        lambda: [run(Tensor(n), ones(16, 24), ones(24, 24)) for n in (7, 0, 3)], compiled_device
+    )
+    flops, nbytes = 10 * 2 * 16 * 24 * 24, 10 * 4 * (2 * 16 * 24 + 24 * 24)
+    row = check_row(page, expect, record.trace, "contract", 10, flops, nbytes)
+    expect(row).to_contain_text("0 to 7 steps")
 
 
 def test_a_generalised_program_is_one_and_counts_each_calls_size(record, expect):

@@ -132,7 +132,7 @@ def show_kernels(program: CompiledProgram, inputs: Sequence[Param], times: Seque
     show_graph(program.graph_key)
     _describe_kernels(program)
     device, calls = program.runtimes[0].name, calls_of(program)
-    works, number = calls.work(calls.given(inputs)), GlobalCounters.kernel_count + 1
+    works, number = calls.work(calls.given(program, inputs)), GlobalCounters.kernel_count + 1
     for kernel, work, seconds in zip(program.kernels, works, times, strict=True):
         flops, moved = (math.nan, math.nan) if work.uncounted else (work.flops, work.bytes)
         total = _totals.setdefault((device, kernel.key), _Total(device, kernel.record, number))

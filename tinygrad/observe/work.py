@@ -14,7 +14,7 @@ from tinygrad.observe.spec_text import read_spec
 from tinygrad.program.base import CompiledProgram
 from tinygrad.runtime.interface import IMMEDIATE, Jump, Param
 
-Given: TypeAlias = tuple[Any, ...]  # all about one run that its work depends on
+Given: TypeAlias = tuple[tuple[Any, ...], tuple[int, ...]]  # one run's scalars and loop counts
 
 
 class Work(NamedTuple):
@@ -30,8 +30,7 @@ class Work(NamedTuple):
 class _Place(NamedTuple):
     record: KernelInfo
     args: list[tuple[int, int]]  # those that its work depends on
-    repeats: int  # by the scans around it
-    is_in_while: bool
+    repeats: int  # by the scans around it, which its record's FLOPs include
 
 
 class Calls:
@@ -45,22 +44,23 @@ class Calls:
         args = {at for place in self._places for at, _ in place.args}
         self._scalars = [at for at in args if at >= 0]
 
-    def given(self, inputs: Sequence[Param]) -> Given:
-        return tuple([inputs[at] for at in self._scalars]) if self._scalars else ()
+    def given(self, program: CompiledProgram, inputs: Sequence[Param]) -> Given:
+        scalars = tuple([inputs[at] for at in self._scalars]) if self._scalars else ()
+        return scalars, program.loop_launches
 
     def work(self, given: Given) -> Iterator[Work]:
-        scalars = dict(zip(self._scalars, given, strict=True))
-        for record, args, repeats, is_in_while in self._places:
+        scalars = dict(zip(self._scalars, given[0], strict=True))
+        counts = given[1] or [1] * len(self._places)
+        for (record, args, repeats), count in zip(self._places, counts, strict=True):
             values = (n if at == IMMEDIATE else scalars[at] for at, n in args)
             portion = read_spec(record.spec, record.plan).portion(*values)
-            if is_in_while:
-                yield Work(repeats, uncounted="the steps of a while_loop are not counted")
-            elif portion is None:
-                yield Work(repeats, uncounted="how far its loops run depends on data")
+            if portion is None:
+                yield Work(count, uncounted="how far its loops run depends on data")
             else:
-                flops, moved = record.flops * portion.share, portion.bytes * repeats
-                sizes = portion.sizes + (("steps", repeats),) * (repeats != 1)
-                yield Work(repeats, flops / record.rounds, moved / record.rounds, sizes)
+                flops = record.flops * portion.share * count / (repeats or 1)
+                moved = portion.bytes * count
+                sizes = portion.sizes + (("steps", count),) * (count != 1)
+                yield Work(count, flops / record.rounds, moved / record.rounds, sizes)
 
 
 _known: WeakKeyDictionary[CompiledProgram, Calls] = WeakKeyDictionary()
@@ -71,14 +71,13 @@ def calls_of(program: CompiledProgram) -> Calls:
 
 
 def _places(program: CompiledProgram) -> Iterator[_Place]:
-    kernels, loops = iter(program.kernels), [(1, False)]
+    kernels, loops = iter(program.kernels), [1]
     for code, _, _, args in program.calls:
-        repeats, is_in_while = loops[-1]
         if not isinstance(code, Jump):
             record = next(kernels).record
             given = [args[number] for number in read_spec(record.spec, record.plan).given]
-            yield _Place(record, given, repeats, is_in_while)
+            yield _Place(record, given, loops[-1])
         elif code.kind == "enter":
-            loops.append((repeats, True) if code.is_while else (repeats * args[0][1], is_in_while))
+            loops.append(loops[-1] * (1 if code.is_while else args[0][1]))
         elif code.kind == "repeat":
             loops.pop()

@@ -80,6 +80,8 @@ launched = Event[[Any, Sequence[Param], list[float]]]()
 
 
 class CompiledProgram(Program):
+    loop_launches: tuple[int, ...] = ()  # if it has loops: of each kernel, in the last timed run
+
     def __init__(
         self,
         graph_key: GraphKey,
@@ -139,7 +141,9 @@ class CompiledProgram(Program):
 
     def _run(self, inputs: Sequence[Param], outputs: Sequence[Buffer]) -> None:
         if launched:
-            launched.emit(self, inputs, self._executable.run_timed([*inputs, *outputs]))
+            seconds = self._executable.run_timed([*inputs, *outputs])
+            self.loop_launches = tuple(self._executable.launches)
+            launched.emit(self, inputs, seconds)
         else:
             self._executable.run([*inputs, *outputs])
 

@@ -149,6 +149,11 @@ class LoopTable(CallTable):
         self._timed = [start for number, start in enumerate(self._starts) if number not in jumps]
         self._pack = ctypes.c_uint64 * (params + 2 + registers)
 
+    def run_timed(self, params: Sequence[Param]) -> list[float]:
+        self.run(params, times := (ctypes.c_double * self._length)())
+        self.launches = [int(times[start + 1]) for start in self._timed]
+        return [times[start] for start in self._timed]
+
     def calls_begun(self) -> int:
         """A jump back says nothing of how far the loop has come before."""
         begun = super().calls_begun()

@@ -60,11 +60,12 @@ class HostLoops(Executable):
         self._follow(params, None)
 
     def run_timed(self, params: Sequence[Param]) -> list[float]:
-        times = {n: 0.0 for n, call in enumerate(self._calls) if not isinstance(call.kernel, Jump)}
-        self._follow(params, times)
-        return list(times.values())
+        kernels = (n for n, call in enumerate(self._calls) if not isinstance(call.kernel, Jump))
+        self._follow(params, totals := dict.fromkeys(kernels, (0, 0.0)))
+        self.launches = [count for count, _ in totals.values()]
+        return [seconds for _, seconds in totals.values()]
 
-    def _follow(self, params: Sequence[Param], times: dict[int, float] | None) -> None:
+    def _follow(self, params: Sequence[Param], totals: dict[int, tuple[int, float]] | None) -> None:
         values: list[Any] = [
             *params,
             self._runtime.arena(self._arena_bytes),
@@ -76,11 +77,11 @@ class HostLoops(Executable):
                 number = self._jump(number, values)
                 continue
             linked, length = self._runs[number]
-            if times is None:
+            if totals is None:
                 linked.run(values)
             else:
                 for own, seconds in enumerate(linked.run_timed(values), number):
-                    times[own] += seconds
+                    totals[own] = totals[own][0] + 1, totals[own][1] + seconds
             number += length
 
     def _jump(self, number: int, values: list[Any]) -> int:

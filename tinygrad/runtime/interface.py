@@ -140,6 +140,8 @@ class Source(NamedTuple):
 class Executable(ABC):
     """A list of calls, ready to be run again and again."""
 
+    launches: Sequence[int] = ()  # with loops: how often the last timed run launched each kernel
+
     @abstractmethod
     def reserve(self) -> None:
         """Get the arena now, so that running out of memory comes before anything is written."""

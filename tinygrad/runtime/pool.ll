@@ -298,6 +298,10 @@ time:
   %earlier = load double, ptr %time.at
   %total = fadd double %earlier, %seconds
   store double %total, ptr %time.at
+  %runs.at = getelementptr double, ptr %time.at, i64 1  ; the next word counts the call's launches
+  %runs = load double, ptr %runs.at
+  %more.runs = fadd double %runs, 1.0
+  store double %more.runs, ptr %runs.at
   br label %next
 exit:
   ret void

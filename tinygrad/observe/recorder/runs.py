@@ -151,7 +151,7 @@ def _site_of_replay(launch: BoundProgram, program: Program) -> Site | None:
 def _note_times(program: CompiledProgram, inputs: Any, seconds: list[float]) -> None:
     if now.is_busy:  # or else the thread is paused
         calls = calls_of(program)
-        _caller.timed.append((calls, calls.given(inputs), perf_counter(), seconds))
+        _caller.timed.append((calls, calls.given(program, inputs), perf_counter(), seconds))
 
 
 @listeners.on(running)

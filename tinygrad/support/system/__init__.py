@@ -20,6 +20,7 @@ else:
 WINDOWS = sys.platform == "win32"
 
 at_fork = _base.at_fork
+is_broken_pipe = _base.is_broken_pipe
 is_own = _base.is_own
 is_trusted = _base.is_trusted
 locked = _base.locked

@@ -34,6 +34,10 @@ def read_at(descriptor: int, target: memoryview, offset: int) -> int:
     return len(data)
 
 
+def is_broken_pipe(error: OSError) -> bool:
+    return isinstance(error, BrokenPipeError)
+
+
 def is_own(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid()
 

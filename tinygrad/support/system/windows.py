@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import functools
 import io
 import mmap
@@ -84,6 +85,10 @@ def _replace(source: Path, target: Path) -> None:
     finally:
         with contextlib.suppress(OSError):
             aside.unlink() if target.exists() else aside.rename(target)
+
+
+def is_broken_pipe(error: OSError) -> bool:
+    return error.errno == errno.EPIPE or (error.errno == errno.EINVAL and not error.filename)
 
 
 def is_own(status: os.stat_result) -> bool:
