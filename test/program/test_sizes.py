@@ -322,3 +322,18 @@ def test_a_variable_costs_its_true_size(compiled_device, jit, compiles):
         if n:
             assert GlobalCounters.global_ops < 5000 * (n + 1) and not (turn and compiles)
         compiles.clear()
+
+
+SLICINGS = {
+    "read": lambda x, key: x[key] + 1,
+    "write": lambda x, key: (x.__setitem__(key, x[key] * 2), x)[1],
+}
+
+
+@pytest.mark.parametrize("use", SLICINGS.values(), ids=SLICINGS)
+def test_slices_that_start_on_different_axes_are_different_graphs(use):
+    cache.clear()
+    for size in (4, 5, 6, 7):
+        for key in (np.s_[1:], np.s_[:, 1:], np.s_[2:, :-1], np.s_[:-1, 2:], np.s_[1:, 1:]):
+            array = np.arange(size * size, dtype=np.float32).reshape(size, size)
+            assert use(Tensor(array), key).tolist() == use(array.copy(), key).tolist()

@@ -74,7 +74,12 @@ def _split(op: Op, arg: Any) -> tuple[list[Any], Any]:
     if op in _CONSTANTS:
         return [arg], None
     numbers: list[Any] = []
-    return numbers, _map_numbers(op, arg, numbers.append)
+
+    def take(number: Any) -> str:
+        numbers.append(number)
+        return "number"  # and not None, which is a start that comes from an operand
+
+    return numbers, _map_numbers(op, arg, take)
 
 
 def _map_numbers(op: Op, arg: Any, function: Callable[[Any], Any]) -> Any:
