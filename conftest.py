@@ -22,7 +22,11 @@ os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 WINDOWS = sys.platform == "win32"
 # These need a C compiler, MPI, make or signals that stop a process.
 POSIX_FILES = ["test/distributed", "test/export", "test/faults/test_fences.py", "test/test_bench*"]
-POSIX_FILES += ["test/test_packaging.py", "tinygrad/support/system/posix.py"]
+POSIX_FILES += [
+    "test/test_packaging.py",
+    "test/gpu/test_check_gpu.py",
+    "tinygrad/support/system/posix.py",
+]
 collect_ignore_glob = POSIX_FILES if WINDOWS else ["tinygrad/support/system/windows.py"]
 
 

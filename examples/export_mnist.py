@@ -8,6 +8,7 @@ gunzip < t10k-images-idx3-ubyte.gz | ./classify_idx mnist_c/mnist.weights
 
 import argparse
 import sys
+import warnings
 from pathlib import Path
 
 from tinygrad import Tensor, export_c, nn
@@ -24,6 +25,7 @@ def main() -> None:
     )
     parser.add_argument("--folder", type=Path, default="mnist_c", help="default: %(default)s")
     args, model = parser.parse_args(), CNN()
+    warnings.filterwarnings("ignore", ".* also holds optimizer")  # an export needs only the model
     try:
         nn.state.load_checkpoint({"model": model}, args.checkpoint)
     except (OSError, FileFormatError, StateError) as error:

@@ -79,7 +79,7 @@ def set_up_windows(folder: Path) -> None:
     wine = {
         "WINEPREFIX": str(folder / "wine"),
         "WINEPATH": f"Z:{prefix};Z:{prefix}/Library/bin",
-        "WINEDLLOVERRIDES": "mscoree=;mshtml=;ucrtbase=n",  # NumPy aborts on Wine's C library
+        "WINEDLLOVERRIDES": "mscoree=;mshtml=;winedbg.exe=d;ucrtbase=n",  # NumPy aborts on Wine's C library
         "WINEDEBUG": "-all",
         "LC_ALL": "C.UTF-8",  # for the names of files
     }

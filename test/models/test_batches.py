@@ -71,6 +71,22 @@ def test_nan_from_one_prompt_reaches_no_other(tmp_path):
     ]
 
 
+def test_nan_from_a_prompt_that_was_dropped_half_read_reaches_no_other(tmp_path, monkeypatch):
+    reference = tiny.save(tmp_path)
+    with torch.no_grad():
+        reference.model.embed_tokens.weight[259] = torch.nan
+    reference.save_pretrained(tmp_path)
+    model, prompts = from_pretrained(tmp_path), [[1], LONG[:50]]
+
+    def leave(decoder, ready):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Decoder, "_step", leave)
+        model.generate_batch([[1, 2, 259] * 14, [1, 2, 259] * 12], 4)
+    assert model.generate_batch(prompts, 4) == [tiny.greedy(reference, x, 4) for x in prompts]
+
+
 def test_a_stop_string_ends_with_the_token_that_completes_it(pair, monkeypatch):
     said = tiny.byte_tokenizer().encode("a. é. é! more").ids
     tiny.script(monkeypatch, said)

@@ -126,9 +126,9 @@ def test_a_run_that_does_not_fit_is_left_unchanged(path):
 
 def test_a_part_that_is_left_out_warns(path):
     save_checkpoint({"model": Tensor([1]), "optimizer": [Tensor([2])]}, path)
-    with pytest.warns(UserWarning, match="also holds optimizer"):
+    with pytest.warns(UserWarning, match="also holds optimizer") as caught:
         load_checkpoint({"model": (model := Tensor([0]))}, path)
-    assert model.item() == 1
+    assert model.item() == 1 and caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

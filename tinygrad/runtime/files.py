@@ -110,6 +110,8 @@ class FrozenFile(File):
         tick = TICK_SECONDS if stamp % 10**9 else COARSE_TICK_SECONDS
         if self.size <= MAX_KEPT_BYTES:
             self._kept = np.frombuffer(self.read(0, self.size), np.uint8)
+            if system.WINDOWS:  # where an open file is in the way, and its identity is not reused
+                self._file.close()
             return
         if abs(age := time.time() - stamp / 1e9) < tick:
             # A write in the same tick of the file system's clock as the last would leave no trace.

@@ -104,10 +104,12 @@ class Decoder:
     def remove(self, request: Request) -> None:
         for slot in self.slots:
             if slot.request is request:
-                if slot.is_stale or request.error:
+                # Until a request has had a token, no logits have shown that its keys are finite.
+                is_suspect = len(self.slots) > 1 and (request.error or not request.new)
+                if slot.is_stale or request.error or is_suspect:
                     slot.tokens.clear()
                 slot.request, slot.is_stale = None, False
-                if request.error and len(self.slots) > 1:
+                if is_suspect:
                     INFERRING._run(self._wipe, slot)
         if not self.requests:
             self._streaks.clear()  # they would keep the weights' old buffers

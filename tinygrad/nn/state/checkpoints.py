@@ -115,7 +115,7 @@ def load_for_ranks(parts: Mapping[str, Any], path: Source) -> tuple[dict[str, An
         raise StateError(f"load_checkpoint: {path} does not fit: {'; '.join(problems)}")
     if left_out := ", ".join(dict.fromkeys(map(part_of, load.spare))):
         load.warnings.append(f"{path} also holds {left_out}")
-    load.write("load_checkpoint", verbose=False)
+    load.write("load_checkpoint", verbose=False, stacklevel=4)
     Tensor.set_rng_state(rng_state)
     return values, histories or [{}]
 

@@ -149,12 +149,12 @@ class Load:
         target = self.found.tensors[name]
         return _copy_for(target, self.values[name]).cast(target.dtype)
 
-    def write(self, op: str, verbose: bool) -> None:
+    def write(self, op: str, verbose: bool, stacklevel: int = 3) -> None:
         """Lets go of each value as it goes, so that only one copy is alive beside the model."""
         from tqdm import tqdm
 
         for message in self.warnings:
-            warnings.warn(f"{op}: {message}", stacklevel=3)
+            warnings.warn(f"{op}: {message}", stacklevel=stacklevel)
         tensors, names = self.found.tensors, list(self.values)
         last_names = {id(tensors[name]): name for name in names}.values()  # a tie is read once
         self._attach_state()
