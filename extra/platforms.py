@@ -79,7 +79,8 @@ def set_up_windows(folder: Path) -> None:
     wine = {
         "WINEPREFIX": str(folder / "wine"),
         "WINEPATH": f"Z:{prefix};Z:{prefix}/Library/bin",
-        "WINEDLLOVERRIDES": "mscoree=;mshtml=;winedbg.exe=d;ucrtbase=n",  # NumPy aborts on Wine's C library
+        # No installers or debugger open, and the C library is Microsoft's: NumPy aborts on Wine's.
+        "WINEDLLOVERRIDES": "mscoree=;mshtml=;winedbg.exe=d;ucrtbase=n",
         "WINEDEBUG": "-all",
         "LC_ALL": "C.UTF-8",  # for the names of files
     }

@@ -114,6 +114,10 @@ def test_sizes_that_were_equal_may_part_and_be_tiny_or_far_away(compiled_device,
         check(WORK[name], *lengths)
 
 
+def test_a_split_sum_serves_sizes_that_leave_its_whole_chunks_empty(cpu_device):
+    assert fuzz.check(910131, turns=6, DEV=cpu_device) is None
+
+
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.slow
 def test_a_random_graph_agrees_at_several_sizes_in_a_row(compiled_device, seed):

@@ -19,6 +19,9 @@ Piece = tuple[Index, Count]  # a vector's offset in its span, and how many of it
 
 
 def ceil_div(a: int, b: int) -> int:
+    """A block that spans an axis is empty when that is, as the first part of a split sum may be."""
+    if not always(1, b):
+        b += 1 // (b + 1)  # so 0 becomes 1
     return (a + b - 1) // b
 
 
