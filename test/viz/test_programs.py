@@ -7,7 +7,7 @@ import pytest
 
 from tinygrad import Context, Tensor, TinyJit, Variable, scan, tile, while_loop
 from tinygrad.program import cache
-from tinygrad.runtime.workspace import workspace_of
+from tinygrad.runtime import pressure
 from tinygrad.viz import output, peaks
 
 
@@ -18,7 +18,8 @@ def record(monkeypatch, visit, tmp_path):
 
     def record(function, device="CPU"):
         cache.clear()
-        workspace_of("CPU").release()
+        for holder in list(pressure.holders):  # such as the arenas that other tests have left
+            holder.release()
         with Context(DEV=device, VIZ=tmp_path / "page.html"):
             function()
         assert record.trace["dropped"] == []

@@ -40,6 +40,7 @@ class Workload(Row):
     sizes: ClassVar[range]
     widths: ClassVar[tuple[int, ...]]  # of the MLP that is the model, unless a row has another
     threads: ClassVar[int | None] = None
+    in_training_mode: ClassVar[bool] = True  # whether the model's forward pass is
     group = "whole runs"
     libraries = ("tinygrad", "torch")
     default_engines = (CPU, TORCH)
@@ -101,7 +102,8 @@ class Workload(Row):
         @Tensor.train()
         def train(*batch: Tensor) -> Any:
             optimizer.zero_grad()
-            loss = self.loss(model, *batch)
+            with Tensor.train(self.in_training_mode):
+                loss = self.loss(model, *batch)
             loss.backward()
             optimizer.step()
             return loss
@@ -202,6 +204,7 @@ class FineTuning(Workload):
     title = "minilm on one thread, padded to 16 to 128 tokens"
     sizes = range(16, 129)
     threads = 1
+    in_training_mode = False
     texts, classes = 8, 4
 
     def batch(self, size: int, rng: np.random.Generator) -> Batch:
@@ -219,11 +222,7 @@ class FineTuning(Workload):
         from tinygrad import nn
         from tinygrad.models import from_pretrained
 
-        encoder = from_pretrained(MiniLM.checkpoint)
-        encoder.dropout = 0.0
-        for layer in encoder.layers:
-            layer.dropout = layer.attention.dropout = 0.0
-        return {"encoder": encoder, "head": nn.Linear(384, self.classes)}
+        return {"encoder": from_pretrained(MiniLM.checkpoint), "head": nn.Linear(384, self.classes)}
 
     def twin(self, weights: dict[str, Any]) -> Any:
         from torch import nn
