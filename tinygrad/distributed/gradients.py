@@ -11,12 +11,12 @@ from tinygrad.distributed import collectives, job
 from tinygrad.distributed.averaged import is_average, note_average
 from tinygrad.distributed.buckets import buckets_of, topic_of
 from tinygrad.dtype import widened
-from tinygrad.lazy.cell import tracing
 from tinygrad.lazy.overwrite import plan_overwrites
 from tinygrad.lazy.realize import realize
 from tinygrad.nn import checks
 from tinygrad.nn.optim.clipping import around_clipping
 from tinygrad.tensor import Tensor
+from tinygrad.transforms.bodies import is_tracing
 
 replicated: WeakValueDictionary[int, Tensor] = WeakValueDictionary()  # parameters, by their ids
 
@@ -68,7 +68,7 @@ def realize_with_readers(
 
     So would the update, for the pending values that read the old parameters, such as the loss.
     """
-    if packed and tracing.active is None:
+    if packed and not is_tracing():
         old = {param._value: param._value for param in params if param._value.buffer}
         readers = plan_overwrites({x._value for x in but if x is not None}, old).readers
         realize([*(bucket._value for bucket in packed), *readers])
@@ -81,7 +81,7 @@ def unaveraged(params: Sequence[Tensor]) -> dict[int, Tensor]:
     since the other ranks may be replaying.
     """
     numbers = {n for n, p in enumerate(params) if p.grad is not None and not is_average(p.grad)}
-    if tracing.active is None:
+    if not is_tracing():
         asked = f"the averaging of the gradients of {len(params)} parameters"
         numbers = numbers.union(*job.link().share(asked, numbers))
     grads = {}

@@ -5,6 +5,7 @@ python training.py FOLDER [a part of each wanted check's name]
 The first check compiles kernels. The others use the NUMPY device, to be quick.
 """
 
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -16,6 +17,8 @@ from tinygrad import Context, GlobalCounters, Tensor, TinyJit, dtypes, nn
 from tinygrad import distributed as dist
 from tinygrad.distributed import buckets
 from tinygrad.errors import DistributedError, ShapeError, StateError
+from tinygrad.events import Listeners
+from tinygrad.jit.tinyjit import traced
 from tinygrad.nn import optim
 from tinygrad.nn.state import get_parameters, get_state_dict
 
@@ -119,6 +122,18 @@ def check_compiled_steps_equal_those_of_one_process():
 def check_every_optimizer():
     for kind in OPTIMIZERS:
         compare(kind, [(False, True), (True, False), (True, True)])
+
+
+def check_a_jitted_step_is_replayed_and_equals_that_of_one_process():
+    for kind, shard, clip in itertools.product(OPTIMIZERS, (False, True), (False, True)):
+        alone, run = Run(kind, clip=clip), Run(kind, shard, jit=True, clip=clip)
+        losses, traces, listeners = run.train(range(3)), [], Listeners()
+        listeners.on(traced)(lambda function, *_, traces=traces: traces.append(function))
+        with listeners:
+            losses += run.train(range(3, 7))
+        assert not traces, (kind, shard, clip)
+        np.testing.assert_allclose(losses, alone.train(range(7)), 1e-5)
+        assert_alike(run.model, alone.model)
 
 
 def check_clipping_accumulation_and_uneven_batches():
