@@ -31,15 +31,15 @@ TITLES = {
     "beam": "BEAM=2 over the default plan",
 }
 PANELS = (
-    ("whole runs", "train", "steps", "first"),
-    ("models", "onnx", "decode", "prefill", "gguf"),
+    ("whole runs", "train", "steps", "models"),
+    ("onnx", "decode", "prefill", "gguf"),
 )
 AVERAGED = (*MEAN_GOALS, "steps")  # the groups whose rows are alike enough for a mean
 TABLE, CHART = "performance-table.md", "performance.svg"
 
 # The chart brings its own background, so that it reads the same on light and dark pages.
 PAPER, INK, FAINT, AHEAD, BEHIND = "#ffffff", "#1f2328", "#d8dee4", "#2f6fb7", "#d9730d"
-LINE_INCHES, PANEL_INCHES = 0.17, 6.2
+LINE_INCHES, PANEL_INCHES = 0.17, 7.2
 
 Groups = dict[str, list[Figure]]
 
@@ -127,7 +127,8 @@ def _draw(axes: Any, groups: Groups, lines: int) -> None:
     for group, figures in groups.items():
         title = TITLES[group] + (f": {_mean(figures)}" if group in AVERAGED else "")
         place, backing = axes.get_yaxis_transform(), {"color": PAPER, "pad": 1}
-        axes.text(0, line, title, transform=place, va="center", weight="bold", bbox=backing)
+        style = {"va": "center", "ha": "center", "weight": "bold", "in_layout": False}
+        axes.text(0.5, line, title, transform=place, bbox=backing, **style)
         shown |= dict(enumerate(figures, line + 1))
         line += len(figures) + 1
 
