@@ -21,9 +21,7 @@ class Work(NamedTuple):
     launches: int
     flops: float = 0  # of them all, as is `bytes`
     bytes: float = 0
-    sizes: tuple[
-        tuple[str, int], ...
-    ] = ()  # by name: those that came at launch, and a loop's steps
+    sizes: tuple[tuple[str, int], ...] = ()  # by name: those given at launch, and a loop's steps
     uncounted: str = ""  # why the FLOPs and bytes are not known
 
 

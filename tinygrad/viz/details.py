@@ -15,7 +15,9 @@ from time import perf_counter
 from typing import Any
 
 from tinygrad.config import Scope
+from tinygrad.dtype import to_dtype
 from tinygrad.observe import explain
+from tinygrad.observe.recorder.buffers import type_name
 from tinygrad.observe.recorder.log import Log
 from tinygrad.observe.recorder.sites import Site
 from tinygrad.program.cache import COMPILING_SETTINGS
@@ -220,17 +222,12 @@ def _tell_apart(programs: list[Program]) -> None:
     for program in programs:
         namesakes[program["name"]].append(program)
     for group in (group for group in namesakes.values() if len(group) > 1):
-        inputs = (
-            [_type(x) for x in p["nodes"] if x["op"] == "param" and x["shape"]] for p in group
-        )
+        params = ([x for x in p["nodes"] if x["op"] == "param" and x["shape"]] for p in group)
+        inputs = ([type_name(to_dtype(x["dtype"]), x["shape"]) for x in own] for own in params)
         types = next((own for own in zip(*inputs, strict=False) if len(set(own)) > 1), ())
         for number, program in enumerate(group):
             program["name"] += f" on {types[number]}" if types else ""
             program["name"] += f" #{number + 1}" * (len(set(types)) < len(group))
-
-
-def _type(node: Node) -> str:
-    return f"{node['dtype']}[{', '.join(map(str, node['shape']))}]"
 
 
 @contextmanager

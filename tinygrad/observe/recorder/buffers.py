@@ -26,7 +26,7 @@ UNNAMED = "a buffer"
 EARLIER = "from before the recording"
 
 
-def type_name(dtype: Any, shape: Sequence[int]) -> str:
+def type_name(dtype: Any, shape: Sequence[int | str]) -> str:
     return f"{dtype.name}[{', '.join(map(str, shape))}]"
 
 

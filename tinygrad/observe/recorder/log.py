@@ -22,9 +22,8 @@ MAX_ARENAS = 256  # sizes of the arena, the largest, for which a run is remember
 BATCH = 512  # events that wait to be added up together, which is far cheaper than one by one
 
 
-Timed: TypeAlias = tuple[
-    Calls, Given, float, list[float]
-]  # when the last ended, and what each took
+# The floats are when the last kernel ended, and what each took.
+Timed: TypeAlias = tuple[Calls, Given, float, list[float]]
 # Its kind, device, start and end, a site or a label, and the kernels within it.
 Event: TypeAlias = tuple[str, str, float, float, Site | str | None, Sequence[Timed]]
 
