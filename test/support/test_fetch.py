@@ -3,6 +3,7 @@
 import base64
 import gzip
 import hashlib
+import os
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -35,6 +37,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(self.path)
         self.server.logins.append(self.headers["Proxy-Authorization"])
         fault = self.server.faults.pop(0) if self.server.faults else None
+        if callable(fault):  # something else happens during the download
+            fault = fault()
         body = PACKED if self.path.endswith(".gz") else BODY
         if fault == "stalls":
             self.server.finished.wait()
@@ -85,6 +89,10 @@ def server(monkeypatch):
 
 def files_in(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def save_edits(path):
+    path.write_bytes(b"my edits")
 
 
 def test_a_file_is_downloaded_once_under_its_own_name(server, cache, capsys):
@@ -270,6 +278,24 @@ def test_downloads_at_the_same_time_each_see_a_whole_file(server, cache):
         contents = list(pool.map(lambda _: fetch(f"{server.url}/a").read_bytes(), range(4)))
     assert contents == [BODY] * 4
     assert len(files_in(cache)) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"sha256": sha256(PACKED)}, {"gunzip": True}])
+def test_a_slower_download_leaves_alone_the_file_that_is_in_use(server, options):
+    url, opened = f"{server.url}/a.gz", []
+    server.faults = [lambda: opened.append(fetch(url, **options).open("rb"))]
+    path = fetch(url, **options)
+    with opened[0] as file:
+        assert os.path.samestat(os.fstat(file.fileno()), path.stat())
+
+
+def test_a_file_that_is_saved_at_the_place_during_the_download_is_kept(server, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    server.faults = [partial(save_edits, first), partial(save_edits, second)]
+    assert fetch(f"{server.url}/a", first) == first
+    with pytest.raises(FetchError, match="is already there, and its SHA-256"):
+        fetch(f"{server.url}/a", second, sha256=sha256(BODY))
+    assert first.read_bytes() == second.read_bytes() == b"my edits"
 
 
 def test_a_local_file_is_given_back_checked_or_unpacked(tmp_path):

@@ -17,6 +17,7 @@ from tinygrad.nn.dataset_formats import (
 )
 from tinygrad.support.download import TIMEOUT_SECONDS, download
 from tinygrad.support.folders import cache_folder
+from tinygrad.support.staging import is_in_place
 from tinygrad.tensor import Tensor
 
 __all__ = ["DatasetError", "cifar", "mnist"]
@@ -100,7 +101,7 @@ def cifar(
         batches = [_read("cifar", unpacked / name, parse_cifar_batch) for name in CIFAR_BATCHES]
     else:
         archive = source / _CIFAR_ARCHIVE
-        if not os.path.isfile(archive):
+        if not is_in_place(archive):
             if folder is not None:
                 raise DatasetError(
                     f"cifar: {source} has neither {_CIFAR_ARCHIVE} nor {CIFAR_BATCHES[0]}. "
@@ -141,7 +142,7 @@ def _mnist_folder(fashion: bool) -> Path:
 def _find(folder: Path, name: str) -> Path | None:
     # Some unpacking tools put a dot before "idx".
     spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
-    return next((folder / each for each in spellings if os.path.isfile(folder / each)), None)
+    return next((folder / each for each in spellings if is_in_place(folder / each)), None)
 
 
 def _read_split(

@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tinygrad.support.folders import cache_folder
-from tinygrad.support.staging import staged_for
+from tinygrad.support.staging import is_in_place, staged_for
 
 TIMEOUT_SECONDS = 30.0  # for each wait on the server, so a slow but steady download finishes
 RETRIES = 2
@@ -82,8 +82,8 @@ def _local(
     status = source.stat()
     version = (source.resolve(), status.st_size, status.st_mtime_ns)
     path = _chosen_place(name) or _cache_place(version, name or _plain_name(source.name, gunzip))
-    if not path.is_file():
-        _unpack(source, path)
+    if not is_in_place(path):
+        _unpack(source, path, keep=is_in_place)
     return path
 
 
@@ -99,20 +99,25 @@ def _remote(
     name = name or _plain_name(unquote(urlsplit(url).path).rpartition("/")[2], gunzip)
     # The checksum is part of the key, since an unpacked file cannot be checked again.
     path = chosen or _cache_place((url, gunzip, sha256 and sha256.lower()), name)
-    if path.is_file():
+
+    def is_good(path: Path) -> bool:
+        if not is_in_place(path):
+            return False
         try:
             _verify(path, None if gunzip else sha256)
-            return path
         except ValueError as error:
             if chosen:
                 raise ValueError(f"{path} is already there, and {error}") from None
+            return False
+        return True
 
     def finish(received: Path) -> None:
         _verify(received, sha256)
         if gunzip:
             _unpack(received, received)
 
-    download(url, path, finish, timeout, retries, is_gzip=gunzip)
+    if not is_good(path):
+        download(url, path, finish, timeout, retries, is_gzip=gunzip, keep=is_good)
     return path
 
 
@@ -158,10 +163,14 @@ def _unpacking(packed: Path) -> Iterator[BufferedIOBase]:
         raise ValueError("it is not gzip data, or is cut short or damaged") from error
 
 
-def _unpack(packed: Path, path: Path) -> None:
+def _unpack(packed: Path, path: Path, keep: Callable[[Path], bool] | None = None) -> None:
     import shutil
 
-    with staged_for(path) as staged, _unpacking(packed) as source, staged.open("wb") as target:
+    with (
+        staged_for(path, keep) as staged,
+        _unpacking(packed) as source,
+        staged.open("wb") as target,
+    ):
         shutil.copyfileobj(source, target)
 
 
@@ -177,15 +186,17 @@ def download(
     timeout: float = TIMEOUT_SECONDS,
     retries: int = RETRIES,
     is_gzip: bool = False,
+    keep: Callable[[Path], bool] = is_in_place,
 ) -> None:
     """Put the contents of `url` at `path`, once `finish` has checked or changed them.
 
+    A file that has come there meanwhile may be in use, and stays if `keep` accepts it.
     Raises OSError or ValueError, with the reason in one line.
     """
     from tinygrad.support.transfer import receive
 
     is_gzip = is_gzip or urlsplit(url).path.lower().endswith(_GZIP_SUFFIXES)
-    with staged_for(path) as staged:
+    with staged_for(path, keep) as staged:
         # Servers often give a gzip file's own packing as its coding, which then has to stay.
         if receive(url, staged, timeout, retries) and (not is_gzip or _is_packed_twice(staged)):
             _unpack(staged, staged)
