@@ -403,9 +403,10 @@ def test_keys_choose_events_open_what_was_found_and_scroll(page, recorded, expec
         page.keyboard.press("Enter")
     expect(page.locator("#name")).to_contain_text("map_")
     page.locator("#kernel-list").get_by_role("link", name="contract").click()
+    expect(page.locator("#name")).to_contain_text("contract")  # else the tabs are the last kernel's
     page.locator("#stages").get_by_role("link", name="Source").click()
+    expect(page.locator("#stages [aria-current]")).to_contain_text("Source")
     expect(page.locator("#kernel-list a[tabindex='0']")).to_have_count(1)
-    expect(page.locator("#stage .listing")).to_be_visible()
     page.keyboard.press("PageDown")
     expect(page.locator("#stage")).not_to_have_js_property("scrollTop", 0)
     page.keyboard.press("t")
