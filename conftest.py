@@ -1,7 +1,9 @@
 """What both the tests and the examples in docstrings run under."""
 
+import gc
 import getpass
 import os
+import signal
 import sys
 import tempfile
 import zlib
@@ -18,6 +20,7 @@ os.environ.setdefault(
 os.environ.setdefault("POCL_CACHE_DIR", os.environ["CACHE_DIR"] + "-pocl")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # else it compiles each kernel twice
 os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore Ctrl-C
 
 WINDOWS = sys.platform == "win32"
 # These need a C compiler, MPI, make or signals that stop a process.
@@ -68,6 +71,10 @@ def pytest_collection_modifyitems(config, items):
     if part := config.getoption("--part"):
         quick = set(quick_sample(items))
         items[:] = [item for item in items if (item in quick) == (part == "quick")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks PyTorch, transformers and all the test cases
 
 
 @pytest.fixture(autouse=True)

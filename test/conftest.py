@@ -1,5 +1,6 @@
 """Fixtures that run a test on every device, or on every target that this machine can execute."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from tinygrad import Context, Device  # noqa: E402
 from tinygrad.config import DEVICES, GPU_DEVICES  # noqa: E402
 from tinygrad.errors import DeviceError  # noqa: E402
 from tinygrad.events import Listeners  # noqa: E402
+from tinygrad.lazy import history  # noqa: E402
 from tinygrad.program import cache, sizes  # noqa: E402
 from tinygrad.program.cache import found  # noqa: E402
 from tinygrad.runtime.host import runnable_targets  # noqa: E402
@@ -78,6 +80,13 @@ any_target = target_fixture(CPU_PAIRS + [(n, "native") for n in TESTED if n in G
 @pytest.fixture(autouse=True)
 def no_sizes_from_other_tests():
     sizes.restore({})
+
+
+@pytest.fixture
+def still_memory(monkeypatch):
+    """What earlier tests left behind would move the peak, if it were freed during this one."""
+    monkeypatch.setattr(history, "_budget", history._Budget())
+    gc.collect()
 
 
 @pytest.fixture

@@ -79,10 +79,7 @@ def test_fetch_downloads_and_unpacks(tmp_path):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_stops_native_code_that_would_never_end(threads, request):
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
-
+def test_ctrl_c_stops_native_code_that_would_never_end(threads):
     def count_to(end):
         start = Tensor.zeros(100_000)
         return while_loop(lambda x: x[0] != end, lambda x: x + 1, start).sum().item()

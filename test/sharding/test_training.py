@@ -149,7 +149,7 @@ def test_a_llama_split_over_devices_gives_the_same_tokens(tmp_path, kind, count)
     assert GlobalCounters.collectives == 1 + 2 * len(model.layers)
 
 
-def test_checkpointing_saves_memory_when_the_weights_are_split(monkeypatch):
+def test_checkpointing_saves_memory_when_the_weights_are_split(monkeypatch, still_memory):
     def peak(call):
         weights = [Tensor.ones(*shape).shard(devices, axis).realize() for shape, axis in parts * 8]
         h = Tensor.ones(256, 8).shard(devices).realize()

@@ -67,7 +67,6 @@ def test_ctrl_c_stops_an_endless_loop(run_script, ending):
     script = f"""
         import os, signal, threading
         from tinygrad import Tensor, while_loop
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         w = Tensor(1.0).realize()
         def run(limit):
             x = while_loop(lambda x: x < limit, lambda x: x * w, Tensor(1.0))

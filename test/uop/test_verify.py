@@ -1,13 +1,10 @@
 """The graph's verifier and printer."""
 
-import gc
-
 import pytest
 
 from tinygrad.dtype import FLOAT32, FLOAT64, INT32
 from tinygrad.errors import CompilerError
 from tinygrad.uop import build
-from tinygrad.uop.composite import Composite
 from tinygrad.uop.node import UOp
 from tinygrad.uop.ops import Op
 from tinygrad.uop.printer import format_graph
@@ -48,6 +45,13 @@ def test_a_sound_graph_prints_a_line_per_node():
     ]
 
 
-def test_no_two_composites_share_a_name():
-    names = [x.name for x in gc.get_objects() if issubclass(type(x), Composite)]
+def test_no_two_composites_share_a_name(run_script):
+    names = run_script("""
+        import gc, pkgutil, tinygrad
+        from tinygrad.uop.composite import Composite
+        for module in pkgutil.walk_packages(tinygrad.__path__, "tinygrad."):
+            if ".system." not in module.name:
+                __import__(module.name)
+        print(*(x.name for x in gc.get_objects() if issubclass(type(x), Composite)))
+    """)
     assert len(names) == len(set(names)) > 20

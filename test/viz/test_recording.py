@@ -1,13 +1,11 @@
 """What the trace says of a run."""
 
-import gc
 import threading
 
 import numpy as np
 import pytest
 
 from tinygrad import Context, GlobalCounters, Tensor, TinyJit, Variable, function, nn
-from tinygrad.lazy import history
 from tinygrad.observe import explain
 from tinygrad.observe.recorder import ledger, log, sites
 from tinygrad.program.base import launched, running
@@ -27,13 +25,6 @@ def traces(monkeypatch):
     monkeypatch.setattr(peaks, "measure", lambda device: (2e9, 1e9))
     with Context(DEV="CPU"):
         yield written
-
-
-@pytest.fixture
-def still_memory(monkeypatch):
-    """What earlier tests left behind would move the peak, if it were freed during this one."""
-    monkeypatch.setattr(history, "_budget", history._Budget())
-    gc.collect()
 
 
 def lines_of(trace, kernel):
