@@ -168,6 +168,21 @@ patch = mock.patch('math.isqrt', lambda n: 5)
 > y = y * math.isqrt(4)
 ! with patch: see(step(x))
 
+# a module's own method reads it
+settings = types.ModuleType('settings'); settings.scale = 1; read = settings.__getattribute__
+> y = y * read('scale')
+! settings.scale = 2
+
+# a method of the class of modules reads one
+settings = types.ModuleType('settings'); settings.scale = 1
+> y = y * types.ModuleType.__getattribute__(settings, 'scale')
+! settings.scale = 2
+
+# a method of None filters a list
+scales, is_set = [None, 2], None.__ne__
+> y = y * sum(filter(is_set, scales))
+! scales[0] = 3
+
 # a module's __getattr__, asked of an unknown value
 config = module('config', 'def __getattr__(name): return table[0]')
 config.table = [1]

@@ -250,7 +250,8 @@ class Reads:
             cls = next(filter(self.state.is_native, instance.__mro__))
         else:
             cls = type(instance)
-        if instance is None or cls is types.ModuleType:
+        is_function = type(method) is types.BuiltinFunctionType  # not a slot of None or of a module
+        if is_function and (instance is None or cls is types.ModuleType):
             instance, module = None, method.__module__
         elif instance is UNKNOWN or issubclass(type(instance), type):
             module = cls.__module__
