@@ -60,6 +60,14 @@ def test_attention_sees_no_more_keys_than_there_are():
     assert kernel.anchor is Anchor.ATTEND and set(integer_scalars(kernel)) == {5}
 
 
+def test_a_tile_kernel_loops_over_all_queries_and_keys():
+    keys = stored(1, 300, 8)[:, : Variable("length", 1, 300).bind(3)]
+    kernel = last_kernel(stored(1, 74, 8).scaled_dot_product_attention(keys, keys))
+    assert kernel.anchor is Anchor.TILE
+    queries, length = integer_scalars(kernel)
+    assert queries >= 74 and length == 300
+
+
 def copy_from(offset):
     axis = Var(4)
     value = load(Slot(FLOAT32, 10), Index.of(axis) + Index.of(Data(offset, 0, 6)))

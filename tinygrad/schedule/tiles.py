@@ -11,8 +11,8 @@ from __future__ import annotations
 import itertools
 import math
 
-from tinygrad.schedule.spec import Kernel
-from tinygrad.tiling.ir import Define, Loop, Program, walk
+from tinygrad.schedule.spec import Expr, Kernel
+from tinygrad.tiling.ir import Define, Loop, Program, place_of, walk
 from tinygrad.uop.ops import ELEMENTWISE, Op
 
 
@@ -24,9 +24,24 @@ class TileParts:
         self.lengths = [axis.extent for axis in kernel.outer + kernel.inner]
         given = iter(kernel.operand_axes)
         self.axes = [tuple(itertools.islice(given, rank)) for rank in self.program.ranks]
-        loops = [x for x, _ in walk(self.program.body) if isinstance(x, Loop)]
-        self.looped = {dim for loop in loops for dim in loop.dims}
-        self.bounded = {dim for loop in loops if loop.bounds for dim in loop.dims}
+        self._loops = [x for x, _ in walk(self.program.body) if isinstance(x, Loop)]
+        self.looped = {dim for loop in self._loops for dim in loop.dims}
+        self.bounded = {dim for loop in self._loops if loop.bounds for dim in loop.dims}
+
+    @property
+    def stops(self) -> list[Expr]:
+        """The operands that decide where a loop stops, and not where it starts."""
+        ends = (map(self._read_by, loop.bounds) for loop in self._loops if loop.bounds)
+        return [self.operands[number] for start, stop in ends for number in stop - start]
+
+    def _read_by(self, value: int) -> set[int]:
+        """The operands that it is computed from."""
+        reached = {value}
+        for x in reversed(self.program.values.values()):
+            if x.number in reached:
+                reached.update(x.src)
+        places = (place_of(self.program.values[number]) for number in reached)
+        return {place.array for place in places if place and not place.is_variable}
 
     @property
     def flops(self) -> int:

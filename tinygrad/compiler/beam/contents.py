@@ -16,6 +16,7 @@ from tinygrad.dtype import BFLOAT16, BOOL, from_bits, storage, to_bfloat16, to_b
 from tinygrad.schedule.inline import checked_index
 from tinygrad.schedule.spec import Anchor, Expr, Kernel, Kind, Slot, extent, walk
 from tinygrad.schedule.stencil import find_stencil
+from tinygrad.schedule.tiles import TileParts
 from tinygrad.uop.index import Data, Index
 from tinygrad.uop.ops import COMPARISONS, Op
 
@@ -108,6 +109,10 @@ def _integer_ranges(kernel: Kernel) -> dict[Slot, Range]:
         for slot in _slots_in([expr]):
             highs[slot] = min(high, highs.get(slot, high))
     highs = dict(_compared_with_positions(kernel)) | highs
+    if kernel.anchor is Anchor.TILE:  # whose loops clamp their stops
+        parts = TileParts(kernel)
+        longest = max(parts.lengths, default=0)
+        highs = dict.fromkeys(_slots_in(parts.stops), longest) | highs
     if kernel.anchor is Anchor.SORT:
         highs = {slot: SORTED_VALUES for slot, _ in kernel.loads} | highs
     ranges = {s: _range(s, highs.get(s)) for s in kernel.slots if not s.dtype.is_float}
