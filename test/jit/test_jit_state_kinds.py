@@ -168,6 +168,36 @@ patch = mock.patch('math.isqrt', lambda n: 5)
 > y = y * math.isqrt(4)
 ! with patch: see(step(x))
 
+# a cached property is cleared while another object stands in
+class Box: scale = functools.cached_property(lambda self: source)
+source, first, second = 1, Box(), Box(); box = first
+> y = y * box.scale
+! source, box = 2, second; del first.scale
+! source, box = 3, first
+? list(vars(first))
+
+# an attribute becomes a property that counts its reads
+class Box: pass
+box, reads = Box(), []; box.scale = 1
+> y = y * box.scale
+! Box.scale = property(lambda self: reads.append(0) or 2)
+? len(reads)
+
+# a slot is emptied, and a new hook counts its reads
+class Box: __slots__ = ('scale',)
+box, reads = Box(), []; box.scale = 1
+> y = y * box.scale
+! Box.__getattr__ = lambda self, name: reads.append(name) or 2; del box.scale
+? len(reads)
+
+# a new hook counts the reads of every attribute
+class Box:
+    def scale(self): return 2
+box, reads = Box(), []
+> y = y * box.scale()
+! Box.__getattribute__ = lambda self, name: reads.append(name) or (lambda: 3)
+? len(reads)
+
 # a module's own method reads it
 settings = types.ModuleType('settings'); settings.scale = 1; read = settings.__getattribute__
 > y = y * read('scale')

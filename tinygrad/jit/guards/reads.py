@@ -71,7 +71,7 @@ class Reads:
             self._ask_everyone(name, is_called)
             return UNKNOWN
         value = self._lookup(owner, name)
-        if not self._is_direct(type(owner), ("__getattribute__",)):
+        if type(self.member(type(owner), "__getattribute__")) is types.FunctionType:
             self.escape(value)
             return UNKNOWN
         return value
@@ -82,9 +82,6 @@ class Reads:
             return False
         natives = filter(self.state.is_native, type(owner).__mro__)
         return all(c in NAMESPACES or c in COLLECTIONS or c.__name__ in _USUAL for c in natives)
-
-    def _is_direct(self, cls: type, hooks: Iterable[str]) -> bool:
-        return all(type(self.member(cls, hook)) is not types.FunctionType for hook in hooks)
 
     def member(self, cls: type, name: str) -> Any:
         """What the class or one of its bases defines, or MISSING."""
@@ -99,9 +96,8 @@ class Reads:
         return self.state.own(cls, vars(cls), name)
 
     def _entries(self, owner: Any) -> dict[str, Any] | None:
-        native: Any = next(filter(self.state.is_native, type(owner).__mro__))
         try:
-            entries = native.__getattribute__(owner, "__dict__")
+            entries = self.state.plain_getter(owner)(owner, "__dict__")
         except AttributeError:
             return None
         return entries if type(entries) is dict else None
@@ -117,8 +113,7 @@ class Reads:
                 if member is MISSING:
                     return self._of_tensor(owner, name)
             elif (entries := self._entries(owner)) is not None:
-                is_direct = self._is_direct(cls, ("__getattribute__", "__getattr__"))
-                if (own := self.state.own(owner, entries, name, is_direct)) is not MISSING:
+                if (own := self.state.own(owner, entries, name)) is not MISSING:
                     return own
                 if issubclass(cls, types.ModuleType):
                     self.escape(self.state.own(owner, entries, "__getattr__"))
@@ -171,9 +166,7 @@ class Reads:
             value = read()
         elif is_same(read(), read()):
             path = f"{self.state.name(instance)}.{name}"
-            is_usual = self._is_direct(type(instance), ("__getattribute__", "__getattr__"))
-            reader, operands = (getattr, (instance, name, MISSING)) if is_usual else (read, ())
-            value = self.state.guard(instance, (name,), reader, operands, path)
+            value = self.state.guard(instance, (name,), read, (), path)
         else:  # a view of it, such as `array.T` or a class's `__dict__`
             self.open(instance)
             return UNKNOWN
@@ -216,9 +209,7 @@ class Reads:
             return None
         if issubclass(type(owner), type):
             return self._defined(owner, name)
-        is_direct = self._is_direct(type(owner), ("__getattribute__", "__getattr__"))
-        is_hidden = hasattr(type(self.member(type(owner), name)), "__set__")  # by a property
-        return self.state.own(owner, entries, name, is_direct and not is_hidden)
+        return self.state.own(owner, entries, name)
 
     # Escapes
 

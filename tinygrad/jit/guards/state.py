@@ -216,10 +216,10 @@ class State:
             self._namespaces[id(owner)] = _Namespace(owner, entries, frozenset(entries))
         return self._namespaces[id(owner)]
 
-    def own(self, owner: Any, entries: Any, name: str, is_direct: bool = False) -> Any:
+    def own(self, owner: Any, entries: Any, name: str) -> Any:
         """The attribute in the object's own namespace, or MISSING.
 
-        `is_direct` says that `getattr` runs no code of the user's, so that it can be the guard.
+        A `getattr` would not do as the guard: after a change, it may run the user's code.
         """
         if owner not in self:
             return entries.get(name, MISSING)
@@ -227,22 +227,20 @@ class State:
         if issubclass(type(owner), types.ModuleType):
             return self.entry(entries, name, path)
         namespace = self._namespace(owner, entries)
-        is_present = name in namespace.present and name in entries
-        if not (is_present and is_direct) and type(entries) is dict:
-            self.pin_namespace(owner, is_direct)
+        if type(entries) is dict:  # it can be given another, and a thread-local object has several
+            self.guard(
+                owner, "dict", self.plain_getter(owner), (owner, "__dict__"), self.name(owner)
+            )
         if name not in namespace.present:
             if self._is_writing or name not in namespace.absent:
                 namespace.absent[name] = self.line()
-        elif is_present and is_direct:
-            return self.guard(owner, (name,), getattr, (owner, name), path)
-        elif is_present:
+        elif name in entries:
             return self.guard(owner, (name,), getitem, (entries, name), path)
         return entries.get(name, MISSING)
 
-    def pin_namespace(self, owner: object, is_direct: bool) -> None:
-        """An instance can be given another `__dict__`, and a thread-local one has several."""
-        read = vars if is_direct else lambda owner: object.__getattribute__(owner, "__dict__")
-        self.guard(owner, "dict", read, (owner,), self.name(owner))
+    def plain_getter(self, owner: object) -> Any:
+        """Reads its attributes as its first native base does, past any hook."""
+        return next(filter(self.is_native, type(owner).__mro__)).__getattribute__
 
     def has_function(self, code: types.CodeType) -> bool:
         return code in self._functions
