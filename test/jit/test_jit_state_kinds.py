@@ -183,6 +183,20 @@ box, reads = Box(), []; box.scale = 1
 ! Box.scale = property(lambda self: reads.append(0) or 2)
 ? len(reads)
 
+# an attribute of a tensor becomes a property that counts its reads
+class Weight(Tensor): pass
+w, reads = Weight([1.0]), []; w.scale = 1
+> y = y * w.scale
+! Weight.scale = property(lambda self: reads.append(0) or 2)
+? len(reads)
+
+# a property hides the arguments of a partial
+class Scale(functools.partial): pass
+scale, reads = Scale(abs, 2), []
+> y = y * scale()
+! Scale.args = property(lambda self: reads.append(0) or (2,)); x = x + 1
+? len(reads)
+
 # a slot is emptied, and a new hook counts its reads
 class Box: __slots__ = ('scale',)
 box, reads = Box(), []; box.scale = 1

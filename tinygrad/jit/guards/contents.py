@@ -56,7 +56,7 @@ def contents(state: State, value: Any, native: type) -> Iterable[object]:
         return ()
     if native in _PARTS:
         return [
-            state.guard(value, (part,), getattr, (value, part), f"{name}.{part}")
+            state.guard(value, (part,), getattr(native, part).__get__, (value,), f"{name}.{part}")
             for part in _PARTS[native]
         ]
     if native in COLLECTIONS:

@@ -122,8 +122,7 @@ class Reads:
     def _of_tensor(self, tensor: Cell, name: str) -> Any:
         """An attribute that a user has given it."""
         if tensor in self.state:
-            path = f"{self.state.name(tensor)}.{name}"
-            value = self.state.guard(tensor, (name,), getattr, (tensor, name, MISSING), path)
+            value = self.state.own(tensor, self._entries(tensor), name)
             return UNKNOWN if value is MISSING else value
         if id(tensor) in self.given and not name.startswith("_"):
             self.state.reach(tensor, "a tensor argument")
